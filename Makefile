@@ -1,0 +1,37 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+UV := $(BIN)/uv
+INSTALLED := .venv/installed
+
+.PHONY: install demo test test-fast test-system lint constraints
+
+install: $(INSTALLED)
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/python examples/demo.py
+
+test: install
+	$(BIN)/pytest -n 2 --dist loadfile -m "not system"
+
+test-fast: install
+	$(BIN)/pytest -n 2 -m "not heavy and not system"
+
+test-system: install
+	$(BIN)/pytest -m system
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: | $(UV)
+	$(UV) pip compile --quiet --python $(BIN)/python --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt

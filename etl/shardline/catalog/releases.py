@@ -1,0 +1,101 @@
+"""Release numbers, and which stagings and shards each release holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from shardline.catalog import tables
+from shardline.catalog.rows import DatasetRows
+from shardline.manifest import Manifest
+
+_RELEASE = tables.releases.c
+
+
+class Releases(DatasetRows):
+    def newest(self) -> int | None:
+        with self.database.reading() as connection:
+            return self._newest(connection)
+
+    def listing(self) -> list[dict[str, Any]]:
+        columns = (_RELEASE.version, _RELEASE.created_at, _RELEASE.transform, _RELEASE.run, _RELEASE.summary)
+        query = self.select(tables.releases, ~_RELEASE.collected).with_only_columns(*columns)
+        return [row.pop("summary") | row for row in self.fetch(query.order_by(_RELEASE.version))]
+
+    def claim(self, manifest: Manifest, text: str, refit_reasons: Sequence[str]) -> bool:
+        """Takes the manifest's number if its parent is the newest. From here on the release exists."""
+        with self.writing() as connection:
+            if self._newest(connection) != manifest.parent:
+                return False
+            self.record(connection, manifest, refit_reasons, unwritten=text)
+            return True
+
+    def record(
+        self,
+        connection: sa.Connection,
+        manifest: Manifest,
+        refit_reasons: Sequence[str],
+        unwritten: str | None,
+    ) -> None:
+        made_by = {"transform": manifest.transform.id, "run": manifest.run}
+        summary = {
+            "partitions": len(manifest.partitions),
+            "rows": manifest.row_counts(),
+            "splits": {name: split.records for name, split in manifest.splits.items()},
+            "bytes": sum(shard.bytes for shard in manifest.shards),
+        }
+        row = {"version": manifest.version, "created_at": manifest.created_at, "summary": summary}
+        state = {"unwritten": unwritten, "announced": unwritten is None, "collected": False}
+        self.insert(connection, tables.releases, row | made_by | state)
+        if not connection.execute(
+            self.select(tables.transforms, tables.transforms.c.id == manifest.transform.id)
+        ).first():
+            transform = {"id": manifest.transform.id, "run": manifest.run, "reasons": list(refit_reasons)}
+            self.insert(connection, tables.transforms, transform)
+        stagings = {p.staging or "": {"partition": name} for name, p in manifest.partitions.items()}
+        self._set_members(connection, tables.released_stagings.c.staging, stagings, manifest)
+        shards = {
+            s.path: made_by
+            | {
+                "split": name,
+                "sha256": s.sha256,
+                "partitions": s.partitions,
+                "records": s.records,
+                "bytes": s.bytes,
+            }
+            for name, split in manifest.splits.items()
+            for s in split.shards
+        }
+        self._set_members(connection, tables.shards.c.path, shards, manifest)
+
+    def unwritten(self) -> dict[int, str]:
+        """The manifests that were claimed, but may not be in the store."""
+        rows = self.fetch(self.select(tables.releases, _RELEASE.unwritten.is_not(None)).order_by(_RELEASE.version))
+        return {row["version"]: row["unwritten"] for row in rows}
+
+    def mark(self, version: int, **values: Any) -> None:
+        with self.writing() as connection:
+            connection.execute(self.update(tables.releases, _RELEASE.version == version).values(**values))
+
+    def _newest(self, connection: sa.Connection) -> int | None:
+        return connection.scalar(self.select(tables.releases).with_only_columns(sa.func.max(_RELEASE.version)))
+
+    def _set_members(
+        self,
+        connection: sa.Connection,
+        key: sa.Column[str],
+        members: Mapping[str, Mapping[str, Any]],
+        manifest: Manifest,
+    ) -> None:
+        table = key.table
+        current = table.c.last_version.is_(None)
+        before = set(connection.scalars(self.select(table, current).with_only_columns(key)))
+        if gone := [{"gone": name} for name in before - set(members)]:
+            ending = self.update(table, current, key == sa.bindparam("gone")).values(last_version=manifest.parent)
+            connection.execute(ending, gone)
+        new = [
+            {key.name: name, "first_version": manifest.version, **row}
+            for name, row in members.items()
+            if name not in before
+        ]
+        self.insert(connection, table, *new)

@@ -1,0 +1,41 @@
+"""One dataset's rows of the catalog's tables."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import sqlalchemy as sa
+
+from shardline.catalog.database import Database
+
+
+class DatasetRows:
+    def __init__(self, database: Database, dataset: str) -> None:
+        self.database = database
+        self.dataset = dataset
+
+    def writing(self) -> AbstractContextManager[sa.Connection]:
+        return self.database.writing(self.dataset)
+
+    def select(self, table: sa.Table, *conditions: Any) -> sa.Select[Any]:
+        return sa.select(table).where(table.c.dataset == self.dataset, *conditions)
+
+    def update(self, table: sa.Table, *conditions: Any) -> sa.Update:
+        return sa.update(table).where(table.c.dataset == self.dataset, *conditions)
+
+    def delete(self, table: sa.Table, *conditions: Any) -> sa.Delete:
+        return sa.delete(table).where(table.c.dataset == self.dataset, *conditions)
+
+    def fetch(self, statement: sa.Select[Any]) -> list[dict[str, Any]]:
+        with self.database.reading() as connection:
+            return [dict(row) for row in connection.execute(statement).mappings()]
+
+    def insert(self, connection: sa.Connection, table: sa.Table, *rows: Mapping[str, Any]) -> None:
+        if rows:
+            connection.execute(sa.insert(table), [{"dataset": self.dataset, **row} for row in rows])
+
+    def upsert(self, connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
+        """Safe because a dataset's writers take turns."""
+        same = [column == row[column.name] for column in table.primary_key if column.name != "dataset"]
+        if not connection.execute(self.update(table, *same).values(**row)).rowcount:
+            self.insert(connection, table, row)

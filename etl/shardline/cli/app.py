@@ -1,0 +1,35 @@
+"""Gathers the commands."""
+
+from typing import Annotated
+
+import typer
+
+from shardline import __version__
+from shardline.cli import build, look, maintain
+
+app = typer.Typer(
+    help="Turn tables and images that keep arriving into versioned, validated TFRecord datasets.",
+    epilog="Exit codes: 0 done, 1 a fault that a retry may cure, 2 bad call or spec, 3 data refused or damaged.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_PANELS = {"Build": build.COMMANDS, "Look": look.COMMANDS, "Maintain": maintain.COMMANDS}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"shardline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass

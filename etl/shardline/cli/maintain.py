@@ -1,0 +1,5 @@
+"""The commands that look after a store."""
+
+from shardline.cli.build import forget
+
+COMMANDS = [forget]

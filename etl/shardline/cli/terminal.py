@@ -1,0 +1,100 @@
+"""Consoles, progress bars and tables. Users' text is never read as markup or as control codes."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TextIO
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from shardline.progress import Advance, Progress
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+class Bars(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    @contextmanager
+    def step(self, description: str, total: int | None = None) -> Iterator[Advance]:
+        if total == 0 or not self._console.is_terminal:
+            yield lambda count: None
+            return
+        count = [bars.MofNCompleteColumn()] if total else []
+        columns = [bars.TextColumn("{task.description}"), bars.BarColumn(), *count, bars.TimeElapsedColumn()]
+        with bars.Progress(
+            *columns,
+            console=self._console,
+            transient=True,
+            redirect_stderr=False,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        ) as display:
+            task = display.add_task(description, total=total)
+            yield lambda count: display.advance(task, count)
+
+
+@contextmanager
+def terminal(*, verbose: bool) -> Iterator[tuple[Console, Console]]:
+    """Our own standard output and error. What libraries print, from C++ too, reaches neither unless asked."""
+    with ExitStack() as stack:
+        sink = sys.stderr if verbose else stack.enter_context(open(os.devnull, "w"))
+        out, err = (stack.enter_context(_diverted(stream, sink)) for stream in (sys.stdout, sys.stderr))
+        yield _console(out), _console(err)
+
+
+def say(console: Console, message: str, *, label: str = "", style: str = "") -> None:
+    """With a label, the style is the label's."""
+    text = Text.assemble((label + " ", style), plain(message)) if label else Text(plain(message), style)
+    console.print(text, soft_wrap=True)
+
+
+def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Numbers stand to the right."""
+    rows = list(rows)
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, name in enumerate(header):
+        numeric = bool(rows) and all(type(row[index]) in (int, float) or row[index] is None for row in rows)
+        table.add_column(Text(plain(name)), justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console.print(table)
+
+
+def plain(text: str) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def _cell(value: object) -> str:
+    if type(value) is int:
+        return f"{value:,}"
+    return "" if value is None else f"{value:.4g}" if type(value) is float else plain(str(value))
+
+
+def _console(file: TextIO) -> Console:
+    if not file.isatty():
+        return Console(file=file, highlight=False, width=200)
+    return Console(file=file, highlight=False, width=os.get_terminal_size(file.fileno()).columns or None)
+
+
+@contextmanager
+def _diverted(stream: TextIO, sink: TextIO) -> Iterator[TextIO]:
+    try:
+        descriptor = stream.fileno()
+    except (OSError, ValueError):  # not a file, as under a test runner
+        yield stream
+        return
+    stream.flush()
+    with open(os.dup(descriptor), "w", encoding=stream.encoding, errors="backslashreplace") as own:
+        os.dup2(sink.fileno(), descriptor)
+        try:
+            yield own
+        finally:
+            stream.flush()
+            os.dup2(own.fileno(), descriptor)

@@ -1,0 +1,73 @@
+"""Applies a stored transform to staged rows. It needs TensorFlow, but not TFT."""
+
+import functools
+import tempfile
+import threading
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from shardline.arrays import graph_values, whole
+from shardline.convert.columns import Block, Values
+from shardline.errors import DataError
+from shardline.fit.recipe import DESCRIPTION, Fitted, Input
+from shardline.store import Store, open_store, paths
+
+_loading = threading.Lock()
+
+
+class Graph:
+    def __init__(self, folder: Path) -> None:
+        self.fitted = Fitted.model_validate_json((folder / DESCRIPTION).read_bytes())
+        self._model = tf.saved_model.load(str(folder / "transform_fn"))
+
+    def apply(self, table: pa.Table) -> Block:
+        inputs = {name: _tensor(whole(table[name]), raw) for name, raw in self.fitted.inputs.items()}
+        try:
+            outputs = self._model.transform_fn(inputs)
+        except tf.errors.InvalidArgumentError as error:
+            cause = next((line for line in reversed(error.message.splitlines()) if "[[" not in line), "")
+            raise DataError(f"`preprocess` fails on these rows: {cause}. Correct the rows or the function.") from None
+        block = {name: _values(outputs[name]) for name in sorted(self.fitted.features)}
+        for name, values in block.items():
+            if values.rows != len(table):
+                raise DataError(f"`preprocess` gave {values.rows} rows of {name!r} for {len(table)}. Correct it.")
+        return block
+
+
+def load_graph(store: Store, transform_id: str) -> Graph:
+    """Once for all threads of a process."""
+    with _loading:
+        return _load(store.url, transform_id)
+
+
+@functools.lru_cache(maxsize=1)
+def _load(url: str, transform_id: str) -> Graph:
+    with (
+        open_store(url).open(paths.transform_archive(transform_id)) as file,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        zipfile.ZipFile(file).extractall(folder)
+        return Graph(Path(folder))
+
+
+def _tensor(array: pa.Array, raw: Input) -> Any:
+    offsets, values = graph_values(array, raw.shape)
+    flat = values.to_numpy(zero_copy_only=False)
+    if None in raw.shape:
+        return tf.RaggedTensor.from_row_splits(tf.constant(flat, tf.as_dtype(raw.dtype)), offsets, validate=False)
+    return tf.constant(flat.reshape(len(array), *raw.shape), tf.as_dtype(raw.dtype))
+
+
+def _values(tensor: Any) -> Values:
+    if ragged := isinstance(tensor, tf.RaggedTensor):
+        array, offsets = tensor.flat_values.numpy(), tensor.row_splits.numpy()
+    else:
+        array = tensor.numpy()
+        offsets = np.arange(len(array) + 1) * (array.size // len(array))
+    flat = array.reshape(-1)
+    return Values(pa.array(flat, pa.binary()) if tensor.dtype == tf.string else flat, offsets, ragged)

@@ -1,0 +1,57 @@
+"""Converts one item. This is what a Beam worker runs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardline.convert.columns import Block
+from shardline.convert.examples import encode_examples
+from shardline.convert.graph import Graph, load_graph
+from shardline.convert.item import Item, Receipt
+from shardline.convert.shards import ShardWriter
+from shardline.convert.wire import frame
+from shardline.errors import DataError
+from shardline.manifest import SPLITS
+from shardline.records import Part
+from shardline.store import Store, paths
+
+_BLOCK_BYTES = 2 * 2**20
+
+
+def convert(store: Store, payload: str) -> str:
+    item = Item.model_validate_json(payload)
+    graph = load_graph(store, item.transform)
+    with store.scratch() as scratch:
+        writers: dict[str, ShardWriter] = {split: ShardWriter(store, item, split, scratch) for split in SPLITS}
+        for part in item.parts:
+            for split, block in _blocks(store, part, graph):
+                records = encode_examples(block)
+                writers[split].add(frame(records), np.ones(len(records), np.int64))
+        shards = {split: found for split, writer in writers.items() if (found := writer.close())}
+    return Receipt(shards=shards).model_dump_json()
+
+
+def _blocks(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, Block]]:
+    """Transformed rows, each block of one split. A small part takes one call of the graph."""
+    table = _read(store, part, list(graph.fitted.inputs))
+    ends = np.cumsum(list(part.splits.values())).tolist()
+    step = max(len(table) * _BLOCK_BYTES // max(part.bytes, 1), 1)
+    for start in range(0, len(table), step):
+        block = graph.apply(table.slice(start, step))
+        for split, end in zip(part.splits, ends, strict=True):
+            first, last = max(end - part.splits[split] - start, 0), min(end - start, step)
+            if first < last:
+                yield split, {name: values.slice(first, last) for name, values in block.items()}
+
+
+def _read(store: Store, part: Part, columns: list[str]) -> pa.Table:
+    path = paths.part(part.fingerprint)
+    with store.local(path) as file:
+        try:
+            return pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise DataError(
+                f"{store.url_of(path)} is damaged ({error}). Rebuild its partition with `run --start D --end D`."
+            ) from None

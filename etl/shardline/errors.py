@@ -1,0 +1,43 @@
+"""The errors that Shardline raises. Each message names the place and the next step."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+__all__ = ["DataError", "RetryableError", "ShardlineError", "UsageError"]
+
+
+class ShardlineError(Exception):
+    """The root of all our errors. `exit_code` is what the command line exits with."""
+
+    exit_code = 1
+    retryable = False
+
+
+class RetryableError(ShardlineError):
+    """A fault that running again may cure: a lost connection, a full disk, a hung runner."""
+
+    exit_code = 1
+    retryable = True
+
+
+class UsageError(ShardlineError, ValueError):
+    """A bad call, spec or suite."""
+
+    exit_code = 2
+
+
+class DataError(ShardlineError):
+    """Data that was refused, or found damaged."""
+
+    exit_code = 3
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists them."""
+    names = list(choices)
+    by_case = {name.casefold(): name for name in names}
+    if near := get_close_matches(word.casefold(), by_case, n=1):
+        return f"Did you mean {by_case[near[0]]!r}?"
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -1,0 +1,1 @@
+"""The transform: what it is fitted to (`recipe`, free of TensorFlow) and its TFT graph."""

@@ -1,0 +1,112 @@
+"""Has TFT build a recipe's graph, and puts the result in the store."""
+
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tensorflow as tf
+import tensorflow_transform as tft
+import tensorflow_transform.beam as tft_beam
+from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
+
+from shardline.arrays import graph_values, whole
+from shardline.fit.graph import Builtins, Tensor
+from shardline.fit.preprocess import Preprocess
+from shardline.fit.recipe import DESCRIPTION, Fitted, Input, builtin_features, input_columns
+from shardline.fit.refit import Refit, dump_tokens
+from shardline.records import Part
+from shardline.spec import Spec
+from shardline.store import Store, paths
+from shardline.workers.runner import local_pipeline
+
+_ARROW = {"int64": pa.int64(), "float32": pa.float32(), "string": pa.large_binary()}
+_ANALYZER_ROWS = 32_768
+
+
+def build_transform(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str) -> None:
+    """Identical fits differ in their bytes, so racing fitters all unpack the archive that was stored first."""
+    archive = paths.transform_archive(refit.recipe.id)
+    with store.scratch() as scratch:
+        if not store.exists(archive):
+            _fit(spec, refit, parts, store, run_id, scratch)
+            store.create(archive, Path(shutil.make_archive(str(scratch / "all"), "zip", scratch / "out")).read_bytes())
+    with store.open(archive) as file, zipfile.ZipFile(file) as files:
+        for name in sorted(files.namelist(), key=lambda name: name == DESCRIPTION):
+            if not name.endswith("/"):
+                store.write(f"{paths.transform(refit.recipe.id)}/{name}", files.read(name))
+
+
+def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str, scratch: Path) -> None:
+    inputs = {
+        name: Input(type=column.type, dtype=column.raw_dtype, shape=column.raw_shape)
+        for name, column in sorted(input_columns(spec).items())
+    }
+    builtins = Builtins(spec, refit.recipe, refit.tokens, scratch)
+    own = Preprocess(spec) if spec.preprocess else None
+    features, needs, analyzed = own.inspect({n: _type_spec(i) for n, i in inputs.items()}) if own else ({}, {}, [])
+
+    def preprocessing_fn(raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        cleaned = builtins.cleaned(raw)
+        return builtins.features(cleaned) | (own(cleaned) if own else {})
+
+    out = scratch / "out"
+    training = [part for part in parts if analyzed and "train" in part.splits]
+    try:
+        _analyze(preprocessing_fn, inputs, training, store, scratch)
+    except Exception as error:
+        if own is None or isinstance(error, OSError):
+            raise
+        with own.blamed():
+            raise
+    for name, vocabulary in refit.recipe.vocabularies.items():
+        (out / vocabulary.file).parent.mkdir(exist_ok=True)
+        (out / vocabulary.file).write_bytes(dump_tokens(refit.tokens[name]))
+    fitted = Fitted(
+        id=refit.recipe.id,
+        recipe=refit.recipe,
+        inputs=inputs,
+        features=builtin_features(spec, refit.recipe) | features,
+        needs={name: [name] for name in spec.written_columns} | needs,
+        analyzed=analyzed,
+        run=run_id,
+    )
+    (out / DESCRIPTION).write_text(fitted.model_dump_json(), "utf-8")
+
+
+def _analyze(function: Any, inputs: Mapping[str, Input], training: list[Part], store: Store, scratch: Path) -> None:
+    metadata = tft.DatasetMetadata.from_feature_spec({name: _feature_spec(name, i) for name, i in inputs.items()})
+    schema = pa.schema({name: pa.large_list(_ARROW[i.dtype]) for name, i in inputs.items()})
+    tensors = tensor_representation_util.InferTensorRepresentationsFromMixedSchema(metadata.schema)
+    out = str(scratch / "out")
+    with local_pipeline() as pipeline, tft_beam.Context(temp_dir=str(scratch / "tft")):
+        rows = pipeline | beam.Create(training) | beam.FlatMap(_training_batches, store, dict(inputs), schema)
+        transform = (rows, tensor_adapter.TensorAdapterConfig(schema, tensors)) | tft_beam.AnalyzeDataset(function)
+        _ = transform | tft_beam.WriteTransformFn(out)
+        _ = metadata | tft_beam.WriteMetadata(f"{out}/metadata", pipeline)
+
+
+def _training_batches(part: Part, store: Store, inputs: Mapping[str, Input], schema: pa.Schema) -> Iterator[Any]:
+    with store.open(paths.part(part.fingerprint)) as file:
+        table = pq.ParquetFile(file).read(list(inputs))[: part.splits["train"]]
+    for start in range(0, len(table), _ANALYZER_ROWS):
+        columns = []
+        for name, raw in inputs.items():
+            offsets, values = graph_values(whole(table[name].slice(start, _ANALYZER_ROWS)), raw.shape)
+            columns.append(pa.LargeListArray.from_arrays(np.asarray(offsets), values.cast(_ARROW[raw.dtype])))
+        yield pa.record_batch(columns, schema=schema)
+
+
+def _feature_spec(name: str, raw: Input) -> Any:
+    if None in raw.shape:
+        return tf.io.RaggedFeature(tf.as_dtype(raw.dtype), value_key=name, row_splits_dtype=tf.int64)
+    return tf.io.FixedLenFeature(raw.shape, tf.as_dtype(raw.dtype))
+
+
+def _type_spec(raw: Input) -> Any:
+    return (tf.RaggedTensorSpec if None in raw.shape else tf.TensorSpec)([None, *raw.shape], tf.as_dtype(raw.dtype))

@@ -1,0 +1,1 @@
+"""Ingest, plan and publish: the only place that joins the parts."""

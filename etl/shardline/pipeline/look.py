@@ -1,0 +1,59 @@
+"""Finds the release that `NAME[@VERSION]` means, and lists releases."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from shardline.errors import UsageError, suggest
+from shardline.manifest import Manifest, manifest_path, tag_path, versions_in
+from shardline.pipeline.dataset import Access, Dataset, Location, open_dataset
+from shardline.spec.dataset import NAME
+from shardline.store import open_store, paths
+
+
+@contextmanager
+def open_named(reference: str, location: Location, access: Access = "read", *, check: bool = True) -> Iterator[Dataset]:
+    """The existing dataset of `NAME[@VERSION]`. Without `check`, only its store may be relied on."""
+    name = reference.partition("@")[0]
+    if not NAME.fullmatch(name) or not location.store(name).exists(paths.IDENTITY):
+        root = open_store(location.root_url)
+        names = [
+            found for found in root.names("") if NAME.fullmatch(found) and root.exists(f"{found}/{paths.IDENTITY}")
+        ]
+        raise UsageError(f"{location.root_url} has no dataset {name!r}. {suggest(name, names)} Check --root.")
+    with open_dataset(name, location, access, check=check) as dataset:
+        yield dataset
+
+
+def tags_of(dataset: Dataset) -> dict[str, int]:
+    names = sorted(name.removesuffix(".json") for name in dataset.store.names("tags") if name.endswith(".json"))
+    return {name: json.loads(dataset.store.read(tag_path(name)))["version"] for name in names}
+
+
+def release_of(dataset: Dataset, reference: str) -> Manifest:
+    """The newest release, unless the reference gives a number or a tag."""
+    wanted = reference.partition("@")[2]
+    versions = versions_in(dataset.store.names("releases"))
+    if not versions:
+        raise UsageError(f"{dataset.name} has no release yet. Make one with `shardline run`.")
+    version = versions[-1] if not wanted else int(wanted) if wanted.isdecimal() else tags_of(dataset).get(wanted)
+    if version not in versions:
+        raise UsageError(
+            f"{dataset.name} has no release {wanted!r}. List them with `shardline releases {dataset.name}`."
+        )
+    return dataset.manifest(version)
+
+
+def releases(reference: str, location: Location) -> dict[str, Any]:
+    with open_named(reference, location) as dataset:
+        only = release_of(dataset, reference).version if "@" in reference else None
+        tags = tags_of(dataset)
+        found = [
+            release
+            | {"manifest": dataset.store.url_of(manifest_path(release["version"]))}
+            | {"tags": [tag for tag, version in tags.items() if version == release["version"]]}
+            for release in dataset.catalog.releases.listing()
+            if only in (None, release["version"])
+        ]
+        return {"dataset": dataset.name, "releases": found}

@@ -1,0 +1,1 @@
+"""Mergeable statistics of staged rows, and drift."""

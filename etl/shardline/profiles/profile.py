@@ -1,0 +1,200 @@
+"""A profile: for each split and column, counts, moments, extremes, a quantile sketch and token counts.
+
+It is an Arrow table with one row for each split and column. Profiles of disjoint rows merge exactly, but
+for the sketch.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardline.arrays import as_numbers, is_bytes, whole
+
+Floats = NDArray[np.float64]
+
+_SKETCH_POINTS = 2048
+_MERGED_POINTS = 16384
+_FEW_TOKENS = 1000  # up to this many are counted in any text column
+_MERGE_AT_ONCE = 128
+
+_SCHEMA = pa.schema(
+    {
+        "split": pa.string(),
+        "column": pa.string(),
+        "count": pa.int64(),
+        "nulls": pa.int64(),
+        "mean": pa.float64(),
+        "squares": pa.float64(),  # the sum of squared distances from the mean
+        "points": pa.large_list(pa.float64()),
+        "weights": pa.large_list(pa.int64()),
+        "tokens": pa.large_list(pa.large_string()),
+        "counts": pa.large_list(pa.int64()),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One column, merged. Statistics are of present values; for lists, of their elements."""
+
+    count: int
+    nulls: int
+    mean: float
+    squares: float
+    points: Floats
+    """Ascending, from the minimum to the maximum. Each stands for `weights` values up to itself."""
+    weights: NDArray[np.int64]
+    tokens: pa.Table | None
+    """`token` and `count`, most frequent first, and among equals in TFT's order. None if not counted."""
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.squares / self.count) if self.count else 0.0
+
+    def quantiles(self, shares: Iterable[float]) -> list[float]:
+        if not len(self.points):
+            return []
+        ranks = np.minimum(np.floor(np.fromiter(shares, float) * self.count + 1e-9), self.count - 1)
+        return self.points[np.searchsorted(np.cumsum(self.weights), ranks, side="right")].tolist()
+
+
+@dataclass(frozen=True)
+class Profile:
+    table: pa.Table
+
+    @classmethod
+    def of(cls, rows: pa.Table, splits: Mapping[str, int], counted: Collection[str]) -> "Profile":
+        """Of a part, whose rows are in the order of `splits`. The `counted` columns get all their tokens."""
+        entries, start = [], 0
+        for split, length in splits.items():
+            for name in rows.column_names:
+                if not name.startswith("__"):
+                    summary = _summarise(whole(rows[name].slice(start, length)), name in counted)
+                    entries.append(_entry(split, name, summary))
+            start += length
+        return cls(_table(entries))
+
+    @classmethod
+    def merge(cls, profiles: Iterable["Profile"]) -> "Profile":
+        """Folds as it goes, so that memory does not grow with the number of profiles."""
+        tables = (profile.table for profile in profiles)
+        merged = _SCHEMA.empty_table()
+        while some := list(islice(tables, _MERGE_AT_ONCE)):
+            if len(merged) > 2 * _MERGE_AT_ONCE * len(some[0]) or merged.nbytes > 2**27:
+                merged = cls(merged)._folded()
+            merged = pa.concat_tables([merged, pa.concat_tables(some).combine_chunks()])
+        return cls(merged)
+
+    @classmethod
+    def loads(cls, data: bytes) -> "Profile":
+        return cls(pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all())
+
+    def dumps(self) -> bytes:
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(sink, _SCHEMA, options=options) as writer:
+            writer.write_table(self.table)
+        return sink.getvalue().to_pybytes()
+
+    @property
+    def columns(self) -> list[str]:
+        return self.table["column"].unique().to_pylist()
+
+    def counts_tokens_of(self, columns: Collection[str]) -> bool:
+        uncounted = self.table["column"].filter(self.table["tokens"].is_null())
+        return set(columns).isdisjoint(uncounted.to_pylist())
+
+    def summary(self, columns: Collection[str], splits: Collection[str] = ("train",)) -> Summary:
+        """Of several columns together, as a shared vocabulary needs."""
+        chosen = pc.and_(
+            pc.is_in(self.table["column"], pa.array(columns, pa.string())),
+            pc.is_in(self.table["split"], pa.array(splits, pa.string())),
+        )
+        rows = self.table.filter(chosen)
+        counts, means = rows["count"].to_numpy(), rows["mean"].to_numpy()
+        count = int(counts.sum())
+        points, weights = (pc.list_flatten(rows[name]).to_numpy() for name in ("points", "weights"))
+        order = np.argsort(points, kind="stable")
+        points, weights = _sketch(points[order], np.cumsum(weights[order]), _MERGED_POINTS)
+        mean, squares = _moments(points, means, counts)
+        tokens = None
+        if not rows["tokens"].null_count:
+            pairs = pa.table({"token": pc.list_flatten(rows["tokens"]), "n": pc.list_flatten(rows["counts"])})
+            totals = pairs.group_by("token", use_threads=False).aggregate([("n", "sum")])
+            tokens = totals.rename_columns({"n_sum": "count"}).sort_by(
+                [("count", "descending"), ("token", "descending")]
+            )
+        squares += math.fsum(rows["squares"].to_numpy())
+        return Summary(count, int(rows["nulls"].to_numpy().sum()), mean, squares, points, weights, tokens)
+
+    def _folded(self) -> pa.Table:
+        splits = self.table["split"].unique().to_pylist()
+        return _table([_entry(s, name, self.summary([name], [s])) for s in splits for name in self.columns])
+
+
+def _summarise(array: pa.Array, all_tokens: bool) -> Summary:
+    nulls = array.null_count
+    values = (array.flatten() if pa.types.is_list(array.type) else array).drop_null()
+    tokens = None
+    if all_tokens or pa.types.is_string(values.type):
+        found = values.value_counts()
+        if all_tokens or len(found) <= _FEW_TOKENS:
+            tokens = pa.table({"token": found.field(0).cast(pa.large_string()), "count": found.field(1)})
+    if is_bytes(values.type) or not len(values):
+        return Summary(len(values), nulls, 0.0, 0.0, np.zeros(0), np.zeros(0, np.int64), tokens)
+    numbers = np.sort(as_numbers(values).to_numpy()).astype(np.float64)
+    points, weights = _sketch(numbers, None, _SKETCH_POINTS)
+    mean = numbers[0] if len(points) == 1 else numbers.mean()
+    return Summary(len(numbers), nulls, mean, np.square(numbers - mean).sum(), points, weights, tokens)
+
+
+def _moments(points: Floats, means: Floats, counts: NDArray[np.int64]) -> tuple[float, float]:
+    """The mean of groups, and the squared distances that their own means add."""
+    if len(points) < 2:  # exactly, or a constant column would get a tiny spread and huge z-scores
+        return float(points[0]) if len(points) else 0.0, 0.0
+    mean = math.fsum(means * counts) / int(counts.sum())
+    return mean, math.fsum(np.square(means - mean) * counts)
+
+
+def _sketch(values: Floats, ranks: NDArray[np.int64] | None, most: int) -> tuple[Floats, NDArray[np.int64]]:
+    """Exact up to `most` distinct values; above that, a rank is off by at most 1/`most`."""
+    if not len(values):
+        return values, np.zeros(0, np.int64)
+    last = np.flatnonzero(np.append(values[1:] != values[:-1], True))
+    values, ranks = values[last], last + 1 if ranks is None else ranks[last]
+    if len(values) > most:
+        kept = np.unique(np.searchsorted(ranks, np.linspace(0, ranks[-1], most)))
+        values, ranks = values[kept], ranks[kept]
+    return values, np.diff(ranks, prepend=0)
+
+
+def _entry(split: str, column: str, summary: Summary) -> dict[str, Any]:
+    tokens = summary.tokens
+    return vars(summary) | {
+        "split": split,
+        "column": column,
+        "tokens": None if tokens is None else whole(tokens["token"]),
+        "counts": None if tokens is None else whole(tokens["count"]),
+    }
+
+
+def _table(entries: list[dict[str, Any]]) -> pa.Table:
+    columns = []
+    for field in _SCHEMA:
+        values = [entry[field.name] for entry in entries]
+        if not pa.types.is_large_list(field.type):
+            columns.append(pa.array(values, field.type))
+            continue
+        kind = field.type.value_type
+        lists = [pa.array([] if value is None else value, kind) for value in values]
+        offsets = pa.array(np.cumsum([0, *map(len, lists)]))
+        absent = pa.array([value is None for value in values])
+        columns.append(pa.LargeListArray.from_arrays(offsets, pa.concat_arrays(lists), mask=absent))
+    return pa.table(columns, schema=_SCHEMA)

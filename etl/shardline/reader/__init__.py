@@ -1,0 +1,5 @@
+"""Reads a release as tf.data. It needs TensorFlow and the dataset's folder, and nothing else."""
+
+from shardline.reader.release import Release, open_release
+
+__all__ = ["Release", "open_release"]

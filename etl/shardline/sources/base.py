@@ -1,0 +1,86 @@
+"""What the pipeline needs of a source."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shardline.digest import digest
+from shardline.records import Drop
+from shardline.spec import Spec
+from shardline.spec.source import CellOptions
+from shardline.spec.windows import Window
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Request:
+    known: Mapping[str, Drop]
+    """The ledger's entries of this source's origin, by name."""
+    windows: list[Window] | None
+    """The partitions that the run was given dates for."""
+    now: datetime
+    scratch: Path
+    notes: list[str] = field(default_factory=list)
+    """For the run's summary."""
+    refused: dict[str, str] = field(default_factory=dict)
+    """Why each drop that could not be read was refused."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A local copy of something that is new, or may have changed. The pipeline takes the file over."""
+
+    name: str
+    file: Path
+    stamp: str
+    read_at: str
+    partition: str | None = None
+    query: str | None = None
+
+
+class Source(ABC):
+    ordered = True
+    """Whether the same rows always come in the same order."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    @property
+    def origin(self) -> str:
+        """Drops count only while the spec's source has the origin that they were read under."""
+        return self.spec.source.kind
+
+    @abstractmethod
+    def offers(self, request: Request) -> Iterator[Offer]: ...
+
+    @abstractmethod
+    def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        """A copy's cells, unparsed, under the declared names and with a ROW column.
+
+        REASON and VALUE may mark rows that could not be read, and SPLIT may fix their split. A copy that
+        cannot be read at all raises DataError, in words that follow the drop's name.
+        """
+
+    def options(self, name: str) -> CellOptions:
+        return self.spec.source
+
+    def settings(self, name: str) -> str:
+        """Names all that decides a drop's fragments, besides its bytes."""
+        return digest(self.origin, self.options(name).reading(), self.spec.parsing())
+
+    def pending(self, known: Mapping[str, Drop]) -> list[str]:
+        """The names that a run would read, where that can be told without reading."""
+        return []
+
+    def vanished(self, name: str) -> bool:
+        """Whether `offers` found a known name gone."""
+        return False
+
+    def limits_unassigned(self, name: str) -> bool:
+        """Whether the drop is refused if too many of its rows have no usable time."""
+        return True

@@ -1,0 +1,154 @@
+"""A warehouse table or query. Each partition's rows are one drop, kept as Parquet."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardline.arrays import whole
+from shardline.digest import digest
+from shardline.progress import counted, listed
+from shardline.records import Drop, new_id, timestamp
+from shardline.sources.base import Offer, Request, Source
+from shardline.sources.database import connect
+from shardline.sources.header import match_columns
+from shardline.sources.selection import Selection
+from shardline.spec import ALL, Partitioning, Spec
+from shardline.spec.source import SqlSource
+from shardline.spec.windows import Window
+from shardline.spool import Spool
+from shardline.staging.parse import parse_cells
+from shardline.staging.schema import ROW
+from shardline.staging.times import partitions_of, to_timestamp
+
+TIMELESS = "no time"
+"""The drop of the rows whose time column is NULL."""
+
+_SPAN_WINDOWS = 32  # per query, so that a lost connection loses little of a long backfill
+
+
+class Warehouse(Source):
+    ordered = False
+
+    def __init__(self, spec: Spec, source: SqlSource) -> None:
+        super().__init__(spec)
+        self._source = source
+        self._relation = digest(source.table, source.query)
+        self._columns = sorted({digest(column.from_ or [name]) for name, column in spec.read_columns.items()})
+
+    @property
+    def origin(self) -> str:
+        """Windows of another grain or zone overlap these, so they cannot count together."""
+        return f"sql:{digest(self.spec.parsing()['partition'])}"
+
+    def limits_unassigned(self, name: str) -> bool:
+        return name != TIMELESS
+
+    def offers(self, request: Request) -> Iterator[Offer]:
+        with connect(self.spec, self._source) as database:
+            selection = Selection(self.spec, self._source, database)
+            if self.spec.partition is None:
+                yield self._offer(ALL, selection.everything(), selection, request, timestamp())
+            else:
+                yield from self._windows(selection, self.spec.partition, request)
+
+    def read(self, name: str, file: Path) -> Iterator[pa.Table]:
+        with pq.ParquetFile(file) as copy:
+            positions = match_columns(copy.schema_arrow.names, self.spec.read_columns)
+            row = 1
+            for batch in copy.iter_batches(use_threads=False):
+                cells = {column: batch[position] for column, position in positions.items()}
+                yield pa.table(cells | {ROW: np.arange(row, row + len(batch))})
+                row += len(batch)
+
+    def _windows(self, selection: Selection, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
+        wanted = self._wanted(partitioning, request)
+        dated = {window.name for window in request.windows or []}
+        empty, size = [], _SPAN_WINDOWS
+        while wanted:
+            span = _first_span(wanted, 1 if selection.binds else size) if selection.can_narrow else wanted
+            wanted, read_at = wanted[len(span) :], timestamp()
+            rows = self._fetch(selection, partitioning, span, request.scratch)
+            for name in [*(window.name for window in span), *([] if selection.can_narrow else [TIMELESS])]:
+                if name in rows.rows or name in dated or name in request.known:
+                    yield self._offer(name, rows.read(name), selection, request, read_at)
+            empty += [window.name for window in span if window.name not in rows.rows]
+            size = _SPAN_WINDOWS if rows.rows else size * 4
+            rows.file.unlink(missing_ok=True)
+        if selection.can_narrow and not selection.binds:
+            offer = self._offer(TIMELESS, selection.timeless(), selection, request, timestamp())
+            if TIMELESS in request.known or pq.read_metadata(offer.file).num_rows:
+                yield offer
+        if empty:
+            request.notes.append(
+                f"The warehouse has no rows for {counted(len(empty), 'partition')}: {listed(empty, 2)}."
+            )
+
+    def _wanted(self, partitioning: Partitioning, request: Request) -> list[Window]:
+        """An empty window stays missing, so that a gap closes by itself once its rows arrive."""
+        assert partitioning.start
+        start = partitioning.midnight(partitioning.start)
+        drops = {window: drop for name, drop in request.known.items() if (window := partitioning.window_named(name))}
+        filled = {window for window, drop in drops.items() if drop.rows}
+        if request.windows is None:
+            ended = (window for window in partitioning.windows(start, request.now) if window.end <= request.now)
+            wanted = {w for w in ended if w not in drops or not drops[w].rows or drops[w].read_at < _text(w.end)}
+            newest = [partitioning.window_at(max(filled).end)] if filled else []
+        else:
+            wanted, newest = set(request.windows), request.windows[:1]
+        wanted.update(earlier for window in newest for earlier in partitioning.before(window, partitioning.lookback))
+        wanted.update(window for window in filled if not self._serves(drops[window]))
+        return sorted(window for window in wanted if window.end > start)
+
+    def _serves(self, drop: Drop) -> bool:
+        """Whether the copy came from this table or query, and has the columns that the spec reads."""
+        relation, columns = json.loads(drop.stamp)
+        return relation == self._relation and set(self._columns) <= set(columns)
+
+    def _fetch(self, selection: Selection, partitioning: Partitioning, span: list[Window], scratch: Path) -> Spool[str]:
+        """The whole span, before any of it is offered: a lost connection leaves no partial partition."""
+        spool: Spool[str] = Spool(scratch / new_id(), selection.schema)
+        names = {window.name for window in span}
+        tables = selection.between(span[0].start, span[-1].end) if selection.can_narrow else selection.everything()
+        column, zone = self.spec.columns[partitioning.column], partitioning.timezone
+        for table in tables:
+            cells = whole(table[selection.time_name])
+            times = to_timestamp(parse_cells(cells, column, self._source, zone)[0], [], zone)
+            if times.null_count and selection.can_narrow:
+                # A bad time that begins with a date goes with that day's drop, and is unassigned there.
+                day = pc.utf8_slice_codeunits(cells.cast(pa.string()), 0, 10)
+                times = pc.coalesce(times, to_timestamp(day, [], zone))
+            codes, found = partitions_of(times, partitioning)
+            nowhere = span[0].name if selection.binds else None if selection.can_narrow else TIMELESS
+            keys = [name if name in names else None for name in found[:-1]] + [nowhere]
+            kept = np.array([key is not None for key in keys])[codes]
+            spool.scatter(table.filter(kept), codes[kept], [key or "" for key in keys])
+        spool.close()
+        return spool
+
+    def _offer(
+        self, name: str, tables: Iterable[pa.Table], selection: Selection, request: Request, read_at: str
+    ) -> Offer:
+        file = request.scratch / new_id()
+        with pq.ParquetWriter(file, selection.schema, compression="zstd") as writer:
+            for table in tables:
+                writer.write_table(table.combine_chunks())
+        stamp = json.dumps([self._relation, self._columns])
+        return Offer(name, file, stamp, read_at, None if name == TIMELESS else name, selection.text)
+
+
+def _first_span(windows: Sequence[Window], most: int) -> list[Window]:
+    """The leading windows that follow each other without a gap."""
+    length = 1
+    while length < min(most, len(windows)) and windows[length].start == windows[length - 1].end:
+        length += 1
+    return list(windows[:length])
+
+
+def _text(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%S")

@@ -1,0 +1,176 @@
+"""One entry of `columns`."""
+
+import contextlib
+import math
+import unicodedata
+from datetime import date, datetime, tzinfo
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, TypeAdapter, model_validator
+
+from shardline.manifest import NULL_INT
+from shardline.spec.base import Section, Texts, fault
+
+Type = Literal[
+    "int", "float", "bool", "string", "bytes", "date", "timestamp", "list[int]", "list[float]", "list[string]"
+]
+Value = bool | int | float | str
+
+TIMES = ("date", "timestamp")
+NUMBERS = ("int", "float", "bool", *TIMES)
+SCALED = ("zscore", "minmax", "log")
+_TAKES = {
+    **dict.fromkeys((*SCALED, "bucketize"), NUMBERS),
+    "hash": ("string", "int", "bytes"),
+    "vocabulary": ("string", "int"),
+}
+_VOCABULARY_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary")
+
+
+class Column(Section):
+    type: Type
+    role: Literal["feature", "label", "ignore"] = Field(
+        "feature", description="`ignore` is read and validated, but not written."
+    )
+    from_: Texts = Field([], alias="from", description="The source's name or names for it.")
+    optional: bool = Field(False, description="A file may lack the column.")
+    format: Texts = Field([], description="`epoch`, `epoch_ms` or strptime patterns. The default is ISO 8601.")
+    map: dict[str, Value | None] = Field({}, description="Values to replace before parsing.")
+    expr: str | None = Field(None, description="A SQL expression over the other columns.")
+    shape: list[PositiveInt] | None = Field(None, min_length=1, description="Fixes a list's shape.")
+    max_length: PositiveInt | None = Field(None, description="Cuts longer lists.")
+    separator: str | None = Field(None, min_length=1, description="Splits text into a list, in place of JSON.")
+    on_null: Literal["fill", "drop", "quarantine"] | None = None
+    fill: Value | None = Field(None, description="The value that stands in for a null.")
+    transform: Literal["keep", "zscore", "minmax", "log", "bucketize", "hash", "vocabulary"] = "keep"
+    buckets: PositiveInt | None = Field(None, lt=2**62, description="For `bucketize` and `hash`.")
+    min_count: PositiveInt = Field(1, description="How often a token must occur to get an id.")
+    top_k: PositiveInt | None = Field(None, description="A lifetime cap on the number of tokens.")
+    oov_buckets: PositiveInt | None = Field(None, lt=2**31, description="Ids for unseen tokens. Default 1.")
+    tokens: list[str] = Field([], description="Tokens that take the first ids, in this order.")
+    vocabulary: str | None = Field(None, description="A name, to share one vocabulary among columns.")
+
+    @property
+    def element(self) -> str:
+        """The type of a list's elements, or of the scalar itself."""
+        return self.type.removeprefix("list[").removesuffix("]")
+
+    @property
+    def is_list(self) -> bool:
+        return self.type != self.element
+
+    @property
+    def raw_dtype(self) -> Literal["int64", "float32", "string"]:
+        """The type in which the graph takes it."""
+        return "float32" if self.element == "float" else "int64" if self.element in NUMBERS else "string"
+
+    @property
+    def raw_shape(self) -> list[int | None]:
+        return [*self.shape] if self.shape else [None] if self.is_list else []
+
+    @property
+    def null_policy(self) -> Literal["fill", "drop", "quarantine"]:
+        if self.on_null:
+            return self.on_null
+        if self.fill is not None or self.role == "ignore":
+            return "fill"
+        return "quarantine" if self.role == "label" or not self._has_null_value else "fill"
+
+    @property
+    def reserved_ids(self) -> int:
+        """How many ids come before the vocabulary's first token."""
+        return 0 if self.role == "label" and self.oov_buckets is None else 1 + (self.oov_buckets or 1)
+
+    @property
+    def _has_null_value(self) -> bool:
+        if self.transform == "keep":
+            return self.raw_dtype != "int64"
+        return self.transform != "vocabulary" or self.reserved_ids > 0
+
+    def raw_value(self, value: Value, zone: tzinfo) -> int | float | str:
+        """A value from the spec, as the graph takes it. Raises ValueError if it is not of this type."""
+        if self.element == "string":
+            return unicodedata.normalize("NFC", text_of(value))
+        if self.raw_dtype == "string":
+            return text_of(value)
+        if self.element == "float":
+            if not abs(number := float(value)) < 3.4e38:
+                raise ValueError(value)
+            return number
+        if self.element == "bool":
+            return int(TypeAdapter(bool).validate_python(value))
+        if self.element == "date" and isinstance(value, str):
+            return (date.fromisoformat(value) - date(1970, 1, 1)).days * 86400
+        if self.element == "timestamp" and isinstance(value, str):
+            moment = datetime.fromisoformat(value)
+            return math.floor((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp())
+        if not NULL_INT < (whole := TypeAdapter(int).validate_python(value)) < 2**63:
+            raise ValueError(value)
+        return whole
+
+    def served_map(self, zone: tzinfo) -> dict[Any, Any]:
+        """The entries of `map` that a serving request can hit: those whose key is of this type."""
+        entries = {}
+        for key, value in self.map.items() if self.role != "label" and self.element not in TIMES else ():
+            with contextlib.suppress(ValueError):
+                entries[self.raw_value(key, zone)] = None if value is None else self.raw_value(value, zone)
+        return entries
+
+    @model_validator(mode="before")
+    @classmethod
+    def _type_alone(cls, raw: Any) -> Any:
+        return {"type": raw} if isinstance(raw, str) else raw
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = self.settings()
+        if self.element not in _TAKES.get(self.transform, (self.element,)):
+            takes = ", ".join(_TAKES[self.transform])
+            raise fault("transform", f"{self.transform} takes {takes}, not {self.type}. Change one of them.")
+        if (self.buckets is None) == (self.transform in ("bucketize", "hash")):
+            raise fault("buckets", "`bucketize` and `hash` need `buckets`, and no other transform takes it.")
+        if self.transform == "bucketize" and not 2 <= (self.buckets or 0) <= 1000:
+            raise fault("buckets", "`bucketize` takes from 2 to 1000 buckets.")
+        rules = [
+            (_VOCABULARY_KEYS, self.transform == "vocabulary", "needs `transform: vocabulary`"),
+            (("shape", "max_length", "separator"), self.is_list, "is for list types"),
+            (("max_length",), not self.shape, "cannot go with `shape`"),
+            (("format",), self.type in TIMES, "is for dates and timestamps"),
+            (("from_", "optional", "map", "format"), not self.expr, "cannot go with `expr`"),
+            (("min_count", "top_k"), self.reserved_ids > 0, "needs `oov_buckets` on a label"),
+            (("fill",), self.on_null in (None, "fill"), f"cannot go with `on_null: {self.on_null}`"),
+        ]
+        for keys, allowed, message in rules:
+            for key in keys:
+                if key in given and not allowed:
+                    raise fault(key.rstrip("_"), f"this key {message}. Remove it, or change the column.")
+        if self.on_null == "fill" and self.fill is None and not self._has_null_value and self.role != "ignore":
+            raise fault("on_null", "this column has no value that means null. Give one with `fill:`.")
+        if len(set(self.tokens)) < len(self.tokens) or "" in self.tokens:
+            raise fault("tokens", "a token is empty or listed twice. Remove it.")
+        if self.top_k and len(self.tokens) > self.top_k:
+            raise fault("top_k", f"`tokens` alone has {len(self.tokens)} entries. Raise `top_k`.")
+        return self
+
+    def check_values(self, name: str, zone: tzinfo) -> None:
+        """Checks the values that the spec gives for this column. Times need the dataset's zone."""
+        for key, values in (("fill", [self.fill]), ("tokens", self.tokens), ("map", self.map.values())):
+            for value in values:
+                try:
+                    if value is not None and not (key == "map" and self.format):
+                        self.raw_value(value, zone)
+                except (ValueError, OverflowError):
+                    raise fault(("columns", name, key), f"{value!r} is not a valid {self.element}.") from None
+        served = self.served_map(zone)
+        for value in served.values():
+            if served.get(value, value) != value:
+                raise fault(
+                    ("columns", name, "map"),
+                    f"{value!r} is both a replacement and replaced. Map each value straight to its "
+                    "final one, or use `expr`.",
+                )
+
+
+def text_of(value: Value) -> str:
+    """A YAML scalar as a file would spell it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,184 @@
+"""The spec of one dataset."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, PrivateAttr, model_validator
+
+from shardline.errors import suggest
+from shardline.manifest import Compression, Layout
+from shardline.spec.base import Section, Texts, fault
+from shardline.spec.column import TIMES, Column
+from shardline.spec.runner import Runner
+from shardline.spec.source import Source, SqlSource
+from shardline.spec.split import Splitting
+from shardline.spec.windows import Partitioning
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
+_PARSING_KEYS = ("type", "from_", "optional", "format", "map", "shape", "max_length", "separator")
+
+
+class Drift(Section):
+    unseen: float = Field(0.01, ge=0, le=1, description="The share of values that would gain an id.")
+    shift: PositiveFloat = Field(0.25, description="A move of mean or spread, in standard deviations.")
+
+
+class Output(Section):
+    compression: Compression = "gzip"
+    shard_size: Annotated[ByteSize, Field(ge=1000)] = ByteSize(128_000_000)
+    layout: Layout = "examples"
+
+
+class Spec(Section):
+    name: str = Field(description="Names the dataset's folder and its DAGs.")
+    schedule: str | None = Field(None, description="A cron expression, in `partition.timezone`.")
+    source: Source
+    partition: Partitioning | None = None
+    columns: dict[str, Column] = Field(min_length=1, description="Only these are read.")
+    where: str | None = Field(None, description="A SQL condition. Other rows count as filtered.")
+    key: Texts = Field([], description="Within a partition, one row per key is kept.")
+    order_by: Texts = Field([], description="Among rows of one key, the greatest wins.")
+    split: Splitting | None = None
+    expectations: str | None = Field(None, description="A Great Expectations suite, as JSON.")
+    max_quarantined: float = Field(0.05, ge=0, le=1, description="Of rows read, per partition and file.")
+    preprocess: str | None = Field(None, description="`file.py:function`, a TFT preprocessing_fn.")
+    refit: Literal["drift", "never", "always"] = "drift"
+    drift: Drift = Drift()
+    window: PositiveInt | None = Field(None, description="Release only this many partitions.")
+    output: Output = Output()
+    runner: Runner = Runner()
+
+    _file: Path = PrivateAttr()
+
+    @property
+    def file(self) -> Path:
+        """What errors call the spec. Its folder is the base of relative paths."""
+        return self._file
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return self.partition.zone if self.partition else ZoneInfo("UTC")
+
+    @property
+    def read_columns(self) -> dict[str, Column]:
+        """The columns that come from the source."""
+        return {name: column for name, column in self.columns.items() if not column.expr}
+
+    @property
+    def written_columns(self) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if column.role != "ignore"}
+
+    @property
+    def vocabularies(self) -> dict[str, dict[str, Column]]:
+        """Each vocabulary's name, and the columns that use it."""
+        found: dict[str, dict[str, Column]] = {}
+        for name, column in self.written_columns.items():
+            if column.transform == "vocabulary":
+                found.setdefault(column.vocabulary or name, {})[name] = column
+        return found
+
+    @property
+    def token_columns(self) -> list[str]:
+        return [name for columns in self.vocabularies.values() for name in columns]
+
+    def path_of(self, relative: str) -> Path:
+        return self.file.parent / Path(relative).expanduser()
+
+    def parsing(self) -> dict[str, Any]:
+        """The settings that decide a drop's fragments, besides the source's options."""
+        return {
+            "columns": {name: column.settings(*_PARSING_KEYS) for name, column in self.read_columns.items()},
+            "partition": self.partition and self.partition.settings("column", "grain", "timezone"),
+        }
+
+    def staging(self) -> dict[str, Any]:
+        """The settings that decide a partition's staged rows, besides its suite and dated splits."""
+        derived = [[name, c.settings("expr", *_PARSING_KEYS)] for name, c in self.columns.items() if c.expr]
+        return self.settings("where", "key", "order_by", "max_quarantined") | {
+            "source": [self.source.kind, self.source.reading()],
+            "parsing": self.parsing(),
+            "derived": derived,
+            "nulls": {name: c.null_policy for name, c in self.columns.items() if c.null_policy != "fill"},
+            "split": self.split and self.split.settings("hash", "weights", "column"),
+        }
+
+    def describe(self) -> dict[str, Any]:
+        """The spec as lineage keeps it: without the keys that may hold a password."""
+        secret = {"source": {"url"}, "runner": {"options"}}
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=secret)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not NAME.fullmatch(self.name):
+            raise fault("name", "use up to 100 letters, digits, - and _, and begin with a letter or digit.")
+        self._check_columns()
+        self._check_references()
+        self._check_time()
+        self._check_vocabularies()
+        if self.order_by and not self.key:
+            raise fault("order_by", "this key needs `key`.")
+        return self
+
+    def _check_columns(self) -> None:
+        seen: dict[str, str] = {}
+        for name, column in self.columns.items():
+            if not name.strip() or name.startswith("__") or not name.isprintable():
+                raise fault(("columns", name), "give a printable name without a leading __, and use `from`.")
+            if seen.setdefault(name.casefold(), name) != name:
+                raise fault(("columns", name), f"only case tells it from {seen[name.casefold()]!r}. Rename it.")
+            column.check_values(name, self.zone)
+        if not self.read_columns:
+            raise fault("columns", "every column has `expr`. Declare the source's columns too.")
+        if not self.written_columns and not self.preprocess:
+            raise fault("columns", "every column is ignored, so there is nothing to write.")
+
+    def _check_references(self) -> None:
+        references: dict[tuple[str, ...], list[str]] = {("key",): self.key, ("order_by",): self.order_by}
+        if self.partition:
+            references["partition", "column"] = [self.partition.column]
+        if self.split:
+            references["split", "hash"] = [] if self.split.hash == ["all"] else self.split.hash
+            references["split", "column"] = [self.split.column] if self.split.column else []
+        for key, names in references.items():
+            for name in names:
+                if name not in self.columns:
+                    raise fault(key, f"{name!r} is not in `columns`. {suggest(name, self.columns)}")
+        if self.split and self.split.column and self.columns[self.split.column].type != "string":
+            raise fault(("split", "column"), "this column must have type string.")
+        for name in self.order_by:
+            if self.columns[name].is_list:
+                raise fault("order_by", f"{name!r} is a list, which has no order.")
+
+    def _check_time(self) -> None:
+        if self.partition is None:
+            if self.window:
+                raise fault("window", "this key needs `partition`.")
+            if self.split and self.split.dates:
+                raise fault(("split", "dates"), "this key needs `partition`.")
+            return
+        if self.columns[self.partition.column].type not in TIMES:
+            raise fault(("partition", "column"), "this column must have type date or timestamp.")
+        if isinstance(self.source, SqlSource):
+            if self.partition.start is None:
+                raise fault(("partition", "start"), "a sql source needs the first date to read.")
+            if self.columns[self.partition.column].expr:
+                raise fault(("partition", "column"), "a sql source must give this column. Derive it in `query`.")
+
+    def _check_vocabularies(self) -> None:
+        for vocabulary, columns in self.vocabularies.items():
+            for key in ("element", "reserved_ids", "min_count", "top_k", "tokens"):
+                given = {
+                    name: getattr(column, key)
+                    for name, column in columns.items()
+                    if key in column.model_fields_set or key not in Column.model_fields
+                }
+                first = next(iter(given), "")
+                for name, value in given.items():
+                    if value != given[first]:
+                        what = {"element": "type", "reserved_ids": "role or oov_buckets"}.get(key, key)
+                        raise fault(
+                            ("columns", name),
+                            f"it shares vocabulary {vocabulary!r} with {first!r}, but not its {what}. Make them agree.",
+                        )

@@ -1,0 +1,89 @@
+"""The `partition` section: time windows and their names."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from shardline.spec.base import Section, fault
+
+ALL = "all"
+_TICK = timedelta(microseconds=1)
+
+
+@dataclass(frozen=True, order=True)
+class Window:
+    """The instants from `start` up to, but without, `end`. Both are in UTC. Names sort by time."""
+
+    name: str
+    start: datetime
+    end: datetime
+
+
+class Partitioning(Section):
+    column: str = Field(description="The date or timestamp column that places a row.")
+    grain: Literal["hour", "day", "week", "month", "year"] = "day"
+    timezone: str = Field("UTC", description="Also the zone of times that carry none.")
+    start: date | None = Field(None, description="The first date to read from a warehouse.")
+    lookback: NonNegativeInt = Field(0, description="Earlier partitions to read again for late rows.")
+
+    @model_validator(mode="after")
+    def _known_zone(self) -> Self:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise fault("timezone", "unknown time zone. Use an IANA name such as America/New_York.") from None
+        return self
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    def midnight(self, day: date) -> datetime:
+        return datetime.combine(day, time(), self.zone).astimezone(UTC)
+
+    def window_at(self, moment: datetime) -> Window:
+        if self.grain == "hour":
+            start = moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
+            return Window(start.isoformat()[:13], start, start + timedelta(hours=1))
+        day = moment.astimezone(self.zone).date()
+        if self.grain == "day":
+            first, after, name = day, day + timedelta(1), day.isoformat()
+        elif self.grain == "week":
+            year, week, weekday = day.isocalendar()
+            first = day - timedelta(weekday - 1)
+            after, name = first + timedelta(7), f"{year:04d}-W{week:02d}"
+        elif self.grain == "month":
+            first = day.replace(day=1)
+            after, name = (first + timedelta(31)).replace(day=1), first.isoformat()[:7]
+        else:
+            first, after, name = date(day.year, 1, 1), date(day.year + 1, 1, 1), f"{day.year:04d}"
+        return Window(name, self.midnight(first), self.midnight(after))
+
+    def window_named(self, name: str) -> Window | None:
+        """None if the name is not one of this grain."""
+        suffix = {"week": "-1", "month": "-01", "year": "-01-01"}.get(self.grain, "")
+        try:
+            moment = datetime.fromisoformat(name + suffix)
+        except ValueError:
+            return None
+        window = self.window_at(moment.replace(tzinfo=UTC if self.grain == "hour" else self.zone))
+        return window if window.name == name else None
+
+    def windows(self, start: datetime, end: datetime) -> Iterator[Window]:
+        """Those that hold any instant from `start` up to, but without, `end`."""
+        while start < end:
+            window = self.window_at(start)
+            yield window
+            start = window.end
+
+    def before(self, window: Window, count: int) -> list[Window]:
+        """The `count` windows that precede it, oldest first."""
+        found: list[Window] = []
+        while len(found) < count and window.start.year > 1:
+            window = self.window_at(window.start - _TICK)
+            found.append(window)
+        return found[::-1]

@@ -1,0 +1,120 @@
+"""A partition's rows on their way to the gate: derived, filtered, de-duplicated and checked for nulls."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.arrays import Mask, list_parts, mask_of, segment_sums, whole
+from shardline.spec import Spec
+from shardline.spool import Spool
+from shardline.staging.dedupe import Deduplicator
+from shardline.staging.derive import Deriver
+from shardline.staging.parts import value_bytes
+from shardline.staging.schema import FILE, REASON, reject, traced_schema
+
+_LIVE, _UNPARSED, _FILTERED, _DUPLICATE, _FIRST_REASON = range(5)
+
+
+class Candidates:
+    """The rows stay in source order, on disk if they are many. Memory holds two bytes a row: its fate."""
+
+    def __init__(
+        self,
+        tables: Iterable[pa.Table],
+        expected_rows: int,
+        spec: Spec,
+        deriver: Deriver,
+        folder: Path,
+        *,
+        ordered: bool,
+    ) -> None:
+        self._spec = spec
+        self._reasons: list[str] = []
+        schema = traced_schema(spec.columns).append(pa.field(FILE, pa.int32()))
+        self._spool: Spool[None] = Spool(folder / "candidates", schema)
+        keys = Deduplicator(spec, expected_rows, folder / "keys", ordered=ordered) if spec.key else None
+        fates = [np.zeros(0, np.uint16)]
+        self.read = self.bytes = 0
+        for table in tables:
+            table, wanted = deriver.filter(deriver.derive(table))
+            sound = mask_of(table[REASON].is_null())
+            fate = np.where(sound, np.where(wanted, _LIVE, _FILTERED), _UNPARSED).astype(np.uint16)
+            if keys:
+                keys.add(table.filter(fate == _LIVE), self.read + np.flatnonzero(fate == _LIVE))
+            fates.append(self._after_nulls(table, fate))
+            self._spool.add(None, table.select(schema.names).cast(schema))
+            self.read += len(table)
+            self.bytes += value_bytes(table)
+        self._spool.close()
+        self._fate = np.concatenate(fates)
+        self.differing = 0
+        if keys:
+            lost, self.differing = keys.losers(self.read)
+            self._fate[lost] = _DUPLICATE
+
+    @property
+    def live(self) -> int:
+        return int((self._fate == _LIVE).sum())
+
+    @property
+    def filtered(self) -> int:
+        return int((self._fate == _FILTERED).sum())
+
+    @property
+    def duplicate(self) -> int:
+        return int((self._fate == _DUPLICATE).sum())
+
+    def columns(self, names: Sequence[str]) -> pa.Table:
+        """Some columns of the live rows, whole."""
+        tables = [table.filter(fate == _LIVE) for table, fate in self._with_fates(names)]
+        return pa.concat_tables(tables) if tables else self._spool.schema.empty_table().select(names)
+
+    def quarantine(self, failures: Iterable[tuple[str, Mask]]) -> None:
+        """Each mask is over the rows that were live before this call. A row keeps its first reason."""
+        live = self._fate == _LIVE
+        fate = self._fate[live]
+        for reason, failed in failures:
+            fate[failed & (fate == _LIVE)] = self._code(reason)
+        self._fate[live] = fate
+
+    def outcome(self) -> Iterator[pa.Table]:
+        """The live rows, and the quarantined ones with their reasons."""
+        for table, fate in self._with_fates(None):
+            for code in np.unique(fate[fate >= _FIRST_REASON]):
+                table = reject(table, fate == code, self._reasons[code - _FIRST_REASON])
+            kept = (fate != _FILTERED) & (fate != _DUPLICATE)
+            yield table if kept.all() else table.filter(kept)
+
+    def _with_fates(self, names: Sequence[str] | None) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        start = 0
+        for table in self._spool.read(None, names):
+            yield table, self._fate[start : start + len(table)]
+            start += len(table)
+
+    def _after_nulls(self, table: pa.Table, fate: np.ndarray) -> np.ndarray:
+        """Dropping comes first: a row that the spec does not want is no fault of the data."""
+        for policy in ("drop", "quarantine"):
+            for name, column in self._spec.columns.items():
+                if column.null_policy != policy:
+                    continue
+                null = mask_of(table[name].is_null())
+                if column.is_list:
+                    offsets, elements = list_parts(whole(table[name]))
+                    holes = segment_sums(mask_of(elements.is_null()).view(np.uint8), offsets) > 0
+                    # Without `on_null`, a null ragged list is an empty one: only its holes lack a value.
+                    null = (
+                        holes
+                        if column.on_null is None and column.role != "label" and not column.shape
+                        else null | holes
+                    )
+                if null.any():
+                    reason = f"{name}: null (set `fill` or `on_null` to keep or drop such rows)"
+                    fate[null & (fate == _LIVE)] = _FILTERED if policy == "drop" else self._code(reason)
+        return fate
+
+    def _code(self, reason: str) -> int:
+        if reason not in self._reasons:
+            self._reasons.append(reason)
+        return _FIRST_REASON + self._reasons.index(reason)

@@ -1,0 +1,13 @@
+"""The files of one dataset, in a folder or a bucket."""
+
+from shardline.buckets import is_url
+from shardline.store.base import Entry, Store
+from shardline.store.bucket import BucketStore
+from shardline.store.local import LocalStore
+
+__all__ = ["Entry", "Store", "open_store"]
+
+
+def open_store(url: str) -> Store:
+    """`url` is the dataset's folder."""
+    return BucketStore(url) if is_url(url) else LocalStore(url.removeprefix("file://"))

@@ -1,0 +1,80 @@
+"""What the pipeline needs of a store. Paths are relative to the dataset's folder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from shardline.errors import DataError
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    bytes: int
+
+
+class Store(ABC):
+    """Every write is atomic: a file is there whole, or not at all."""
+
+    poll_seconds: float
+    """How often it is reasonable to list a folder."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+
+    def url_of(self, path: str) -> str:
+        return f"{self.url}/{path}"
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as file:
+            return file.read()
+
+    def open(self, path: str) -> BinaryIO:
+        with self._expecting(path):
+            return self._open(path)
+
+    @contextmanager
+    def _expecting(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise DataError(f"{self.url_of(path)} is missing from the store. Restore it from a backup.") from None
+
+    @abstractmethod
+    def _open(self, path: str) -> BinaryIO: ...
+
+    @abstractmethod
+    def exists(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """The names directly in a folder. A missing folder is empty."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[Entry]:
+        """Every file below a folder."""
+
+    @abstractmethod
+    def write(self, path: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def create(self, path: str, data: bytes) -> bool:
+        """Writes unless the file exists, and says whether it did. Of racing writers exactly one wins."""
+
+    @abstractmethod
+    def put(self, path: str, file: Path) -> None:
+        """Takes over a file from a `scratch` folder."""
+
+    @abstractmethod
+    def delete(self, paths: Iterable[str]) -> None: ...
+
+    @abstractmethod
+    def scratch(self) -> AbstractContextManager[Path]:
+        """A local folder that is removed afterwards."""
+
+    @abstractmethod
+    def local(self, path: str) -> AbstractContextManager[Path]:
+        """The file as a local one, for reading."""

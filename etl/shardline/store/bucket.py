@@ -1,0 +1,89 @@
+"""A store in a bucket, through fsspec. An upload is atomic by itself, so nothing is renamed."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from shardline.buckets import bucket_faults, filesystem
+from shardline.store.base import Entry, Store
+
+
+class BucketStore(Store):
+    poll_seconds = 5.0
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        filesystem(url)  # a missing client is named before any work
+
+    @contextmanager
+    def _files(self) -> Iterator[Any]:
+        """Not kept on the store, which is pickled for workers that have credentials of their own."""
+        with bucket_faults(self.url):
+            yield filesystem(self.url)
+
+    def read(self, path: str) -> bytes:
+        with self._expecting(path), self._files() as files:
+            return files.cat_file(self.url_of(path))
+
+    def _open(self, path: str) -> BinaryIO:
+        with self._files() as files:
+            return files.open(self.url_of(path), "rb", block_size=2**20)
+
+    def exists(self, path: str) -> bool:
+        with self._files() as files:
+            try:
+                files.info(self.url_of(path))  # `exists` answers no to a fault as well
+            except FileNotFoundError:
+                return False
+        return True
+
+    def names(self, folder: str) -> list[str]:
+        with self._files() as files, suppress(FileNotFoundError):
+            return [name.rstrip("/").rpartition("/")[2] for name in files.ls(self.url_of(folder), detail=False)]
+        return []
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        with self._files() as files:
+            found = files.find(self.url_of(folder), detail=True)
+        for name, info in found.items():
+            if info["type"] == "file":
+                yield Entry(name.removeprefix(self.url.partition("://")[2] + "/"), info["size"])
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._files() as files:
+            files.pipe_file(self.url_of(path), data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        with self._files() as files:
+            try:
+                files.pipe_file(self.url_of(path), data, mode="create")
+            except OSError:  # the clients word a failed precondition in several ways
+                if self.exists(path):
+                    return False
+                raise
+        return True
+
+    def put(self, path: str, file: Path) -> None:
+        with self._files() as files:
+            files.put_file(str(file), self.url_of(path))
+        file.unlink()
+
+    def delete(self, paths: Iterable[str]) -> None:
+        with self._files() as files:
+            for path in paths:
+                with suppress(FileNotFoundError):
+                    files.rm_file(self.url_of(path))
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="shardline-") as folder:
+            yield Path(folder)
+
+    @contextmanager
+    def local(self, path: str) -> Iterator[Path]:
+        with self.scratch() as folder:
+            with self._expecting(path), self._files() as files:
+                files.get_file(self.url_of(path), str(folder / "file"))
+            yield folder / "file"

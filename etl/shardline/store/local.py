@@ -1,0 +1,100 @@
+"""A store in a folder. Files are written under `tmp/`, synced, and renamed into place."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from shardline.records import new_id
+from shardline.store import paths
+from shardline.store.base import Entry, Store
+
+
+class LocalStore(Store):
+    poll_seconds = 0.25
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self._folder = Path(url).absolute()
+
+    def _open(self, path: str) -> BinaryIO:
+        return (self._folder / path).open("rb")
+
+    def exists(self, path: str) -> bool:
+        return (self._folder / path).exists()
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self._folder / folder)
+        except FileNotFoundError:
+            return []
+
+    def walk(self, folder: str) -> Iterator[Entry]:
+        for parent, _, names in os.walk(self._folder / folder):
+            for file in (Path(parent, name) for name in names):
+                yield Entry(file.relative_to(self._folder).as_posix(), file.stat().st_size)
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._temporary(data) as file:
+            self.put(path, file)
+
+    def create(self, path: str, data: bytes) -> bool:
+        with self._temporary(data) as file, self._placing(path, file) as target:
+            try:
+                os.link(file, target)  # unlike a rename, it fails if the target exists
+            except FileExistsError:
+                return False
+        return True
+
+    def put(self, path: str, file: Path) -> None:
+        with self._placing(path, file) as target:
+            os.replace(file, target)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            (self._folder / path).unlink(missing_ok=True)
+            with suppress(OSError):
+                for parent in Path(path).parents[:-1]:
+                    (self._folder / parent).rmdir()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._made(paths.TEMPORARY)) as folder:
+            yield Path(folder)
+
+    @contextmanager
+    def local(self, path: str) -> Iterator[Path]:
+        with self._expecting(path):
+            (self._folder / path).stat()
+        yield self._folder / path
+
+    def _made(self, folder: str) -> Path:
+        (self._folder / folder).mkdir(parents=True, exist_ok=True)
+        return self._folder / folder
+
+    @contextmanager
+    def _temporary(self, data: bytes) -> Iterator[Path]:
+        file = self._made(paths.TEMPORARY) / new_id()
+        try:
+            file.write_bytes(data)
+            yield file
+        finally:
+            file.unlink(missing_ok=True)
+
+    @contextmanager
+    def _placing(self, path: str, file: Path) -> Iterator[Path]:
+        """Syncs the file before it gets its name and the folder after, so a power cut cannot tear it."""
+        folder = self._made(os.path.dirname(path))
+        _sync(file)
+        yield self._folder / path
+        _sync(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

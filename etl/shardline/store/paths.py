@@ -1,0 +1,65 @@
+"""Where each kind of file lies in a dataset's folder. The manifest's own paths are in `manifest.py`."""
+
+IDENTITY = "dataset.json"
+TEMPORARY = "tmp"
+
+
+def spec(spec_id: str) -> str:
+    return f"specs/{spec_id}.json"
+
+
+def run(run_id: str) -> str:
+    return f"runs/{run_id}.json"
+
+
+def drop(drop_id: str) -> str:
+    return f"ledger/{drop_id}.json"
+
+
+def copy(sha256: str) -> str:
+    return f"sources/{sha256}"
+
+
+def fragments(file_id: str) -> str:
+    return f"fragments/{file_id}.arrow"
+
+
+def staging(staging_id: str) -> str:
+    return f"stagings/{staging_id}.json"
+
+
+def validation(staging_id: str) -> str:
+    return f"validations/{staging_id}.json"
+
+
+def quarantine(owner_id: str) -> str:
+    """The owner is a staging or, for rows without a usable time, a fragment file."""
+    return f"quarantine/{owner_id}.parquet"
+
+
+def part(fingerprint: str) -> str:
+    return f"staged/{fingerprint}.parquet"
+
+
+def profile(fingerprint: str) -> str:
+    return f"profiles/{fingerprint}.arrow"
+
+
+def transform(transform_id: str) -> str:
+    return f"transforms/{transform_id}"
+
+
+def transform_archive(transform_id: str) -> str:
+    return f"transforms/{transform_id}.zip"
+
+
+def receipts(group: str) -> str:
+    return f"receipts/{group}"
+
+
+def receipt(group: str, item_id: str) -> str:
+    return f"{receipts(group)}/{item_id}.json"
+
+
+def shard(transform_id: str, name: str) -> str:
+    return f"shards/{transform_id[:12]}/{name}"

@@ -1,0 +1,1 @@
+"""Runs work items on a Beam runner."""

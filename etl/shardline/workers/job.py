@@ -1,0 +1,45 @@
+"""A set of work items. Each leaves a receipt in the store, and only receipts say what is done."""
+
+import importlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from shardline.noise import heavy_imports
+from shardline.progress import Advance
+from shardline.spec.runner import Runner
+from shardline.store import Store, paths
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a worker needs besides an item. It is pickled, so it names its function."""
+
+    store: Store
+    function: str
+    """`module:name` of a function from store and payload to receipt. It must be safe to run twice."""
+    group: str
+
+    def work(self, item_id: str, payload: str) -> None:
+        module, name = self.function.split(":")
+        with heavy_imports():
+            function = getattr(importlib.import_module(module), name)
+        self.store.write(paths.receipt(self.group, item_id), function(self.store, payload).encode())
+
+    def done(self, item_ids: Collection[str]) -> set[str]:
+        if len(item_ids) <= 16:  # a night's few items need no listing of all history
+            return {item for item in item_ids if self.store.exists(paths.receipt(self.group, item))}
+        names = self.store.names(paths.receipts(self.group))
+        return {name.removesuffix(".json") for name in names}.intersection(item_ids)
+
+    def receipt(self, item_id: str) -> bytes:
+        return self.store.read(paths.receipt(self.group, item_id))
+
+    def run(self, payloads: Mapping[str, str], runner: Runner, advance: Advance) -> None:
+        """Runs the items that have no receipt yet, and returns once all have one."""
+        done = self.done(payloads)
+        advance(len(done))
+        if missing := {item: payload for item, payload in payloads.items() if item not in done}:
+            with heavy_imports():
+                from shardline.workers.watch import run_watched
+
+            run_watched(self, missing, runner, advance)
