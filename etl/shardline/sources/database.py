@@ -63,7 +63,7 @@ def _url(spec: Spec, source: SqlSource) -> sa.URL:
 
     if source.url is None:
         raise UsageError(f"{spec.file}: source.connection: only Airflow knows it. Outside Airflow, use `url`.")
-    text = re.sub(r"\$\{(\w+)\}", variable, source.url)
+    text = re.sub(r"\$\{(\w+)\}", variable, source.url) if source.url_is_template else source.url
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):

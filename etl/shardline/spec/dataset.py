@@ -31,6 +31,11 @@ class Output(Section):
     layout: Layout = "examples"
 
 
+class Retention(Section):
+    releases: PositiveInt = Field(10, description="How many of the newest releases are kept.")
+    grace_days: float = Field(7, ge=0, allow_inf_nan=False, description="Nothing younger than this is removed.")
+
+
 class Spec(Section):
     name: str = Field(description="Names the dataset's folder and its DAGs.")
     schedule: str | None = Field(None, description="A cron expression, in `partition.timezone`.")
@@ -49,6 +54,7 @@ class Spec(Section):
     window: PositiveInt | None = Field(None, description="Release only this many partitions.")
     output: Output = Output()
     runner: Runner = Runner()
+    retention: Retention | None = None
 
     _file: Path = PrivateAttr()
 

@@ -3,7 +3,7 @@
 import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, Tag, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, PrivateAttr, Tag, model_validator
 
 from shardline.manifest import SplitName
 from shardline.spec.base import Section, Texts, fault
@@ -87,8 +87,16 @@ class SqlSource(CellOptions):
     table: str | None = Field(None, min_length=1, description="`table` or `schema.table`.")
     query: str | None = Field(None, min_length=1, description="A SELECT. It may bind :start and :end.")
 
+    _written_url: str | None = PrivateAttr(None)
+
+    @property
+    def url_is_template(self) -> bool:
+        """Not if `model_copy` set it, as for an Airflow Connection, whose password may hold `${`."""
+        return self.url == self._written_url
+
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:
+        self._written_url = self.url
         if (self.url is None) == (self.connection is None):
             raise fault("url", "give either `url` or `connection`.")
         if (self.table is None) == (self.query is None):
