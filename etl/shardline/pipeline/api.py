@@ -31,6 +31,7 @@ class Options:
 def run(
     spec: str | os.PathLike[str] | Mapping[str, Any],
     *,
+    source: Any = None,
     root: str | os.PathLike[str] | None = None,
     catalog: str | None = None,
     start: date | str | None = None,
@@ -44,10 +45,11 @@ def run(
     """Ingests and publishes, as `shardline run` does, and returns what it prints with `--json`.
 
     `spec` is a spec file, or the same as a dict, whose paths are then relative to the working folder.
+    `source` is a DataFrame, an Arrow table or a dict of arrays, to read in place of the spec's source.
     Blocked partitions and refused files are reported, under `problems`, and raise nothing. Whatever stops
     the run raises a `shardline.errors.ShardlineError`.
     """
-    loaded = parse_spec(dict(spec), Path("spec")) if isinstance(spec, Mapping) else load_spec(spec)
+    loaded = parse_spec(dict(spec), Path("spec"), data=source) if isinstance(spec, Mapping) else load_spec(spec, source)
     options = Options(as_date(start, "start"), as_date(end, "end"), allow_shrink, refit, reset_vocabulary)
     return ingest_and_publish(with_runner(loaded, runner, beam_options), Caller(Location(root, catalog)), options)
 

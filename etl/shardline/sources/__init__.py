@@ -1,18 +1,18 @@
-"""Where rows come from. A source offers copies of what is new, and reads a copy as Arrow tables."""
+"""Where rows come from. A source offers copies of what is new, and reads a copy as Arrow tables.
+
+A plug-in builds on the names in `__all__`.
+"""
 
 from shardline.sources.base import Offer, Request, Source
+from shardline.sources.files import Files
+from shardline.sources.header import declared_cells
 from shardline.spec import Spec
-from shardline.spec.source import SqlSource
+from shardline.spec.kinds import source_class
+from shardline.spec.source import FileSource, SourceSection
 
-__all__ = ["Offer", "Request", "Source", "open_source"]
+__all__ = ["FileSource", "Files", "Offer", "Request", "Source", "SourceSection", "declared_cells", "open_source"]
 
 
 def open_source(spec: Spec) -> Source:
     """Cheap: nothing is read, and a file source imports no Arrow until it has a file to read."""
-    if isinstance(spec.source, SqlSource):
-        from shardline.sources.sql import Warehouse
-
-        return Warehouse(spec, spec.source)
-    from shardline.sources.files import Files
-
-    return Files(spec, spec.source)
+    return source_class(spec.source.kind)(spec)

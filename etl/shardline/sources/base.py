@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from shardline.digest import digest
 from shardline.records import Drop
 from shardline.spec import Spec
-from shardline.spec.source import CellOptions
+from shardline.spec.source import CellOptions, SourceSection
 from shardline.spec.windows import Window
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ class Offer:
 
 
 class Source(ABC):
+    section: ClassVar[type[SourceSection]] = SourceSection
+    """The keys that a spec's `source` may have."""
     ordered = True
     """Whether the same rows always come in the same order."""
 

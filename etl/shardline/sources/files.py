@@ -1,124 +1,107 @@
-"""Files that arrive in a folder."""
+"""Files that arrive in a folder or bucket."""
 
-import glob
-import os
+import posixpath
 import re
-import shutil
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from shardline.buckets import is_url
+from shardline.digest import digest
 from shardline.errors import UsageError
 from shardline.records import Drop, new_id, timestamp
 from shardline.sources.base import Offer, Request, Source
+from shardline.sources.listing import Listing, Status, covers
 from shardline.spec import Spec
-from shardline.spec.source import FileEntry, FileSource
+from shardline.spec.source import FileSource, Place, SourceSection
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownload|swp|bak))$", re.IGNORECASE)
-_SUFFIXES = re.compile(r"\.(csv|tsv|txt|psv|dat|tab|gz|zip)$", re.IGNORECASE)
-
 
 class Files(Source):
-    """A drop's name is its path as the spec would spell it, so that the project may move."""
+    """Each file is a drop. A format adds `read_file`."""
 
-    def __init__(self, spec: Spec, source: FileSource) -> None:
+    section: ClassVar[type[SourceSection]] = FileSource
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """Those of the files that count in a folder, in lower case. Without any, all do."""
+
+    def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self._source = source
-        self._entries = source.entries()
+        self._source = cast(FileSource, spec.source)
+        self._places = self._source.places()
+        self._listing = Listing(spec.file.parent, self.suffixes)
+
+    @abstractmethod
+    def read_file(self, file: Path, options: Any) -> Iterator["pa.Table"]:
+        """As `Source.read`. `options` is the source's section, with what the file's entry in `files` overrides."""
 
     def offers(self, request: Request) -> Iterator[Offer]:
-        if not self._listing and not request.known:
-            places = ", ".join(str(self.spec.path_of(entry.path)) for entry in self._entries)
+        if not self._found and not request.known:
+            places = ", ".join(p.path if is_url(p.path) else str(self.spec.path_of(p.path)) for p in self._places)
             raise UsageError(f"{self.spec.file}: source: no file matches {places}. Paths are relative to the spec.")
+        for place in self._places if self._source.files else ():
+            if not any(covers(place.path, name) for name in [*self._found, *request.known]):
+                request.notes.append(f"No file matches {place.path}.")
         for name in self.pending(request.known):
-            path, copy, read_at = self.spec.path_of(name), request.scratch / new_id(), timestamp()
+            status, copy, read_at = self._found[name], request.scratch / new_id(), timestamp()
+            if waiting := self._waiting_for(name, status.modified, request.now.timestamp()):
+                request.notes.append(f"{name} is left for the next run: {waiting}.")
+                continue
             try:
-                before = path.stat()
-                if waiting := self._waiting_for(path, before.st_mtime, request.now.timestamp()):
-                    request.notes.append(f"{name} is left for the next run: {waiting}.")
-                    continue
-                shutil.copyfile(path, copy)
-                after = path.stat()
+                self._listing.copy(name, copy)
             except FileNotFoundError:
                 continue
             except PermissionError:
                 request.refused[name] = "permission to read it was denied. Make it readable."
                 continue
-            if _stamp(after) == _stamp(before):
-                yield Offer(name, copy, _stamp(before), read_at)
+            if (after := self._listing.status(name, fresh=True)) and after.stamp == status.stamp:
+                yield Offer(name, copy, status.stamp, read_at)
             else:
                 request.notes.append(f"{name} is left for the next run: it changed while it was copied.")
 
     def pending(self, known: Mapping[str, Drop]) -> list[str]:
-        return [name for name, stamp in self._listing.items() if name not in known or known[name].stamp != stamp]
+        return [name for name, status in self._found.items() if name not in known or known[name].stamp != status.stamp]
 
     def vanished(self, name: str) -> bool:
-        return name not in self._listing
+        return name not in self._found
 
-    def options(self, name: str) -> FileEntry:
-        """Those of the first entry that covers the name. The file itself may be long gone."""
-        return next((entry for entry in self._entries if _covers(entry.path, name)), self._fallback)
+    def options(self, name: str) -> FileSource:
+        return self._place(name).options
+
+    def settings(self, name: str) -> str:
+        return digest(super().settings(name), self._place(name).split)
 
     def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
-        from shardline.sources.csv import read_csv
         from shardline.staging.schema import with_split
 
-        entry = self.options(name)
-        for table in read_csv(file, entry, self.spec.read_columns):
-            yield with_split(table, entry.split) if entry.split else table
+        place = self._place(name)
+        for table in self.read_file(file, place.options):
+            yield with_split(table, place.split) if place.split else table
+
+    def _place(self, name: str) -> Place:
+        """The first that covers the name."""
+        if not self._source.files:
+            return self._places[0]
+        found = next((place for place in self._places if covers(place.path, name)), None)
+        return found or Place(name, None, self._source.model_copy(update={"files": []}))
 
     @cached_property
-    def _fallback(self) -> FileEntry:
-        return self._source.model_copy(update={"files": []}).entries()[0]
-
-    @cached_property
-    def _listing(self) -> dict[str, str]:
-        """Each file's name and stamp."""
-        found = {}
-        for name in sorted({name for entry in self._entries for name in self._names(entry.path)}):
-            path = self.spec.path_of(name)
-            if path.is_file() and not self._is_marker(path.name):
-                found[name] = _stamp(path.stat())
-        return found
-
-    def _names(self, pattern: str) -> Iterator[str]:
-        pattern, path = os.path.expanduser(pattern), self.spec.path_of(pattern)
-        if path.is_file():
-            yield os.path.normpath(pattern)
-        elif path.is_dir():
-            for file in glob.glob("**", root_dir=path, recursive=True):
-                if _SUFFIXES.search(file) and not any(map(_TEMPORARY.search, PurePath(file).parts)):
-                    yield os.path.normpath(os.path.join(pattern, file))
-        else:
-            fixed = set(PurePath(pattern).parts)
-            for file in glob.glob(pattern, root_dir=self.spec.file.parent, recursive=True):
-                if not any(_TEMPORARY.search(part) for part in PurePath(file).parts if part not in fixed):
-                    yield os.path.normpath(file)
-
-    def _is_marker(self, name: str) -> bool:
+    def _found(self) -> dict[str, Status]:
+        found = {name: status for place in self._places for name, status in self._listing.files(place.path).items()}
         marker = re.escape(self._source.marker or "").replace(r"\{name\}", ".+").replace(r"\{stem\}", ".+")
-        return bool(re.fullmatch(marker, name))
+        return {name: found[name] for name in sorted(found) if not re.fullmatch(marker, posixpath.basename(name))}
 
-    def _waiting_for(self, path: Path, modified: float, now: float) -> str | None:
+    def _waiting_for(self, name: str, modified: float, now: float) -> str | None:
         if self._source.settle and now - modified < self._source.settle:
             return f"it changed less than {self._source.settle:g} seconds ago"
         if self._source.marker:
-            marker = path.parent / self._source.marker.replace("{name}", path.name).replace("{stem}", path.stem)
+            path = PurePosixPath(name)
+            marker = self._source.marker.replace("{name}", path.name).replace("{stem}", path.stem)
+            status = self._listing.status(posixpath.join(posixpath.dirname(name), marker))
             # An older marker is that of an earlier delivery.
-            if not marker.exists() or marker.stat().st_mtime < modified:
-                return f"{marker.name} is missing, or older than the file"
+            if status is None or status.modified < modified:
+                return f"{marker} is missing, or older than the file"
         return None
-
-
-def _stamp(stat: os.stat_result) -> str:
-    """With the time of the last change of state, which `cp -p` and `touch` cannot set back."""
-    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
-
-
-def _covers(pattern: str, name: str) -> bool:
-    pattern = os.path.normpath(os.path.expanduser(pattern))
-    return name == pattern or name.startswith(pattern + os.sep) or PurePath(name).match(pattern)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +34,12 @@ _SPAN_WINDOWS = 32  # per query, so that a lost connection loses little of a lon
 
 
 class Warehouse(Source):
+    section = SqlSource
     ordered = False
 
-    def __init__(self, spec: Spec, source: SqlSource) -> None:
+    def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self._source = source
+        self._source = source = cast(SqlSource, spec.source)
         self._relation = digest(source.table, source.query)
         self._columns = sorted({digest(column.from_ or [name]) for name, column in spec.read_columns.items()})
 

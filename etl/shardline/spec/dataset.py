@@ -1,5 +1,6 @@
 """The spec of one dataset."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -17,6 +18,8 @@ from shardline.spec.split import Splitting
 from shardline.spec.windows import Partitioning
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
+MAX_COLUMNS = 20_000
+MAX_PARTITIONS = 100_000
 _PARSING_KEYS = ("type", "from_", "optional", "format", "map", "shape", "max_length", "separator")
 
 
@@ -90,7 +93,7 @@ class Spec(Section):
         return [name for columns in self.vocabularies.values() for name in columns]
 
     def path_of(self, relative: str) -> Path:
-        return self.file.parent / Path(relative).expanduser()
+        return self.file.parent / os.path.expanduser(relative)
 
     def parsing(self) -> dict[str, Any]:
         """The settings that decide a drop's fragments, besides the source's options."""
@@ -128,6 +131,8 @@ class Spec(Section):
         return self
 
     def _check_columns(self) -> None:
+        if len(self.columns) > MAX_COLUMNS:
+            raise fault("columns", f"there are over {MAX_COLUMNS:,}, which is the limit. Gather them in list columns.")
         seen: dict[str, str] = {}
         for name, column in self.columns.items():
             if not name.strip() or name.startswith("__") or not name.isprintable():

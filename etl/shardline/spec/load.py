@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from shardline.errors import UsageError
 from shardline.spec.dataset import Spec
+from shardline.spec.source import CellOptions, MemorySource
 
 Key = tuple[str | int, ...]
 
@@ -22,7 +23,7 @@ _TEXT_KEYS = ("null_values", "tokens", "names", "from")
 _MAX_NODES = 2_000_000
 
 
-def load_spec(path: str | os.PathLike[str]) -> Spec:
+def load_spec(path: str | os.PathLike[str], data: Any = None) -> Spec:
     file = Path(path)
     try:
         root = yaml.compose(file.read_bytes(), Loader=yaml.SafeLoader)
@@ -41,15 +42,18 @@ def load_spec(path: str | os.PathLike[str]) -> Spec:
         raise UsageError(f"{file}: the spec is not text. Save it as UTF-8.") from None
     except RecursionError:
         raise UsageError(f"{file}: the spec is nested too deeply, or an alias holds itself.") from None
-    return parse_spec(raw, file, reader.lines)
+    return parse_spec(raw, file, reader.lines, data)
 
 
-def parse_spec(raw: Any, file: Path, lines: Mapping[Key, int] | None = None) -> Spec:
-    """Checks plain data as a spec. `file` names it in errors and anchors its relative paths."""
+def parse_spec(raw: Any, file: Path, lines: Mapping[Key, int] | None = None, data: Any = None) -> Spec:
+    """Checks plain data as a spec. `file` names it in errors and anchors its relative paths.
+
+    `data` takes the place of the source, whose options for cells still hold.
+    """
     if not isinstance(raw, dict):
         raise UsageError(f"{file}: a spec is a mapping with the keys `name`, `source` and `columns`.")
     try:
-        spec = Spec.model_validate(raw)
+        spec = Spec.model_validate(_with_data(raw, data))
     except ValidationError as error:
         faults = dict(_describe(details, file, lines or {}) for details in reversed(error.errors()))
         raise UsageError("\n".join(f"{at}: {text}" for at, text in reversed(faults.items()))) from None
@@ -57,13 +61,32 @@ def parse_spec(raw: Any, file: Path, lines: Mapping[Key, int] | None = None) -> 
     return spec
 
 
+def _with_data(raw: dict[str, Any], data: Any) -> dict[str, Any]:
+    source = raw.get("source")
+    if _is_data(source):
+        source, data = None, source if data is None else data
+    if data is None:
+        return raw
+    keys = dict(source) if isinstance(source, dict) else {}
+    if keys.get("kind") != "memory":
+        keys = {key: keys[key] for key in CellOptions.model_fields if key in keys}
+    return raw | {"source": MemorySource.model_validate(keys | {"kind": "memory"}).holding(data)}
+
+
+def _is_data(source: Any) -> bool:
+    if isinstance(source, Mapping):
+        return any(hasattr(values, "__array__") for values in source.values())
+    return hasattr(source, "__array__") or hasattr(source, "__arrow_c_stream__")
+
+
 def _describe(details: ErrorDetails, file: Path, lines: Mapping[Key, int]) -> tuple[str, str]:
     steps = (*details["loc"], *details.get("ctx", {}).get("below", ()))
-    key = tuple(step for step in steps if not re.fullmatch(r"<\w+>|\[key\]", str(step)))
+    key = tuple(step for step in steps if step != "[key]")
     known = next((key[:length] for length in range(len(key), 0, -1) if key[:length] in lines), None)
     place = f"{file}:{lines[known]}" if known else str(file)
     text = {
         "missing": "this key is required.",
+        "string_pattern_mismatch": "this holds a character that cannot stand here.",
         "model_type": "this must be a mapping of keys to values.",
     }.get(details["type"], details["msg"].replace("Input should", "this should").rstrip(".") + ".")
     return f"{place}: {'.'.join(map(str, key))}", text.replace("?.", "?")

@@ -1,26 +1,38 @@
 """The `source` section."""
 
-import codecs
+import io
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, NonNegativeFloat, NonNegativeInt, PrivateAttr, Tag, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PrivateAttr,
+    SerializeAsAny,
+    model_validator,
+)
 
 from shardline.manifest import SplitName
 from shardline.spec.base import Section, Texts, fault
+from shardline.spec.kinds import KINDS, source_class
 
 
 class CellOptions(Section):
     """How text becomes values, in any kind of source."""
 
     null_values: Texts = Field([], description="Cells that mean null, besides the empty one.")
-    decimal: Literal[".", ","] = "."
-    thousands: str | None = Field(None, min_length=1, max_length=1)
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. Default: a point, if beyond doubt.")
+    thousands: str | None = Field(
+        None, min_length=1, max_length=1, pattern=r"^[^0-9eE+-]*$", description="The mark between groups of digits."
+    )
     currency: Texts = Field([], description="Symbols to remove from numbers.")
     trim: bool = Field(True, description="Remove spaces around values.")
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:
-        if self.thousands == self.decimal:
+        if self.thousands == (self.decimal or "."):
             raise fault("thousands", "this is also the decimal mark. Set `decimal` too.")
         return self
 
@@ -29,35 +41,30 @@ class CellOptions(Section):
         return self.settings(*CellOptions.model_fields)
 
 
-class CsvOptions(CellOptions):
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
-    encoding: str | None = None
-    skip_rows: NonNegativeInt | None = Field(None, description="Lines above the header.")
-    names: list[str] | None = Field(None, description="Column names, for files without a header.")
+class SourceSection(CellOptions):
+    """The keys of one kind of source."""
 
-    @model_validator(mode="after")
-    def _known_encoding(self) -> Self:
-        try:
-            codecs.lookup(self.encoding or "utf-8")
-        except LookupError:
-            raise fault("encoding", "unknown encoding. Try utf-8, utf-16, latin-1 or cp1252.") from None
-        return self
-
-    def reading(self) -> dict[str, Any]:
-        return self.settings(*CsvOptions.model_fields)
+    kind: str
 
 
-class FileEntry(CsvOptions):
-    path: str = Field(min_length=1)
-    split: SplitName | None = None
-
-    def reading(self) -> dict[str, Any]:
-        return self.settings(*CsvOptions.model_fields, "split")
+class FileEntry(CellOptions):
+    path: str = Field(min_length=1, pattern=r"^[^\x00]*$")
+    split: SplitName | None = Field(None, description="Puts all rows of these files in one split.")
 
 
-class FileSource(CsvOptions):
-    kind: Literal["csv"]
-    path: str | None = Field(None, min_length=1, description="A file, folder or glob, relative to the spec.")
+@dataclass(frozen=True)
+class Place:
+    """Where to look for files, and what holds there."""
+
+    path: str
+    split: SplitName | None
+    options: "FileSource"
+
+
+class FileSource(SourceSection):
+    path: str | None = Field(
+        None, min_length=1, pattern=r"^[^\x00]*$", description="A file, folder or glob: relative, gs:// or s3://."
+    )
     files: list[FileEntry] = Field([], description="In place of `path`. Each entry overrides options.")
     settle: NonNegativeFloat = Field(0, description="Seconds for which a file must be unchanged.")
     marker: str | None = Field(None, description="A file that says a drop is whole: `_SUCCESS`, `{name}.ok`.")
@@ -66,22 +73,54 @@ class FileSource(CsvOptions):
     def _one_place(self) -> Self:
         if (self.path is None) == (not self.files):
             raise fault("path", "give either `path` or `files`.")
+        for index, place in enumerate(self.places()):
+            if place.options.thousands == (place.options.decimal or "."):
+                raise fault(("files", index), "`thousands` is also the decimal mark here. Set both in this entry.")
         return self
 
-    def entries(self) -> list[FileEntry]:
-        """Each place to look, with the options that hold there."""
-        shared = {key: getattr(self, key) for key in CsvOptions.model_fields}
-        return [
-            FileEntry.model_construct(**shared | entry.model_dump(exclude_unset=True))
-            for entry in self.files or [FileEntry(path=self.path or "")]
-        ]
+    def places(self) -> list[Place]:
+        places = []
+        for entry in self.files or [FileEntry(path=self.path or "")]:
+            own = entry.model_dump(exclude_unset=True, exclude={"split"})
+            places.append(Place(entry.path, entry.split, self.model_copy(update=own | {"files": []})))
+        return places
 
     def reading(self) -> dict[str, Any]:
-        return self.settings(*CsvOptions.model_fields, "files")
+        return self.settings(*set(type(self).model_fields) - {"kind", "path", "settle", "marker"})
 
 
-class SqlSource(CellOptions):
-    kind: Literal["sql"]
+class CsvOptions(CellOptions):
+    delimiter: str | None = Field(None, description="Default: whichever of , ; | and tab splits the header.")
+    encoding: str | None = Field(None, description="Default: UTF-8, or what a byte order mark says.")
+    skip_rows: NonNegativeInt | None = Field(None, description="Lines to skip. A title is skipped without it.")
+    names: list[str] | None = Field(None, min_length=1, description="Column names, for files without a header.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled_tab(cls, raw: Any) -> Any:
+        return raw | {"delimiter": "\t"} if isinstance(raw, dict) and raw.get("delimiter") in (r"\t", "tab") else raw
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        mark = self.delimiter
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+            raise fault("delimiter", "give one ASCII character other than a quote or a line end, or `tab`.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise fault("encoding", "unknown encoding. Try utf-8, utf-16, latin-1 or cp1252.") from None
+        return self
+
+
+class CsvEntry(FileEntry, CsvOptions):
+    pass
+
+
+class CsvSource(FileSource, CsvOptions):
+    files: list[CsvEntry] = Field([], description="In place of `path`. Each entry overrides options.")  # type: ignore[assignment]
+
+
+class SqlSource(SourceSection):
     url: str | None = Field(None, repr=False, description="A SQLAlchemy URL. `${NAME}` reads the environment.")
     connection: str | None = Field(None, description="The id of an Airflow Connection.")
     table: str | None = Field(None, min_length=1, description="`table` or `schema.table`.")
@@ -104,13 +143,33 @@ class SqlSource(CellOptions):
         return self
 
 
-def _section_of(raw: Any) -> str | None:
-    kind = raw.get("kind") if isinstance(raw, dict) else getattr(raw, "kind", None)
-    return {"csv": "<files>", "sql": "<sql>"}.get(kind) if isinstance(kind, str) else None
+class MemorySource(SourceSection):
+    name: str = Field("data", min_length=1, description="Names the drop. Data under the same name replaces it.")
+
+    _data: Any = PrivateAttr(None)
+
+    @property
+    def data(self) -> Any:
+        return self._data
+
+    def holding(self, data: Any) -> Self:
+        copy = self.model_copy()
+        copy._data = data
+        return copy
 
 
-# Tags stand in angle brackets so that error messages can tell them from keys.
-Source = Annotated[
-    Annotated[FileSource, Tag("<files>")] | Annotated[SqlSource, Tag("<sql>")],
-    Discriminator(_section_of, custom_error_type="kind", custom_error_message="set `kind` to csv or sql."),
-]
+def section_class(kind: str) -> type[SourceSection]:
+    # The classes of these two import Arrow, which parsing a DAG does without.
+    light: dict[str, type[SourceSection]] = {"sql": SqlSource, "memory": MemorySource}
+    return light.get(kind) or source_class(kind).section
+
+
+def _of_its_kind(raw: Any) -> SourceSection:
+    if isinstance(raw, SourceSection):
+        return raw
+    if not isinstance(raw, dict) or not isinstance(raw.get("kind"), str):
+        raise fault((), f"give a mapping whose `kind` is {', '.join(KINDS)} or a plug-in's.")
+    return section_class(raw["kind"]).model_validate(raw)
+
+
+Source = Annotated[SerializeAsAny[SourceSection], BeforeValidator(_of_its_kind)]

@@ -16,12 +16,10 @@ def to_lists(values: pa.Array, column: Column) -> pa.Array:
     """Flat lists of unparsed elements. A cell that is no list, or not of the column's shape, becomes null."""
     if pa.types.is_string(values.type):
         values = _split(values, column)
-    if isinstance(values.type, pa.FixedShapeTensorType):
-        values = values.storage
-    if not _is_list(values.type):
+    if not is_list(values.type):
         return pa.nulls(len(values), pa.list_(pa.string()))
     offsets, elements = list_parts(values)
-    while _is_list(elements.type):
+    while is_list(elements.type):
         inner, elements = list_parts(elements)
         offsets = inner[offsets]
     lengths = np.diff(offsets)
@@ -39,7 +37,7 @@ def list_array(offsets: np.ndarray, elements: pa.Array, valid: Mask) -> pa.Array
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), elements, mask=pa.array(~valid))
 
 
-def _is_list(kind: pa.DataType) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
 
 

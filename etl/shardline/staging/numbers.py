@@ -11,6 +11,7 @@ from shardline.manifest import NULL_INT
 from shardline.spec.source import CellOptions
 
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+_MINUS = "\u2212"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _TRUE = pa.array(["true", "t", "yes", "y", "1", "1.0"])
 _FALSE = pa.array(["false", "f", "no", "n", "0", "0.0"])
@@ -19,6 +20,12 @@ _FALSE = pa.array(["false", "f", "no", "n", "0", "0.0"])
 def only(condition: pa.Array, values: pa.Array) -> pa.Array:
     """The values, with nulls where the condition fails."""
     return values if pc.all(condition).as_py() else pc.if_else(condition, values, pa.scalar(None, values.type))
+
+
+def has_byte(text: pa.Array, wanted: bytes) -> bool:
+    """Whether any cell may hold one of the bytes. Far cheaper than a search cell by cell."""
+    data = (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+    return any(byte in data for byte in wanted)
 
 
 def to_float(values: pa.Array, options: CellOptions) -> pa.Array:
@@ -40,6 +47,8 @@ def to_int(values: pa.Array, options: CellOptions) -> pa.Array:
         return only(whole, values).cast(pa.int64(), safe=False)
     if pa.types.is_string(values.type):
         values = _without_marks(values, options)
+        if has_byte(values, b"xX"):  # Arrow would read 0x10 as 16
+            values = only(pc.match_substring_regex(values, _NUMBER), values)
     try:
         numbers = values.cast(pa.int64())
     except pa.ArrowInvalid:
@@ -71,12 +80,14 @@ def _exact_int(word: str) -> int | None:
 
 
 def _without_marks(text: pa.Array, options: CellOptions) -> pa.Array:
-    for symbol in options.currency:
+    if has_byte(text, _MINUS.encode()[:1]):
+        text = pc.replace_substring(text, _MINUS, "-")
+    for symbol in sorted(options.currency, key=len, reverse=True):
         text = pc.replace_substring_regex(text, rf"[\s\p{{Zs}}]*{re.escape(symbol)}[\s\p{{Zs}}]*", "")
     if mark := options.thousands:
         # A mark that does not stand between groups of digits is no thousands mark, and fails the cell.
         pattern = r"\p{Zs}" if mark.isspace() else re.escape(mark)
-        grouped = rf"^[+-]?[0-9]{{1,3}}({pattern}[0-9]{{2,3}})*{pattern}[0-9]{{3}}([^0-9].*)?$"
+        grouped = rf"^[+-]?[1-9][0-9]{{0,2}}({pattern}[0-9]{{2,3}})*{pattern}[0-9]{{3}}([^0-9].*)?$"
         plain = pc.replace_substring_regex(text, pattern, "")
         text = only(pc.or_(pc.equal(plain, text), pc.match_substring_regex(text, grouped)), plain)
     if options.decimal == ",":

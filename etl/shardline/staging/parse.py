@@ -11,8 +11,8 @@ from shardline.arrays import Mask, list_parts, mask_of, segment_sums, whole
 from shardline.spec import Column
 from shardline.spec.column import TIMES, text_of
 from shardline.spec.source import CellOptions
-from shardline.staging.lists import list_array, to_lists
-from shardline.staging.numbers import only, to_bool, to_float, to_int
+from shardline.staging.lists import is_list, list_array, to_lists
+from shardline.staging.numbers import has_byte, only, to_bool, to_float, to_int
 from shardline.staging.schema import arrow_type, as_text, reject, traced_schema, with_column
 from shardline.staging.times import to_date, to_timestamp
 
@@ -66,8 +66,30 @@ def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str
     return values, mask_of(pc.and_(cells.is_valid(), values.is_null()))
 
 
+def can_hold(column: Column, kind: pa.DataType) -> bool:
+    """Whether cells of this type can give any value of the column."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return can_hold(column, kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return can_hold(column, kind.value_type)
+    if is_list(kind):
+        element = column.model_copy(update={"type": column.element})
+        return column.is_list and can_hold(column if is_list(kind.value_type) else element, kind.value_type)
+    if pa.types.is_null(kind) or "string" in str(kind).partition("<")[0]:
+        return True
+    if column.is_list or pa.types.is_nested(kind) or pa.types.is_duration(kind) or pa.types.is_interval(kind):
+        return False
+    if pa.types.is_temporal(kind):
+        return column.type in (("string",) if pa.types.is_time(kind) else ("string", *TIMES))
+    return True
+
+
 def _decoded(cells: pa.Array) -> tuple[pa.Array, bool]:
     """The cells in one of few types, and whether they were other than text."""
+    if isinstance(cells.type, pa.UuidType):
+        return as_text(cells), False
+    if isinstance(cells.type, pa.BaseExtensionType):
+        cells = cells.storage
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     kind = cells.type
@@ -88,9 +110,17 @@ def _cleaned(cells: pa.Array, options: CellOptions) -> pa.Array:
         return only(pc.not_equal(pc.binary_length(cells), 0), cells)
     if not pa.types.is_string(cells.type):
         return cells
-    if options.trim:
+    if options.trim and _may_have_spaces(cells):
         cells = pc.utf8_trim_whitespace(cells)
-    return only(pc.invert(pc.is_in(cells, pa.array(["", *options.null_values]))), cells)
+    missing = pc.equal(pc.binary_length(cells), 0)
+    if words := [word for word in options.null_values if word and has_byte(cells, word.encode()[:1])]:
+        missing = pc.or_(missing, pc.is_in(cells, pa.array(words)))
+    return only(pc.invert(missing), cells)
+
+
+def _may_have_spaces(text: pa.Array) -> bool:
+    # As signed bytes, all that is not ASCII is below a space too.
+    return bool(np.frombuffer(text.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" "))
 
 
 def _mapped(cells: pa.Array, column: Column) -> pa.Array:
@@ -160,7 +190,12 @@ def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
     elif column.type in TIMES:
         hints.append((".", "it fits no pattern in `format`" if column.format else "set `format` unless it is ISO 8601"))
     elif column.type in ("int", "float"):
-        hints.append((r"^\s*[+-]?[0-9]+\.[0-9]*\s*$", "if fractions are right, use `type: float`"))
-        hints.append((r"\p{Sc}|[0-9][,.'\p{Zs}][0-9]", "declare `thousands`, `decimal` and `currency` in `source`"))
+        marks = "declare `thousands`, `decimal` and `currency` in `source`"
+        fraction = f"if fractions are right, use `type: float`; else {marks}" if column.type == "int" else marks
+        hints.append((r"^\s*[+-]?[0-9]+\.[0-9]*\s*$", fraction))
+        hints.append((r"^[0-9.,\s+-]+%\s*$", 'to read 5% as 5, list "%" in `currency`'))
+        hints.append((r"\p{Sc}|[0-9][,.'’_\p{Zs}][0-9]|^\s*[A-Z]{3} ?-?[0-9]|[0-9] ?[A-Z]{3}\s*$", marks))
+    elif column.type == "bool":
+        hints.append((".", "`map` can turn other words into true and false"))
     conditions = pc.make_struct(*(pc.match_substring_regex(text, pattern) for pattern, _ in hints))
     return pc.case_when(conditions, *(f"{stated} ({hint})" for _, hint in hints), stated)

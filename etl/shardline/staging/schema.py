@@ -21,6 +21,8 @@ SPLIT = "__split"
 """An index into SPLITS."""
 HASH = "__hash"
 
+MAX_CELL_BYTES = 64 * 2**20
+
 TIMESTAMP = pa.timestamp("us", "UTC")
 _TYPES = {
     "int": pa.int64(),

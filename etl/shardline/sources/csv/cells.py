@@ -1,0 +1,156 @@
+"""Reads a CSV file as text cells, a block at a time, with Arrow's parser."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from shardline.arrays import Mask, mask_of
+from shardline.errors import DataError
+from shardline.sources.csv.layout import Layout, find_layout
+from shardline.sources.csv.marks import PointCheck
+from shardline.sources.csv.rows import Block
+from shardline.sources.csv.text import text_chunks
+from shardline.sources.header import match_columns
+from shardline.spec import Column
+from shardline.spec.source import CsvOptions
+from shardline.staging.schema import MAX_CELL_BYTES, REASON, ROW, VALUE
+
+_BLOCK_BYTES = 8 * 2**20
+_HEAD_BYTES = 2**20
+_SHOWN_CHARACTERS = 10_000
+_PADDING = " \t\u00a0\ufeff\x1a"  # the last ends a DOS file
+
+
+def read_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+    layout, chunks = open_csv(file, options, columns)
+    points = PointCheck(columns, options, layout.dialect.delimiter)
+    for table in read_cells(chunks, layout, match_columns(layout.header, columns)):
+        points.see(table)
+        yield table
+    points.finish()
+
+
+def open_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column] | None) -> tuple[Layout, Iterator[bytes]]:
+    """The layout, and the text below the header."""
+    chunks, head = text_chunks(file, options.encoding, _BLOCK_BYTES), b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= _HEAD_BYTES and head.count(b"\n") + head.count(b"\r") > 2 * (options.skip_rows or 0):
+            break
+        if len(head) > MAX_CELL_BYTES:
+            raise _too_long(1)
+    layout = find_layout(head, options, columns, final=len(head) < _HEAD_BYTES)
+    return layout, chain([head[layout.start :]], chunks)
+
+
+def read_cells(chunks: Iterable[bytes], layout: Layout, positions: Mapping[str, int]) -> Iterator[pa.Table]:
+    row, rest = layout.rows + 1, b""
+    for chunk in chain(chunks, [None]):
+        rest += chunk or b""
+        block = layout.dialect.block(rest, final=chunk is None)
+        rest = rest[block.used :]
+        if block.text:
+            table, count = _read_block(block, layout, positions, row)
+            row += count
+            yield table
+        if len(rest) > MAX_CELL_BYTES:
+            raise _too_long(row)
+
+
+def _read_block(block: Block, layout: Layout, positions: Mapping[str, int], first: int) -> tuple[pa.Table, int]:
+    """The block's rows, and how many row numbers they take."""
+    surplus = range(len(layout.header), layout.width)
+    parsed, ragged = _parse(block.text, layout, {*positions.values(), *surplus})
+    count = len(parsed) + len(ragged)
+    table = pa.table({name: parsed[str(position)] for name, position in positions.items()})
+    table = table.append_column(ROW, pa.array(np.delete(np.arange(first, first + count), list(ragged))))
+    faults = {
+        index: ("a quote is not closed where its cell ends", text.decode()) for index, text in block.broken.items()
+    }
+    for index, row in ragged.items():
+        if row.text.strip(_PADDING + layout.dialect.delimiter + '"'):
+            faults[index] = (_miscount(row.actual_columns, layout), row.text)
+    dropped = _without_data(parsed, layout)
+    overlong = np.zeros(len(parsed), bool)
+    for position in surplus:
+        overlong |= mask_of(pc.not_equal(pc.utf8_trim(parsed[str(position)], _PADDING), ""))
+    if dropped.any() or overlong.any():
+        parsed = _parse(block.text, layout, range(layout.width))[0]
+        dropped = _without_data(parsed, layout) | overlong
+        for number, cells in zip(table[ROW].filter(overlong), parsed.filter(overlong).to_pylist(), strict=True):
+            line = layout.dialect.delimiter.join(cell or "" for cell in cells.values())
+            faults[number.as_py() - first] = (_miscount(layout.width, layout), line)
+        table = table.filter(~dropped)
+    if faults:
+        reasons, lines = zip(*faults.values(), strict=True)
+        marks = {ROW: [first + i for i in faults], REASON: reasons, VALUE: [v[:_SHOWN_CHARACTERS] for v in lines]}
+        table = pa.concat_tables([table, pa.table(marks)], promote_options="default").sort_by(ROW)
+    return table, count
+
+
+def _parse(text: bytes, layout: Layout, positions: Iterable[int]) -> tuple[pa.Table, dict[int, csv.InvalidRow]]:
+    """The rows of the right width, and the others by their index."""
+    ragged = {}
+    # Arrow would take U+FEFF at the start for a byte order mark, and what is left may be nothing.
+    text = b"\xef\xbb\xbf" + text if text.startswith(b"\xef\xbb\xbf") else text
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        ragged[row.number - 1] = row
+        return "skip"
+
+    types = {str(position): pa.string() for position in sorted(positions)}
+    names = list(map(str, range(layout.width)))
+    reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
+    parsing = csv.ParseOptions(
+        delimiter=layout.dialect.delimiter,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=set_aside,
+    )
+    converting = csv.ConvertOptions(
+        check_utf8=False,
+        column_types=types,
+        include_columns=list(types),
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
+    try:
+        return csv.read_csv(pa.BufferReader(text), reading, parsing, converting), ragged
+    except pa.ArrowInvalid as error:
+        raise DataError(f"it cannot be read as CSV ({error}). Correct it, or check the source's options.") from None
+
+
+def _without_data(parsed: pa.Table, layout: Layout) -> Mask:
+    """The rows that are blank, or repeat the header as joined files do, in all the columns given."""
+    if layout.width == 1:  # here "" is how a null is written, and the header may well be a value
+        cells = parsed[0]
+        return mask_of(pc.or_kleene(cells.is_null(), pc.match_substring_regex(cells, f"^[{_PADDING}]+$")))
+    blank, repeated = np.ones(len(parsed), bool), np.ones(len(parsed), bool)
+    for position, cells in zip(map(int, parsed.column_names), parsed.columns, strict=True):
+        name = layout.header[position].strip(_PADDING) if position < len(layout.header) else ""
+        cells = pc.utf8_trim(cells, _PADDING).fill_null("")
+        blank &= mask_of(pc.equal(cells, ""))
+        repeated &= mask_of(pc.equal(cells, name))
+        if not (blank.any() or repeated.any()):
+            break
+    return blank | repeated
+
+
+def _miscount(cells: int, layout: Layout) -> str:
+    if cells < layout.width:
+        return f"too few cells for the {len(layout.header)} columns"
+    hint = ", or set `delimiter`" if layout.width == 1 else ""
+    return f"too many cells for the {len(layout.header)} columns (quote values with {layout.dialect.delimiter!r}{hint})"
+
+
+def _too_long(row: int) -> DataError:
+    return DataError(
+        f"row {row:,} is longer than the limit of {MAX_CELL_BYTES // 2**20} MiB. Look there for a quote that is "
+        "never closed."
+    )

@@ -1,0 +1,124 @@
+"""Finds a file's delimiter and header."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from shardline.errors import DataError
+from shardline.sources.csv.rows import Dialect
+from shardline.sources.header import find_columns, match_columns
+from shardline.spec import Column
+from shardline.spec.dataset import MAX_COLUMNS
+from shardline.spec.source import CsvOptions
+
+_HEAD_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    dialect: Dialect
+    header: list[str]
+    width: int
+    """The cells in a row. It is not the header's where only one of them ends in delimiters."""
+    rows: int
+    """How many come before the data."""
+    start: int
+    """The data's first byte."""
+
+
+@dataclass(frozen=True)
+class _Line:
+    cells: list[str]
+    number: int
+    end: int
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+class _Head:
+    """The first lines that are not blank, as one delimiter splits them."""
+
+    def __init__(self, text: bytes, delimiter: str, skip: int, final: bool) -> None:
+        self.dialect = Dialect(delimiter)
+        self.skipped = _Line([], 0, 0)
+        self.lines: list[_Line] = []
+        end = 0
+        for number, row in enumerate(self.dialect.rows(text, final=final), 1):
+            end += len(row.text)
+            line = _Line([cell.decode() for cell in (row.cells or [row.text.strip()])[: MAX_COLUMNS + 1]], number, end)
+            if number <= skip:
+                self.skipped = line
+            elif line.filled:
+                self.lines.append(line)
+            if len(self.lines) == _HEAD_ROWS:
+                break
+        widths = Counter(len(line.cells) for line in self.lines)
+        self.width, self.agreeing = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+
+    def layout(self, above: _Line, header: list[str]) -> Layout:
+        if len(header) > MAX_COLUMNS:
+            raise DataError(f"it has over {MAX_COLUMNS:,} columns, which is the limit. Gather them in list columns.")
+        rows = [line.cells for line in self.lines if line.number > above.number]
+        width = len(header)
+        if len(rows) > 1 and all(len(cells) == len(rows[0]) for cells in rows):
+            surplus = header[len(rows[0]) :] + [cell for cells in rows for cell in cells[width:]]
+            width = width if "".join(surplus).strip() else len(rows[0])
+        return Layout(self.dialect, header[:width], width, above.number, above.end)
+
+
+def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] | None, *, final: bool) -> Layout:
+    """The header is the first line that holds the columns. Without any, it is the first as wide as the rows."""
+    delimiters = options.delimiter or (";\t|," if options.decimal == "," else ",;\t|")
+    heads = [_Head(text, delimiter, options.skip_rows or 0, final) for delimiter in delimiters]
+    if options.names:
+        count = len(options.names)
+        head = max(heads, key=lambda head: (head.width == count, head.width > 1 and count > 1))
+        return head.layout(head.skipped, options.names)
+    if not (heads := [head for head in heads if head.lines]):
+        raise DataError("it is empty: not even a header is there. Deliver it again, or remove it.")
+    head, line = _likely_header(heads) if columns is None else _declared_header(heads, columns)
+    rows_above = [above for above in head.lines if above.number < line.number and above.filled >= line.filled > 2]
+    if len(rows_above) > 2:
+        raise DataError(
+            f"its header is in row {line.number}, below what looks like data. Correct the file, or set "
+            f"`skip_rows: {line.number - 1}`."
+        )
+    return head.layout(line, line.cells)
+
+
+def _declared_header(heads: list[_Head], columns: Mapping[str, Column]) -> tuple[_Head, _Line]:
+    nearest, most = (heads[0], heads[0].lines[0]), 0
+    alone = None
+    for head, line in sorted(((h, line) for h in heads for line in h.lines), key=lambda pair: pair[1].end):
+        found = find_columns(line.cells, columns)
+        count = sum(map(bool, found.values()))
+        if count and all(found[name] or column.optional for name, column in columns.items()):
+            if line.filled > 1:
+                return head, line
+            # A title may be just the name of the one column that is required.
+            alone = alone or (head, line)
+        elif count > most:
+            nearest, most = (head, line), count
+    if alone:
+        return alone
+    head, line = nearest if most else _likely_header(heads)
+    try:
+        if len(line.cells) <= MAX_COLUMNS:
+            match_columns(line.cells, columns)
+    except DataError as error:
+        hint = "" if most else " If it has no header, give `names`; for an unusual separator, `delimiter`."
+        raise DataError(f"{error}{hint}") from None
+    return head, line
+
+
+def _likely_header(heads: list[_Head]) -> tuple[_Head, _Line]:
+    head = max(heads, key=lambda head: (head.width > 1, head.agreeing, head.width))
+    # Commas in the values of a lone column are no delimiter, since its header has none.
+    if head.agreeing * 2 <= len(head.lines) and (single := next((h for h in heads if h.width == 1), None)):
+        head = single
+    usual = sorted(line.filled for line in head.lines)[len(head.lines) // 2]
+    wide = (line for line in islice(head.lines, 20) if line.filled >= min(usual, max(2, usual * 0.75)))
+    return head, next(wide, head.lines[0])

@@ -1,0 +1,137 @@
+"""Lists and copies the files that a path stands for, in a folder or a bucket."""
+
+import glob
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any
+
+from shardline.buckets import bucket_faults, filesystem, is_url
+
+_TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownload|swp|bak))$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Status:
+    stamp: str
+    modified: float
+
+
+class Listing:
+    """A file's name is its path as the spec would spell it, so that the project may move."""
+
+    def __init__(self, base: Path, suffixes: Sequence[str]) -> None:
+        self._base = base
+        self._suffixes = tuple(suffixes)
+        self._objects: dict[str, dict[str, Status]] = {}
+
+    def files(self, path: str) -> dict[str, Status]:
+        """Without hidden and temporary names. A folder stands for the files below it with a known suffix."""
+        path = _normal(path)
+        if is_url(path):
+            found = self._below(path).items()
+            return {name: status for name, status in found if covers(path, name) and self._wanted(path, name)}
+        names = (name for name in self._local_names(path) if self._wanted(path, name))
+        return {name: status for name in names if (status := self.status(name))}
+
+    def status(self, name: str, *, fresh: bool = False) -> Status | None:
+        if not is_url(name):
+            try:
+                stat = (self._base / name).stat()
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            # With the time of the last change of state, which `cp -p` and `touch` cannot set back.
+            stamp = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+            return Status(stamp, stat.st_mtime) if S_ISREG(stat.st_mode) else None
+        for root, objects in () if fresh else self._objects.items():
+            if name.startswith(root + "/"):
+                return objects.get(name)
+        try:
+            with bucket_faults(name):
+                return _object_status(filesystem(name).info(name))
+        except FileNotFoundError:
+            return None
+
+    def copy(self, name: str, target: Path) -> None:
+        if is_url(name):
+            with bucket_faults(name):
+                filesystem(name).get_file(name, str(target))
+        else:
+            shutil.copyfile(self._base / name, target)
+
+    def _wanted(self, path: str, name: str) -> bool:
+        if name.startswith(path.rstrip("/") + "/") and not name.lower().endswith(self._suffixes or ""):
+            return False
+        spelled = set(path.split("/"))
+        return not any(_TEMPORARY.search(part) for part in name.split("/") if part not in spelled)
+
+    def _local_names(self, path: str) -> Iterator[str]:
+        # Brackets in a name that exists are not a pattern.
+        parts = Path(path).parts
+        fixed = next(n for n in range(len(parts), -1, -1) if os.path.exists(self._base.joinpath(*parts[:n])) or not n)
+        root, rest = Path(*parts[:fixed]), "/".join(parts[fixed:])
+        if not rest and not (self._base / root).is_dir():
+            yield path
+        else:
+            for file in glob.glob(_any_suffix_case(rest or "**"), root_dir=self._base / root, recursive=True):
+                yield os.path.normpath(root / file)
+
+    def _below(self, url: str) -> dict[str, Status]:
+        """One listing of all that is below the pattern's fixed part."""
+        root = re.split(r"/[^/]*[*?[]", url)[0]
+        if root.count("/") < 2:
+            return {}
+        if root not in self._objects:
+            protocol = url.partition("://")[0]
+            try:
+                with bucket_faults(root):
+                    found = filesystem(root).find(root, detail=True)
+            except FileNotFoundError:
+                found = {}
+            self._objects[root] = {
+                f"{protocol}://{key}": _object_status(info)
+                for key, info in found.items()
+                if info["type"] == "file" and not key.endswith("/")
+            }
+        return self._objects[root]
+
+
+def covers(path: str, name: str) -> bool:
+    """Whether a file, folder or glob stands for the name. The file itself may be long gone."""
+    path = _normal(path)
+    if path == "." or name.startswith(path + "/"):
+        return True
+    return _matches(path.split("/"), name.split("/"))
+
+
+def _matches(pattern: list[str], parts: list[str]) -> bool:
+    if not pattern or not parts:
+        return not pattern and not parts
+    if pattern[0] == "**":
+        return not pattern[1:] or any(_matches(pattern[1:], parts[skip:]) for skip in range(len(parts)))
+    same = pattern[0] == parts[0] or fnmatchcase(parts[0], _any_suffix_case(pattern[0]))
+    return same and _matches(pattern[1:], parts[1:])
+
+
+def _any_suffix_case(pattern: str) -> str:
+    """So that `*.csv` finds EXPORT.CSV."""
+    suffix = re.search(r"(\.[A-Za-z0-9]+)+$", pattern)
+    if not suffix or not glob.has_magic(pattern):
+        return pattern
+    return pattern[: suffix.start()] + "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in suffix[0])
+
+
+def _normal(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.normpath(os.path.expanduser(path.removeprefix("file://")))
+
+
+def _object_status(info: dict[str, Any]) -> Status:
+    modified = info.get("LastModified") or info.get("updated") or datetime.min.isoformat() + "Z"
+    moment = datetime.fromisoformat(modified) if isinstance(modified, str) else modified
+    return Status(f"{info['size']}:{info.get('generation') or info.get('ETag')}", moment.timestamp())

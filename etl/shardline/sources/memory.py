@@ -1,0 +1,101 @@
+"""A DataFrame, an Arrow table or a dict of arrays. It is one drop, kept as Parquet."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardline.errors import DataError, UsageError
+from shardline.records import new_id, timestamp
+from shardline.sources.base import Offer, Request, Source
+from shardline.sources.header import match_columns
+from shardline.sources.parquet import read_parquet
+from shardline.spec import Column
+from shardline.spec.source import MemorySource
+
+
+class Memory(Source):
+    section = MemorySource
+
+    def offers(self, request: Request) -> Iterator[Offer]:
+        source = cast(MemorySource, self.spec.source)
+        if source.data is None:
+            if not request.known:
+                raise UsageError(f"{self.spec.file}: source: give the data in Python: shardline.run(spec, source=...).")
+            return
+        file = request.scratch / new_id()
+        try:
+            pq.write_table(_as_table(source.data, self.spec.read_columns), file, row_group_size=131_072)
+        except (DataError, pa.ArrowNotImplementedError) as error:
+            raise UsageError(f"{self.spec.file}: source: {error}") from None
+        yield Offer(source.name, file, "", timestamp())
+
+    def read(self, name: str, file: Path) -> Iterator[pa.Table]:
+        return read_parquet(file, self.spec.read_columns)
+
+
+def _as_table(data: Any, columns: Mapping[str, Column]) -> pa.Table:
+    """Only the declared columns, since the others may hold anything."""
+    named = _named_arrays(data)
+    positions = match_columns([name for name, _ in named], columns)
+    arrays = {named[at][0]: _as_array(*named[at], columns[name]) for name, at in sorted(positions.items())}
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(array):,}" for name, array in arrays.items())
+        raise DataError(f"its columns differ in length: {lengths}. Give each one value per row.")
+    return pa.table(arrays)
+
+
+def _named_arrays(data: Any) -> list[tuple[str, Any]]:
+    if isinstance(data, pd.DataFrame):
+        levels = [name for name in data.index.names if name is not None and name not in data.columns]
+        return [(str(name), values) for name, values in data.items()] + [
+            (str(name), data.index.get_level_values(name)) for name in levels
+        ]
+    if isinstance(data, Mapping):
+        return [(str(name), values) for name, values in data.items()]
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return [(name, data[name]) for name in data.dtype.names]
+    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series | pa.ChunkedArray):
+        table = pa.table(data)
+        return list(zip(table.column_names, table.columns, strict=True))
+    raise DataError(f"it is a {type(data).__name__}. Give a DataFrame, an Arrow table or a dict of arrays.")
+
+
+def _as_array(name: str, values: Any, column: Column) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str | bytes) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
+        raise DataError(f"its column {name!r} is a single value. Give one value per row.")
+    if isinstance(values, np.ndarray):
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if values.ndim > 1:
+            return _fixed_lists(name, values, column)
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        # Objects of mixed types, as a spreadsheet gives them. As text, each cell is judged on its own.
+        return pa.array([_as_text(value) for value in values], pa.string())
+
+
+def _fixed_lists(name: str, values: np.ndarray, column: Column) -> pa.Array | pa.ChunkedArray:
+    shape, size = list(values.shape[1:]), math.prod(values.shape[1:])
+    if not column.is_list and size == 1:
+        return _as_array(name, values.reshape(-1), column)
+    given, declared = ([n for n in sizes if n != 1] for sizes in (shape, column.shape or shape))
+    flat = min(len(given), len(declared)) < 2 and size == math.prod(declared)
+    if not column.is_list or not (given == declared or flat):
+        raise DataError(f"each row of {name!r} has shape {shape}. Declare a list type with `shape: {shape}`.")
+    elements = _as_array(name, values.reshape(-1), column)
+    return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * size, elements)
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, np.ndarray | list | tuple):
+        return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item))
+    return None if pd.isna(value) else str(value)

@@ -1,0 +1,49 @@
+"""Reads a Parquet file's declared columns, in batches of bounded size."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardline.errors import DataError
+from shardline.sources.header import declared_cells, match_columns
+from shardline.spec import Column
+from shardline.staging.parse import can_hold
+
+_BATCH_BYTES = 32 * 2**20
+_BATCH_ROWS = 131_072
+
+
+def read_parquet(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+    try:
+        with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as parquet:
+            schema = parquet.schema_arrow
+            fields = {name: schema[position] for name, position in match_columns(schema.names, columns).items()}
+            for name, field in fields.items():
+                if not can_hold(columns[name], field.type):
+                    raise DataError(
+                        f"its column {field.name!r} has type {field.type}, which cannot be read as "
+                        f"{columns[name].type}. Change the declared type, or convert the column."
+                    )
+            names = list(dict.fromkeys(field.name for field in fields.values()))
+            batches = parquet.iter_batches(_batch_rows(parquet.metadata), columns=names, use_threads=False)
+            yield from declared_cells(map(_validated, batches), columns)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):  # the machine's fault, not the file's
+            raise
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise DataError(f"it cannot be read as Parquet ({cause}). Deliver it again, or check `kind`.") from None
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    batch.validate(full=True)  # the reader does not check that text is UTF-8
+    return batch
+
+
+def _batch_rows(metadata: pq.FileMetaData) -> int:
+    if not metadata.num_rows:
+        return _BATCH_ROWS
+    group = max(map(metadata.row_group, range(metadata.num_row_groups)), key=lambda group: group.total_byte_size)
+    size = group.total_byte_size + 8 * sum(group.column(index).num_values for index in range(group.num_columns))
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES * group.num_rows // max(size, 1)))

@@ -1,0 +1,205 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import random
+import zipfile
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardline.errors import DataError
+from shardline.sources.csv import cells, read_csv
+from shardline.spec import Column
+from shardline.spec.source import CsvOptions
+from shardline.staging.parse import parse_table
+from tests.project import SHARED_DATA
+
+COLUMNS = {"id": "int", "zip_code": "string", "note": "string"}
+SAMPLE = 'id,zip_code,note\n1,00501,"a\nb, c"\n9007199254740993,NA,café\n,None,"say ""hi"""\n'
+ROWS = [(1, "00501", "a\nb, c"), (9007199254740993, "NA", "café"), (None, "None", 'say "hi"')]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """Rows as tuples of values. `traced` puts the row number first, and gives a bad row's reason and text."""
+    file = tmp_path_factory.mktemp("csv") / "copy"
+
+    def read(content, columns=COLUMNS, traced=False, block=2**20, **keys):
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        declared, options = {n: Column.model_validate(c) for n, c in columns.items()}, CsvOptions(**keys)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(cells, "_BLOCK_BYTES", block)
+            patch.setattr(cells, "_HEAD_BYTES", min(block + 100, 2**20))
+            tables = [parse_table(table, declared, options, "UTC") for table in read_csv(file, options, declared)]
+        rows = pa.concat_tables(tables).to_pylist() if tables else []
+        keys = [("__reason", "__value") if row["__reason"] else columns for row in rows]
+        return [(row["__row"],) * traced + tuple(row[key] for key in own) for row, own in zip(rows, keys, strict=True)]
+
+    return read
+
+
+def saved(rows=None, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows or csv.reader(io.StringIO(SAMPLE)))
+    return text.getvalue()
+
+
+def zipped(*names):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, SAMPLE)
+    return packed.getvalue()
+
+
+HEADER, BODY = SAMPLE.split("\n", 1)
+TABLE = list(csv.reader(io.StringIO(SAMPLE)))
+FORMS = {
+    **{name: SAMPLE.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    **{f"delimiter {d!r}": saved(delimiter=d) for d in ";\t|"},
+    "crlf": saved(),
+    "cr": saved(lineterminator="\r"),
+    "no last line end": SAMPLE.rstrip(),
+    "all quoted": saved(quoting=csv.QUOTE_ALL),
+    "gzip": gzip.compress(SAMPLE.encode()),
+    "joined gzip": gzip.compress(SAMPLE[:30].encode()) + gzip.compress(SAMPLE[30:].encode()),
+    "joined with headers": saved(TABLE[:2]) + "\ufeff" + saved(TABLE[:1] + TABLE[2:]),
+    "bzip2": bz2.compress(SAMPLE.encode()),
+    "xz": lzma.compress(SAMPLE.encode()),
+    "zip": zipped("export/a.CSV", "README.txt", "__MACOSX/._a.csv"),
+    "title": 'Sales, "final\n\nid\n' + SAMPLE,
+    "excel's hint": "sep=;\n" + saved(delimiter=";"),
+    "blank rows": f'\n{HEADER}\n\n,,\n , ,\n"","",""\n,\n{BODY}  \n,,,,\n\x1a',
+    "header case": " ID ,Zip Code,NOTE\n" + BODY,
+    "order and extras": saved([[c, "x", a, b] for a, b, c in TABLE]),
+    "rows end in a delimiter": saved(TABLE[:1] + [[*row, ""] for row in TABLE[1:]]),
+    "header ends in a delimiter": f"{HEADER},\n{BODY}",
+    "spaces": SAMPLE.replace(',"', ', "').replace('"\n', '" \n').replace(",NA,", " , NA\u00a0, "),
+    "spelled ints": SAMPLE.replace("\n1,", "\n1.0,").replace("9007199254740993", "9.007199254740993e15"),
+    "decomposed": SAMPLE.replace("é", "e\u0301"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_sample_saved_another_way_gives_the_same_rows(read, form):
+    assert read(FORMS[form]) == ROWS
+
+
+def test_declared_options(read):
+    assert read(SAMPLE.encode("latin-1"), encoding="latin-1") == ROWS
+    assert read(saved(delimiter="^"), delimiter="^") == ROWS
+    assert read(saved(delimiter="\t"), delimiter="tab") == ROWS
+    assert read(saved(TABLE[1:], delimiter=";"), names=list(COLUMNS)) == ROWS
+    assert read("a,b,c\n" + BODY, names=list(COLUMNS), skip_rows=1) == ROWS
+    assert read("x\n1,5\n", {"x": "float"}, decimal=",") == [(1.5,)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (SAMPLE.encode("latin-1"), f"line 4 is not valid utf-8, at byte {SAMPLE.index('é')}. Set `encoding`"),
+        (gzip.compress(SAMPLE.encode())[:-9], "cannot be unpacked"),
+        (zipped("a.csv", "b.csv"), "it holds a.csv, b.csv"),
+        (zipped("[Content_Types].xml", "xl/workbook.xml"), "spreadsheet"),
+        (b"PAR1\x15\x04", "`kind: parquet`"),
+        ("\n", "it is empty"),
+        (BODY, "give `names`"),
+        (saved(delimiter="^"), "`delimiter`"),
+        ("Title\n" + SAMPLE.replace("note", "notes"), "no column 'note'. Did you mean 'notes'"),
+        ("id,zip_code,note,note\n", "2 columns named 'note'"),
+        ("a,b,c\n1,2,3\n4,5,6\n" + SAMPLE, "`skip_rows: 3`"),
+        pytest.param(HEADER + ",x" * 20_000 + "\n", "over 20,000 columns", id="wide"),
+    ],
+)
+def test_a_refusal_names_the_cause(read, content, message):
+    with pytest.raises(DataError, match=message):
+        read(content)
+
+
+def test_an_endless_row_is_refused(read, monkeypatch):
+    monkeypatch.setattr(cells, "MAX_CELL_BYTES", 5000)
+    with pytest.raises(DataError, match=r"row 3 is longer than the limit .* quote"):
+        read(f'{HEADER}\n1,2,3\n1,2,"' + "1,2,3\n" * 2000, block=1000)
+
+
+def test_bad_rows_keep_their_spreadsheet_numbers_and_cost_no_other_row(read):
+    text = 'Title\na,b,c\n1,"x\ny",\n\n2\n3,x,y,z\n4,"open,\n5,5" nail,\n6,"Al" Y,\n,,extra\n'
+    found = read(text, {"a": "int", "b": "string"}, traced=True)
+    assert [row[0] for row in found] == [3, 5, 6, 7, 8, 9, 10]
+    assert found[1] == (5, "too few cells for the 3 columns", "2")
+    assert (found[2][1][:14], found[2][2]) == ("too many cells", "3,x,y,z")
+    assert found[3] == (7, "a quote is not closed where its cell ends", '4,"open,')
+    assert found[4:] == [(8, 5, '5" nail'), (9, 6, '"Al" Y'), (10, None, None)]
+
+
+def test_a_value_after_the_closing_delimiter_is_one_too_many(read):
+    found = read("a,b\n" + "1,2,\n" * 150 + "1,2,5\n", {"a": "int", "b": "int"})
+    assert found[:-1] == [(1, 2)] * 150
+    assert found[-1][1] == "1,2,5"
+
+
+def test_a_lone_column_keeps_quoted_nulls_and_its_own_name(read):
+    assert read('x\nx\n\n""\n', {"x": "string"}) == [("x",), (None,)]
+
+
+@pytest.mark.parametrize(("text", "kind"), [("a;x\nq;7\nq;1.234\n", "float"), ("a,x\nq,7\nq,1.000\n", "int")])
+def test_a_point_that_may_group_thousands_is_never_guessed(read, text, kind):
+    with pytest.raises(DataError, match=r"row 3: x: '1\.\d+' is ambiguous.*`decimal.*`thousands"):
+        read(text, {"x": kind})
+    assert read(text, {"x": kind}, decimal=".")[1][0] < 2
+    assert read(text, {"x": kind}, decimal=",", thousands=".")[1][0] >= 1000
+    assert read(text + text[4:6] + "12.0\n", {"x": kind})[1][0] < 2
+
+
+@pytest.mark.parametrize("cell", ["1,234", "1.234,5", "£1,234.50", "1 234", "12 EUR"])
+def test_other_marks_name_their_keys(read, cell):
+    [(reason, value)] = read(f"a;x\nq;{cell}\n", {"x": "float"})
+    assert value == cell
+    assert "`thousands`, `decimal` and `currency`" in reason
+
+
+@pytest.mark.skipif(not SHARED_DATA.exists(), reason="the shared data is absent")
+def test_csv_spectrum(read):
+    files = sorted((SHARED_DATA / "csv_spectrum/csvs").glob("*.csv"))
+    assert len(files) == 11
+    for file in files:
+        expected = json.loads((file.parent.parent / "json" / f"{file.stem}.json").read_text())
+        found = read(file.read_bytes(), dict.fromkeys(expected[0], "string"), trim=False)
+        assert found == [tuple(value or None for value in row.values()) for row in expected], file.name
+
+
+@given(
+    st.lists(st.tuples(st.just("k"), st.text('aé," \r\n', max_size=9)), min_size=1, max_size=8),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(50, 90),
+    st.booleans(),
+)
+def test_rows_survive_any_block_edge(read, rows, ending, block, irregular):
+    lines = [saved([row]).removesuffix("\r\n") for row in [("a", "b"), *rows * 20]]
+    text = ending.join(lines).replace(ending + 'k,"', ending + ('k, "' if irregular else 'k,"'))
+    found = read(text, {"a": "string", "b": "string"}, traced=True, block=block, trim=False)
+    assert found == [(number, a, b or None) for number, (a, b) in enumerate(rows * 20, 2)]
+
+
+def test_fuzzed_files_give_rows_or_our_own_error(read):
+    generator, outcomes = random.Random(5), set()
+    seeds = [form if isinstance(form, bytes) else form.encode() for form in FORMS.values()]
+    pieces = [b'"', b",", b";", b"\n", b"\r", b"\0", b"\xff", b"\xef\xbb\xbf", b"", b" ", b"1e999", b"0x1"]
+    for _ in range(600):
+        content = bytearray(generator.choice(seeds))
+        for _ in range(generator.randint(1, 4)):
+            at = generator.randrange(len(content) + 1)
+            content[at : at + generator.choice([0, 1, 5])] = generator.choice(pieces)
+        try:
+            numbers = [row[0] for row in read(bytes(content), traced=True)]
+        except DataError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("read")
+            assert numbers == sorted(set(numbers))
+    assert outcomes == {"read", "refused"}
