@@ -22,7 +22,7 @@ columns:
   carrier:        {type: string, transform: vocabulary}
   origin:         {type: string, transform: vocabulary}
   dest:           {type: string, transform: vocabulary}
-  tailnum:        {type: string, transform: vocabulary, min_count: 5, top_k: 2000}
+  tailnum:        {type: string, transform: vocabulary, min_count: 5, top_k: 1000}
   late:           {type: int, role: label, expr: "arr_delay > 15"}
 where: "arr_delay is not null"   # cancelled and diverted flights have no label
 key: [carrier, flight, origin, time_hour]

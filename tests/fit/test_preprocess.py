@@ -1,0 +1,70 @@
+import textwrap
+
+import numpy as np
+import pytest
+
+from shardline.errors import UsageError
+
+pytestmark = pytest.mark.heavy
+
+
+def own(project, body):
+    head = "import tensorflow as tf\nimport tensorflow_transform as tft\n\ndef fn(inputs):\n"
+    (project.folder / "own.py").write_text(head + textwrap.indent(textwrap.dedent(body).strip(), "    "))
+    ignored = {
+        name: {"type": kind, "role": "ignore"}
+        for name, kind in (("x", "float"), ("text", "string"), ("part", "string"))
+    }
+    columns = {"id": "int", "y": {"type": "int", "role": "label"}, "w": {"type": "string", "transform": "vocabulary"}}
+    project.declare(columns | ignored, preprocess="own.py:fn", split={"column": "part"})
+    project.drop(
+        "a.csv",
+        "id,y,w,x,text,part",
+        "1,0,a,1,b a b,train",
+        "2,1,a,3,b,train",
+        "3,1,a,,,train",
+        "4,1,a,99,c c c c,test",
+    )
+    return project
+
+
+def test_analyzers_see_the_training_rows_and_outputs_join_the_builtin_ones(project):
+    body = """
+        words = tft.compute_and_apply_vocabulary(tf.strings.split(inputs["text"]))
+        z = tft.scale_to_z_score(inputs["x"])
+        return {"z": z, "words": words, "sparse": words.to_sparse(), "not_y": inputs["y"] < 1}
+    """
+    own(project, body).run()
+    np.testing.assert_equal(project.column("z"), [-1, 1, np.nan])
+    assert project.column("z", split="test") == [97]
+    assert [(row["words"], row["sparse"], row["w"]) for row in project.records(by="id")] == [
+        (ids, ids, [2]) for ids in ([0, 1, 0], [0], [])
+    ]
+    features = project.manifest()["features"]
+    assert (features["words"]["shape"], features["z"]["role"], features["not_y"]["role"]) == (
+        [None],
+        "feature",
+        "label",
+    )
+
+    assert not project.run()["published"]
+    project.drop("b.csv", "id,y,w,x,text,part", "5,0,a,50,b,train")
+    project.ingest()
+    assert "x: its mean moved" in project.plan()["work"][0]["reason"]
+    (project.folder / "own.py").write_text((project.folder / "own.py").read_text() + "\n")
+    assert project.plan()["work"][0]["reason"] == "`preprocess` changed"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return {'z': inputs['nope']}", r"own\.py:5: KeyError: 'nope'"),
+        ("return {", r"own\.py:5: SyntaxError"),
+        ("return [1]", "must return a dict"),
+        ("return {'w': inputs['w']}", "'w' is also made by `transform: vocabulary`"),
+        ("return {'z': tft.mean(inputs['x'])}", "the output 'z' must be a tensor with a row for each"),
+    ],
+)
+def test_a_faulty_function_is_named(project, body, message):
+    with pytest.raises(UsageError, match=message):
+        own(project, body).run()
