@@ -12,7 +12,9 @@ import shardline
 from shardline.manifest import SPLITS
 from shardline.pipeline import api
 from shardline.pipeline.dataset import Location, open_dataset
+from shardline.pipeline.gc import collect
 from shardline.pipeline.plan import make_plan
+from shardline.pipeline.verify import verify
 from shardline.pipeline.work import Caller, start_work
 from shardline.spec import load_spec
 
@@ -81,6 +83,12 @@ class Project:
         modules = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
         result.imported = modules.intersection(watch)
         return result
+
+    def verify(self, version="", **flags):
+        return verify(f"data@{version}".rstrip("@"), Caller(self.location), **flags)
+
+    def gc(self, **options):
+        return collect("data", self.location, **{"keep": 1, "grace_days": 0} | options)
 
     def planned(self, **flags):
         with start_work(load_spec(self.spec), "plan", Caller(self.location), dry=True) as work:

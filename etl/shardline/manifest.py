@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, field, fields
 from typing import Any, Literal, Self, TypeVar, get_args
 
 from shardline.errors import DataError
@@ -87,6 +87,8 @@ class Manifest:
     splits: dict[str, Split]
     partitions: dict[str, Partition]
     unassigned: int = 0
+    unassigned_in: list[str] = field(default_factory=list)  # the ids of the drops that hold those rows
+    blocked: dict[str, str] = field(default_factory=dict)  # partition to the id of its blocked staging
     spec: str | None = None
     run: str | None = None
 
@@ -147,7 +149,7 @@ T = TypeVar("T", Feature, Manifest, Partition, Rows, Shard, Transform)
 
 def known_fields(cls: type[T], raw: Mapping[str, Any], **parsed: Any) -> T:
     """Builds `cls` from JSON, ignoring the keys that later versions add."""
-    return cls(**{field.name: raw[field.name] for field in fields(cls) if field.name in raw} | parsed)
+    return cls(**{key.name: raw[key.name] for key in fields(cls) if key.name in raw} | parsed)
 
 
 def _members(value: Any) -> dict[str, Any]:

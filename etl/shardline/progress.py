@@ -1,7 +1,8 @@
-"""How long steps report their progress."""
+"""How runs tell people what they do: progress, and counts and lists in words."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 
 Advance = Callable[[int], None]
 
@@ -20,3 +21,9 @@ def counted(count: int, noun: str) -> str:
 
 def listed(names: list[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def spans(numbers: list[int]) -> str:
+    """Ascending numbers as `1-3, 7`."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

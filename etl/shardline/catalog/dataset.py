@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from shardline.catalog import tables
 from shardline.catalog.database import Database
+from shardline.catalog.history import History
 from shardline.catalog.releases import Releases
 from shardline.catalog.rows import DatasetRows
 from shardline.records import Drop, Run, Staging, new_id
@@ -24,6 +25,7 @@ class Catalog(DatasetRows):
     def __init__(self, database: Database, dataset: str) -> None:
         super().__init__(database, dataset)
         self.releases = Releases(database, dataset)
+        self.history = History(database, dataset)
 
     def identity(self) -> dict[str, Any] | None:
         return next(iter(self.fetch(self.select(tables.datasets))), None)

@@ -1,6 +1,6 @@
 """Release numbers, and which stagings and shards each release holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -18,23 +18,23 @@ class Releases(DatasetRows):
             return self._newest(connection)
 
     def listing(self) -> list[dict[str, Any]]:
+        """Every release that was ever made, including those that gc has removed."""
         columns = (_RELEASE.version, _RELEASE.created_at, _RELEASE.transform, _RELEASE.run, _RELEASE.summary)
-        query = self.select(tables.releases, ~_RELEASE.collected).with_only_columns(*columns)
+        query = self.select(tables.releases).with_only_columns(*columns)
         return [row.pop("summary") | row for row in self.fetch(query.order_by(_RELEASE.version))]
 
-    def claim(self, manifest: Manifest, text: str, refit_reasons: Sequence[str]) -> bool:
+    def claim(self, manifest: Manifest, text: str) -> bool:
         """Takes the manifest's number if its parent is the newest. From here on the release exists."""
         with self.writing() as connection:
             if self._newest(connection) != manifest.parent:
                 return False
-            self.record(connection, manifest, refit_reasons, unwritten=text)
+            self.record(connection, manifest, unwritten=text)
             return True
 
     def record(
         self,
         connection: sa.Connection,
         manifest: Manifest,
-        refit_reasons: Sequence[str],
         unwritten: str | None,
     ) -> None:
         made_by = {"transform": manifest.transform.id, "run": manifest.run}
@@ -45,12 +45,12 @@ class Releases(DatasetRows):
             "bytes": sum(shard.bytes for shard in manifest.shards),
         }
         row = {"version": manifest.version, "created_at": manifest.created_at, "summary": summary}
-        state = {"unwritten": unwritten, "announced": unwritten is None, "collected": False}
+        state = {"unwritten": unwritten, "announced": unwritten is None}
         self.insert(connection, tables.releases, row | made_by | state)
         if not connection.execute(
             self.select(tables.transforms, tables.transforms.c.id == manifest.transform.id)
         ).first():
-            transform = {"id": manifest.transform.id, "run": manifest.run, "reasons": list(refit_reasons)}
+            transform = {"id": manifest.transform.id, "run": manifest.run, "first_version": manifest.version}
             self.insert(connection, tables.transforms, transform)
         stagings = {p.staging or "": {"partition": name} for name, p in manifest.partitions.items()}
         self._set_members(connection, tables.released_stagings.c.staging, stagings, manifest)
@@ -67,6 +67,14 @@ class Releases(DatasetRows):
             for s in split.shards
         }
         self._set_members(connection, tables.shards.c.path, shards, manifest)
+
+    def first_versions(self, version: int) -> dict[str, int]:
+        """For each staging of a release, the release since which it has been held."""
+        held = tables.released_stagings.c
+        within = (held.first_version <= version, sa.func.coalesce(held.last_version, version) >= version)
+        return {
+            row["staging"]: row["first_version"] for row in self.fetch(self.select(tables.released_stagings, *within))
+        }
 
     def unwritten(self) -> dict[int, str]:
         """The manifests that were claimed, but may not be in the store."""

@@ -64,13 +64,13 @@ stagings = _table(
 )
 # Each partition's newest attempt, and its newest one that was not blocked.
 partitions = _table("partitions", "partition", *_required(Text, "attempt"), *_optional(Text, "good"))
-transforms = _table("transforms", "id", *_required(Text, "run"), *_required(JSON, "reasons"))
+transforms = _table("transforms", "id", *_required(Text, "run"), *_required(Integer, "first_version"))
 releases = _table(
     "releases",
     "version",
     *_required(Text, "created_at", "transform", "run"),
     *_required(JSON, "summary"),
-    *_required(Boolean, "announced", "collected"),
+    *_required(Boolean, "announced"),
     *_optional(Text, "unwritten"),  # the manifest, until it is in the store
     key_type=Integer,
 )

@@ -1,15 +1,21 @@
 """The commands that look at releases."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
+import typer
 from rich.console import Console
 from rich.filesize import decimal
 
 from shardline.cli.command import Reference, Report, command
+from shardline.cli.explain import diff, lineage
 from shardline.cli.terminal import say, show_table
+from shardline.progress import counted
 
 if TYPE_CHECKING:
     from shardline.pipeline.work import Caller
+
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write.")]
 
 
 def _releases(console: Console, report: Report) -> None:
@@ -39,4 +45,55 @@ def releases(caller: "Caller", name: Reference) -> Report:
     return look.releases(name, caller.location)
 
 
-COMMANDS = [releases]
+def _quarantine(console: Console, report: Report) -> None:
+    name = report["dataset"] + (f"@{report['version']}" if report["version"] else "")
+    say(console, f"{name} has {counted(report['total'], 'row')} in quarantine.", style="bold")
+    if report["total"]:
+        show_table(console, ["rows", "reason"], [(count, reason) for reason, count in report["reasons"].items()])
+    if report["output"]:
+        say(console, f"Wrote {report['output']}.")
+    elif report["rows"]:
+        console.print()
+        rows = [
+            (row["partition"], f"{row['file']}:{row['row']}", row["reason"].split(" (")[0], (row["value"] or "")[:60])
+            for row in report["rows"]
+        ]
+        show_table(console, ["partition", "file:row", "reason", "value"], rows)
+        if report["total"] > len(rows):
+            say(console, f"and {report['total'] - len(rows):,} more. Write all with --output FILE.csv.")
+
+
+@command(_quarantine)
+def quarantine(
+    caller: "Caller",
+    name: Reference,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Only reasons that hold this text.")] = None,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Only this partition, or `unassigned`.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many rows to show.")] = 10,
+    output: Output = None,
+) -> Report:
+    """List rejected rows by reason, or export them as CSV."""
+    from shardline.pipeline.quarantine import quarantine
+
+    return quarantine(name, caller.location, partition=partition, reason=reason, limit=limit, output=output)
+
+
+def _written(console: Console, report: Report) -> None:
+    for file in filter(None, (report["report"], report["data_docs"])):
+        say(console, f"Wrote {file}")
+
+
+@command(_written)
+def report(
+    caller: "Caller",
+    name: Reference,
+    output: Output = None,
+    data_docs: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Also build GX's Data Docs here.")] = None,
+) -> Report:
+    """Write a release's report as one HTML file."""
+    from shardline.pipeline.report import write_report
+
+    return write_report(name, caller.location, output, data_docs)
+
+
+COMMANDS = [releases, lineage, quarantine, diff, report]

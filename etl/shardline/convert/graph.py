@@ -32,7 +32,7 @@ class Graph:
         except tf.errors.InvalidArgumentError as error:
             cause = next((line for line in reversed(error.message.splitlines()) if "[[" not in line), "")
             raise DataError(f"`preprocess` fails on these rows: {cause}. Correct the rows or the function.") from None
-        block = {name: _values(outputs[name]) for name in sorted(self.fitted.features)}
+        block = {name: values_of(outputs[name]) for name in sorted(self.fitted.features)}
         for name, values in block.items():
             if values.rows != len(table):
                 raise DataError(f"`preprocess` gave {values.rows} rows of {name!r} for {len(table)}. Correct it.")
@@ -42,7 +42,7 @@ class Graph:
 def load_graph(store: Store, transform_id: str) -> Graph:
     """Once for all threads of a process."""
     with _loading:
-        return _load(store.url, transform_id)
+        return _load(store.address, transform_id)
 
 
 @functools.lru_cache(maxsize=1)
@@ -63,7 +63,7 @@ def _tensor(array: pa.Array, raw: Input) -> Any:
     return tf.constant(flat.reshape(len(array), *raw.shape), tf.as_dtype(raw.dtype))
 
 
-def _values(tensor: Any) -> Values:
+def values_of(tensor: Any) -> Values:
     if ragged := isinstance(tensor, tf.RaggedTensor):
         array, offsets = tensor.flat_values.numpy(), tensor.row_splits.numpy()
     else:

@@ -8,6 +8,8 @@ from shardline.records import Part, Record, Staging
 from shardline.spec.dataset import Output
 
 CONVERT = "shardline.convert.work:convert"
+# The gzip header that `compressobj` writes holds no time or name, unlike that of the gzip module.
+WINDOW_BITS = {"gzip": 31, "zlib": 15}
 
 # An item takes this many staged bytes at least, so that small shards are filled to their size.
 _LEAST_BYTES = 32 * 2**20

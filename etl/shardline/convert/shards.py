@@ -10,13 +10,11 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from shardline.arrays import byte_parts
-from shardline.convert.item import Item
+from shardline.convert.item import WINDOW_BITS, Item
 from shardline.manifest import Shard
 from shardline.store import Store, paths
 
 SUFFIXES = {"gzip": ".tfrecord.gz", "zlib": ".tfrecord.zz", "none": ".tfrecord"}
-# The gzip header that `compressobj` writes holds no time or name, unlike that of the gzip module.
-_WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _LEVEL = 1
 _CHUNK_BYTES = 2**20
 
@@ -54,7 +52,7 @@ class ShardWriter:
             self._file = self._path.open("wb")
             self._hash = hashlib.sha256()
             self._rows = 0
-            bits = _WINDOW_BITS.get(self._item.compression)
+            bits = WINDOW_BITS.get(self._item.compression)
             self._compressor: Any = bits and isal_zlib.compressobj(_LEVEL, isal_zlib.DEFLATED, bits)
         self._rows += rows
         if self._compressor:

@@ -1,7 +1,7 @@
 """Has TFT build a recipe's graph, and puts the result in the store."""
 
-import shutil
-import zipfile
+import errno
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import tensorflow_transform.beam as tft_beam
 from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 
 from shardline.arrays import graph_values, whole
+from shardline.fit import archive
 from shardline.fit.graph import Builtins, Tensor
 from shardline.fit.preprocess import Preprocess
 from shardline.fit.recipe import DESCRIPTION, Fitted, Input, builtin_features, input_columns
@@ -30,16 +31,11 @@ _ANALYZER_ROWS = 32_768
 
 
 def build_transform(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str) -> None:
-    """Identical fits differ in their bytes, so racing fitters all unpack the archive that was stored first."""
-    archive = paths.transform_archive(refit.recipe.id)
-    with store.scratch() as scratch:
-        if not store.exists(archive):
+    if not store.exists(paths.transform_archive(refit.recipe.id)):
+        with store.scratch() as scratch:
             _fit(spec, refit, parts, store, run_id, scratch)
-            store.create(archive, Path(shutil.make_archive(str(scratch / "all"), "zip", scratch / "out")).read_bytes())
-    with store.open(archive) as file, zipfile.ZipFile(file) as files:
-        for name in sorted(files.namelist(), key=lambda name: name == DESCRIPTION):
-            if not name.endswith("/"):
-                store.write(f"{paths.transform(refit.recipe.id)}/{name}", files.read(name))
+            archive.offer(store, refit.recipe.id, scratch / "out")
+    archive.unpack(store, refit.recipe.id)
 
 
 def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str, scratch: Path) -> None:
@@ -60,6 +56,8 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
     try:
         _analyze(preprocessing_fn, inputs, training, store, scratch)
     except Exception as error:
+        if os.strerror(errno.ENOSPC) in str(error):  # Beam and TensorFlow each raise it as their own
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), store.url) from error
         if own is None or isinstance(error, OSError):
             raise
         with own.blamed():
@@ -74,6 +72,7 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
         features=builtin_features(spec, refit.recipe) | features,
         needs={name: [name] for name in spec.written_columns} | needs,
         analyzed=analyzed,
+        reasons=refit.reasons,
         run=run_id,
     )
     (out / DESCRIPTION).write_text(fitted.model_dump_json(), "utf-8")

@@ -76,6 +76,7 @@ class Fitted(Record):
     """The inputs that each feature is computed from."""
     analyzed: list[str]
     """The inputs that the user's analyzers read."""
+    reasons: list[str]
     run: str
 
     @classmethod

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from shardline.catalog import Catalog, open_database
 from shardline.errors import DataError, RetryableError, UsageError
+from shardline.fit.recipe import Fitted
 from shardline.manifest import FORMAT, Manifest, manifest_path, versions_in
 from shardline.store import Store, open_store, paths
 
@@ -52,6 +53,13 @@ class Dataset:
         text = self.catalog.releases.unwritten().get(version) or self.store.read(path)
         return Manifest.loads(text, self.store.url_of(path))
 
+    def versions(self) -> list[int]:
+        """The releases in the store."""
+        return versions_in(self.store.names("releases"))
+
+    def fitted(self, manifest: Manifest) -> Fitted:
+        return Fitted.load(self.store, manifest.transform.id)
+
     def newest(self) -> Manifest | None:
         version = self.catalog.releases.newest()
         return None if version is None else self.manifest(version)
@@ -67,8 +75,12 @@ class Dataset:
     def store_identity(self) -> dict[str, Any] | None:
         if not self.store.exists(paths.IDENTITY):
             return None
-        identity = json.loads(self.store.read(paths.IDENTITY))
-        if identity["format"] > FORMAT:
+        try:
+            identity = json.loads(self.store.read(paths.IDENTITY))
+            newer = identity["format"] > FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise self.mismatch(f"has a damaged {paths.IDENTITY}") from None
+        if newer:
             raise UsageError(f"{self.store.url} was written by a newer Shardline. Upgrade this one.")
         return identity
 
@@ -130,6 +142,6 @@ def _check_identity(dataset: Dataset, *, bind: bool) -> None:
 
 def _check_not_behind(dataset: Dataset) -> None:
     """A catalog restored from a backup would use release numbers again."""
-    stored = max(versions_in(dataset.store.names("releases")), default=0)
+    stored = max(dataset.versions(), default=0)
     if stored > (dataset.catalog.releases.newest() or 0):
         raise dataset.mismatch(f"holds release {stored}, which the catalog does not know")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shardline.fit.recipe import Fitted, builtin_features, preprocess_fingerprint
+from shardline.fit.recipe import builtin_features, preprocess_fingerprint
 from shardline.manifest import Feature
 from shardline.pipeline.extract import known_drops
 from shardline.pipeline.plan import Plan
@@ -80,7 +80,7 @@ def _transform(work: Work, plan: Plan) -> tuple[list[str], dict[str, Any]]:
     unchanged = compare_features({}, {}, {}, {})
     if plan.last is None:
         return plan.refit.reasons if plan.refit else [], unchanged
-    fitted = Fitted.load(work.store, plan.last.transform.id)
+    fitted = work.dataset.fitted(plan.last)
     reasons = changed_features(work.spec, preprocess_fingerprint(work.spec), fitted.recipe) if plan.stale else []
     if plan.refit is None and not reasons:
         return [], unchanged

@@ -1,14 +1,14 @@
 """Ingest: from the source to staged partitions. It imports no TensorFlow."""
 
-import os
 from collections import Counter
 from dataclasses import asdict
 from datetime import date, timedelta
 from typing import Any
 
-from shardline.errors import UsageError, suggest
+from shardline.errors import UsageError
 from shardline.manifest import Rows
 from shardline.pipeline.extract import extract, known_drops, record_drop
+from shardline.pipeline.lineage import find_name
 from shardline.pipeline.validate import validate
 from shardline.pipeline.work import Work
 from shardline.progress import counted, listed
@@ -63,22 +63,12 @@ def windows_between(work: Work, start: date | None, end: date | None) -> list[Wi
 def forget(work: Work, file: str) -> dict[str, Any]:
     """Withdraws a drop, and its copies under other names, and restages what held them."""
     ledger = {name: drop for name, drop in known_drops(work).items() if drop.state != "renamed"}
-    matches = [name for name in ledger if name == file or _same_path(work, name, file)]
-    matches = matches or [name for name in ledger if name.endswith(os.sep + file)]
-    if len(matches) > 1:
-        raise UsageError(f"{file} may be {listed(matches)}. Give its whole path.")
-    if not matches:
-        raise UsageError(f"{work.spec.name} has no rows from {file}. {suggest(file, ledger)}")
-    chosen = ledger[matches[0]]
+    chosen = ledger[find_name(file, list(ledger), work.spec.name)]
     twins = [drop for drop in ledger.values() if (drop.sha256, drop.partition) == (chosen.sha256, chosen.partition)]
     for drop in twins:
         if drop.state == "active":
             record_drop(work, drop, state="forgotten", read_at=timestamp())
     return {"forgotten": [drop.name for drop in twins]} | stage_drops(work, [], None)
-
-
-def _same_path(work: Work, name: str, file: str) -> bool:
-    return os.path.abspath(work.spec.path_of(name)) == os.path.abspath(file)
 
 
 def _findings(stagings: list[Staging]) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from shardline.errors import UsageError, suggest
-from shardline.manifest import Manifest, manifest_path, tag_path, versions_in
+from shardline.manifest import Manifest, manifest_path, tag_path
 from shardline.pipeline.dataset import Access, Dataset, Location, open_dataset
 from shardline.spec.dataset import NAME
 from shardline.store import open_store, paths
@@ -17,13 +17,15 @@ def open_named(reference: str, location: Location, access: Access = "read", *, c
     """The existing dataset of `NAME[@VERSION]`. Without `check`, only its store may be relied on."""
     name = reference.partition("@")[0]
     if not NAME.fullmatch(name) or not location.store(name).exists(paths.IDENTITY):
-        root = open_store(location.root_url)
-        names = [
-            found for found in root.names("") if NAME.fullmatch(found) and root.exists(f"{found}/{paths.IDENTITY}")
-        ]
-        raise UsageError(f"{location.root_url} has no dataset {name!r}. {suggest(name, names)} Check --root.")
+        raise unknown_dataset(name, location)
     with open_dataset(name, location, access, check=check) as dataset:
         yield dataset
+
+
+def unknown_dataset(name: str, location: Location) -> UsageError:
+    root = open_store(location.root_url)
+    names = [found for found in root.names("") if NAME.fullmatch(found) and root.exists(f"{found}/{paths.IDENTITY}")]
+    return UsageError(f"{location.root_url} has no dataset {name!r}. {suggest(name, names)} Check --root.")
 
 
 def tags_of(dataset: Dataset) -> dict[str, int]:
@@ -34,7 +36,7 @@ def tags_of(dataset: Dataset) -> dict[str, int]:
 def release_of(dataset: Dataset, reference: str) -> Manifest:
     """The newest release, unless the reference gives a number or a tag."""
     wanted = reference.partition("@")[2]
-    versions = versions_in(dataset.store.names("releases"))
+    versions = dataset.versions()
     if not versions:
         raise UsageError(f"{dataset.name} has no release yet. Make one with `shardline run`.")
     version = versions[-1] if not wanted else int(wanted) if wanted.isdecimal() else tags_of(dataset).get(wanted)
@@ -47,13 +49,13 @@ def release_of(dataset: Dataset, reference: str) -> Manifest:
 
 def releases(reference: str, location: Location) -> dict[str, Any]:
     with open_named(reference, location) as dataset:
-        only = release_of(dataset, reference).version if "@" in reference else None
+        versions = {release_of(dataset, reference).version} if "@" in reference else set(dataset.versions())
         tags = tags_of(dataset)
         found = [
             release
             | {"manifest": dataset.store.url_of(manifest_path(release["version"]))}
             | {"tags": [tag for tag, version in tags.items() if version == release["version"]]}
             for release in dataset.catalog.releases.listing()
-            if only in (None, release["version"])
+            if release["version"] in versions
         ]
         return {"dataset": dataset.name, "releases": found}

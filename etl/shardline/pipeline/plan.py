@@ -12,7 +12,7 @@ from shardline.manifest import Manifest, Partition
 from shardline.pipeline.survey import Survey
 from shardline.pipeline.validate import take_survey
 from shardline.pipeline.work import Work
-from shardline.records import Staging
+from shardline.records import Drop, Staging
 from shardline.spec import Spec
 
 if TYPE_CHECKING:
@@ -24,8 +24,12 @@ class Plan:
     last: Manifest | None
     stagings: list[Staging]
     """What the release is to hold."""
-    unassigned: int
+    timeless: list[Drop]
+    """The drops that hold rows without a usable time."""
     blocked: dict[str, str]
+    """Each blocked partition's reason."""
+    blocking: dict[str, str]
+    """And the id of its blocked staging."""
     stale: list[str]
     """Staged under other settings, and not tried since. Nothing is published before an ingest."""
     waiting: list[str]
@@ -35,6 +39,10 @@ class Plan:
     items: list[Item] = field(default_factory=list)
     convert: dict[str, str] = field(default_factory=dict)
     """Each partition that has work, and why."""
+
+    @property
+    def unassigned(self) -> int:
+        return sum(drop.unassigned for drop in self.timeless)
 
     @property
     def partitions(self) -> dict[str, Partition]:
@@ -62,7 +70,7 @@ def make_plan(work: Work, *, refit: bool = False, reset_vocabulary: bool = False
     if plan.stale or not any(staging.parts for staging in plan.stagings):
         return plan
     preprocess = preprocess_fingerprint(work.spec)
-    fitted = Fitted.load(work.store, last.transform.id) if last else None
+    fitted = work.dataset.fitted(last) if last else None
     decided = None
     if refit or reset_vocabulary or not (fitted and _settled(plan, fitted, work.run.spec, preprocess)):
         decided = _decide(work, plan, fitted, preprocess, forced=refit, reset=reset_vocabulary)
@@ -92,7 +100,8 @@ def _select(last: Manifest | None, found: Survey) -> Plan:
     return Plan(
         last=last,
         stagings=[t.good for t in targets if t.good and t.good.rows.read and not t.stale],
-        unassigned=found.unassigned,
+        timeless=[drop for drop in found.drops if drop.unassigned],
+        blocking={t.name: t.state.attempt.id for t in targets if t.state and t.blocked},
         blocked={
             t.name: t.blocked + (" Its earlier rows are stale, so it is left out." if t.stale else "")
             for t in targets

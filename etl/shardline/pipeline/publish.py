@@ -61,9 +61,13 @@ def convert(work: Work, plan: Plan) -> dict[str, list[Shard]]:
     ids = {item.id: item for item in plan.items}
     due = {item_id: item.model_dump_json() for item_id, item in ids.items() if item_id not in made}
     job = Job(work.store, CONVERT, group=plan.transform or "")
+    # A worker that outlived its run may have left a receipt for shards that gc then took.
+    for item_id in job.done(due):
+        if not all(work.store.exists(s.path) for found in _shards(job, item_id).values() for s in found):
+            job.withdraw(item_id)
     with work.progress.step("Converting", len(due)) as advance:
         job.run(due, work.spec.runner, advance)
-    made |= {item_id: Receipt.model_validate_json(job.receipt(item_id)).shards for item_id in due}
+    made |= {item_id: _shards(job, item_id) for item_id in due}
     return {name: [shard for item_id in ids for shard in made[item_id].get(name, [])] for name in SPLITS}
 
 
@@ -84,6 +88,8 @@ def commit(work: Work, plan: Plan, shards: dict[str, list[Shard]]) -> Manifest |
         splits=splits,
         partitions=plan.partitions,
         unassigned=plan.unassigned,
+        unassigned_in=[drop.id for drop in plan.timeless],
+        blocked=plan.blocking,
         spec=work.run.spec,
         run=work.run.id,
     )
@@ -91,10 +97,14 @@ def commit(work: Work, plan: Plan, shards: dict[str, list[Shard]]) -> Manifest |
     if records != written:
         raise DataError(f"The shards hold {records:,} rows, not {written:,}. Nothing was published. Run `verify`.")
     work.keep_lineage()
-    if not work.catalog.releases.claim(manifest, manifest.dumps(), plan.refit.reasons if plan.refit else []):
+    if not work.catalog.releases.claim(manifest, manifest.dumps()):
         return None
     work.dataset.write_manifests()
     return manifest
+
+
+def _shards(job: Job, item_id: str) -> dict[str, list[Shard]]:
+    return Receipt.model_validate_json(job.receipt(item_id)).shards
 
 
 def _check(work: Work, plan: Plan) -> None:

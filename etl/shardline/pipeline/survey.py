@@ -53,10 +53,6 @@ class Survey:
     drops: list[Drop]
     """Those that count: active, and the first by name among those of the same bytes."""
 
-    @property
-    def unassigned(self) -> int:
-        return sum(drop.unassigned for drop in self.drops)
-
 
 def survey(
     spec: Spec,

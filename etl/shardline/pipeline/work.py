@@ -65,6 +65,7 @@ class Work:
 
 @contextmanager
 def start_work(spec: Spec, command: str, caller: Caller, *, dry: bool = False) -> Iterator[Work]:
+    spec.runner.check(caller.location.root_url)
     suite = load_suite(spec)
     document = _document(spec, suite)
     run = Run(command=command, spec=digest(document), dag_id=caller.dag_id, dag_run_id=caller.dag_run_id)

@@ -58,6 +58,15 @@ class Summary:
     def std(self) -> float:
         return math.sqrt(self.squares / self.count) if self.count else 0.0
 
+    def share_up_to(self, limits: Floats) -> Floats:
+        ranks = np.concatenate([[0], np.cumsum(self.weights)])
+        return ranks[np.searchsorted(self.points, limits, side="right")] / self.count
+
+    def shares_of(self, tokens: pa.ChunkedArray) -> list[float]:
+        assert self.tokens is not None
+        counts = self.tokens["count"].take(pc.index_in(tokens, whole(self.tokens["token"]))).fill_null(0)
+        return [count / self.count for count in counts.to_pylist()]
+
     def quantiles(self, shares: Iterable[float]) -> list[float]:
         if not len(self.points):
             return []

@@ -4,16 +4,57 @@ from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from shardline.errors import UsageError, suggest
 from shardline.spec.base import Section
 
-LOCAL = "local"
+# Each kind of runner, and the options without which it would fail late, or start something by itself.
+_REQUIRED = {
+    "local": (),
+    "direct": (),
+    "dataflow": ("project", "region", "temp_location"),
+    "portable": ("job_endpoint",),
+    "flink": ("flink_master",),
+    "spark": ("spark_master_url",),
+    "dask": (),
+}
 
 
 class Runner(Section):
-    name: str = Field(LOCAL, description="`local`, or a Beam runner such as DataflowRunner.")
-    options: dict[str, bool | str | list[str]] = Field({}, repr=False, description="Beam pipeline options.")
-    threads: PositiveInt | None = Field(None, description="Items at once, locally. Default: one per core.")
+    name: str = Field("local", description="local, dataflow, portable, flink, spark or dask, or Beam's name for it.")
+    options: dict[str, bool | int | float | str | list[str]] = Field(
+        {}, repr=False, description="Beam pipeline options."
+    )
+    threads: PositiveInt | None = Field(None, description="Items at once in a process. Locally, one per core.")
     watchdog: PositiveFloat = Field(1800, description="Seconds without a finished item until a run fails.")
+
+    @property
+    def kind(self) -> str:
+        kind = self.name.lower().removesuffix("runner")
+        return "direct" if kind == "fnapi" else kind
+
+    @property
+    def in_process(self) -> bool:
+        return self.kind == "local" or (self.kind == "direct" and not self.options)
+
+    def option(self, key: str) -> str | None:
+        value = self.options.get(key)
+        return None if value in (None, "", []) else str(value[-1] if isinstance(value, list) else value)
+
+    def check(self, root: str) -> None:
+        """Refuses what cannot work, before any work and without importing Beam."""
+        if self.kind not in _REQUIRED:
+            names = ["local", *(f"{kind.title()}Runner" for kind in _REQUIRED if kind != "local")]
+            raise UsageError(f"There is no runner {self.name!r}. {suggest(self.name, names)}")
+        if self.kind == "local" and self.options:
+            raise UsageError("Beam options need a runner. Give --runner, or `runner.name` in the spec.")
+        faults = [f"--beam-option {key}=..." for key in _REQUIRED[self.kind] if not self.option(key)]
+        if self.kind == "dataflow":
+            if not (self.option("temp_location") or "gs://").startswith("gs://"):
+                faults.append("a temp_location in a gs:// bucket")
+            if "://" not in root:
+                faults.append("a store in a bucket, which its workers can reach (--root gs://...)")
+        if faults:
+            raise UsageError(f"{self.name} needs {', '.join(faults)}.")
 
     @model_validator(mode="before")
     @classmethod

@@ -25,6 +25,11 @@ class Store(ABC):
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
 
+    @property
+    def address(self) -> str:
+        """The same from any working folder."""
+        return self.url
+
     def url_of(self, path: str) -> str:
         return f"{self.url}/{path}"
 
@@ -70,6 +75,9 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, paths: Iterable[str]) -> None: ...
+
+    def prune(self) -> None:  # noqa: B027
+        """Removes empty folders, where there are such things. Only safe while nothing else writes."""
 
     @abstractmethod
     def scratch(self) -> AbstractContextManager[Path]:

@@ -19,6 +19,10 @@ class LocalStore(Store):
         super().__init__(url)
         self._folder = Path(url).absolute()
 
+    @property
+    def address(self) -> str:
+        return str(self._folder)
+
     def _open(self, path: str) -> BinaryIO:
         return (self._folder / path).open("rb")
 
@@ -34,7 +38,8 @@ class LocalStore(Store):
     def walk(self, folder: str) -> Iterator[Entry]:
         for parent, _, names in os.walk(self._folder / folder):
             for file in (Path(parent, name) for name in names):
-                yield Entry(file.relative_to(self._folder).as_posix(), file.stat().st_size)
+                with suppress(FileNotFoundError):  # a temporary file of another run
+                    yield Entry(file.relative_to(self._folder).as_posix(), file.stat().st_size)
 
     def write(self, path: str, data: bytes) -> None:
         with self._temporary(data) as file:
@@ -55,9 +60,12 @@ class LocalStore(Store):
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             (self._folder / path).unlink(missing_ok=True)
-            with suppress(OSError):
-                for parent in Path(path).parents[:-1]:
-                    (self._folder / parent).rmdir()
+
+    def prune(self) -> None:
+        for parent, folders, _ in os.walk(self._folder, topdown=False):
+            for folder in folders:
+                with suppress(OSError):
+                    os.rmdir(os.path.join(parent, folder))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -63,3 +63,8 @@ def receipt(group: str, item_id: str) -> str:
 
 def shard(transform_id: str, name: str) -> str:
     return f"shards/{transform_id[:12]}/{name}"
+
+
+def refusal(attempt: str) -> str:
+    """Where a remote worker says why it refused an item."""
+    return f"{TEMPORARY}/{attempt}.txt"

@@ -34,6 +34,9 @@ class Job:
     def receipt(self, item_id: str) -> bytes:
         return self.store.read(paths.receipt(self.group, item_id))
 
+    def withdraw(self, item_id: str) -> None:
+        self.store.delete([paths.receipt(self.group, item_id)])
+
     def run(self, payloads: Mapping[str, str], runner: Runner, advance: Advance) -> None:
         """Runs the items that have no receipt yet, and returns once all have one."""
         done = self.done(payloads)

@@ -1,76 +1,91 @@
-"""Runs a job as a linear Beam pipeline, and watches its receipts."""
+"""Runs a job's pipeline and goes by its receipts, since runners can hang, or report work that they skipped."""
 
-import os
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any
 
 import apache_beam as beam
 
-from shardline.errors import RetryableError
+from shardline.errors import DataError, RetryableError
 from shardline.progress import Advance, counted
 from shardline.records import new_id
 from shardline.spec.runner import Runner
+from shardline.store import paths
+from shardline.workers.items import add_items, stopped
 from shardline.workers.job import Job
-from shardline.workers.runner import local_pipeline
+from shardline.workers.runner import make_pipeline
 
-# Beam rewraps what a DoFn raises. In this process, the first error of each attempt is kept as it was.
-_errors: dict[str, BaseException] = {}
-
-
-class RunItems(beam.DoFn):
-    """Runs a bundle of items on threads: Arrow, TensorFlow and the compressor all release the GIL."""
-
-    def __init__(self, job: Job, threads: int, attempt: str) -> None:
-        self._job = job
-        self._threads = threads
-        self._attempt = attempt
-
-    def process(self, bundle: Sequence[tuple[str, str]]) -> None:
-        with ThreadPoolExecutor(self._threads) as pool:
-            list(pool.map(self._run, bundle))
-
-    def _run(self, item: tuple[str, str]) -> None:
-        if self._attempt not in _errors:
-            try:
-                self._job.work(*item)
-            except Exception as error:
-                _errors.setdefault(self._attempt, error)
-                raise
+_ITEMS_PER_PIPELINE = 10_000  # items travel inside the job's graph, whose size runners limit
+_PARTING_SECONDS = 10
 
 
 def run_watched(job: Job, payloads: Mapping[str, str], runner: Runner, advance: Advance) -> None:
-    attempt = new_id()
-    pipeline = local_pipeline()
-    threads = runner.threads or _cores()
-    _ = pipeline | beam.Create([list(payloads.items())]) | beam.ParDo(RunItems(job, threads, attempt))
+    items = iter(payloads.items())
+    while wave := dict(islice(items, _ITEMS_PER_PIPELINE)):
+        with job.store.scratch() as scratch:
+            attempt, pipeline = new_id(), make_pipeline(runner, scratch)
+            add_items(pipeline, job, wave, runner, attempt)
+            _watch(_Running(pipeline), job, set(wave), runner, attempt, advance)
 
-    def run() -> None:
+
+class _Running(threading.Thread):
+    def __init__(self, pipeline: beam.Pipeline) -> None:
+        super().__init__(daemon=True)
+        self._pipeline = pipeline
+        self._result: Any = None
+        self.error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
         try:
-            pipeline.run().wait_until_finish()
+            self._result = self._pipeline.run()
+            self._result.wait_until_finish()
         except Exception as error:
-            _errors.setdefault(attempt, error)
+            self.error = error
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    missing, deadline = set(payloads), time.monotonic() + runner.watchdog
+    def cancel(self) -> None:
+        def cancel() -> None:
+            with suppress(Exception):
+                self._result.cancel()
+
+        if self.is_alive() and self._result is not None:
+            thread = threading.Thread(target=cancel, daemon=True)  # a hung runner may hang here too
+            thread.start()
+            thread.join(_PARTING_SECONDS)
+
+
+def _watch(running: _Running, job: Job, missing: set[str], runner: Runner, attempt: str, advance: Advance) -> None:
+    deadline, alive = time.monotonic() + runner.watchdog, True
     try:
-        while thread.is_alive() and time.monotonic() < deadline:
-            thread.join(job.store.poll_seconds)
+        while missing and alive and time.monotonic() < deadline:
+            running.join(job.store.poll_seconds)
+            alive = running.is_alive()
             if done := job.done(missing):
                 missing -= done
                 advance(len(done))
                 deadline = time.monotonic() + runner.watchdog
+        if missing:
+            raise stopped.get(attempt) or _failure(running, job, len(missing), runner, attempt)
     except BaseException as error:
-        _errors.setdefault(attempt, error)  # stops the items that have not begun
+        stopped.setdefault(attempt, error)  # holds back this process's items that have not begun
+        running.cancel()
         raise
-    if missing := missing - job.done(missing):
-        raise _errors.setdefault(
-            attempt,
-            RetryableError(f"{counted(len(missing), 'work item')} did not finish. Run again; finished ones are kept."),
-        )
+    running.join(_PARTING_SECONDS)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _failure(running: _Running, job: Job, missing: int, runner: Runner, attempt: str) -> Exception:
+    if job.store.exists(paths.refusal(attempt)):
+        return DataError(job.store.read(paths.refusal(attempt)).decode())
+    if running.is_alive():
+        cause = f"finished nothing for {runner.watchdog:g} seconds (`runner.watchdog`)"
+    elif running.error:
+        cause = f"failed ({type(running.error).__name__}: {str(running.error).strip().rpartition(chr(10))[2][:500]})"
+    else:
+        cause = "ended early"
+    return RetryableError(
+        f"The {runner.name} runner {cause}, with {counted(missing, 'work item')} left. Check that its workers "
+        "have Shardline and can reach the store, and run again: finished shards are kept."
+    )

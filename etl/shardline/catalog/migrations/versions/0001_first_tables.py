@@ -19,8 +19,8 @@ _TABLES = {
     "stagings": "*id partition settings inputs fingerprint training created_at run drops:json rows:json "
     "parts:json checks:json reasons:json differing:big ?reason",
     "partitions": "*partition attempt ?good",
-    "transforms": "*id run reasons:json",
-    "releases": "*version:int created_at transform run summary:json announced:bool collected:bool ?unwritten",
+    "transforms": "*id run first_version:int",
+    "releases": "*version:int created_at transform run summary:json announced:bool ?unwritten",
     "released_stagings": "*staging *first_version:int ?last_version:int partition",
     "shards": "*path *first_version:int ?last_version:int split sha256 transform run partitions:json "
     "records:big bytes:big",

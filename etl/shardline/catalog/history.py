@@ -1,0 +1,58 @@
+"""Looks up the records behind a release, and the releases that hold a record."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from shardline.catalog import tables
+from shardline.catalog.rows import DatasetRows
+from shardline.records import Drop, Run, Staging
+
+_IDS_AT_ONCE = 5000
+
+
+class History(DatasetRows):
+    def stagings(self, ids: Iterable[str | None]) -> dict[str, Staging]:
+        return {row["id"]: Staging(**row) for row in self._by_id(tables.stagings, ids)}
+
+    def drops(self, ids: Iterable[str]) -> dict[str, Drop]:
+        return {row["id"]: Drop(**row) for row in self._by_id(tables.drops, ids)}
+
+    def runs(self, ids: Iterable[str | None]) -> dict[str, Run]:
+        return {row["id"]: Run(**row) for row in self._by_id(tables.runs, ids)}
+
+    def spec(self, spec_id: str | None) -> dict[str, Any]:
+        """The spec and suite of a run, under those two keys."""
+        return next((row["document"] for row in self._by_id(tables.specs, [spec_id])), {"spec": {}, "suite": None})
+
+    def drop_names(self) -> list[str]:
+        return sorted(row["name"] for row in self.fetch(self.select(tables.ledger)))
+
+    def versions_of(self, name: str) -> list[Drop]:
+        """Every ledger entry of one name, oldest first."""
+        drops = tables.drops.c
+        query = self.select(tables.drops, drops.name == name).order_by(drops.read_at, drops.recorded_at)
+        return [Drop(**row) for row in self.fetch(query)]
+
+    def holders(self, drop: Drop, versions: Sequence[int]) -> list[int]:
+        """Those of the releases that hold rows of the drop."""
+        released, stagings = tables.released_stagings.c, tables.stagings.c
+        joined = sa.and_(released.dataset == stagings.dataset, released.staging == stagings.id)
+        query = self.select(tables.released_stagings, joined).add_columns(stagings.drops)
+        spans = [
+            (row["first_version"], row["last_version"] or max(versions, default=0))
+            for chunk in _chunks(drop.fragments)
+            for row in self.fetch(query.where(released.partition.in_(chunk)))
+            if row["drops"].get(drop.name) == drop.id
+        ]
+        return [version for version in versions if any(first <= version <= last for first, last in spans)]
+
+    def _by_id(self, table: sa.Table, ids: Iterable[str | None]) -> list[dict[str, Any]]:
+        chunks = _chunks(set(filter(None, ids)))
+        return [row for chunk in chunks for row in self.fetch(self.select(table, table.c.id.in_(chunk)))]
+
+
+def _chunks(values: Collection[str]) -> list[list[str]]:
+    ordered = sorted(values)
+    return [ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE)]

@@ -1,0 +1,49 @@
+"""Replaces a dataset's rows with what its store records."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardline.catalog import tables
+from shardline.catalog.dataset import Catalog
+from shardline.manifest import Manifest
+from shardline.records import Drop, Run, Staging
+
+
+@dataclass(frozen=True)
+class Records:
+    store_id: str
+    catalog_id: str
+    specs: Mapping[str, Any]
+    runs: list[Run]
+    drops: list[Drop]
+    stagings: list[Staging]
+    manifests: Iterable[Manifest]
+    """In ascending order."""
+
+
+def restore(catalog: Catalog, records: Records | None) -> None:
+    """In one transaction. Without records, the dataset is only removed."""
+    with catalog.writing() as connection:
+        for table in tables.metadata.sorted_tables:
+            connection.execute(catalog.delete(table))
+        if records is None:
+            return
+        identity = {"store_id": records.store_id, "catalog_id": records.catalog_id, "bound": True}
+        drops = sorted(records.drops, key=lambda drop: (drop.read_at, drop.recorded_at))
+        stagings = sorted(records.stagings, key=lambda staging: staging.created_at)
+        attempts = {staging.partition: staging.id for staging in stagings}
+        good = {staging.partition: staging.id for staging in stagings if staging.reason is None}
+        rows: dict[Any, Iterable[Mapping[str, Any]]] = {
+            tables.datasets: [identity],
+            tables.specs: ({"id": spec_id, "document": document} for spec_id, document in records.specs.items()),
+            tables.runs: (run.model_dump() for run in records.runs),
+            tables.drops: (drop.model_dump() for drop in drops),
+            tables.ledger: {drop.name: {"name": drop.name, "drop_id": drop.id} for drop in drops}.values(),
+            tables.stagings: (staging.model_dump() for staging in stagings),
+            tables.partitions: ({"partition": n, "attempt": a, "good": good.get(n)} for n, a in attempts.items()),
+        }
+        for table, found in rows.items():
+            catalog.insert(connection, table, *found)
+        for manifest in records.manifests:
+            catalog.releases.record(connection, manifest, unwritten=None)

@@ -1,0 +1,74 @@
+"""Rebuilds a dataset's catalog rows from its store alone."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from shardline.catalog.restore import Records, restore
+from shardline.errors import DataError
+from shardline.manifest import FORMAT, Manifest, manifest_path
+from shardline.pipeline.dataset import Dataset, Location, open_dataset
+from shardline.pipeline.look import unknown_dataset
+from shardline.records import Drop, Record, Run, Staging, new_id
+from shardline.spec.dataset import NAME
+from shardline.store import Store, paths
+
+R = TypeVar("R", bound=Record)
+
+
+def recover(name: str, location: Location) -> dict[str, Any]:
+    if not NAME.fullmatch(name):
+        raise unknown_dataset(name, location)
+    with open_dataset(name, location, "read", check=False) as dataset:
+        if not (dataset.store.exists(paths.IDENTITY) or dataset.versions() or dataset.catalog.identity()):
+            raise unknown_dataset(name, location)
+    with open_dataset(name, location, "exclusive", check=False) as dataset:
+        records = _records(dataset)
+        restore(dataset.catalog, records)
+        if records:
+            # A new catalog id, so that the catalog this one replaces is refused if it turns up again.
+            identity = {"format": FORMAT, "store": records.store_id, "catalog": records.catalog_id}
+            dataset.store.write(paths.IDENTITY, json.dumps(identity).encode())
+        return {
+            "dataset": name,
+            "releases": len(dataset.versions()),
+            "partitions": len(dataset.catalog.partitions()),
+            "drops": len(dataset.catalog.ledger()),
+        }
+
+
+def _records(dataset: Dataset) -> Records | None:
+    store, known = dataset.store, dataset.catalog.identity()
+    identity = None
+    with suppress(DataError):
+        identity = dataset.store_identity()
+    if identity and known and identity["catalog"] == known["catalog_id"]:
+        with suppress(DataError):
+            dataset.write_manifests()  # the one thing that only the catalog has
+    drops = list(_load(store, "ledger", Drop))
+    if not (identity or drops or dataset.versions()):
+        return None
+    return Records(
+        store_id=identity["store"] if identity else new_id(),
+        catalog_id=new_id(),
+        specs={name.removesuffix(".json"): json.loads(store.read(f"specs/{name}")) for name in _json(store, "specs")},
+        runs=list(_load(store, "runs", Run)),
+        drops=drops,
+        stagings=list(_load(store, "stagings", Staging)),
+        manifests=(Manifest.loads(store.read(p), store.url_of(p)) for p in map(manifest_path, dataset.versions())),
+    )
+
+
+def _load(store: Store, folder: str, kind: type[R]) -> Iterator[R]:
+    for path in (f"{folder}/{name}" for name in _json(store, folder)):
+        try:
+            yield kind.model_validate_json(store.read(path))
+        except ValidationError:
+            raise DataError(f"{store.url_of(path)} is damaged. Restore it from a backup, or remove it.") from None
+
+
+def _json(store: Store, folder: str) -> list[str]:
+    return [name for name in store.names(folder) if name.endswith(".json") and not name.startswith(".")]
