@@ -18,7 +18,9 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Texts = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=list[str] | str)]
+Texts = Annotated[
+    list[str], BeforeValidator(_listed, json_schema_input_type=list[str | float | bool | None] | str | float)
+]
 
 
 class Section(BaseModel):

@@ -40,6 +40,10 @@ def load_spec(path: str | os.PathLike[str], data: Any = None) -> Spec:
         ) from None
     except yaml.YAMLError:
         raise UsageError(f"{file}: the spec is not text. Save it as UTF-8.") from None
+    except UsageError:
+        raise
+    except (OverflowError, ValueError):
+        raise UsageError(f"{file}: a backslash in double quotes is not valid YAML here. Use single quotes.") from None
     except RecursionError:
         raise UsageError(f"{file}: the spec is nested too deeply, or an alias holds itself.") from None
     return parse_spec(raw, file, reader.lines, data)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import cast
 
@@ -13,18 +14,21 @@ import pyarrow.parquet as pq
 
 from shardline.arrays import whole
 from shardline.digest import digest
+from shardline.errors import UsageError
 from shardline.progress import counted, listed
 from shardline.records import Drop, new_id, timestamp
 from shardline.sources.base import Offer, Request, Source
-from shardline.sources.database import connect
 from shardline.sources.header import match_columns
-from shardline.sources.selection import Selection
+from shardline.sources.parquet import read_parquet
+from shardline.sources.sql.connection import connect
+from shardline.sources.sql.selection import NUMBER, Selection
 from shardline.spec import ALL, Partitioning, Spec
+from shardline.spec.dataset import MAX_PARTITIONS
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
 from shardline.spool import Spool
 from shardline.staging.parse import parse_cells
-from shardline.staging.schema import ROW
+from shardline.staging.schema import with_column
 from shardline.staging.times import partitions_of, to_timestamp
 
 TIMELESS = "no time"
@@ -60,13 +64,14 @@ class Warehouse(Source):
                 yield from self._windows(selection, self.spec.partition, request)
 
     def read(self, name: str, file: Path) -> Iterator[pa.Table]:
-        with pq.ParquetFile(file) as copy:
-            positions = match_columns(copy.schema_arrow.names, self.spec.read_columns)
-            row = 1
-            for batch in copy.iter_batches(use_threads=False):
-                cells = {column: batch[position] for column, position in positions.items()}
-                yield pa.table(cells | {ROW: np.arange(row, row + len(batch))})
-                row += len(batch)
+        schema = pq.read_schema(file)
+        positions = match_columns(schema.names, self.spec.read_columns)
+        numbers = [name for name, position in positions.items() if schema[position].metadata == NUMBER]
+        for table in read_parquet(file, self.spec.read_columns):
+            for column in numbers if self._source.decimal == "," else ():
+                if self.spec.columns[column].type in ("int", "float"):
+                    table = with_column(table, column, pc.replace_substring(table[column], ".", ","))
+            yield table
 
     def _windows(self, selection: Selection, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
         wanted = self._wanted(partitioning, request)
@@ -98,7 +103,14 @@ class Warehouse(Source):
         drops = {window: drop for name, drop in request.known.items() if (window := partitioning.window_named(name))}
         filled = {window for window, drop in drops.items() if drop.rows}
         if request.windows is None:
-            ended = (window for window in partitioning.windows(start, request.now) if window.end <= request.now)
+            ended = [
+                w for w in islice(partitioning.windows(start, request.now), MAX_PARTITIONS + 1) if w.end <= request.now
+            ]
+            if len(ended) > MAX_PARTITIONS:
+                raise UsageError(
+                    f"{self.spec.file}: partition.start: over {MAX_PARTITIONS:,} partitions have ended since, which is "
+                    "the limit. Start later, or choose a coarser `grain`."
+                )
             wanted = {w for w in ended if w not in drops or not drops[w].rows or drops[w].read_at < _text(w.end)}
             newest = [partitioning.window_at(max(filled).end)] if filled else []
         else:

@@ -1,0 +1,5 @@
+"""Warehouses, through SQLAlchemy."""
+
+from shardline.sources.sql.warehouse import Warehouse
+
+__all__ = ["Warehouse"]

@@ -1,0 +1,108 @@
+"""Connects to a warehouse, and words its faults. No message from here holds the password."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from shardline.errors import RetryableError, ShardlineError, UsageError
+from shardline.sources.sql.database import BigQuery, Database, DuckDb, MySql
+from shardline.spec import Spec
+from shardline.spec.source import SqlSource
+
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+}
+_EXTRAS = {"postgresql": "postgres", "mariadb": "mysql"} | {n: n for n in ("mysql", "bigquery", "snowflake", "duckdb")}
+_DATABASES = {"mysql": MySql, "mariadb": MySql, "duckdb": DuckDb, "bigquery": BigQuery}
+# Drivers call these operational, though no retry cures them, and those below not, though one may.
+_LASTING = re.compile(
+    r"authentication failed|no password supplied|does not exist|^\((1044|1045|1049|1054|114[23]|1305),"
+)
+_PASSING = re.compile(r"database is locked|Could not set lock|^(429|50[0234]) |rateLimitExceeded|backendError")
+
+
+@contextmanager
+def connect(spec: Spec, source: SqlSource) -> Iterator[Database]:
+    url = _url(spec, source)
+    engine, database = _engine(spec, url)
+    try:
+        with engine.connect() as connection:
+            yield database(connection)
+    except sa.exc.DBAPIError as error:
+        raise _fault(spec, url, error) from None
+
+
+def _engine(spec: Spec, url: sa.URL) -> tuple[sa.Engine, type[Database]]:
+    backend = url.get_backend_name()
+    arguments: dict[str, Any] = {"read_only": True} if backend == "duckdb" and url.database else {}
+    database = _DATABASES.get(backend, Database)
+    try:
+        if url.drivername == "postgresql+psycopg":
+            from shardline.sources.sql.postgres import Postgres
+
+            database, arguments = Postgres, {} if "connect_timeout" in url.query else {"connect_timeout": 30}
+        return sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, connect_args=arguments), database
+    except (ImportError, sa.exc.NoSuchModuleError):
+        ours = backend in _EXTRAS and url.drivername in (backend, _DRIVERS.get(backend))
+        step = f"Run: pip install 'shardline[{_EXTRAS[backend]}]'" if ours else "Install its SQLAlchemy dialect."
+        raise UsageError(f"{spec.file}: source.url: there is no driver for {url.drivername}. {step}") from None
+    except Exception as error:  # some dialects look for credentials here, and raise their own errors
+        raise UsageError(f"{spec.file}: source.url: {_cause(url, error)}. Check the URL and credentials.") from None
+
+
+def _fault(spec: Spec, url: sa.URL, error: sa.exc.DBAPIError) -> ShardlineError:
+    cause = _cause(url, error.orig)
+    operational = error.connection_invalidated or isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+    served = url.get_backend_name() not in ("sqlite", "duckdb")
+    if _PASSING.search(cause) or (operational and served and not _LASTING.search(cause)):
+        return RetryableError(f"The warehouse failed: {cause}. Run again when it is back.")
+    return UsageError(f"{spec.file}: source: the warehouse says: {cause}. Check `url`, and `table` or `query`.")
+
+
+def _cause(url: sa.URL, error: BaseException | None) -> str:
+    text = re.split(r"\n+LINE \d+:", str(error))[0]
+    for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
+        text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
+    return " ".join(text.split()).rstrip(".")
+
+
+def _url(spec: Spec, source: SqlSource) -> sa.URL:
+    if source.url is None:
+        raise UsageError(f"{spec.file}: source.connection: only Airflow knows it. Outside Airflow, use `url`.")
+    text = _expanded(spec, source.url) if source.url_is_template else source.url
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise UsageError(f"{spec.file}: source.url: this is no SQLAlchemy URL, such as sqlite:///data.db.") from None
+    if "@" in (url.host or ""):  # the driver's message would show the rest of the password
+        raise UsageError(f"{spec.file}: source.url: write an @ in the password as %40, or use ${{NAME}} for it.")
+    url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+    if url.get_backend_name() in ("sqlite", "duckdb") and url.database == ":memory:":
+        return url._replace(database=None)
+    if url.get_backend_name() in ("sqlite", "duckdb") and url.database:
+        file = spec.path_of(url.database)
+        if not file.is_file():
+            raise UsageError(f"{spec.file}: source.url: {file} does not exist. The path is relative to the spec.")
+        return url.set(database=str(file))
+    return url
+
+
+def _expanded(spec: Spec, template: str) -> str:
+    """A variable that stands for a user, a password or a parameter's value may hold any characters."""
+
+    def variable(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise UsageError(f"{spec.file}: source.url: the environment has no {match[1]}. Set it.")
+        before, after = template[: match.start()], template[match.end() :]
+        is_value = ("://" in before and "@" in after) or re.search(r"[?&][^&=]+=[^&]*$", before)
+        return quote(os.environ[match[1]], safe="") if is_value else os.environ[match[1]]
+
+    return re.sub(r"\$\{(\w+)\}", variable, template)

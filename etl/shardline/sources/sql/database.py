@@ -1,0 +1,159 @@
+"""Runs statements, and gives their results as Arrow. A warehouse with a faster way overrides `batches`."""
+
+import json
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from shardline.arrays import whole
+from shardline.staging.lists import is_list
+from shardline.staging.numbers import only
+from shardline.staging.schema import as_text
+
+Select = sa.Select[*tuple[Any, ...]]
+Values = Mapping[str, Any]
+
+_BATCH_BYTES = 16 * 2**20
+_BATCH_ROWS = 20_000
+_SAMPLE_ROWS = 100
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    arrow: pa.DataType
+    name: str
+
+
+class Database:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+
+    def column(self, name: str) -> sa.ColumnClause[Any]:
+        """Always quoted, as dialects know too few keywords. Not where the dialect has lowered the name's case."""
+        return sa.column(sa.quoted_name(name, None if self.connection.dialect.requires_name_normalize else True))
+
+    def header(self, statement: Select, values: Values) -> list[str]:
+        with self.connection.execute(statement.where(sa.false()), values) as result:
+            return list(result.keys())
+
+    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+        """Judged by the first rows, since drivers describe types each in their own way, or not at all."""
+        return _types_of(self.sample(statement, values, _SAMPLE_ROWS))
+
+    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
+        with self.connection.execute(statement.limit(rows), values) as result:
+            return self._table(result.cursor.description, list(result.keys()), result.all())
+
+    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+        """The result in bounded pieces, whose types may differ."""
+        options = {"stream_results": True, "max_row_buffer": _SAMPLE_ROWS}
+        with self.connection.execute(statement, values, execution_options=options) as result:
+            description, names, size = result.cursor.description, list(result.keys()), _SAMPLE_ROWS
+            while rows := result.fetchmany(size):
+                table = self._table(description, names, rows)
+                size = max(1, min(_BATCH_ROWS, _BATCH_BYTES * len(rows) // max(table.nbytes, 1)))
+                yield table
+
+    def tables(self, statement: Select, values: Values, schema: pa.Schema) -> Generator[pa.Table, None, None]:
+        """As text, which loses nothing, and is one type in every batch even where the database has none."""
+        with closing(self.batches(statement, values)) as batches:  # type: ignore[type-var]
+            for table in batches:
+                cells = (_stored(whole(column), kind) for column, kind in zip(table.columns, schema.types, strict=True))
+                yield pa.table(list(cells), schema=schema)
+
+    def _table(self, description: Sequence[Any], names: list[str], rows: Sequence[Any]) -> pa.Table:
+        columns = zip(*rows, strict=True) if rows else [()] * len(names)
+        return pa.table(
+            [self._array(cells, about[1]) for cells, about in zip(columns, description, strict=True)], names
+        )
+
+    def _array(self, values: Sequence[Any], type_code: Any) -> pa.Array:
+        try:
+            array = pa.array(values, from_pandas=True)
+            if not pa.types.is_struct(array.type):
+                return array
+        except (pa.ArrowException, OverflowError, TypeError):
+            pass
+        return pa.array([None if value is None else _spelled(value) for value in values], pa.string())
+
+
+class MySql(Database):
+    """A TIMESTAMP is an instant, which the server shows in the session's zone without saying so."""
+
+    _TIMESTAMP = 7
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        connection.exec_driver_sql("SET time_zone = '+00:00'")
+
+    def _array(self, values: Sequence[Any], type_code: Any) -> pa.Array:
+        if type_code == self._TIMESTAMP:
+            values = [value.replace(tzinfo=UTC) if isinstance(value, datetime) else None for value in values]
+        return super()._array(values, type_code)
+
+
+class DuckDb(Database):
+    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+        return _types_of(self.sample(statement, values, 0))
+
+    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
+        with self.connection.execute(statement.limit(rows), values) as result:
+            return result.cursor.to_arrow_table()
+
+    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+        with self.connection.execute(statement, values) as result:
+            try:
+                for batch in result.cursor.to_arrow_reader(_BATCH_ROWS):
+                    yield pa.Table.from_batches([batch])
+            except (OSError, pa.ArrowException, duckdb.Error) as error:
+                raise sa.exc.DatabaseError(None, None, error) from None
+
+
+class BigQuery(Database):
+    """Its cursor reads large results by the Storage API, but row by row. These are the same batches, whole."""
+
+    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+        return _types_of(self.sample(statement, values, 0))  # LIMIT 0 is free, and any other bills the whole columns
+
+    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
+        with self.connection.execute(statement.limit(rows), values) as result:
+            return result.cursor._query_rows.to_arrow(create_bqstorage_client=False)
+
+    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+        from google.api_core.exceptions import GoogleAPIError
+
+        with self.connection.execute(statement, values) as result:
+            rows, client = result.cursor._query_rows, result.cursor.connection._bqstorage_client
+            try:
+                for batch in rows.to_arrow_iterable(client, max_stream_count=4):
+                    yield pa.Table.from_batches([batch])
+            except (GoogleAPIError, OSError) as error:
+                raise sa.exc.OperationalError(None, None, error) from None
+
+
+def _types_of(table: pa.Table) -> dict[str, ColumnType]:
+    return {field.name: ColumnType(field.type, str(field.type)) for field in table.schema}
+
+
+def _spelled(value: Any) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+
+
+def _stored(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_floating(cells.type):
+        cells = only(pc.invert(pc.is_nan(cells)), cells)
+    elif is_list(cells.type):
+        with duckdb.connect() as database:
+            relation = database.from_arrow(pa.table({"cell": cells})).project("to_json(cell)::VARCHAR")
+            cells = whole(relation.to_arrow_table()[0])
+    elif isinstance(cells.type, pa.UuidType):
+        cells = as_text(cells)
+    keeps_bytes = pa.types.is_binary(kind) and "binary" in str(cells.type)
+    return (cells if keeps_bytes else as_text(cells)).cast(kind)

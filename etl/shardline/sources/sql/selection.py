@@ -1,0 +1,131 @@
+"""The SELECT statements that read a span of time. Names are quoted and values bound."""
+
+import re
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from shardline.errors import DataError, UsageError
+from shardline.sources.header import match_columns
+from shardline.sources.sql.database import ColumnType, Database
+from shardline.spec import Spec
+from shardline.spec.source import SqlSource
+from shardline.staging.lists import is_list
+from shardline.staging.parse import can_hold
+
+_EPOCH_UNITS = {"epoch": 1, "epoch_ms": 1000}
+NUMBER = {b"shardline": b"number"}
+"""Marks a field whose text the database spelled, with a decimal point."""
+
+
+def relation_of(spec: Spec, source: SqlSource) -> tuple[Any, list[str]]:
+    """What to select from, and the names that it binds."""
+    if not source.query:
+        schema, _, table = (source.table or "").rpartition(".")
+        return sa.table(table, schema=sa.quoted_name(schema, False) if "." in schema else schema or None), []
+    # SQLAlchemy would not find the name in :start::date.
+    query = sa.text(re.sub(r"(?<![:\w]):(start|end)::", r"(:\1)::", re.sub(r";\s*$", "", source.query)) + "\n")
+    binds = sorted(query.compile().params)
+    if unknown := set(binds) - ({"start", "end"} if spec.partition else set()):
+        raise UsageError(
+            f"{spec.file}: source.query: it binds :{min(unknown)}. Only :start and :end can be "
+            r"bound, and only with `partition`. Write a literal colon as \:."
+        )
+    return query.columns().subquery("source"), binds
+
+
+class Selection:
+    """The database only narrows the rows down. Which partition holds a row is decided by the caller."""
+
+    def __init__(self, spec: Spec, source: SqlSource, database: Database) -> None:
+        self._spec = spec
+        self._database = database
+        relation, self.binds = relation_of(spec, source)
+        self._formats = spec.columns[spec.partition.column].format if spec.partition else []
+        self._unit = _EPOCH_UNITS.get("".join(self._formats))
+        ends = (0, 2**31 * self._unit - 1) if self._unit else (datetime(1000, 1, 1), datetime(9000, 1, 1))
+        self._always = {name: ends[name == "end"] for name in self.binds}
+        header = database.header(sa.select(sa.text("*")).select_from(relation), self._always)
+        try:
+            names = {name: header[position] for name, position in match_columns(header, spec.read_columns).items()}
+        except DataError as error:
+            raise UsageError(f"{spec.file}: source: {error}") from None
+        self._select: Any = sa.select(*map(database.column, dict.fromkeys(names.values()))).select_from(relation)
+        types = database.types(self._select, self._always)
+        fields = {given: self._field(name, given, types[given]) for name, given in names.items()}
+        self.schema = pa.schema(fields.values())
+        if spec.partition:
+            self.time_name = names[spec.partition.column]
+            self._time: Any = database.column(self.time_name)
+            self._sample = self._example(types[self.time_name].arrow)
+
+    @property
+    def text(self) -> str:
+        return " ".join(str(self._select).split())
+
+    @property
+    def can_narrow(self) -> bool:
+        """Not for times in a format whose order is not that of time."""
+        return bool(self.binds) or (self._sample is not None and self._bound(datetime.now(UTC), 0) is not None)
+
+    def everything(self) -> Iterator[pa.Table]:
+        return self._database.tables(self._select, self._always, self.schema)
+
+    def between(self, start: datetime, end: datetime) -> Iterator[pa.Table]:
+        bounds = {"start": self._bound(start, -1), "end": self._bound(end, 1)}
+        if self.binds:
+            values = {n: {"start": start, "end": end}[n] if bounds[n] is None else bounds[n] for n in self.binds}
+            return self._database.tables(self._select, values, self.schema)
+        # BigQuery would bind a datetime as DATETIME, which it does not compare with a TIMESTAMP.
+        kind = sa.TIMESTAMP(timezone=True) if getattr(bounds["start"], "tzinfo", None) else None
+        first, after = (sa.literal(bound, kind) for bound in bounds.values())
+        within = self._select.where(self._time >= first, self._time < after)
+        return self._database.tables(within, {}, self.schema)
+
+    def timeless(self) -> Iterator[pa.Table]:
+        """The rows that no span of time would return."""
+        condition = self._time.is_(None)
+        if isinstance(self._sample, str):
+            # Without the dashes, SQLite would compare these as numbers, which sort before all text.
+            condition |= (self._time < "1000-") | (self._time >= "9000-")
+        return self._database.tables(self._select.where(condition), self._always, self.schema)
+
+    def _field(self, name: str, given: str, found: ColumnType) -> pa.Field:
+        column, kind = self._spec.columns[name], found.arrow
+        place = f"{self._spec.file}: columns.{name}: the warehouse's column {given!r} has type {found.name}"
+        if not can_hold(column, kind):
+            raise UsageError(f"{place}, which cannot be read as {column.type}. Change the type, or cast it in `query`.")
+        if (column.format and pa.types.is_temporal(kind)) or (column.separator and is_list(kind)):
+            raise UsageError(f"{place}, which needs no parsing. Remove `{'format' if column.format else 'separator'}`.")
+        stored = pa.binary() if column.type == "bytes" or "binary" in str(kind) else pa.string()
+        is_number = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        return pa.field(given, stored, metadata=NUMBER if is_number else None)
+
+    def _example(self, kind: pa.DataType) -> Any:
+        """A value like those of the time column. Asking for one may scan it, so only where the type says little."""
+        if pa.types.is_temporal(kind):
+            return pa.scalar(0, kind).as_py()
+        present = self._select.with_only_columns(self._time).where(self._time.is_not(None))
+        return next(iter(self._database.sample(present, self._always, 1)[0].to_pylist()), None)
+
+    def _bound(self, moment: datetime, outward: int) -> Any:
+        """In the column's own type, so that neither the session's zone nor a cast has a say."""
+        sample, local = self._sample, moment.astimezone(self._spec.zone)
+        if self._unit and not isinstance(sample, str):
+            return int(moment.timestamp()) * self._unit
+        if sample is None or (isinstance(sample, datetime) and sample.tzinfo):
+            return moment
+        if isinstance(sample, datetime):
+            # An hour of UTC can be an hour that the wall clock shows twice.
+            hourly = self._spec.partition and self._spec.partition.grain == "hour"
+            return local.replace(tzinfo=None) + timedelta(hours=outward if hourly else 0)
+        if isinstance(sample, date):
+            return (local + timedelta(hours=23, minutes=59) if outward > 0 else local).date()
+        if isinstance(sample, str):
+            # ISO text sorts by its own wall clock, whose offset may be any.
+            day = moment.date() + timedelta(2 if outward > 0 else -1)
+            return day.isoformat() if not self._formats and re.match(r"\d{4}-\d\d-\d\d", sample) else None
+        return None
