@@ -86,7 +86,9 @@ def least(spec: Spec, column: str) -> pa.Array:
     """The least value of a warehouse's column, which a sample may well miss."""
     assert isinstance(spec.source, SqlSource)
     with connect(spec, spec.source) as database:
-        statement = sa.select(sa.func.min(database.column(column))).select_from(relation_of(spec, spec.source)[0])
+        statement = sa.select(sa.func.min(database.column(column))).select_from(
+            relation_of(spec, spec.source, database)[0]
+        )
         return whole(database.sample(statement, {}, 1)[0])
 
 
@@ -128,7 +130,7 @@ def _parquet_rows(file: Path, sample: Sample) -> Iterator[pa.Table]:
 def _of_warehouse(spec: Spec, source: SqlSource) -> Sample:
     sample = Sample()
     with connect(spec, source) as database:
-        relation = relation_of(spec, source)[0]
+        relation = relation_of(spec, source, database)[0]
         names = _usable(database.header(sa.select(sa.text("*")).select_from(relation), {}), sample)
         select: Any = sa.select(*map(database.column, names)).select_from(relation)
         sample.types = {name: found.arrow for name, found in database.types(select, {}).items()}

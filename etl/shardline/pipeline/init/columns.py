@@ -45,7 +45,7 @@ def draft_column(name: str, source: str, guess: Guess, *, label: bool) -> Draft:
     keys: dict[str, Any] = {}
     facts = [_extent(guess, distinct)] if len(present) else []
     if values.null_count and len(present):
-        facts.append(f"{max(values.null_count / len(values), 0.01):.0%} null")
+        facts.append(f"{values.null_count:,} null")
     named = bool(_IDENTIFIER.search(name)) and kind in ("int", "string")
     wordy = kind == "string" and (pc.mean(pc.utf8_length(present)).as_py() or 0) > 50
     unique = distinct == len(values) and (named or (kind == "string" and not wordy and distinct >= _ENOUGH_ROWS))

@@ -87,7 +87,7 @@ class Database:
 class MySql(Database):
     """A TIMESTAMP is an instant, which the server shows in the session's zone without saying so."""
 
-    _TIMESTAMP = 7
+    _TIMESTAMP, _BIT = 7, 16
 
     def __init__(self, connection: sa.Connection) -> None:
         super().__init__(connection)
@@ -96,6 +96,8 @@ class MySql(Database):
     def _array(self, values: Sequence[Any], type_code: Any) -> pa.Array:
         if type_code == self._TIMESTAMP:
             values = [value.replace(tzinfo=UTC) if isinstance(value, datetime) else None for value in values]
+        elif type_code == self._BIT:
+            values = [int.from_bytes(value) if isinstance(value, bytes) else value for value in values]
         return super()._array(values, type_code)
 
 

@@ -21,11 +21,14 @@ NUMBER = {b"shardline": b"number"}
 """Marks a field whose text the database spelled, with a decimal point."""
 
 
-def relation_of(spec: Spec, source: SqlSource) -> tuple[Any, list[str]]:
+def relation_of(spec: Spec, source: SqlSource, database: Database) -> tuple[Any, list[str]]:
     """What to select from, and the names that it binds."""
     if not source.query:
         schema, _, table = (source.table or "").rpartition(".")
-        return sa.table(table, schema=sa.quoted_name(schema, False) if "." in schema else schema or None), []
+        quoted = (
+            ".".join(map(database.connection.dialect.identifier_preparer.quote, schema.split("."))) if schema else ""
+        )
+        return sa.table(table, schema=sa.quoted_name(quoted, False) or None), []
     # SQLAlchemy would not find the name in :start::date.
     query = sa.text(re.sub(r"(?<![:\w]):(start|end)::", r"(:\1)::", re.sub(r";\s*$", "", source.query)) + "\n")
     binds = sorted(query.compile().params)
@@ -43,7 +46,7 @@ class Selection:
     def __init__(self, spec: Spec, source: SqlSource, database: Database) -> None:
         self._spec = spec
         self._database = database
-        relation, self.binds = relation_of(spec, source)
+        relation, self.binds = relation_of(spec, source, database)
         self._formats = spec.columns[spec.partition.column].format if spec.partition else []
         self._unit = _EPOCH_UNITS.get("".join(self._formats))
         ends = (0, 2**31 * self._unit - 1) if self._unit else (datetime(1000, 1, 1), datetime(9000, 1, 1))
