@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from shardline.convert.columns import Block
 from shardline.convert.examples import encode_examples
 from shardline.convert.graph import Graph, load_graph
 from shardline.convert.item import Item, Receipt
+from shardline.convert.packed import encode_packed
 from shardline.convert.shards import ShardWriter
 from shardline.convert.wire import frame
 from shardline.errors import DataError
@@ -27,10 +29,18 @@ def convert(store: Store, payload: str) -> str:
         writers: dict[str, ShardWriter] = {split: ShardWriter(store, item, split, scratch) for split in SPLITS}
         for part in item.parts:
             for split, block in _blocks(store, part, graph):
-                records = encode_examples(block)
-                writers[split].add(frame(records), np.ones(len(records), np.int64))
+                records, rows = encode(block, item)
+                writers[split].add(frame(records), rows)
         shards = {split: found for split, writer in writers.items() if (found := writer.close())}
     return Receipt(shards=shards).model_dump_json()
+
+
+def encode(block: Block, item: Item) -> tuple[pa.Array, NDArray[np.int64]]:
+    """Records in the item's layout, and the number of rows in each."""
+    if item.layout == "packed":
+        return encode_packed(block, item.shard_size)
+    records = encode_examples(block)
+    return records, np.ones(len(records), np.int64)
 
 
 def _blocks(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, Block]]:

@@ -1,74 +1,163 @@
-"""A release, and its splits as datasets."""
+"""A release: the one object that a training or serving job uses."""
 
-import json
+import functools
 import os
-from typing import Any
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
 
+import numpy as np
 import tensorflow as tf
 
-from shardline.errors import UsageError, suggest
-from shardline.manifest import Feature, Manifest, manifest_path, versions_in
+from shardline.errors import UsageError
+from shardline.manifest import Feature, Manifest
+from shardline.reader.export import export_model
+from shardline.reader.feed import Batches, Feed, selected
+from shardline.reader.folder import Folder, find_release
+from shardline.reader.options import Keywords, Lists, Names, Options, known_names, whole
+from shardline.reader.steps import Division
+from shardline.reader.transform import Transform
+
+
+class FeatureEntry(dict[str, Any]):
+    """A feature as the manifest has it. Its keys are attributes too."""
+
+    dtype: str
+    shape: list[int | None]
+    role: str
+    vocabulary_size: int | None
+
+    def __init__(self, feature: Feature) -> None:
+        super().__init__({key: value for key, value in vars(feature).items() if value is not None})
+        vars(self).update(vars(feature))
+        self.ragged = feature.ragged
 
 
 class Release:
-    def __init__(self, folder: str, manifest: Manifest) -> None:
+    """Made by `open_release`. docs/reader.md describes the keyword arguments."""
+
+    def __init__(self, folder: Folder, manifest: Manifest, pinned: bool) -> None:
         self._folder = folder
         self._manifest = manifest
+        self._pinned = pinned
         self.version = manifest.version
-        self.features = manifest.features
+        self.features = {name: FeatureEntry(feature) for name, feature in manifest.features.items()}
+        self.splits = {name: split.records for name, split in manifest.splits.items()}
+        self.partitions = list(manifest.partitions)
+
+    def __repr__(self) -> str:
+        return f"<Release {self._folder.url}@{self.version}>"
 
     def dataset(
+        self, split: str, batch_size: int | None, *, worker: tuple[int, int] = (0, 1), **keywords: Unpack[Keywords]
+    ) -> tf.data.Dataset:
+        """One worker's batches: dicts of tensors, or (features, label) with `label`. `worker` is (index, count)."""
+        index, workers = _worker(worker)
+        feed = self._feed(split, batch_size, workers, keywords, processes=workers)
+        return feed.mark(feed.dataset(index))
+
+    def batches(
+        self, split: str, batch_size: int | None, *, worker: tuple[int, int] = (0, 1), **keywords: Unpack[Keywords]
+    ) -> Batches:
+        """The batches of `dataset`, as NumPy arrays."""
+        index, workers = _worker(worker)
+        feed = self._feed(split, batch_size, workers, keywords, processes=workers)
+        return feed.mark(Batches(feed, index))
+
+    def distribute(
+        self, strategy: tf.distribute.Strategy, split: str, batch_size: int, **keywords: Unpack[Keywords]
+    ) -> tf.distribute.DistributedDataset:
+        """Each replica of the strategy is a worker, and gets `batch_size` records a step."""
+        replicas, local = strategy.num_replicas_in_sync, len(strategy.extended.worker_devices)
+        feed = self._feed(split, whole("batch_size", batch_size, 1), replicas, keywords, processes=replicas // local)
+
+        def of_process(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            each = replicas // context.num_input_pipelines
+            datasets = [feed.dataset(context.input_pipeline_id * each + index) for index in range(each)]
+            if each == 1:
+                return datasets[0]
+            turns = tf.data.Dataset.choose_from_datasets(datasets, tf.data.Dataset.range(each).repeat())
+            length = int(datasets[0].cardinality())
+            return turns.apply(tf.data.experimental.assert_cardinality(length * each if length > 0 else length))
+
+        return feed.mark(strategy.distribute_datasets_from_function(of_process))
+
+    def steps(
         self,
         split: str,
+        batch_size: int | None,
         *,
-        batch_size: int,
-        shuffle: bool | None = None,
-        seed: int = 0,
-        label: str | None = None,
-    ) -> tf.data.Dataset:
-        splits = self._manifest.splits
-        if split not in splits:
-            raise UsageError(f"Release {self.version} has no split {split!r}. {suggest(split, splits)}")
-        files = [f"{self._folder}/{shard.path}" for shard in splits[split].shards]
-        records = tf.data.TFRecordDataset(files, self._manifest.compression.upper().replace("NONE", ""))
-        if split == "train" if shuffle is None else shuffle:
-            records = records.shuffle(65_536, seed=seed)
-        specs = {name: _parse_spec(feature) for name, feature in self.features.items()}
+        workers: int = 1,
+        drop_remainder: bool = False,
+        partitions: Names | None = None,
+        since: int | None = None,
+    ) -> int:
+        """How many batches each worker gets in an epoch."""
+        pieces = selected(self._folder, self._manifest, split, Options(partitions=partitions, since=since))
+        return _division(workers, batch_size, drop_remainder).steps(sum(piece.rows for piece in pieces))
 
-        def parse(batch: tf.Tensor) -> Any:
-            features = tf.io.parse_example(batch, specs)
-            return (features, features.pop(label)) if label else features
+    def position(self, source: Any, step: int) -> dict[str, Any]:
+        """JSON to save with a checkpoint, and to pass as `resume`.
 
-        return records.batch(batch_size).map(parse).prefetch(2)
+        `source` is what `dataset`, `batches` or `distribute` returned. `step` counts each worker's steps since
+        training began, those before a resumption too.
+        """
+        if (feed := Feed.of(source)) is None:
+            raise UsageError("Pass what `dataset`, `batches` or `distribute` returned, before any step of your own.")
+        number = np.asarray(step.numpy() if hasattr(step, "numpy") else step).tolist()
+        return feed.reading.at(whole("step", number, 0)).position()
 
     def vocabulary(self, name: str) -> list[Any]:
         """A list whose index is the id, with None at reserved ids."""
-        folder = f"{self._folder}/{self._manifest.transform.path}"
-        recipe = json.loads(_read(f"{folder}/transform.json"))["recipe"]
-        vocabulary = recipe["vocabularies"][recipe["numbering"][name]]
-        tokens = json.loads(_read(f"{folder}/{vocabulary['file']}"))
-        return [None] * vocabulary["reserved"] + (
-            list(map(int, tokens)) if "int" in recipe["columns"][name]["type"] else tokens
-        )
+        return self._transform.vocabulary(*known_names(name, self.features))
+
+    def transform(
+        self,
+        raw: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        *,
+        columns: Names | None = None,
+        lists: Lists = "ragged",
+    ) -> dict[str, Any]:
+        """Raw values in, as columns or as rows, and the features that the shards would hold out."""
+        return self._transform.features(raw, columns, lists)
+
+    def export(
+        self, model: Any, path: str | os.PathLike[str], *, columns: Names | None = None, lists: Lists = "ragged"
+    ) -> None:
+        """Writes the transform and a Keras 3 model as one SavedModel, whose `serve` takes raw values."""
+        export_model(self._transform, model, os.fspath(path), columns, lists)
+
+    @functools.cached_property
+    def _transform(self) -> Transform:
+        return Transform(self._folder, self._manifest)
+
+    def _feed(self, split: str, batch_size: int | None, workers: int, keywords: Keywords, processes: int) -> Feed:
+        options = Options.of(keywords)
+        if processes > 1 and not self._pinned and options.resume is None:
+            warnings.warn(
+                "Several workers read the newest release, which is not pinned: a publish between their starts would "
+                f"give them different ones. Pin it by opening '{self._folder.url}@{self.version}'.",
+                stacklevel=3,
+            )
+        division = _division(workers, batch_size, options.drop_remainder)
+        return Feed(self._folder, self._manifest, split, division, options)
 
 
 def open_release(path: str | os.PathLike[str]) -> Release:
-    """Opens `store/NAME`, its newest release, or `store/NAME@VERSION`."""
-    folder, _, wanted = os.fspath(path).partition("@")
-    releases = f"{folder}/releases"
-    versions = versions_in(tf.io.gfile.listdir(releases)) if tf.io.gfile.isdir(releases) else []
-    if not versions:
-        raise UsageError(f"{folder} holds no release. Give the dataset's folder, such as store/flights.")
-    file = f"{folder}/{manifest_path(int(wanted) if wanted else versions[-1])}"
-    return Release(folder, Manifest.loads(_read(file), file))
+    """Opens `FOLDER` (its newest release), `FOLDER@VERSION`, `FOLDER@TAG` or a manifest, on disk or in a bucket."""
+    return Release(*find_release(os.fspath(path)))
 
 
-def _read(path: str) -> bytes:
-    with tf.io.gfile.GFile(path, "rb") as file:
-        return file.read()
+def _division(workers: int, batch_size: int | None, drop_remainder: bool) -> Division:
+    size = None if batch_size is None else whole("batch_size", batch_size, 1)
+    return Division(whole("workers", workers, 1), size, bool(drop_remainder))
 
 
-def _parse_spec(feature: Feature) -> Any:
-    if feature.ragged:
-        return tf.io.RaggedFeature(tf.as_dtype(feature.dtype), row_splits_dtype=tf.int64)
-    return tf.io.FixedLenFeature(feature.shape, tf.as_dtype(feature.dtype))
+def _worker(worker: tuple[int, int]) -> tuple[int, int]:
+    if (
+        not isinstance(worker, tuple | list)
+        or len(worker) != 2
+        or worker[0] not in range(whole("workers", worker[1], 1))
+    ):
+        raise UsageError(f"worker is {worker!r}. Give (index, count), with the index from 0 to count - 1.")
+    return int(worker[0]), int(worker[1])

@@ -1,0 +1,105 @@
+"""Reads pools in parallel and cuts them into blocks: runs of equal batches, which TensorFlow takes in one call."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardline.reader.order import Pool, RowSize
+from shardline.reader.reading import Stint
+from shardline.reader.rows import Rows
+from shardline.reader.selection import Piece
+from shardline.reader.shards import Cursor, Shards
+
+_BLOCK_BYTES = 4 * 2**20
+_MOST_CURSORS = 64
+
+
+class Block(NamedTuple):
+    rows: Rows
+    batch_size: int
+    epoch: int
+    places: NDArray[np.int64]
+    """Of the first row of each batch."""
+
+
+def blocks(stints: Iterable[Stint], shards: Shards, row_size: RowSize, threads: int) -> Iterator[Block]:
+    executor = ThreadPoolExecutor(threads, "shardline-reader")
+    try:
+        # One stream for all epochs, so that the next epoch's first pool is read ahead like any other.
+        stints, ahead = itertools.tee(stints)
+        stream = _Stream(_loaded((pool for stint in ahead for pool in stint.pools), shards, executor), row_size)
+        for epoch, _, batches in stints:
+            for size, left in batches:
+                while left:
+                    number = min(left, max(stream.block_rows() // size, 1))
+                    rows, places = stream.take(number * size)
+                    yield Block(rows, size, epoch, places[::size])
+                    left -= number
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
+
+
+class _Stream:
+    """The picks of pools, end to end."""
+
+    def __init__(self, pools: Iterator[tuple[Pool, Rows]], row_size: RowSize) -> None:
+        self._pools = pools
+        self._row_size = row_size
+        self._left = 0
+
+    def block_rows(self) -> int:
+        """How many of the next rows make a block. It stops at the pool's end, so as not to wait for the next."""
+        self._fill()
+        return min(self._block_rows, self._left)
+
+    def take(self, count: int) -> tuple[Rows, NDArray[np.int64]]:
+        parts, places = [], []
+        while count:
+            self._fill()
+            start, size = len(self._pool.picks) - self._left, min(count, self._left)
+            parts.append(self._rows.take(self._pool.picks[start : start + size]))
+            places.append(self._pool.place + np.arange(start, start + size))
+            count, self._left = count - size, self._left - size
+        return Rows.join(parts), np.concatenate(places)
+
+    def _fill(self) -> None:
+        if not self._left:
+            self._pool, self._rows = next(self._pools)
+            self._left = len(self._pool.picks)
+            self._block_rows = _BLOCK_BYTES // max(self._row_size(piece.shard) for piece in self._pool.pieces)
+
+
+def _loaded(pools: Iterator[Pool], shards: Shards, executor: Executor) -> Iterator[tuple[Pool, Rows]]:
+    """Each pool with its rows. The next is read while one is in use."""
+    cursors: dict[str, Cursor] = {}
+
+    def read(piece: Piece, cursor: Cursor | None) -> tuple[list[Rows], Cursor | None]:
+        if cursor is None or cursor.start > piece.start:
+            cursor = Cursor(shards, piece.shard)
+        return cursor.read(piece.start, piece.stop), cursor if piece.stop < piece.shard.records else None
+
+    def begin(pool: Pool) -> functools.partial[tuple[Pool, Rows]]:
+        held = [cursors.pop(piece.shard.path, None) for piece in pool.pieces]
+        return functools.partial(finish, pool, executor.map(read, pool.pieces, held))
+
+    def finish(pool: Pool, results: Iterator[tuple[list[Rows], Cursor | None]]) -> tuple[Pool, Rows]:
+        parts = []
+        for piece, (found, cursor) in zip(pool.pieces, results, strict=True):
+            parts += found
+            if cursor:
+                cursors[piece.shard.path] = cursor
+        for path in list(cursors)[:-_MOST_CURSORS]:
+            del cursors[path]
+        return pool, Rows.join(parts)
+
+    pending = (begin(pool) for pool in pools if len(pool.picks))
+    current = next(pending, None)
+    while current:
+        loaded = current()
+        current = next(pending, None)
+        yield loaded
