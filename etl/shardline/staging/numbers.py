@@ -84,6 +84,9 @@ def _without_marks(text: pa.Array, options: CellOptions) -> pa.Array:
         text = pc.replace_substring(text, _MINUS, "-")
     for symbol in sorted(options.currency, key=len, reverse=True):
         text = pc.replace_substring_regex(text, rf"[\s\p{{Zs}}]*{re.escape(symbol)}[\s\p{{Zs}}]*", "")
+    if has_byte(text, b"(") or (has_byte(text, b"-") and pc.any(pc.ends_with(text, "-")).as_py()):
+        # Accounts write a negative number as (3.25) or 3.25-.
+        text = pc.replace_substring_regex(text, r"^(?:\(([0-9][^()]*)\)|([0-9][^-]*)-)$", r"-\1\2")
     if mark := options.thousands:
         # A mark that does not stand between groups of digits is no thousands mark, and fails the cell.
         pattern = r"\p{Zs}" if mark.isspace() else re.escape(mark)

@@ -179,7 +179,7 @@ def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
     stated = f"{name}: not a valid {column.type}"
     hints = [
         (
-            r"(?i)^\s*(#?n/?a|nan|nat|null|none|nil|\\N|[-?.]+)\s*$",
+            r"(?i)^\s*(n/?a|#[a-z/0]+[!?]?|[+-]?inf(inity)?|nan|nat|null|none|nil|\\N|[-?.]+)\s*$",
             "if it means null, list it in `null_values`",
         )
     ]
@@ -194,7 +194,10 @@ def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
         fraction = f"if fractions are right, use `type: float`; else {marks}" if column.type == "int" else marks
         hints.append((r"^\s*[+-]?[0-9]+\.[0-9]*\s*$", fraction))
         hints.append((r"^[0-9.,\s+-]+%\s*$", 'to read 5% as 5, list "%" in `currency`'))
-        hints.append((r"\p{Sc}|[0-9][,.'’_\p{Zs}][0-9]|^\s*[A-Z]{3} ?-?[0-9]|[0-9] ?[A-Z]{3}\s*$", marks))
+        hints.append(
+            (r"\p{Sc}|^[^\pL]*[0-9][,.'’\p{Zs}][0-9][^\pL]*$|^\s*[A-Z]{3} ?-?[0-9]|[0-9] ?[A-Z]{3}\s*$", marks)
+        )
+        hints.append((r"^[^\pL]*[0-9] ?\pL+\s*$", "to drop a unit, list it in `currency`"))
     elif column.type == "bool":
         hints.append((".", "`map` can turn other words into true and false"))
     conditions = pc.make_struct(*(pc.match_substring_regex(text, pattern) for pattern, _ in hints))

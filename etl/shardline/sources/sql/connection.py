@@ -10,7 +10,8 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from shardline.errors import RetryableError, ShardlineError, UsageError
-from shardline.sources.sql.database import BigQuery, Database, DuckDb, MySql
+from shardline.sources.sql.database import Database
+from shardline.sources.sql.dialects import BigQuery, DuckDb, MySql
 from shardline.spec import Spec
 from shardline.spec.source import SqlSource
 
@@ -42,7 +43,7 @@ def connect(spec: Spec, source: SqlSource) -> Iterator[Database]:
 
 def _engine(spec: Spec, url: sa.URL) -> tuple[sa.Engine, type[Database]]:
     backend = url.get_backend_name()
-    arguments: dict[str, Any] = {"read_only": True} if backend == "duckdb" and url.database else {}
+    arguments: dict[str, Any] = {"read_only": bool(url.database)} if backend == "duckdb" else {}
     database = _DATABASES.get(backend, Database)
     try:
         if url.drivername == "postgresql+psycopg":

@@ -4,7 +4,6 @@ import json
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 import duckdb
@@ -37,7 +36,7 @@ class Database:
 
     def column(self, name: str) -> sa.ColumnClause[Any]:
         """Always quoted, as dialects know too few keywords. Not where the dialect has lowered the name's case."""
-        return sa.column(sa.quoted_name(name, None if self.connection.dialect.requires_name_normalize else True))
+        return sa.column(name if self.connection.dialect.requires_name_normalize else sa.quoted_name(name, True))
 
     def header(self, statement: Select, values: Values) -> list[str]:
         with self.connection.execute(statement.where(sa.false()), values) as result:
@@ -45,7 +44,7 @@ class Database:
 
     def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
         """Judged by the first rows, since drivers describe types each in their own way, or not at all."""
-        return _types_of(self.sample(statement, values, _SAMPLE_ROWS))
+        return types_of(self.sample(statement, values, _SAMPLE_ROWS))
 
     def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
         with self.connection.execute(statement.limit(rows), values) as result:
@@ -64,7 +63,7 @@ class Database:
     def tables(self, statement: Select, values: Values, schema: pa.Schema) -> Generator[pa.Table, None, None]:
         """As text, which loses nothing, and is one type in every batch even where the database has none."""
         with closing(self.batches(statement, values)) as batches:  # type: ignore[type-var]
-            for table in batches:
+            for table in filter(len, batches):
                 cells = (_stored(whole(column), kind) for column, kind in zip(table.columns, schema.types, strict=True))
                 yield pa.table(list(cells), schema=schema)
 
@@ -84,63 +83,7 @@ class Database:
         return pa.array([None if value is None else _spelled(value) for value in values], pa.string())
 
 
-class MySql(Database):
-    """A TIMESTAMP is an instant, which the server shows in the session's zone without saying so."""
-
-    _TIMESTAMP, _BIT = 7, 16
-
-    def __init__(self, connection: sa.Connection) -> None:
-        super().__init__(connection)
-        connection.exec_driver_sql("SET time_zone = '+00:00'")
-
-    def _array(self, values: Sequence[Any], type_code: Any) -> pa.Array:
-        if type_code == self._TIMESTAMP:
-            values = [value.replace(tzinfo=UTC) if isinstance(value, datetime) else None for value in values]
-        elif type_code == self._BIT:
-            values = [int.from_bytes(value) if isinstance(value, bytes) else value for value in values]
-        return super()._array(values, type_code)
-
-
-class DuckDb(Database):
-    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
-        return _types_of(self.sample(statement, values, 0))
-
-    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
-        with self.connection.execute(statement.limit(rows), values) as result:
-            return result.cursor.to_arrow_table()
-
-    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
-        with self.connection.execute(statement, values) as result:
-            try:
-                for batch in result.cursor.to_arrow_reader(_BATCH_ROWS):
-                    yield pa.Table.from_batches([batch])
-            except (OSError, pa.ArrowException, duckdb.Error) as error:
-                raise sa.exc.DatabaseError(None, None, error) from None
-
-
-class BigQuery(Database):
-    """Its cursor reads large results by the Storage API, but row by row. These are the same batches, whole."""
-
-    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
-        return _types_of(self.sample(statement, values, 0))  # LIMIT 0 is free, and any other bills the whole columns
-
-    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
-        with self.connection.execute(statement.limit(rows), values) as result:
-            return result.cursor._query_rows.to_arrow(create_bqstorage_client=False)
-
-    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
-        from google.api_core.exceptions import GoogleAPIError
-
-        with self.connection.execute(statement, values) as result:
-            rows, client = result.cursor._query_rows, result.cursor.connection._bqstorage_client
-            try:
-                for batch in rows.to_arrow_iterable(client, max_stream_count=4):
-                    yield pa.Table.from_batches([batch])
-            except (GoogleAPIError, OSError) as error:
-                raise sa.exc.OperationalError(None, None, error) from None
-
-
-def _types_of(table: pa.Table) -> dict[str, ColumnType]:
+def types_of(table: pa.Table) -> dict[str, ColumnType]:
     return {field.name: ColumnType(field.type, str(field.type)) for field in table.schema}
 
 

@@ -1,0 +1,83 @@
+"""Where MySQL, DuckDB and BigQuery differ from a plain cursor."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
+
+from shardline.sources.sql.database import ColumnType, Database, Select, Values, types_of
+
+
+class MySql(Database):
+    """A TIMESTAMP is an instant, which the server shows in the session's zone without saying so."""
+
+    _TIMESTAMP, _BIT = 7, 16
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        connection.exec_driver_sql("SET time_zone = '+00:00'")
+
+    def _array(self, values: Sequence[Any], type_code: Any) -> pa.Array:
+        if type_code == self._TIMESTAMP:
+            values = [value.replace(tzinfo=UTC) if isinstance(value, datetime) else None for value in values]
+        elif type_code == self._BIT:
+            values = [int.from_bytes(value) if isinstance(value, bytes) else value for value in values]
+        return super()._array(values, type_code)
+
+
+class _VariableCompiler(PGCompiler):
+    def bindparam_string(self, name: str, *_: Any, **__: Any) -> str:
+        return f"getvariable('{name}')"
+
+
+class DuckDb(Database):
+    """It streams only a statement without parameters, so values are bound to variables first."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        connection.exec_driver_sql("SET enable_progress_bar = false")
+
+    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+        return types_of(self.sample(statement, values, 0))
+
+    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
+        return pa.concat_tables(self.batches(statement.limit(rows), values))
+
+    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+        driver: Any = self.connection.connection.driver_connection
+        compiled = _VariableCompiler(PGDialect(paramstyle="named"), statement)
+        try:
+            for name, value in compiled.construct_params(dict(values)).items():
+                driver.execute(f'SET VARIABLE "{name}" = ?', [value])
+            reader = driver.sql(str(compiled)).to_arrow_reader(20_000)
+            yield reader.schema.empty_table()
+            for batch in reader:
+                yield pa.Table.from_batches([batch])
+        except (OSError, pa.ArrowException, duckdb.Error) as error:
+            raise sa.exc.DatabaseError(None, None, error) from None
+
+
+class BigQuery(Database):
+    """Its cursor reads large results by the Storage API, but row by row. These are the same batches, whole."""
+
+    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+        return types_of(self.sample(statement, values, 0))  # LIMIT 0 is free, and any other bills the whole columns
+
+    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
+        with self.connection.execute(statement.limit(rows), values) as result:
+            return result.cursor._query_rows.to_arrow(create_bqstorage_client=False)
+
+    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+        from google.api_core.exceptions import GoogleAPIError
+
+        with self.connection.execute(statement, values) as result:
+            rows, client = result.cursor._query_rows, result.cursor.connection._bqstorage_client
+            try:
+                for batch in rows.to_arrow_iterable(client, max_stream_count=4):
+                    yield pa.Table.from_batches([batch])
+            except (GoogleAPIError, OSError) as error:
+                raise sa.exc.OperationalError(None, None, error) from None
