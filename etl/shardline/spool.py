@@ -17,7 +17,8 @@ BATCH_ROWS = 131_072
 class Spool(Generic[K]):
     """Add rows, `close`, then read. Within a key, rows keep the order in which they came."""
 
-    def __init__(self, file: Path, schema: pa.Schema) -> None:
+    def __init__(self, file: Path, schema: pa.Schema, *, compressed: bool = True) -> None:
+        self._compression = "lz4" if compressed else None
         self.file = file
         self.schema = schema
         self.rows: dict[K, int] = {}
@@ -70,7 +71,7 @@ class Spool(Generic[K]):
 
     def _spill(self) -> pa.ipc.RecordBatchFileWriter:
         if self._writer is None:
-            options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+            options = pa.ipc.IpcWriteOptions(compression=self._compression, use_threads=False)
             self._writer = pa.ipc.new_file(str(self.file), self.schema, options=options)
         for key, tables in self._held.items():
             for batch in pa.concat_tables(tables).combine_chunks().to_batches(BATCH_ROWS):

@@ -25,7 +25,7 @@ def dask(stack):
     for port in (9001, 9002):
         worker = ["127.0.0.1:8786", "--no-nanny", "--nthreads", 1, "--host", "127.0.0.1", "--worker-port", port]
         stack.enter_context(serving([*PYTHON, "distributed.cli.dask_worker", *worker], port))
-    return "DaskRunner", ["dask_client_address=127.0.0.1:8786"], "dask_worker"
+    return "DaskRunner", ["dask_client_address=127.0.0.1:8786"], "worker"
 
 
 def portable(stack):

@@ -74,7 +74,7 @@ def test_the_dataflow_job_is_built_and_validated_offline(tmp_path):
     from shardline.workers.runner import make_pipeline
 
     def pipeline_with(**options):
-        offline = {"no_auth": "true", "dry_run": "true", "dataflow_endpoint": "http://127.0.0.1:1"}
+        offline = {"no_auth": "true", "dry_run": "true", "dataflow_endpoint": "https://127.0.0.1:1"}
         runner = Runner(name="DataflowRunner", options=DATAFLOW | offline | options)
         pipeline = make_pipeline(runner, tmp_path)
         add_items(

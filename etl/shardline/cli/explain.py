@@ -109,11 +109,11 @@ def _pair(values: list[float] | None, pattern: str = ".4g") -> str:
     if not values:
         return ""
     old, new = (format(value, pattern) for value in values)
-    return old if old == new else f"{old} > {new}"
+    return old if old == new else f"{old} -> {new}"
 
 
 def _diff(console: Console, report: Report) -> None:
-    say(console, f"{report['from']} > {report['to']}", style="bold")
+    say(console, f"{report['from']} -> {report['to']}", style="bold")
     partitions, rows = report["partitions"], report["rows"]
     lines = [
         ("rows", ", ".join(f"{key} {_pair(pair, ',')}" for key, pair in rows.items() if any(pair) and key != "read"))

@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from shardline.arrays import binary_from, byte_parts
+from shardline.arrays import byte_parts, offsets_of
 from shardline.convert import wire
 from shardline.convert.columns import Block, Values
 
@@ -15,26 +16,29 @@ _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 def encode_examples(block: Block) -> pa.Array:
     """One serialised Example for each row."""
     pieces: list[wire.Piece] = []
-    total = np.zeros(next(iter(block.values())).rows, np.int64)
+    total: NDArray[np.int64] | int = 0
     for name in sorted(block):
         kind, payload = _payload(block[name])
-        lengths = np.diff(byte_parts(payload)[0])
+        lengths = wire.lengths_of(payload)
         header = wire.by_length(lengths, functools.partial(_entry_header, name, kind))
         total = total + lengths + wire.lengths_of(header)
         pieces += [header, payload]
-    return wire.join([wire.by_length(total, functools.partial(wire.opening, 1)), *pieces])
+    return wire.join(
+        [wire.by_length(total, functools.partial(wire.opening, 1)), *pieces], next(iter(block.values())).rows
+    )
 
 
-def _payload(values: Values) -> tuple[int, pa.Array]:
+def _payload(values: Values) -> tuple[int, wire.Piece]:
     """The kind of list, and the bytes of each row's values."""
     flat = values.flat
     if isinstance(flat, pa.Array):
         headers = wire.by_length(np.diff(byte_parts(flat)[0]), functools.partial(wire.opening, 1))
-        offsets, data = byte_parts(wire.join([headers, flat]))
-        return _BYTES_LIST, binary_from(offsets[values.offsets], data)
+        offsets, data = byte_parts(wire.join([headers, flat], len(flat)))
+        return _BYTES_LIST, wire.cut(data, offsets[values.offsets])
     if flat.dtype == np.float32:
-        return _FLOAT_LIST, binary_from(values.offsets * 4, flat.astype("<f4", copy=False))
-    return _INT64_LIST, wire.regroup(*wire.varints(flat.astype(np.int64, copy=False)), values.offsets)
+        return _FLOAT_LIST, wire.cut(flat.astype("<f4", copy=False).view(np.uint8), values.offsets * 4)
+    sizes, data = wire.varints(flat.astype(np.int64, copy=False))
+    return _INT64_LIST, wire.cut(data, offsets_of(sizes)[values.offsets])
 
 
 @functools.lru_cache(maxsize=65_536)

@@ -24,15 +24,27 @@ class Graph:
     def __init__(self, folder: Path) -> None:
         self.fitted = Fitted.model_validate_json((folder / DESCRIPTION).read_bytes())
         self._model = tf.saved_model.load(str(folder / "transform_fn"))
+        # A built-in lookup sees each value alone, so it need only see each distinct word once.
+        recipe = self.fitted.recipe
+        self._by_word = [
+            name
+            for name, column in recipe.columns.items()
+            if column["type"] == "string" and "transform" in column and name in recipe.written and not recipe.preprocess
+        ]
 
     def apply(self, table: pa.Table) -> Block:
-        inputs = {name: _tensor(whole(table[name]), raw) for name, raw in self.fitted.inputs.items()}
+        arrays = {name: whole(table[name]) for name in self.fitted.inputs}
+        words = {name: arrays[name].dictionary_encode("encode") for name in self._by_word}
+        arrays |= {name: encoded.dictionary for name, encoded in words.items()}
+        inputs = {name: _tensor(arrays[name], raw) for name, raw in self.fitted.inputs.items()}
         try:
             outputs = self._model.transform_fn(inputs)
         except tf.errors.InvalidArgumentError as error:
             cause = next((line for line in reversed(error.message.splitlines()) if "[[" not in line), "")
             raise DataError(f"`preprocess` fails on these rows: {cause}. Correct the rows or the function.") from None
         block = {name: values_of(outputs[name]) for name in sorted(self.fitted.features)}
+        for name, encoded in words.items():
+            block[name] = Values(block[name].flat[encoded.indices.to_numpy()], np.arange(len(table) + 1), False)
         for name, values in block.items():
             if values.rows != len(table):
                 raise DataError(f"`preprocess` gave {values.rows} rows of {name!r} for {len(table)}. Correct it.")

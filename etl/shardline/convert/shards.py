@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
 from shardline.arrays import byte_parts
 from shardline.convert.item import WINDOW_BITS, Item
@@ -15,7 +15,8 @@ from shardline.manifest import Shard
 from shardline.store import Store, paths
 
 SUFFIXES = {"gzip": ".tfrecord.gz", "zlib": ".tfrecord.zz", "none": ".tfrecord"}
-_LEVEL = 1
+# On shuffled rows this gives shards 18% smaller than ISA-L does, and level 6 costs half as much again for 1%.
+_LEVEL = 5
 _CHUNK_BYTES = 2**20
 
 
@@ -53,11 +54,11 @@ class ShardWriter:
             self._hash = hashlib.sha256()
             self._rows = 0
             bits = WINDOW_BITS.get(self._item.compression)
-            self._compressor: Any = bits and isal_zlib.compressobj(_LEVEL, isal_zlib.DEFLATED, bits)
+            self._compressor: Any = bits and zlib_ng.compressobj(_LEVEL, zlib_ng.DEFLATED, bits)
         self._rows += rows
         if self._compressor:
             # Flushed, so that the size of the file is known before the next chunk.
-            self._write(self._compressor.compress(chunk) + self._compressor.flush(isal_zlib.Z_SYNC_FLUSH))
+            self._write(self._compressor.compress(chunk) + self._compressor.flush(zlib_ng.Z_SYNC_FLUSH))
         else:
             self._write(chunk.data)
 

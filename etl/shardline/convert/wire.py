@@ -5,6 +5,7 @@ and Arrow joins the pieces of all rows in one call.
 """
 
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -15,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.arrays import binary_from, byte_parts, offsets_of
+from shardline.arrays import binary_from, byte_parts
 
-Piece: TypeAlias = bytes | pa.Array
-"""The same bytes in every row, or each row's own."""
+Piece: TypeAlias = bytes | NDArray[np.uint8] | pa.Array
+"""The same bytes in every row, a matrix of equally many in each, or any number in each."""
 
 _VARINT_LIMITS = np.array([2 ** (7 * size) for size in range(1, 10)], np.uint64)
 
@@ -49,7 +50,9 @@ def varints(values: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.uin
     return sizes, matrix[used]
 
 
-def by_length(lengths: NDArray[np.integer], header: Callable[[int], bytes]) -> Piece:
+def by_length(lengths: NDArray[np.int64] | int, header: Callable[[int], bytes]) -> Piece:
+    if isinstance(lengths, int):
+        return header(lengths)
     if not len(lengths) or (low := int(lengths.min())) == (high := int(lengths.max())):
         return header(int(lengths[0]) if len(lengths) else 0)
     if high - low < 16:
@@ -60,28 +63,43 @@ def by_length(lengths: NDArray[np.integer], header: Callable[[int], bytes]) -> P
 
 
 def lengths_of(piece: Piece) -> NDArray[np.int64] | int:
-    return len(piece) if isinstance(piece, bytes) else np.diff(byte_parts(piece)[0])
+    if isinstance(piece, pa.Array):
+        return np.diff(byte_parts(piece)[0])
+    return len(piece) if isinstance(piece, bytes) else piece.shape[1]
 
 
-def rows_of(matrix: NDArray[np.uint8]) -> pa.Array:
-    return binary_from(np.arange(len(matrix) + 1) * matrix.shape[1], matrix)
+def cut(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> Piece:
+    """Bytes laid end to end, as one value per row."""
+    lengths = np.diff(offsets)
+    return data.reshape(len(lengths), lengths[0]) if (lengths == lengths[0]).all() else binary_from(offsets, data)
 
 
-def join(pieces: Sequence[Piece]) -> pa.Array:
-    merged: list[Piece] = []
+def join(pieces: Sequence[Piece], rows: int) -> pa.Array:
+    """Arrow's cost is per piece and row, so neighbours of one width are first laid side by side."""
+    arrays = []
+    for varying, run in itertools.groupby(pieces, lambda piece: isinstance(piece, pa.Array)):
+        neighbours = list(run)
+        arrays += neighbours if varying else [_side_by_side(neighbours, rows)]
+    return arrays[0] if len(arrays) == 1 else pc.binary_join_element_wise(*arrays, b"")
+
+
+def _side_by_side(pieces: list[Piece], rows: int) -> pa.Array:
+    template = b"".join(piece if isinstance(piece, bytes) else bytes(piece.shape[1]) for piece in pieces)
+    matrix = np.tile(np.frombuffer(template, np.uint8), (rows, 1))
+    start = 0
     for piece in pieces:
-        if isinstance(piece, bytes) and merged and isinstance(merged[-1], bytes):
-            merged[-1] += piece
-        else:
-            merged.append(piece)
-    return pc.binary_join_element_wise(*merged, b"")
+        width = len(piece) if isinstance(piece, bytes) else piece.shape[1]
+        if width and not isinstance(piece, bytes):
+            matrix[:, start : start + width].view(f"V{width}")[:] = piece.view(f"V{width}")
+        start += width
+    return binary_from(np.arange(rows + 1) * len(template), matrix)
 
 
 def frame(records: pa.Array) -> pa.Array:
     """Each record between TFRecord's length header and its checksum."""
     checksums = np.fromiter(map(google_crc32c.value, records.to_numpy(zero_copy_only=False)), np.uint32, len(records))
     footers = _masked(checksums).astype("<u4").view(np.uint8).reshape(-1, 4)
-    return join([by_length(np.diff(byte_parts(records)[0]), _record_header), records, rows_of(footers)])
+    return join([by_length(np.diff(byte_parts(records)[0]), _record_header), records, footers], len(records))
 
 
 @functools.lru_cache(maxsize=65_536)
@@ -92,8 +110,3 @@ def _record_header(length: int) -> bytes:
 
 def _masked(checksums: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return (checksums >> 15 | checksums << 17) + np.uint32(0xA282EAD8)
-
-
-def regroup(sizes: NDArray[np.integer], data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> pa.Array:
-    """Elements of the given sizes, laid end to end, as one value per row."""
-    return binary_from(offsets_of(sizes)[offsets], data)

@@ -14,11 +14,11 @@ from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.execution_engine import PandasExecutionEngine
 from great_expectations.validator.validator import Validator
 
-from shardline.arrays import Mask
 from shardline.quality.expectations import POSITION, Expectation, load_expectations
 from shardline.quality.suite import Suite
 from shardline.records import Check
 from shardline.spec import Spec
+from shardline.staging.candidates import Failure
 
 Load = Callable[[Sequence[str]], pa.Table]
 
@@ -30,7 +30,7 @@ _TOGETHER_CELLS = 5_000_000
 class Verdict:
     checks: list[Check] = field(default_factory=list)
     blocking: list[str] = field(default_factory=list)
-    failures: list[tuple[str, Mask]] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     """The rows that fail a critical expectation which passes by `mostly`."""
     results: list[dict[str, Any]] = field(default_factory=list)
     """In Great Expectations' own JSON."""
@@ -73,7 +73,7 @@ class Gate:
                 [complete] = self._validate(frame, [expectation], "COMPLETE")
                 failed = np.zeros(len(frame), bool)
                 failed[complete.result["unexpected_index_list"]] = True
-                verdict.failures.append((expectation.label, failed))
+                verdict.failures.append(Failure(expectation.label, failed, expectation.subjects[0]))
 
     def _validate(self, frame: pd.DataFrame, group: list[Expectation], detail: str) -> list[Any]:
         validator = Validator(PandasExecutionEngine(), batches=[Batch(data=frame)], data_context=self._context)
@@ -126,4 +126,8 @@ def _detail(result: dict[str, Any]) -> str:
         return f"{count:,} of {result.get('element_count', 0):,} rows" + (
             f", such as {', '.join(list(examples)[:3])}" if examples else ""
         )
-    return f"observed {str(result['observed_value'])[:200]}" if "observed_value" in result else ""
+    return f"observed {_brief(result['observed_value'])}" if "observed_value" in result else ""
+
+
+def _brief(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)[:200]

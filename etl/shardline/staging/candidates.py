@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,13 @@ from shardline.staging.parts import value_bytes
 from shardline.staging.schema import FILE, REASON, reject, traced_schema
 
 _LIVE, _UNPARSED, _FILTERED, _DUPLICATE, _FIRST_REASON = range(5)
+
+
+class Failure(NamedTuple):
+    reason: str
+    rows: Mask
+    column: str
+    """Whose value the quarantine shows as the cause."""
 
 
 class Candidates:
@@ -31,9 +39,9 @@ class Candidates:
         ordered: bool,
     ) -> None:
         self._spec = spec
-        self._reasons: list[str] = []
+        self._reasons: list[tuple[str, str]] = []
         schema = traced_schema(spec.columns).append(pa.field(FILE, pa.int32()))
-        self._spool: Spool[None] = Spool(folder / "candidates", schema)
+        self._spool: Spool[None] = Spool(folder / "candidates", schema, compressed=False)
         keys = Deduplicator(spec, expected_rows, folder / "keys", ordered=ordered) if spec.key else None
         fates = [np.zeros(0, np.uint16)]
         self.read = self.bytes = 0
@@ -71,19 +79,20 @@ class Candidates:
         tables = [table.filter(fate == _LIVE) for table, fate in self._with_fates(names)]
         return pa.concat_tables(tables) if tables else self._spool.schema.empty_table().select(names)
 
-    def quarantine(self, failures: Iterable[tuple[str, Mask]]) -> None:
+    def quarantine(self, failures: Iterable[Failure]) -> None:
         """Each mask is over the rows that were live before this call. A row keeps its first reason."""
         live = self._fate == _LIVE
         fate = self._fate[live]
-        for reason, failed in failures:
-            fate[failed & (fate == _LIVE)] = self._code(reason)
+        for reason, failed, column in failures:
+            fate[failed & (fate == _LIVE)] = self._code(reason, column)
         self._fate[live] = fate
 
     def outcome(self) -> Iterator[pa.Table]:
         """The live rows, and the quarantined ones with their reasons."""
         for table, fate in self._with_fates(None):
             for code in np.unique(fate[fate >= _FIRST_REASON]):
-                table = reject(table, fate == code, self._reasons[code - _FIRST_REASON])
+                reason, column = self._reasons[code - _FIRST_REASON]
+                table = reject(table, fate == code, reason, whole(table[column]))
             kept = (fate != _FILTERED) & (fate != _DUPLICATE)
             yield table if kept.all() else table.filter(kept)
 
@@ -111,10 +120,10 @@ class Candidates:
                     )
                 if null.any():
                     reason = f"{name}: null (set `fill` or `on_null` to keep or drop such rows)"
-                    fate[null & (fate == _LIVE)] = _FILTERED if policy == "drop" else self._code(reason)
+                    fate[null & (fate == _LIVE)] = _FILTERED if policy == "drop" else self._code(reason, name)
         return fate
 
-    def _code(self, reason: str) -> int:
-        if reason not in self._reasons:
-            self._reasons.append(reason)
-        return _FIRST_REASON + self._reasons.index(reason)
+    def _code(self, reason: str, column: str) -> int:
+        if (reason, column) not in self._reasons:
+            self._reasons.append((reason, column))
+        return _FIRST_REASON + self._reasons.index((reason, column))

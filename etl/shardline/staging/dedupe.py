@@ -30,7 +30,7 @@ class Deduplicator:
         self._buckets = range(expected_rows // _BUCKET_ROWS + 1)
         fields = [(name, arrow_type(spec.columns[name])) for name in self._names]
         schema = pa.schema([*fields, (_KEY, pa.uint64()), (HASH, pa.uint64()), (ROW, pa.int64())])
-        self._spool: Spool[int] = Spool(file, schema)
+        self._spool: Spool[int] = Spool(file, schema, compressed=False)
 
     def add(self, table: pa.Table, positions: NDArray[np.integer]) -> None:
         """A row with a null in its key is like no other, as in SQL."""

@@ -33,7 +33,7 @@ class Sorter:
         self._schema = staged_schema(spec.columns)
         self._kinds = {name: column.settings("type", "shape") for name, column in spec.columns.items()}
         self._bits = _prefix_bits(most_bytes)
-        self._spool: Spool[int] = Spool(file, self._schema.append(pa.field(HASH, pa.uint64())))
+        self._spool: Spool[int] = Spool(file, self._schema.append(pa.field(HASH, pa.uint64())), compressed=False)
         self._bytes = 0
         self._training = 0
         self.rows = 0

@@ -8,7 +8,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 # What work items import. Workers get the driver's versions, since shard bytes depend on them.
-_NEEDS = "tensorflow numpy pyarrow isal google-crc32c pydantic pyyaml pillow fsspec gcsfs s3fs"
+_NEEDS = "tensorflow numpy pyarrow zlib-ng google-crc32c pydantic pyyaml pillow fsspec gcsfs s3fs"
 
 
 def build_wheel(folder: Path) -> Path:
