@@ -1,0 +1,166 @@
+"""Runs each comparison side by side, checks that the sides agree, and prints Markdown. Run by `make bench`."""
+
+import argparse
+import os
+import platform
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import tables
+from benchmarks.measure import ROOT, Cost, build, heading, median, python, require, shard_bytes, show
+
+Ratios = dict[str, str]
+
+
+def dataset(spec: Path) -> Path:
+    return spec.parent / "store" / spec.stem
+
+
+def writing(folder: Path, times: int) -> Ratios:
+    rows = tables.write_flights(folder / "table.csv", times)
+    tables.write_flights(folder / "small.csv", max(times // 10, 1))
+    heading(f"Building {rows:,} rows from CSV")
+    spec = tables.write_spec(folder, "ours", "table.csv")
+    ours, size = build(spec), shard_bytes(dataset(spec))
+    show("Shardline", ours, size)
+    spec = tables.write_spec(folder, "checked", "table.csv", expectations=tables.write_suite(folder))
+    show("Shardline, with a suite of 10", build(spec), shard_bytes(dataset(spec)))
+    spec = tables.write_spec(folder, "small", "small.csv")
+    show("Shardline, a tenth of the rows", small := build(spec), shard_bytes(dataset(spec)))
+    others = {}
+    for module, label in (("beam_tft", "Beam and TFT"), ("pandas_loop", "pandas loop")):
+        others[module] = python("-m", f"benchmarks.{module}", folder / "table.csv", folder / module)
+        show(label, others[module], shard_bytes(folder / module))
+    agreed = python("-m", "benchmarks.agree", folder / "store/ours", *(folder / module for module in others))
+    require(agreed.printed["rows"] == rows, "the number of rows")
+    stage = ("-m", "benchmarks.conversion", folder / "ours.yaml")
+    one, both = (python(*stage, folder / f"cores-{one}", one_core=one).inner for one in (True, False))
+    require(one.printed["sha256"] == both.printed["sha256"], "shards from one core and from all")
+    show("Shardline's conversion alone, one core", one)
+    show("Shardline's conversion alone, all cores", both)
+    return {
+        "full build: less CPU time than Beam and TFT": f"{others['beam_tft'].cpu / ours.cpu:.1f}",
+        "full build: shard bytes against Beam and TFT": f"{size / shard_bytes(folder / 'beam_tft'):.2f}",
+        "full build: less CPU time than the pandas loop": f"{others['pandas_loop'].cpu / ours.cpu:.1f}",
+        "conversion: rows per CPU second against Beam and TFT": f"{others['beam_tft'].cpu / both.cpu:.1f}",
+        "conversion: all cores against one": f"{one.wall / both.wall:.2f}",
+        "peak memory at 10 times the rows": f"{ours.memory / small.memory:.2f}",
+    }
+
+
+def nights(folder: Path, times: int) -> Ratios:
+    flights = tables.flights().assign(id=0)
+    days = dict(iter(flights.groupby("date")))
+    heading("One night")
+    specs = {}
+    for length in (30, 365):
+        (folder / str(length)).mkdir()
+        for day in list(days)[-length:]:
+            days[day].to_csv(folder / f"{length}/{day}.csv", index=False)
+        specs[length] = tables.write_daily_spec(folder, f"days{length}", str(length))
+        show(f"the first build of {length} days", build(specs[length]), shard_bytes(dataset(specs[length])))
+    costs: dict[int, list[Cost]] = {length: [] for length in specs}
+    for day in range(1, 4):
+        for length, spec in specs.items():
+            # The history's own rows, under a new date, so that neither side drifts.
+            rows = flights[flights.date >= list(days)[-length]].sample(900, random_state=day)
+            rows.assign(date=f"2014-01-0{day}").to_csv(folder / f"{length}/new{day}.csv", index=False)
+            costs[length].append(cost := build(spec))
+            require(cost.printed["partitions"]["converted"] == 1, "a night converted more than its day")
+    for length, found in costs.items():
+        show(f"one new day on {length} days", median(found))
+    show("nothing to do, on 368 days", idle := median([build(specs[365]) for _ in range(3)]))
+    require(not idle.printed["published"], "an idle run published")
+    show("`import tensorflow`", importing := median([python("-c", "import tensorflow") for _ in range(3)]))
+    return {
+        "one new day on 365 days against 30": f"{median(costs[365]).cpu / median(costs[30]).cpu:.2f}",
+        "nothing to do against importing TensorFlow": f"{idle.wall / importing.wall:.2f}",
+    }
+
+
+def read(sides: dict[str, tuple[Path, str]], *options: object) -> dict[str, Cost]:
+    """The last side is the baseline."""
+    costs = {}
+    for label, (spec, way) in sides.items():
+        costs[label] = python("benchmarks/reading.py", dataset(spec), way, *options).inner
+        show(label, costs[label], shard_bytes(dataset(spec)))
+    require(len({cost.printed["checksum"] for cost in costs.values()}) == 1, f"the rows of {list(sides)}")
+    return costs
+
+
+def speedups(costs: dict[str, Cost]) -> Ratios:
+    *ours, (_, baseline) = costs.items()
+    return {
+        f"reading {label}": f"{baseline.wall / cost.wall:.1f} (CPU {baseline.cpu / cost.cpu:.1f})"
+        for label, cost in ours
+    }
+
+
+def reading(folder: Path, times: int) -> Ratios:
+    rows = tables.write_flights(folder / "table.csv", times)
+    tables.flights().assign(id=0).to_csv(folder / "year.csv", index=False)
+    examples, packed = (tables.write_spec(folder, n, "table.csv", output={"layout": n}) for n in ("examples", "packed"))
+    daily = tables.write_daily_spec(folder, "daily", "year.csv")
+    for spec in (examples, packed, daily):
+        build(spec)
+    heading(f"Reading {rows:,} rows at batch 512, after start-up")
+    plain = "batch-then-parse"
+    sides = {"`examples`, shuffled": (examples, "ours"), "`packed`, shuffled": (packed, "ours")}
+    ratios = speedups(read(sides | {"batch, then parse, unshuffled": (examples, plain)}))
+    sides = {"365 daily shards, shuffled": (daily, "ours"), "365 daily shards, batch, then parse": (daily, plain)}
+    return ratios | speedups(read(sides))
+
+
+def lists(folder: Path, times: int) -> Ratios:
+    heading("Reading lists at batch 32, after start-up")
+    ratios = {}
+    for kind, label in (("fixed", "784 floats"), ("ragged", "ragged floats")):
+        specs = {
+            n: tables.write_lists(folder, f"{kind}-{n}", n, ragged=kind == "ragged") for n in ("examples", "packed")
+        }
+        for spec in specs.values():
+            build(spec)
+        sides = {f"{label}, `{layout}`": (spec, "ours") for layout, spec in specs.items()}
+        baseline = {f"{label}, parse each, then batch": (specs["examples"], "parse-then-batch")}
+        ratios |= speedups(read(sides | baseline, "--batch-size", 32))
+    return ratios
+
+
+def large(folder: Path, times: int) -> Ratios:
+    rows = tables.write_flights(folder / "table.csv", -(-3_000_000 * times // 327_346))
+    heading(f"One partition of {rows:,} rows, with a key and a suite of 10")
+    spec = tables.write_spec(folder, "large", "table.csv", key="id", expectations=tables.write_suite(folder))
+    show("Shardline", cost := build(spec), shard_bytes(dataset(spec)))
+    counts = cost.printed["rows"]
+    late = int((tables.flights().dep_delay > 720).sum()) * (rows // 327_346)
+    require((counts["read"], counts["quarantined"], counts["written"]) == (rows, late, rows - late), "row counts")
+    return {"one large partition: peak memory in GB": f"{cost.memory / 1e9:.2f}"}
+
+
+BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {f.__name__: f for f in (writing, nights, reading, lists, large)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--times", type=int, default=10, help="how many times over the table holds the flights")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {min(unknown)!r}")
+    for name in ("SHARDLINE_ROOT", "SHARDLINE_CATALOG"):
+        os.environ.pop(name, None)
+    print(f"{len(os.sched_getaffinity(0))} cores, {platform.machine()}, Python {platform.python_version()}")
+    ratios = {}
+    for name in arguments.names or BENCHMARKS:
+        folder = ROOT / "build/bench" / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        ratios |= BENCHMARKS[name](folder, arguments.times)
+        shutil.rmtree(folder)
+    print(
+        "\n### Ratios\n\n| | |\n| --- | --: |", *(f"| {what} | {value} |" for what, value in ratios.items()), sep="\n"
+    )
+
+
+main()
