@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from shardline.errors import UsageError
-from tests.reader.releases import EVERY_KIND, ID, LAYOUTS, VALUES, flat, ids_of, open_release, write_release
+from tests.reader.releases import EVERY_KIND, ID, LAYOUTS, VALUES, column, flat, ids_of, open_release, write_release
 
 pytestmark = pytest.mark.heavy
 
@@ -201,3 +201,12 @@ def test_the_meter_blames_slow_input(release):
     assert len(list(watched)) == len(watched) == 10
     assert meter.waiting > 0.5
     assert meter.report().startswith("Training waits on input")
+
+
+def test_packed_records_stay_well_under_the_shard_size():
+    from shardline.convert.packed import encode_packed
+
+    block = {name: column(name, EVERY_KIND[name], range(400)) for name in ("big int", "words", "floats")}
+    records, rows = encode_packed(block, shard_size=80_000)
+    assert rows.sum() == 400
+    assert 5000 < max(map(len, records.to_pylist())) < 10_200

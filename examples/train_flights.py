@@ -1,0 +1,74 @@
+"""Trains a Keras model to tell late flights, warm-starts it on a later release, and exports it for serving.
+
+python examples/train_flights.py build/demo/store/flights build/model     (after `make demo`)
+"""
+
+import argparse
+from pathlib import Path
+
+import keras
+
+from shardline.reader import InputMeter, Release, open_release
+
+LABEL = "late"
+BATCH_SIZE = 256
+
+
+def build_model(release: Release) -> keras.Model:
+    """An input for each feature, and an embedding, sized from the manifest, for each that holds ids."""
+    inputs, vectors = {}, []
+    for name, feature in release.features.items():
+        if feature.role == "label":
+            continue
+        inputs[name] = value = keras.Input((), dtype=feature.dtype, name=name)
+        if feature.vocabulary_size:
+            vectors.append(keras.layers.Embedding(feature.vocabulary_size, 4, name=f"{name}_ids")(value))
+        else:
+            vectors.append(keras.layers.Reshape((1,))(value))
+    hidden = keras.layers.Dense(32, "relu", name="hidden")(keras.layers.Concatenate()(vectors))
+    model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid", name=LABEL)(hidden))
+    model.compile(keras.optimizers.Adam(3e-3), "binary_crossentropy", metrics=[keras.metrics.AUC(name="auc")])
+    return model
+
+
+def warm_start(model: keras.Model, earlier: keras.Model) -> None:
+    """Tokens keep their ids in later releases, so a grown embedding starts with the rows of the old one."""
+    for layer in model.layers:
+        if layer.weights:
+            weights = layer.get_weights()
+            for new, old in zip(weights, earlier.get_layer(layer.name).get_weights(), strict=True):
+                new[: len(old)] = old
+            layer.set_weights(weights)
+
+
+def train(model: keras.Model, release: Release, epochs: int, since: int | None = None) -> float:
+    """Returns the validation AUC."""
+    meter = InputMeter()
+    # One dataset holds all epochs, so that each gets an order of its own.
+    batches = release.dataset("train", BATCH_SIZE, label=LABEL, epochs=epochs, since=since)
+    steps = release.steps("train", BATCH_SIZE, since=since)
+    model.fit(meter.watch(batches), epochs=epochs, steps_per_epoch=steps, shuffle=False, verbose=0)
+    auc = model.evaluate(release.dataset("validation", 4096, label=LABEL), return_dict=True, verbose=0)["auc"]
+    print(f"Release {release.version}: {epochs} x {steps} steps, validation AUC {auc:.3f}.\n{meter.report()}")
+    return auc
+
+
+def main(folder: str, out: Path, epochs: int = 3) -> tuple[keras.Model, float]:
+    keras.utils.set_random_seed(0)
+    first, newest = open_release(f"{folder}@1"), open_release(folder)
+    model = build_model(first)
+    auc = train(model, first, epochs)
+    if newest.steps("train", BATCH_SIZE, since=first.version):
+        earlier, model = model, build_model(newest)
+        warm_start(model, earlier)
+        auc = train(model, newest, 1, since=first.version)
+    newest.export(model, out)
+    print(f"Exported to {out}.")
+    return model, auc
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", help="the flights dataset's folder")
+    parser.add_argument("out", type=Path, help="where the SavedModel goes")
+    main(**vars(parser.parse_args()))
