@@ -35,6 +35,7 @@ def test_lineage_leads_back_to_files_suite_transform_and_runs(on_both):
     ]
     assert day["run"] == traced["run"] == traced["transform"]["run"]
     assert [run["status"] for run in traced["runs"].values()] == ["done", "blocked", "blocked"]
+    assert traced["blocked"]["2024-01-05"].startswith("expect_column_values_to_be_between(x) failed")
     assert traced["spec"]["spec"]["split"] == {"hash": ["id"]}
     assert lineage("data@1", on_both.location)["partitions"]["2024-01-02"]["drops"][0]["sha256"] != drop["sha256"]
 
@@ -44,6 +45,7 @@ def test_lineage_leads_forward_from_each_version_of_a_file(on_both):
         return [version["releases"] for version in forward("data", file, on_both.location)["versions"]]
 
     assert releases("2.csv") == [[1, 2], [3]]
+    assert [v["state"] for v in forward("data", "2.csv", on_both.location)["versions"]] == ["replaced", "active"]
     assert releases(str(on_both.folder / "drops/4.csv")) == [[2, 3]]
     assert releases("drops/5.csv") == [[]]
 
@@ -67,6 +69,7 @@ def test_diff(history):
     assert (night["partitions"]["added"], night["refit"], night["model"]["compatible"]) == (["2024-01-04"], [], True)
     found = diff("data@2", "data", history.location)
     assert found["partitions"]["changed"] == {"2024-01-02": {"written": [20, 20], "drops": ["drops/2.csv"]}}
+    assert found["partitions"]["blocked"] == ["2024-01-05"]
     assert found["vocabularies"] == {SCRIPT: {"size": [4, 5], "added": ["b"]}}
     assert (found["model"]["compatible"], found["model"]["ids_change"], found["model"]["ids_added"]) == (
         False,

@@ -53,7 +53,10 @@ def _lineage(console: Console, report: Report) -> None:
     say(console, f"  published  by {_run(report, report['run'])}")
     say(console, f"  spec       {report['spec']['id'][:8]}" + (f", with suite {suite['name']}" if suite else ""))
     say(console, f"  transform  {transform['id'][:8]}, fitted by {_run(report, transform['run'])}")
-    say(console, f"             because {listed(transform['reasons'])}\n")
+    say(console, f"             because {listed(transform['reasons'])}")
+    if report["blocked"]:
+        say(console, f"  blocked    {listed(sorted(report['blocked']))}")
+    console.print()
     # What came last is what a person is looking for.
     partitions = sorted(report["partitions"].items(), key=lambda item: (item[1]["since"], item[0]), reverse=True)
     rows = [
@@ -118,7 +121,7 @@ def _diff(console: Console, report: Report) -> None:
     lines = [
         ("rows", ", ".join(f"{key} {_pair(pair, ',')}" for key, pair in rows.items() if any(pair) and key != "read"))
     ]
-    lines += [(key, listed(partitions[key])) for key in ("added", "removed") if partitions[key]]
+    lines += [(key, listed(partitions[key])) for key in ("added", "removed", "blocked") if partitions[key]]
     for name, change in list(partitions["changed"].items())[:_MOST_ROWS]:
         cause = f", by {listed(change['drops'], 2)}" if change["drops"] else ""
         lines.append(("changed", f"{name}: {_pair(change['written'], ',')} rows{cause}"))

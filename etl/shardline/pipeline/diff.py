@@ -70,6 +70,7 @@ def _partitions(one: Dataset, old: Manifest, other: Dataset, new: Manifest) -> d
             }
             for name in changed
         },
+        "blocked": list(new.blocked),
         "unchanged": len(shared) - len(changed),
     }
 

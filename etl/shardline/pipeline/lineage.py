@@ -54,6 +54,7 @@ def trace(dataset: Dataset, manifest: Manifest, only: str | None = None) -> dict
             }
             for staging in sorted(stagings, key=lambda staging: staging.partition)
         },
+        "blocked": {s.partition: s.reason for s in history.stagings(manifest.blocked.values()).values()},
         "runs": {run.id: run.model_dump(exclude={"id"}) for run in sorted(runs.values(), key=lambda r: r.started_at)},
     }
 
@@ -63,14 +64,16 @@ def forward(reference: str, file: str, location: Location) -> dict[str, Any]:
         history, versions = dataset.catalog.history, dataset.versions()
         name = find_name(file, history.drop_names(), dataset.name)
         # A copy's rows are held under the name of its twin.
-        counted = {drop.sha256: drop for drop in reversed(dataset.catalog.ledger().values()) if drop.state == "active"}
+        ledger = dataset.catalog.ledger()
+        counted = {drop.sha256: drop for drop in reversed(ledger.values()) if drop.state == "active"}
         entries: list[dict[str, Any]] = []
         for drop in history.versions_of(name):
             twin = counted.get(drop.sha256, drop) if drop.state == "active" else drop
             holders = sorted(
                 {*history.holders(drop, versions), *(history.holders(twin, versions) if twin.name != name else [])}
             )
-            entries.append(_drop(drop) | {"partitions": sorted(drop.fragments), "releases": holders})
+            state = ledger[name].state if drop.sha256 == ledger[name].sha256 else "replaced"
+            entries.append(_drop(drop) | {"state": state, "partitions": sorted(drop.fragments), "releases": holders})
         releases = sorted({version for entry in entries for version in entry["releases"]})
         return {"dataset": dataset.name, "file": name, "releases": releases, "versions": entries}
 
