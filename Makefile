@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-fast test-system lint constraints
+.PHONY: install demo test test-fast test-system lint bench constraints
 
 install: $(INSTALLED)
 
@@ -32,6 +32,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks
 
 constraints: | $(UV)
 	$(UV) pip compile --quiet --python $(BIN)/python --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt

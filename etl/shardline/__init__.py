@@ -1,7 +1,7 @@
 """Versioned, validated TFRecord datasets from one YAML file.
 
-Public: the names in `__all__` here, in `shardline.errors`, `shardline.reader` and `shardline.airflow`.
-Every other module is private and may change in any version.
+Public: the names in `__all__` here, in `shardline.errors`, `shardline.reader`, `shardline.sources` and
+`shardline.airflow`. Every other module is private and may change in any version.
 """
 
 from typing import TYPE_CHECKING, Any

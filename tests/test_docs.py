@@ -1,0 +1,101 @@
+"""The manual's links, specs, commands and snippets."""
+
+import ast
+import importlib
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+
+from shardline.cli.app import app
+from shardline.spec import load_spec
+from tests.project import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+LEAST_SPEC = {"name": "least", "source": {"kind": "csv", "path": "a.csv"}, "columns": {"x": "int"}}
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(*languages):
+    found = [(page, text) for page in PAGES for kind, text in BLOCK.findall(page.read_text()) if kind in languages]
+    return pytest.mark.parametrize("text", [text for _, text in found], ids=[page.name for page, _ in found])
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
+    assert listed == {page.name for page in REPOSITORY.glob("docs/*.md")}
+
+
+@blocks("yaml")
+def test_specs_and_parts_of_specs_load(text, tmp_path):
+    whole = "name" in (keys := yaml.safe_load(text))
+    rest = {} if whole else {key: value for key, value in LEAST_SPEC.items() if key not in keys}
+    (tmp_path / "spec.yaml").write_text(text + (yaml.safe_dump(rest) if rest else ""))
+    assert load_spec(tmp_path / "spec.yaml").name == keys.get("name", "least")
+
+
+@blocks("json")
+def test_json_parses(text):
+    assert json.loads(text)
+
+
+@pytest.mark.heavy
+@blocks("python")
+def test_snippets_parse_and_import_public_names(text):
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(("shardline", "tfrecorder")):
+            module = importlib.import_module(node.module)
+            assert {alias.name for alias in node.names} <= set(getattr(module, "__all__", dir(module)))
+
+
+@every_page
+def test_commands_and_their_options_exist(page):
+    commands = typer.main.get_command(app).commands
+    for name, rest in re.findall(r"(?:^|`|\$ )shardline ([a-z]+)((?:[^`\n#]|(?<=\\)\n)*)", page.read_text(), re.M):
+        known = {flag for parameter in commands[name].params for flag in parameter.opts} | {"--help"}
+        assert set(re.findall(r"(?<= )--[\w-]+", rest)) <= known, f"shardline {name}{rest}"
+
+
+@pytest.mark.heavy
+def test_the_tutorial_prints_what_it_says(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, text in BLOCK.findall((REPOSITORY / "docs/tutorial.md").read_text()):
+        if language == "python":
+            exec(text, names)
+        elif language == "yaml":
+            assert text in Path("schemas/orders.yaml").read_text()
+        else:
+            command, *expected = text.removeprefix("$ ").splitlines()
+            printed = subprocess.check_output([sys.executable, "-m", *shlex.split(command)], text=True)
+            assert [line.rstrip() for line in printed.splitlines()] == expected
+    assert capsys.readouterr().out.startswith("(256,)")
