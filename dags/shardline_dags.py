@@ -1,9 +1,8 @@
-"""Gives Airflow two DAGs for each spec in SHARDLINE_SPECS, or else in schemas/."""
+"""Gives Airflow two DAGs for each sound spec in SHARDLINE_SPECS, or else in schemas/."""
 
 import os
 from pathlib import Path
 
-from shardline.airflow import build_dags
+from shardline.airflow import load_dags
 
-specs = Path(os.environ.get("SHARDLINE_SPECS") or Path(__file__).resolve().parent.parent / "schemas")
-globals().update({dag.dag_id: dag for spec in sorted(specs.glob("*.y*ml")) for dag in build_dags(spec)})
+globals().update(load_dags(os.environ.get("SHARDLINE_SPECS") or Path(__file__).resolve().parent.parent / "schemas"))

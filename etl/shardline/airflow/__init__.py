@@ -1,5 +1,6 @@
-"""Airflow DAGs for a dataset spec."""
+"""Airflow DAGs for dataset specs."""
 
 from shardline.airflow.dags import build_dags, release_asset
+from shardline.airflow.folder import check_specs, load_dags
 
-__all__ = ["build_dags", "release_asset"]
+__all__ = ["build_dags", "check_specs", "load_dags", "release_asset"]

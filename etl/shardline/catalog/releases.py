@@ -81,6 +81,10 @@ class Releases(DatasetRows):
         rows = self.fetch(self.select(tables.releases, _RELEASE.unwritten.is_not(None)).order_by(_RELEASE.version))
         return {row["version"]: row["unwritten"] for row in rows}
 
+    def unannounced(self) -> list[int]:
+        query = self.select(tables.releases, sa.not_(_RELEASE.announced)).with_only_columns(_RELEASE.version)
+        return [row["version"] for row in self.fetch(query.order_by(_RELEASE.version))]
+
     def mark(self, version: int, **values: Any) -> None:
         with self.writing() as connection:
             connection.execute(self.update(tables.releases, _RELEASE.version == version).values(**values))

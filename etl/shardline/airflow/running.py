@@ -1,0 +1,75 @@
+"""What every task shares: where the store is, a catalog run, a log, and which faults are retried."""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from airflow.sdk import get_current_context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRuntimeError
+
+from shardline.airflow.connections import with_connection
+from shardline.errors import RetryableError, ShardlineError
+from shardline.progress import Advance, Progress
+from shardline.spec import load_spec
+
+if TYPE_CHECKING:
+    from shardline.pipeline.dataset import Location
+    from shardline.pipeline.work import Work
+
+log = logging.getLogger("airflow.task.shardline")
+
+_PROGRESS_SECONDS = 30
+
+
+def location() -> "Location":
+    """From the environment. The root is absolute, since events carry paths to other processes."""
+    from shardline.pipeline.dataset import Location
+
+    root = Location().root_url
+    return Location(root if "://" in root else os.path.abspath(root))
+
+
+@contextmanager
+def failing_for_good() -> Iterator[None]:
+    """Leaves a retry to RetryableError and to Airflow's own faults. A killed or timed-out task is retried too."""
+    try:
+        yield
+    except (RetryableError, AirflowException, AirflowRuntimeError):
+        raise
+    except ShardlineError as error:
+        raise AirflowFailException(str(error)) from None
+    except Exception as error:
+        raise AirflowFailException(f"{type(error).__name__}: {error}") from error
+
+
+@contextmanager
+def working(spec: str, command: str) -> Iterator["Work"]:
+    from shardline.pipeline.work import Caller, start_work
+
+    run = get_current_context()["dag_run"]
+    with failing_for_good():
+        caller = Caller(location(), _LoggedProgress(), run.dag_id, run.run_id)
+        with start_work(with_connection(load_spec(spec), needed=command == "extract"), command, caller) as work:
+            yield work
+        for note in work.notes:
+            log.info("%s", note)
+
+
+class _LoggedProgress(Progress):
+    @contextmanager
+    def step(self, description: str, total: int | None = None) -> Iterator[Advance]:
+        done, logged = 0, time.monotonic()
+
+        def advance(count: int) -> None:
+            nonlocal done, logged
+            done += count
+            if time.monotonic() - logged > _PROGRESS_SECONDS:
+                log.info("%s: %s%s", description, done, f" of {total}" if total else "")
+                logged = time.monotonic()
+
+        if total != 0:
+            log.info("%s%s", description, f": 0 of {total}" if total else "")
+        yield advance
