@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-fast test-system lint bench constraints
+.PHONY: install demo airflow test test-fast test-system lint bench constraints
 
 install: $(INSTALLED)
 
@@ -17,6 +17,9 @@ $(INSTALLED): pyproject.toml constraints.txt | $(UV)
 
 demo: install
 	$(BIN)/python examples/demo.py
+
+airflow: install
+	exec $(BIN)/python examples/local_airflow.py $(if $(PORT),--port $(PORT))
 
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "not system"

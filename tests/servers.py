@@ -2,24 +2,19 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from examples.private_postgres import find_binaries, free_port, private_postgres
+
 PASSWORD = "s3cret-pw"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def missing(reason):
@@ -50,45 +45,8 @@ def _listens(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-class Postgres:
-    def __init__(self, port):
-        self.port = port
-
-    def url(self, database):
-        return f"postgresql+psycopg://tester:{PASSWORD}@127.0.0.1:{self.port}/{database}"
-
-    def new_database(self):
-        import sqlalchemy as sa
-
-        name = f"test_{uuid.uuid4().hex}"
-        engine = sa.create_engine(self.url("postgres"), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
-        with engine.connect() as connection:
-            connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        return self.url(name)
-
-
-@contextmanager
 def postgres_server():
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), *filter(None, [shutil.which("initdb")])]
-    if not found:
-        missing("PostgreSQL's initdb is not installed")
-    binaries, port = Path(found[0]).resolve().parent, free_port()
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "password").write_text(PASSWORD)
-        if user:
-            shutil.chown(folder, user)
-
-        def call(program, *arguments):
-            command = [binaries / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        call("initdb", "-U", "tester", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "--locale=C", "-N")
-        call("pg_ctl", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder} -F", "start")
-        try:
-            yield Postgres(port)
-        finally:
-            call("pg_ctl", "-m", "immediate", "stop")
+    return private_postgres(find_binaries() or missing("PostgreSQL's initdb is not installed"), "tester", PASSWORD)
 
 
 def cloud_environment():
