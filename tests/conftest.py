@@ -12,7 +12,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for name in [name for name in os.environ if name.startswith("SHARDLINE_")]:
+for name in [name for name in os.environ if name.startswith(("SHARDLINE_", "AIRFLOW", "OPENLINEAGE"))]:
     del os.environ[name]
 os.environ.update(servers.cloud_environment())
 

@@ -13,7 +13,12 @@ from shardline.airflow import ingest, publish
 from shardline.errors import UsageError
 from shardline.spec import Spec, load_spec
 
-_TASK_DEFAULTS = {"retries": 3, "retry_delay": timedelta(minutes=2), "execution_timeout": timedelta(hours=6)}
+_TASK_DEFAULTS = {
+    "retries": 3,
+    "retry_delay": timedelta(seconds=20),
+    "retry_exponential_backoff": 6.0,
+    "execution_timeout": timedelta(hours=6),
+}
 
 _INGEST_DOC = """\
 Reads the source of **{name}**, validates it and stages its partitions. `{name}_publish` then makes the release.
@@ -60,7 +65,7 @@ def _ingest_dag(spec: Spec, staged: Asset, given: dict[str, Any]) -> DAG:
     form = {"allow_shrink": _switch("Allow shrinking", "Accept a partition that loses over half its rows.")}
     if spec.partition:
         form = {
-            "start": _day("First date", f"In {spec.zone.key}. In a manual run, dates here replace the data interval."),
+            "start": _day("First date", f"In {spec.zone.key}. Replaces the data interval. Backfills ignore it."),
             "end": _day("Last date", "Inclusive. If only the first is given, all partitions that have ended since."),
         } | form
     own = {

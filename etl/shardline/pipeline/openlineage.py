@@ -97,7 +97,7 @@ def _output(work: "Work", source: Name, release: Manifest) -> OutputDataset:
     spec, fields = work.spec, {}
     for name in release.features.keys() & spec.columns.keys():  # what `preprocess` reads is not known
         column = spec.columns[name]
-        how = ", ".join(filter(None, [column.expr, column.transform != "keep" and column.transform]))
+        how = ", ".join(filter(None, [column.expr, None if column.transform == "keep" else column.transform]))
         step = columns.Transformation("DIRECT", "TRANSFORMATION" if how else "IDENTITY", how or None)
         fields[name] = columns.Fields([columns.InputField(*source, field, [step]) for field in _origins(spec, name)])
     shards = release.shards

@@ -11,6 +11,7 @@ from shardline.digest import digest
 from shardline.errors import ShardlineError
 from shardline.noise import quiet
 from shardline.pipeline.dataset import Dataset, Location, open_dataset
+from shardline.pipeline.events import lineage_events
 from shardline.progress import Progress
 from shardline.quality.suite import Suite, load_suite
 from shardline.records import Run, timestamp
@@ -75,13 +76,19 @@ def start_work(spec: Spec, command: str, caller: Caller, *, dry: bool = False) -
             yield work
             return
         dataset.catalog.save_run(run, document)
-        try:
+        with lineage_events(work), _recorded(work):
             yield work
-        except Exception as error:
-            with suppress(ShardlineError, OSError):  # the fault may be that nothing can be written
-                _finish(work, "failed", str(error) if isinstance(error, ShardlineError) else type(error).__name__)
-            raise
-        _finish(work, "blocked" if work.blocked or work.refused else "done", None)
+
+
+@contextmanager
+def _recorded(work: Work) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:  # Ctrl-C and Airflow's timeout too
+        with suppress(ShardlineError, OSError):  # the fault may be that nothing can be written
+            _finish(work, "failed", str(error) if isinstance(error, ShardlineError) else type(error).__name__)
+        raise
+    _finish(work, "blocked" if work.blocked or work.refused else "done", None)
 
 
 def _finish(work: Work, status: str, error: str | None) -> None:

@@ -32,7 +32,7 @@ _PASSING = re.compile(r"database is locked|Could not set lock|^(429|50[0234]) |r
 
 @contextmanager
 def connect(spec: Spec, source: SqlSource) -> Iterator[Database]:
-    url = _url(spec, source)
+    url = resolved_url(spec, source)
     engine, database = _engine(spec, url)
     try:
         with engine.connect() as connection:
@@ -75,7 +75,7 @@ def _cause(url: sa.URL, error: BaseException | None) -> str:
     return " ".join(text.split()).rstrip(".")
 
 
-def _url(spec: Spec, source: SqlSource) -> sa.URL:
+def resolved_url(spec: Spec, source: SqlSource) -> sa.URL:
     if source.url is None:
         raise UsageError(f"{spec.file}: source.connection: only Airflow knows it. Outside Airflow, use `url`.")
     text = _expanded(spec, source.url) if source.url_is_template else source.url
