@@ -91,7 +91,7 @@ def url_of(**fields):
 
     from shardline.airflow.connections import url_of
 
-    return url_of(Connection("id", **fields))
+    return url_of(Connection(conn_id="id", **fields))
 
 
 def parse(folder, environment):
