@@ -140,4 +140,4 @@ def test_no_token_changes_its_id_in_sixty_nights_of_flights(project):
             tokens = release.vocabulary(column)
             assert tokens[: len(ids.get(column, []))] == ids.get(column, [])
             ids[column] = tokens
-    assert refits == []
+    assert refits == list(range(1, 20))

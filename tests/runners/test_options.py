@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 import threading
@@ -70,11 +69,13 @@ def test_the_watchdog_makes_a_hang_retryable_and_keeps_what_finished(tmp_path):
 
 @pytest.mark.heavy
 def test_the_dataflow_job_is_built_and_validated_offline(tmp_path):
+    from apache_beam.runners.dataflow.internal.apiclient import Environment
+
     from shardline.workers.items import add_items
     from shardline.workers.runner import make_pipeline
 
     def pipeline_with(**options):
-        offline = {"no_auth": "true", "dry_run": "true", "dataflow_endpoint": "https://127.0.0.1:1"}
+        offline = {"no_auth": "true", "dry_run": "true", "dataflow_endpoint": "https://127.0.0.1"}
         runner = Runner(name="DataflowRunner", options=DATAFLOW | offline | options)
         pipeline = make_pipeline(runner, tmp_path)
         add_items(
@@ -84,8 +85,11 @@ def test_the_dataflow_job_is_built_and_validated_offline(tmp_path):
 
     pipeline = pipeline_with(max_num_workers=7)
     job = pipeline.run().job
-    options = json.loads(job.json())["environment"]["sdkPipelineOptions"]["options"]
-    assert (options["project"], options["region"], options["max_num_workers"]) == ("my-project", "europe-west1", 7)
+    # A dry run stops before this, the part of the request that describes the workers.
+    environment = Environment([], job.options, "8", "gs://bucket/pipeline.pb", job.proto_pipeline).proto
+    assert environment.worker_pools[0].autoscaling_settings.max_num_workers == 7
+    options = environment.sdk_pipeline_options["options"]
+    assert (options["project"], options["region"]) == ("my-project", "europe-west1")
     assert options["extra_packages"][0].endswith(".whl")
     assert "Work" in {transform.unique_name for transform in job.proto_pipeline.components.transforms.values()}
     for options, message in (({"project": "12345"}, "project"), ({"max_num_wrkers": 1}, "'max_num_workers'")):

@@ -81,6 +81,7 @@ def test_a_bucket_holds_the_local_shards(request, local, tmp_path, kind):
     assert json.loads(location.store("data").read("releases/000001.json"))["splits"] == local.manifest()["splits"]
     assert collect("data", location)["files"] == 12  # the receipts
     os.remove(tmp_path / "catalog.db")
+    assert verify("data", Caller(Location(root)))["ok"]
     assert recover("data", location)["partitions"] == 12
     assert not shardline.run(local.spec, root=root, catalog=location.catalog)["published"]
     location.store("data").delete([local.shards()[0]["path"]])

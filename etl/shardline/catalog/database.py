@@ -12,6 +12,7 @@ from shardline.catalog.tables import REVISION, VERSION_TABLE
 from shardline.errors import DataError, RetryableError, UsageError
 
 _BUSY_SECONDS = 120
+_EMPTY = sa.make_url("sqlite://")
 
 
 class Database:
@@ -98,8 +99,21 @@ class Database:
 
 
 @contextmanager
-def open_database(address: str, *, create: bool) -> Iterator[Database]:
-    """Unless `create`, a SQLite file that does not exist reads as an empty catalog and is not made."""
+def open_database(address: str | None, *, create: bool) -> Iterator[Database]:
+    """No address reads as an empty catalog. Unless `create`, so does a SQLite file that does not exist."""
+    url = _url(address, create=create) if address else _EMPTY
+    try:
+        database = Database(url)
+    except (ImportError, sa.exc.NoSuchModuleError):
+        raise UsageError("--catalog: its driver is missing. Run: pip install 'shardline[postgres]'") from None
+    try:
+        database.migrate()
+        yield database
+    finally:
+        database.close()
+
+
+def _url(address: str, *, create: bool) -> sa.URL:
     try:
         url = sa.make_url(address)
     except (sa.exc.ArgumentError, ValueError):
@@ -112,16 +126,8 @@ def open_database(address: str, *, create: bool) -> Iterator[Database]:
         if create:
             Path(url.database).parent.mkdir(parents=True, exist_ok=True)
         elif not Path(url.database).exists():
-            url = sa.make_url("sqlite://")
-    try:
-        database = Database(url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url)
-    except (ImportError, sa.exc.NoSuchModuleError):
-        raise UsageError("--catalog: its driver is missing. Run: pip install 'shardline[postgres]'") from None
-    try:
-        database.migrate()
-        yield database
-    finally:
-        database.close()
+            return _EMPTY
+    return url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -14,6 +14,7 @@ from rich.console import Console
 
 from shardline.cli.terminal import Bars, say, terminal
 from shardline.errors import DataError, ShardlineError
+from shardline.noise import heavy_imports
 
 if TYPE_CHECKING:
     from shardline.pipeline.work import Caller
@@ -70,8 +71,9 @@ def command(render: Render, *, problems_fail: bool = True) -> Callable[[Callable
 
 
 def _caller(root: str, catalog: str | None, console: Console) -> "Caller":
-    from shardline.pipeline.dataset import Location
-    from shardline.pipeline.work import Caller
+    with heavy_imports():
+        from shardline.pipeline.dataset import Location
+        from shardline.pipeline.work import Caller
 
     return Caller(Location(root, catalog), Bars(console))
 

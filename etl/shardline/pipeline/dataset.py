@@ -31,12 +31,10 @@ class Location:
         return os.path.expanduser(root.removeprefix("file://")).rstrip("/")
 
     @property
-    def catalog_url(self) -> str:
-        if address := self.catalog or os.environ.get("SHARDLINE_CATALOG"):
-            return address
-        if "://" in self.root_url:
-            raise UsageError("A store in a bucket needs --catalog (or SHARDLINE_CATALOG): a SQLite or PostgreSQL URL.")
-        return f"sqlite:///{quote(self.root_url)}/catalog.sqlite"
+    def catalog_url(self) -> str | None:
+        """A store in a bucket has no default."""
+        default = None if "://" in self.root_url else f"sqlite:///{quote(self.root_url)}/catalog.sqlite"
+        return self.catalog or os.environ.get("SHARDLINE_CATALOG") or default
 
     def store(self, name: str) -> Store:
         return open_store(f"{self.root_url}/{name}")
@@ -94,6 +92,8 @@ class Dataset:
 @contextmanager
 def open_dataset(name: str, location: Location, access: Access, *, check: bool = True) -> Iterator[Dataset]:
     """Writers share a lease, which `exclusive` access excludes. Reading takes none, and creates nothing."""
+    if location.catalog_url is None and (check or access != "read"):
+        raise UsageError("A store in a bucket needs --catalog (or SHARDLINE_CATALOG): a SQLite or PostgreSQL URL.")
     with system_faults(), open_database(location.catalog_url, create=access != "read") as database:
         dataset = Dataset(name, location.store(name), Catalog(database, name))
         with nullcontext() if access == "read" else database.lease(name, exclusive=access == "exclusive"):
