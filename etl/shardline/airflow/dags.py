@@ -147,7 +147,7 @@ def _timetable(spec: Spec) -> CronDataIntervalTimetable | None:
 
 
 def _task(function: Any, title: str, **arguments: Any) -> Any:
-    return task(function, task_display_name=title, **arguments)
+    return task(function, task_display_name=title, multiple_outputs=False, show_return_value_in_logs=False, **arguments)
 
 
 def _day(title: str, description: str) -> Param:

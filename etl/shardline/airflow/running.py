@@ -61,15 +61,15 @@ def working(spec: str, command: str) -> Iterator["Work"]:
 class _LoggedProgress(Progress):
     @contextmanager
     def step(self, description: str, total: int | None = None) -> Iterator[Advance]:
-        done, logged = 0, time.monotonic()
+        done, due = 0, 0.0
 
         def advance(count: int) -> None:
-            nonlocal done, logged
+            nonlocal done, due
             done += count
-            if time.monotonic() - logged > _PROGRESS_SECONDS:
-                log.info("%s: %s%s", description, done, f" of {total}" if total else "")
-                logged = time.monotonic()
+            if total and done < total and time.monotonic() >= due:
+                log.info("%s: %s of %s done.", description, done, total)
+                due = time.monotonic() + _PROGRESS_SECONDS
 
-        if total != 0:
-            log.info("%s%s", description, f": 0 of {total}" if total else "")
+        if total is None:
+            log.info("%s.", description)
         yield advance
