@@ -1,0 +1,138 @@
+"""What can be checked of docker/ without an engine: the compose file, and the images' steps in a clean venv."""
+
+import json
+import os
+import pickle
+import re
+import shlex
+import shutil
+import string
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+import yaml
+
+from shardline.workers import wheel
+from shardline.workers.job import Job
+from tests import servers
+from tests.project import REPOSITORY
+
+DOCKER = REPOSITORY / "docker"
+UV = Path(sys.executable).with_name("uv")
+
+
+def instructions(image):
+    lines = (DOCKER / f"{image}.Dockerfile").read_text().replace("\\\n", " ").splitlines()
+    return [shlex.split(line) for line in lines if line and not line.startswith("#")]
+
+
+def build(image, folder):
+    """Runs the image's COPY and `uv` steps. Returns its working folder, and an environment with its venv."""
+    work, venv = folder / "work", folder / "venv"
+    work.mkdir(parents=True)
+    subprocess.run([UV, "venv", "-q", "--python", sys.executable, venv], check=True)
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    environment |= {"VIRTUAL_ENV": str(venv), "PATH": f"{venv}/bin:{os.environ['PATH']}"}
+    sent = [line[1:] for line in (REPOSITORY / ".dockerignore").read_text().split() if line.startswith("!")]
+    for verb, *words in instructions(image):
+        if verb == "COPY" and not words[0].startswith("--from"):
+            target = work / words[-1]
+            target.mkdir(exist_ok=True)
+            for source in words[:-1]:
+                assert any(Path(source).is_relative_to(path) for path in sent), f".dockerignore hides {source}"
+                if (REPOSITORY / source).is_dir():
+                    shutil.copytree(REPOSITORY / source, target, dirs_exist_ok=True)
+                else:
+                    shutil.copy(REPOSITORY / source, target)
+        elif [verb, words[0]] == ["RUN", "uv"]:
+            subprocess.run([UV, *words[1:], "-q"], cwd=work, env=environment, check=True)
+    return work, environment
+
+
+@pytest.fixture
+def secrets(tmp_path):
+    shutil.copytree(DOCKER, tmp_path / "docker", ignore=shutil.ignore_patterns(".env"))
+    said = [subprocess.check_output([tmp_path / "docker/make-env.sh"], text=True) for _ in range(2)]
+    assert said[0] == said[1]
+    assert (tmp_path / "docker/.env").stat().st_mode & 0o077 == 0
+    return dict(line.split("=", 1) for line in (tmp_path / "docker/.env").read_text().splitlines())
+
+
+def test_ports_are_on_loopback_and_no_secret_is_fixed(secrets):
+    text = (DOCKER / "compose.yaml").read_text()
+    assert set(re.findall(r"\$\{(\w+):\?", text)) == set(secrets)
+    assert len(set(secrets.values())) == len(secrets)
+    for name, service in yaml.safe_load(text)["services"].items():
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        assert "healthcheck" in service or name == "init"
+        for key, value in service["environment"].items():
+            assert ":?" in value or not (re.search("PASSWORD|SECRET|KEY", key) or "@" in value), key
+
+
+def test_the_worker_has_the_drivers_beam_and_what_work_items_need():
+    words = {word for instruction in instructions("worker") for word in instruction}
+    (beam,) = re.findall(r"^apache-beam==(.*)", (REPOSITORY / "constraints.txt").read_text(), re.MULTILINE)
+    assert {f"--from=apache/beam_python3.11_sdk:{beam}", *wheel._NEEDS.split()} <= words
+
+
+def test_compose_accepts_the_file_only_with_secrets(secrets, tmp_path):
+    def config(compose):
+        command = [*compose, "-f", tmp_path / "docker/compose.yaml", "config", "--format", "json"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    def is_current(compose):  # version 1 prints "docker-compose version"
+        return shutil.which(compose[0]) and b"Docker Compose" in subprocess.run([*compose, "version"], **quiet).stdout
+
+    quiet = {"capture_output": True}
+    compose = next(filter(is_current, [["docker", "compose"], ["docker-compose"]]), None)
+    if compose is None:
+        pytest.skip("Docker Compose 2 or later is not installed")
+    services = json.loads(config(compose).stdout)["services"]
+    assert secrets["CATALOG_DB_PASSWORD"] in services["scheduler"]["environment"]["SHARDLINE_CATALOG"]
+    (tmp_path / "docker/.env").unlink()
+    assert "run docker/make-env.sh" in config(compose).stderr
+
+
+@pytest.mark.system
+def test_the_airflow_images_steps_give_dags_a_plugin_and_the_demo(secrets, tmp_path):
+    work, environment = build("airflow", tmp_path / "image")
+    declared = dict(pair.split("=", 1) for verb, *pairs in instructions("airflow") if verb == "ENV" for pair in pairs)
+    declared |= yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]["init"]["environment"]
+    with servers.postgres_server() as server:
+        login = {"PGHOST": "127.0.0.1", "PGPORT": str(server.port), "PGUSER": server.login}
+        login |= {"PGPASSWORD": server.password}
+        subprocess.run([DOCKER / "init-databases.sh"], env=os.environ | secrets | login, check=True)
+        for key, value in declared.items():
+            value = string.Template(re.sub(r"\$\{\w+:-(\w+)\}", r"\1", re.sub(r":\?[^}]*", "", value)))
+            value = value.safe_substitute(secrets).replace("@postgres/", f"@127.0.0.1:{server.port}/")
+            if key not in ("VIRTUAL_ENV", "PATH"):
+                environment[key] = value.replace("/opt/shardline", str(work)).replace("/var/lib", str(tmp_path))
+
+        def inside(command):
+            return subprocess.check_output(command.split(), cwd=work, env=environment, text=True)
+
+        assert "The flights begin on" in inside("sh docker/init-airflow.sh")
+        dags = inside("airflow dags list --local --output plain")
+        assert {"flights_ingest", "flights_publish", "flights_train"} <= set(dags.split())
+        assert "/shardline/report/" in inside("airflow plugins --output json")
+        assert secrets["ADMIN_PASSWORD"] in next(tmp_path.glob("airflow/*passwords*")).read_text()
+        intruder = sa.create_engine(sa.make_url(environment["WAREHOUSE_URL"]).set(database="catalog"))
+        with pytest.raises(sa.exc.OperationalError, match="permission denied"):
+            intruder.connect()
+
+
+@pytest.mark.system
+def test_the_worker_images_steps_suffice_to_convert(project, tmp_path, monkeypatch):
+    _, environment = build("worker", tmp_path / "image")
+    code = "import pickle, sys, apache_beam; job, *item = pickle.load(sys.stdin.buffer); job.work(*item)"
+
+    def work_there(*arguments):
+        subprocess.run(["python", "-c", code], input=pickle.dumps(arguments), env=environment, cwd=tmp_path, check=True)
+
+    monkeypatch.setattr(Job, "work", work_there)
+    project.declare({"id": "int", "x": {"type": "float", "transform": "zscore"}}).drop("a.csv", "id,x", "1,1", "2,3")
+    project.run()
+    assert project.column("x") == [-1, 1]
