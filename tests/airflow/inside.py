@@ -10,7 +10,8 @@ USERS_DAG_FILE = """
 from datetime import timedelta
 from shardline.airflow import build_dags
 
-build_dags({spec!r}, tags=["ours"], default_args={{"retries": 1, "retry_delay": timedelta(0)}})
+limits = {{"retries": 1, "retry_delay": timedelta(0), "execution_timeout": timedelta(seconds={seconds})}}
+build_dags({spec!r}, tags=["ours"], default_args=limits)
 """
 
 
@@ -22,7 +23,7 @@ def start(home):
     initdb()
 
 
-def run(spec, half, environment, **arguments):
+def run(spec, half, environment, seconds=600, **arguments):
     """Runs a DAG that a user's own file builds. Returns the run's id, its tasks and the events that it emitted."""
     from airflow.dag_processing.bundles.manager import DagBundlesManager
     from airflow.dag_processing.dagbag import BundleDagBag, sync_bag_to_db
@@ -31,7 +32,7 @@ def run(spec, half, environment, **arguments):
 
     os.environ.update(environment)
     folder = Path(os.environ["AIRFLOW_HOME"], "dags")
-    (folder / "ours.py").write_text(USERS_DAG_FILE.format(spec=str(spec)))
+    (folder / "ours.py").write_text(USERS_DAG_FILE.format(spec=str(spec), seconds=seconds))
     DagBundlesManager().sync_bundles_to_db()
     bag = BundleDagBag(folder, bundle_path=folder, bundle_name="dags-folder")
     assert not bag.import_errors, bag.import_errors

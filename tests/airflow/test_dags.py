@@ -135,6 +135,16 @@ def test_only_a_fault_that_may_pass_is_retried(run, project):
     assert (wrong.states["extract"], wrong.tries["extract"], wrong.events) == ("failed", 1, [])
 
 
+def test_a_task_that_hangs_times_out_and_is_retried(run, project, postgres):
+    url = postgres.new_database()
+    project.declare({"x": "int"}, source={"kind": "sql", "url": url, "query": "SELECT 1 AS x FROM t"})
+    with sa.create_engine(url, poolclass=sa.NullPool).connect() as warehouse:
+        warehouse.exec_driver_sql("CREATE TABLE t (x int); COMMIT; BEGIN; LOCK TABLE t")
+        done = run("ingest", seconds=4)
+    assert (done.states["extract"], done.tries["extract"]) == ("failed", 2)
+    assert set(catalog_rows(project, "SELECT status, error FROM shardline_runs")) == {("failed", "AirflowTaskTimeout")}
+
+
 def test_a_blocked_day_is_red_where_it_is_covered_or_comes_late(run, project):
     project.declare(COLUMNS, schedule=NIGHTLY, partition=DAILY)
     project.drop("1.csv", "at,x", "2024-01-01,1")
