@@ -11,7 +11,7 @@ from shardline.manifest import Manifest
 from shardline.reader.batching import Batch, as_numpy, batched
 from shardline.reader.blocks import Block, blocks
 from shardline.reader.folder import Folder
-from shardline.reader.layouts import LAYOUTS
+from shardline.reader.layouts import Examples, layout_for
 from shardline.reader.options import Form, Options, whole
 from shardline.reader.order import Order, RowSize
 from shardline.reader.reading import Reading
@@ -43,7 +43,7 @@ class Feed:
             )
         start = Reading(f"{manifest.dataset}@{manifest.version}", split, order, division, options.epochs)
         self.reading = start.at(int(options.start_step)) if options.resume is None else start.resumed(options.resume)
-        layout = LAYOUTS[manifest.layout](self.form.features)
+        layout = layout_for(manifest, self.form.features)
         self._shards = Shards(folder, manifest.compression, layout, options.verify, options.cache)
         if not folder.remote:  # in a bucket this would be a request for each shard
             for piece in pieces:
@@ -52,7 +52,7 @@ class Feed:
     def dataset(self, worker: int) -> tf.data.Dataset:
         _, batch_size, drop_remainder = self.reading.division
         fixed = (batch_size or 1) if drop_remainder or batch_size is None else None
-        parallel = min(_cores(), 8) if self.manifest.layout == "examples" else None
+        parallel = min(_cores(), 8) if isinstance(self._shards.layout, Examples) else None
         held, seed = self._shards.layout.held, self.reading.order.seed
         dataset = batched(lambda: self._blocks(worker), held, fixed, seed, self._finish, parallel)
         if batch_size is None:

@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardline.manifest import Feature
+from shardline.manifest import Feature, Manifest
+from shardline.reader.framing import Records
+from shardline.reader.numbers import Decoder, are_numbers
 from shardline.reader.rows import Rows
 
 
@@ -16,9 +18,16 @@ class Layout(Protocol):
     held: Mapping[str, Feature]
     """The columns of its rows in memory."""
 
-    def rows(self, records: list[bytes]) -> Rows: ...
+    def rows(self, records: Records) -> Rows: ...
 
     def features(self, batch: dict[str, Any]) -> dict[str, Any]: ...
+
+
+def layout_for(manifest: Manifest, features: Mapping[str, Feature]) -> Layout:
+    """For reading some of a release's features."""
+    if manifest.layout == "packed":
+        return Packed(features)
+    return NumberExamples(manifest.features, features) if are_numbers(manifest.features) else Examples(features)
 
 
 class Examples:
@@ -33,11 +42,33 @@ class Examples:
             for name, feature in features.items()
         }
 
-    def rows(self, records: list[bytes]) -> Rows:
-        return Rows(len(records), {"record": np.array(records, object)}, {})
+    def rows(self, records: Records) -> Rows:
+        return Rows(len(records.starts), {"record": np.array(records.split(), object)}, {})
 
     def features(self, batch: dict[str, Any]) -> dict[str, Any]:
         return tf.io.parse_example(batch["record"], self._specs)
+
+
+class NumberExamples:
+    """Rows of numbers alone are decoded as they are read."""
+
+    def __init__(self, stored: Mapping[str, Feature], features: Mapping[str, Feature]) -> None:
+        self.held = features
+        self._decoder = Decoder(stored, features)
+        self._parser = Examples(features)
+
+    def rows(self, records: Records) -> Rows:
+        return Rows(len(records.starts), self._decoder.columns(records) or self._parsed(records), {})
+
+    def features(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return batch
+
+    def _parsed(self, records: Records) -> dict[str, NDArray[Any]]:
+        try:
+            parsed = self._parser.features(self._parser.rows(records).values)
+        except tf.errors.InvalidArgumentError:
+            raise ValueError("a record does not hold the manifest's features") from None
+        return {name: tensor.numpy() for name, tensor in parsed.items()}
 
 
 class Packed:
@@ -50,8 +81,8 @@ class Packed:
             for name, feature in features.items()
         ]
 
-    def rows(self, records: list[bytes]) -> Rows:
-        return Rows.join([self._unpack(record) for record in records])
+    def rows(self, records: Records) -> Rows:
+        return Rows.join([self._unpack(record) for record in records.split()])
 
     def features(self, batch: dict[str, Any]) -> dict[str, Any]:
         return batch
@@ -80,6 +111,3 @@ _WIDTHS = {width: np.dtype(f"<i{width}") for width in (1, 2, 4, 8)}
 
 def _ints(data: bytes, count: int) -> NDArray[Any]:
     return np.frombuffer(data, _WIDTHS[len(data) // count if count else 1])
-
-
-LAYOUTS: dict[str, type[Examples | Packed]] = {"examples": Examples, "packed": Packed}

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import struct
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError
 from shardline.errors import DataError, ShardlineError
 from shardline.manifest import Compression, Shard
 from shardline.reader.folder import Folder
+from shardline.reader.framing import records_in
 from shardline.reader.layouts import Layout
 from shardline.reader.rows import Rows
 
@@ -24,9 +24,7 @@ except ImportError:
 _CHUNK_BYTES = 2**20
 _BUCKET_CHUNK_BYTES = 4 * 2**20
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_HEADER, _FOOTER = 12, 4
 _UNREADABLE: Any = (zlib.error, DecodeError, ValueError, LookupError)
-_length_at = struct.Struct("<Q").unpack_from
 
 
 @dataclass
@@ -58,7 +56,7 @@ class Shards:
     def _decoded(self, shard: Shard) -> Iterator[Rows]:
         count = 0
         try:
-            for records in _records(self._inflated(self._stored(shard))):
+            for records in records_in(self._inflated(self._stored(shard))):
                 rows = self.layout.rows(records)
                 count += rows.count
                 yield rows
@@ -141,28 +139,3 @@ class Cursor:
             for _ in self._stream:  # the checks come at its end
                 pass
         return found
-
-
-def _records(chunks: Iterator[bytes]) -> Iterator[list[bytes]]:
-    """Takes TFRecord's framing off. This loop costs a fraction of what a step of tf.data does per record."""
-    waiting: list[bytes] = []
-    size, needed = 0, _HEADER
-    for chunk in chunks:
-        waiting.append(chunk)
-        if (size := size + len(chunk)) < needed:
-            continue
-        data, records, start, needed = b"".join(waiting), [], _HEADER, _HEADER
-        last = size - _FOOTER
-        while start <= size:
-            stop = start + _length_at(data, start - _HEADER)[0]
-            if stop > last:
-                needed = stop - start + _HEADER + _FOOTER
-                break
-            records.append(data[start:stop])
-            start = stop + _HEADER + _FOOTER
-        waiting = [data[start - _HEADER :]]
-        size = len(waiting[0])
-        if records:
-            yield records
-    if size:
-        raise ValueError("its last record is cut short")
