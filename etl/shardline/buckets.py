@@ -13,6 +13,10 @@ def is_url(path: str) -> bool:
     return "://" in path and not path.startswith("file://")
 
 
+def is_bucket(path: str) -> bool:
+    return is_url(path) and path.partition("://")[0] in _CLIENTS
+
+
 def filesystem(url: str) -> Any:
     """Credentials and endpoints come from the environment, as each client documents."""
     protocol = url.partition("://")[0]

@@ -12,6 +12,7 @@ SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 Layout = Literal["examples", "packed"]
 Compression = Literal["gzip", "zlib", "none"]
+Content = Literal["image", "boxes", "per_box"]
 
 # The graph's inputs are dense, so a null int needs a value of its own. Null floats are NaN, null text is "".
 NULL_INT = -(2**63)
@@ -38,6 +39,7 @@ class Feature:
     shape: list[int | None]
     role: Literal["feature", "label"]
     vocabulary_size: int | None = None
+    content: Content | None = None  # an encoded image, its boxes, or a value for each of those
 
     @property
     def ragged(self) -> bool:

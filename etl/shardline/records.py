@@ -64,6 +64,7 @@ class Drop(Record):
     example: str | None = None  # where the first unparsed row is, and why
     fragment_file: str
     fragments: dict[str, Fragment]
+    images: str | None = None  # the id of its image index
     read_at: str
     recorded_at: str = Field(default_factory=timestamp)
     run: str

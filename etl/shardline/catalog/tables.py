@@ -50,7 +50,7 @@ drops = _table(
     *_required(Text, "read_at", "recorded_at", "run"),
     *_required(BigInteger, "bytes", "rows", "unparsed", "unassigned"),
     *_required(JSON, "fragments"),
-    *_optional(Text, "query", "partition", "example"),
+    *_optional(Text, "query", "partition", "example", "images"),
 )
 # The newest drop of each name.
 ledger = _table("ledger", "name", *_required(Text, "drop_id"))

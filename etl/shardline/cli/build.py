@@ -139,7 +139,9 @@ def plan(caller: "Caller", spec: SpecFile, refit: Refit = False, reset_vocabular
 
 @command(_summary)
 def forget(
-    caller: "Caller", spec: SpecFile, file: Annotated[str, typer.Argument(help="The file's path or name.")]
+    caller: "Caller",
+    spec: SpecFile,
+    file: Annotated[str, typer.Argument(help="The path or name of a drop, or of one image.")],
 ) -> Report:
     """Withdraw a source file's rows from later releases."""
     from shardline.pipeline import api

@@ -20,7 +20,8 @@ _LISTS = ("null_values", "currency", "names")
 
 
 def _drafted(console: Console, report: Report) -> None:
-    say(console, f"Drafted {report['spec']} and {report['suite']} from {counted(report['rows'], 'row')}.", style="bold")
+    files = " and ".join(filter(None, (report["spec"], report["suite"])))
+    say(console, f"Drafted {files} from {counted(report['rows'], 'row')}.", style="bold")
     rows = [
         (name, keys["type"], keys.get("role", "feature"), keys.get("transform", ""))
         for name, keys in report["columns"].items()

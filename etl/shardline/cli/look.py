@@ -9,11 +9,13 @@ from rich.filesize import decimal
 
 from shardline.cli.command import Reference, Report, command
 from shardline.cli.explain import diff, lineage
-from shardline.cli.terminal import say, show_table
+from shardline.cli.terminal import cell_text, say, show_table
 from shardline.progress import counted
 
 if TYPE_CHECKING:
     from shardline.pipeline.work import Caller
+
+_CELL_WIDTH = 48
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write.")]
 
@@ -55,12 +57,17 @@ def _quarantine(console: Console, report: Report) -> None:
     elif report["rows"]:
         console.print()
         rows = [
-            (row["partition"], f"{row['file']}:{row['row']}", row["reason"].split(" (")[0], (row["value"] or "")[:60])
+            (row["partition"], f"{row['file']}:{row['row']}", row["reason"].split(" (")[0], _ends(row["value"] or ""))
             for row in report["rows"]
         ]
         show_table(console, ["partition", "file:row", "reason", "value"], rows)
         if report["total"] > len(rows):
             say(console, f"and {report['total'] - len(rows):,} more. Write all with --output FILE.csv.")
+
+
+def _ends(value: str) -> str:
+    """A path's end says most."""
+    return value if len(value) <= 60 else f"{value[:24]}…{value[-35:]}"
 
 
 @command(_quarantine)
@@ -76,6 +83,52 @@ def quarantine(
     from shardline.pipeline.quarantine import quarantine
 
     return quarantine(name, caller.location, partition=partition, reason=reason, limit=limit, output=output)
+
+
+def _records(console: Console, report: Report) -> None:
+    release, records = f"{report['dataset']}@{report['version']}", report["records"]
+    shown = f"{report['count']:,} of the {counted(report['total'], 'record')} in {report['split']}"
+    say(console, f"{release}: {shown}.", style="bold")
+    if report["output"]:
+        say(console, f"Wrote {report['output']}.")
+        return
+    cells = {name: [_brief(record[name]) for record in records] for name in records[0]}
+    widths = {name: max(map(len, [name, *map(cell_text, column)])) + 2 for name, column in cells.items()}
+    # Columns that do not fit the terminal go in a table below.
+    groups: list[list[str]] = [[]]
+    for name in cells:
+        if groups[-1] and sum(widths[other] for other in [*groups[-1], name]) > console.width - 6:
+            groups.append([])
+        groups[-1].append(name)
+    for group in groups:
+        console.print()
+        show_table(console, ["#", *group], zip(range(1, len(records) + 1), *map(cells.__getitem__, group), strict=True))
+
+
+def _brief(value: object) -> object:
+    if isinstance(value, list):
+        value = f"[{', '.join(cell_text(_brief(item)) for item in value[:_CELL_WIDTH])}]"
+    return value[: _CELL_WIDTH - 1] + "…" if isinstance(value, str) and len(value) > _CELL_WIDTH else value
+
+
+@command(_records)
+def inspect(
+    caller: "Caller",
+    name: Reference,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Default: train.")] = None,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Only this partition, or pattern.")] = None,
+    column: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this feature. Repeatable.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many records. With --output, 0 is all.")] = 10,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Write records.csv and the images here.")
+    ] = None,
+) -> Report:
+    """Show records with tokens for ids, or write them as CSV and image files."""
+    from shardline.pipeline.inspect import inspect
+
+    return inspect(
+        name, caller.location, split=split, partition=partition, columns=column or (), limit=limit, output=output
+    )
 
 
 def _written(console: Console, report: Report) -> None:
@@ -96,4 +149,4 @@ def report(
     return write_report(name, caller.location, output, data_docs)
 
 
-COMMANDS = [releases, lineage, quarantine, diff, report]
+COMMANDS = [releases, lineage, quarantine, diff, inspect, report]

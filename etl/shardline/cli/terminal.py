@@ -63,7 +63,7 @@ def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[
         numeric = bool(rows) and all(type(row[index]) in (int, float) or row[index] is None for row in rows)
         table.add_column(Text(plain(name)), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
+        table.add_row(*(Text(cell_text(value)) for value in row))
     console.print(table)
 
 
@@ -71,7 +71,7 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
-def _cell(value: object) -> str:
+def cell_text(value: object) -> str:
     if type(value) is int:
         return f"{value:,}"
     return "" if value is None else f"{value:.4g}" if type(value) is float else plain(str(value))

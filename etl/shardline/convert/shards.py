@@ -23,7 +23,9 @@ _CHUNK_BYTES = 2**20
 class ShardWriter:
     """Writes one split of one item. The same records, added in the same blocks, give the same bytes."""
 
-    def __init__(self, store: Store, item: Item, split: str, folder: Path) -> None:
+    def __init__(self, store: Store, item: Item, split: str, folder: Path, *, deflate: bool = True) -> None:
+        """Without `deflate`, as for images that are compressed already, gzip and zlib only add their checksum."""
+        self._level = _LEVEL if deflate else 0
         self._store = store
         self._item = item
         self._split = split
@@ -54,7 +56,7 @@ class ShardWriter:
             self._hash = hashlib.sha256()
             self._rows = 0
             bits = WINDOW_BITS.get(self._item.compression)
-            self._compressor: Any = bits and zlib_ng.compressobj(_LEVEL, zlib_ng.DEFLATED, bits)
+            self._compressor: Any = bits and zlib_ng.compressobj(self._level, zlib_ng.DEFLATED, bits)
         self._rows += rows
         if self._compressor:
             # Flushed, so that the size of the file is known before the next chunk.

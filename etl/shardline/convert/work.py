@@ -15,6 +15,7 @@ from shardline.convert.packed import encode_packed
 from shardline.convert.shards import ShardWriter
 from shardline.convert.wire import frame
 from shardline.errors import DataError
+from shardline.images.packs import with_files, with_locators
 from shardline.manifest import SPLITS
 from shardline.records import Part
 from shardline.store import Store, paths
@@ -25,8 +26,9 @@ _BLOCK_BYTES = 2 * 2**20
 def convert(store: Store, payload: str) -> str:
     item = Item.model_validate_json(payload)
     graph = load_graph(store, item.transform)
+    deflate = not any(feature.content == "image" for feature in graph.fitted.features.values())
     with store.scratch() as scratch:
-        writers: dict[str, ShardWriter] = {split: ShardWriter(store, item, split, scratch) for split in SPLITS}
+        writers: dict[str, ShardWriter] = {s: ShardWriter(store, item, s, scratch, deflate=deflate) for s in SPLITS}
         for part in item.parts:
             for split, block in _blocks(store, part, graph):
                 records, rows = encode(block, item)
@@ -45,11 +47,12 @@ def encode(block: Block, item: Item) -> tuple[pa.Array, NDArray[np.int64]]:
 
 def _blocks(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, Block]]:
     """Transformed rows, each block of one split. A small part takes one call of the graph."""
-    table = _read(store, part, list(graph.fitted.inputs))
+    images = graph.fitted.images
+    table = _read(store, part, with_locators(graph.fitted.inputs, images))
     ends = np.cumsum(list(part.splits.values())).tolist()
     step = max(len(table) * _BLOCK_BYTES // max(part.bytes, 1), 1)
     for start in range(0, len(table), step):
-        block = graph.apply(table.slice(start, step))
+        block = graph.apply(with_files(store, table.slice(start, step), images))
         for split, end in zip(part.splits, ends, strict=True):
             first, last = max(end - part.splits[split] - start, 0), min(end - start, step)
             if first < last:

@@ -21,6 +21,7 @@ from shardline.fit.graph import Builtins, Tensor
 from shardline.fit.preprocess import Preprocess
 from shardline.fit.recipe import DESCRIPTION, Fitted, Input, builtin_features, input_columns
 from shardline.fit.refit import Refit, dump_tokens
+from shardline.images.packs import with_files, with_locators
 from shardline.records import Part
 from shardline.spec import Spec
 from shardline.store import Store, paths
@@ -54,7 +55,7 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
     out = scratch / "out"
     training = [part for part in parts if analyzed and "train" in part.splits]
     try:
-        _analyze(preprocessing_fn, inputs, training, store, scratch)
+        _analyze(preprocessing_fn, inputs, training, [name for name in spec.images if name in analyzed], store, scratch)
     except Exception as error:
         if os.strerror(errno.ENOSPC) in str(error):  # Beam and TensorFlow each raise it as their own
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), store.url) from error
@@ -78,21 +79,27 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
     (out / DESCRIPTION).write_text(fitted.model_dump_json(), "utf-8")
 
 
-def _analyze(function: Any, inputs: Mapping[str, Input], training: list[Part], store: Store, scratch: Path) -> None:
+def _analyze(
+    function: Any, inputs: Mapping[str, Input], training: list[Part], images: list[str], store: Store, scratch: Path
+) -> None:
+    """`images` are those whose files the analyzers read."""
     metadata = tft.DatasetMetadata.from_feature_spec({name: _feature_spec(name, i) for name, i in inputs.items()})
     schema = pa.schema({name: pa.large_list(_ARROW[i.dtype]) for name, i in inputs.items()})
     tensors = tensor_representation_util.InferTensorRepresentationsFromMixedSchema(metadata.schema)
     out = str(scratch / "out")
     with local_pipeline() as pipeline, tft_beam.Context(temp_dir=str(scratch / "tft")):
-        rows = pipeline | beam.Create(training) | beam.FlatMap(_training_batches, store, dict(inputs), schema)
+        rows = pipeline | beam.Create(training) | beam.FlatMap(_training_batches, store, dict(inputs), images, schema)
         transform = (rows, tensor_adapter.TensorAdapterConfig(schema, tensors)) | tft_beam.AnalyzeDataset(function)
         _ = transform | tft_beam.WriteTransformFn(out)
         _ = metadata | tft_beam.WriteMetadata(f"{out}/metadata", pipeline)
 
 
-def _training_batches(part: Part, store: Store, inputs: Mapping[str, Input], schema: pa.Schema) -> Iterator[Any]:
+def _training_batches(
+    part: Part, store: Store, inputs: Mapping[str, Input], images: list[str], schema: pa.Schema
+) -> Iterator[Any]:
     with store.open(paths.part(part.fingerprint)) as file:
-        table = pq.ParquetFile(file).read(list(inputs))[: part.splits["train"]]
+        table = pq.ParquetFile(file).read(with_locators(inputs, images))[: part.splits["train"]]
+    table = with_files(store, table, images)
     for start in range(0, len(table), _ANALYZER_ROWS):
         columns = []
         for name, raw in inputs.items():

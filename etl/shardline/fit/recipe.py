@@ -12,7 +12,7 @@ from shardline.spec import Column, Spec
 from shardline.store import Store, paths
 
 DESCRIPTION = "transform.json"
-_UNRELATED_KEYS = ("from", "optional", "on_null")
+_UNRELATED_KEYS = ("from", "optional", "on_null", "path", "max_pixels")
 
 
 class Scale(Record):
@@ -79,6 +79,11 @@ class Fitted(Record):
     reasons: list[str]
     run: str
 
+    @property
+    def images(self) -> list[str]:
+        """The inputs that are staged as paths, and that the graph takes as files."""
+        return [name for name, raw in self.inputs.items() if raw.type == "image"]
+
     @classmethod
     def load(cls, store: Store, transform_id: str) -> "Fitted":
         return cls.model_validate_json(store.read(description_path(transform_id)))
@@ -125,12 +130,13 @@ def preprocess_fingerprint(spec: Spec) -> str | None:
 
 
 def builtin_features(spec: Spec, recipe: Recipe) -> dict[str, Feature]:
-    features = {}
+    features, contents = {}, spec.contents
     for name, column in spec.written_columns.items():
         size = column.buckets and column.buckets + 1
         if column.transform == "vocabulary":
             vocabulary = recipe.vocabularies.get(recipe.numbering.get(name, ""))
             size = column.reserved_ids + (vocabulary.tokens if vocabulary else 0)
         dtype = column.raw_dtype if column.transform == "keep" else "float32" if size is None else "int64"
-        features[name] = Feature(dtype, column.raw_shape, "label" if column.role == "label" else "feature", size)
+        role: Literal["feature", "label"] = "label" if column.role == "label" else "feature"
+        features[name] = Feature(dtype, column.raw_shape, role, size, contents.get(name))
     return features

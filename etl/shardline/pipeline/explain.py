@@ -12,7 +12,14 @@ from shardline.pipeline.work import Work
 
 def explain(work: Work, plan: Plan) -> dict[str, Any]:
     reasons, model = _transform(work, plan)
-    steps = [("read", name, "it is new, or has been touched") for name in work.source.pending(known_drops(work))]
+    known = known_drops(work)
+    pending = work.source.pending(known)
+    steps = [("read", name, "it is new, or has been touched") for name in pending]
+    if work.spec.images:
+        from shardline.pipeline.images import Images, readable
+
+        images, drops = Images(work), [drop for name, drop in readable(work, known).items() if name not in pending]
+        steps += [("read", d.name, "its images have been touched") for d in drops if images.update(d, d).changes]
     steps += [("validate", name, "its drops changed") for name in plan.waiting]
     steps += [("validate", name, "the spec, the suite or a split's date changed") for name in plan.stale]
     steps += [("fit", "transform", reason) for reason in reasons]

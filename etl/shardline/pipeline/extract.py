@@ -30,13 +30,15 @@ def extract(work: Work, windows: list[Window] | None) -> list[str]:
                     extraction.take(offer)
                 offer.file.unlink(missing_ok=True)
                 advance(1)
-        active = [drop for drop in extraction.known.values() if drop.state == "active"]
+        active = [drop for drop in (extraction.known | extraction.waiting).values() if drop.state == "active"]
         outdated = [drop for drop in active if drop.settings != work.source.settings(drop.name)]
         with work.progress.step("Reading stored copies again", len(outdated)) as advance:
             for drop in outdated:
                 with work.store.local(paths.copy(drop.sha256)) as file, _refusing(work, drop.name):
                     extraction.split_again(drop, file)
                 advance(1)
+        if work.spec.images:
+            extraction.load_images()
     return extraction.changed
 
 
@@ -68,6 +70,8 @@ class _Extraction:
         self.scratch = scratch
         self.known = known_drops(work)
         self.changed: list[str] = []
+        self.waiting: dict[str, Drop] = {}
+        """Split, but not entered in the ledger until their images are loaded."""
 
     @cached_property
     def stager(self) -> "Stager":
@@ -94,7 +98,6 @@ class _Extraction:
             **seen | split,
         )
         work.store.put(paths.copy(sha256), offer.file)
-        self.known[drop.name] = record_drop(work, drop)
         self.changed.append(drop.name)
         if drop.unassigned:
             work.notes.append(
@@ -102,11 +105,33 @@ class _Extraction:
             )
         if not drop.rows and drop.query is None:
             work.notes.append(f"{drop.name} has no rows.")
-        self._settle_twins(drop)
+        self._enter_when_ready(drop)
 
     def split_again(self, drop: Drop, file: Path) -> None:
         split = self.stager.split(drop.name, file, drop.partition, self.scratch)
-        self.known[drop.name] = record_drop(self.work, drop, **split)
+        self._enter_when_ready(drop.model_copy(update=split | {"images": None}))
+
+    def load_images(self) -> None:
+        """An image may change while the drop that names it does not, so all drops are looked at."""
+        from shardline.pipeline.images import Images, readable
+
+        images, drops = Images(self.work), readable(self.work, self.known) | self.waiting
+        updates = ((name, images.update(drop, self.known.get(name))) for name, drop in drops.items())
+        for name, index in images.apply({n: u for n, u in updates if u.changes or n in self.waiting}).items():
+            self._enter(drops[name].model_copy(update={"images": index}))
+            if name not in self.changed and name not in self.waiting:
+                self.changed.append(name)
+
+    def _enter_when_ready(self, drop: Drop) -> None:
+        if self.work.spec.images:
+            self.waiting[drop.name] = drop
+        else:
+            self._enter(drop)
+
+    def _enter(self, drop: Drop) -> None:
+        self.known[drop.name] = record_drop(self.work, drop)
+        if drop.name in self.changed:
+            self._settle_twins(drop)
 
     def _settle_twins(self, drop: Drop) -> None:
         """A renamed file must not keep its old name's rows alive once it is corrected under the new one."""

@@ -8,13 +8,15 @@ from shardline.fit.recipe import DESCRIPTION
 from shardline.manifest import manifest_path
 from shardline.pipeline.dataset import Dataset, Location
 from shardline.pipeline.look import open_named, tags_of
+from shardline.records import Drop
 from shardline.spec.dataset import Retention
-from shardline.store import paths
+from shardline.store import Store, paths
 
 # In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
 _FOLDERS = (
     *("releases", "receipts", "stagings", "ledger", "transforms", "shards"),
-    *("staged", "profiles", "validations", "quarantine", "fragments", "sources", "runs", "specs", paths.TEMPORARY),
+    *("staged", "profiles", "validations", "quarantine", "fragments", "sources"),
+    *(paths.IMAGE_INDEXES, paths.PACKS, "runs", "specs", paths.TEMPORARY),
 )
 
 
@@ -85,9 +87,22 @@ def _needed(dataset: Dataset, versions: Iterable[int]) -> set[str]:
     for drop in catalog.history.drops(drop_ids).values():
         needed |= {paths.drop(drop.id), paths.copy(drop.sha256)}
         needed |= {paths.fragments(drop.fragment_file), paths.quarantine(drop.fragment_file)}
+        needed |= {paths.image_index(drop.images)} if drop.images else set()
         run_ids.add(drop.run)
+    if dataset.store.names(paths.PACKS):
+        needed |= _needed_packs(dataset.store, needed, [drop for drop in ledger if drop.state == "active"])
     # The entry of a forgotten drop stays, to keep it out. Its rows do not.
     needed |= {paths.drop(drop.id) for drop in ledger}
     for run in catalog.history.runs(run_ids).values():
         needed |= {paths.run(run.id), paths.spec(run.spec)}
     return needed
+
+
+def _needed_packs(store: Store, needed: set[str], drops: list[Drop]) -> set[str]:
+    """A part's name says nothing of where its images lie, so the parts themselves are asked."""
+    from shardline.images.index import load_index
+    from shardline.images.packs import packs_of
+
+    parts = [entry.path for entry in store.walk("staged") if entry.path in needed]
+    indexed = {paths.pack(entry.pack) for drop in drops for entry in load_index(store, drop).values()}
+    return indexed.union(*(packs_of(store, part) for part in parts))

@@ -12,7 +12,7 @@ from shardline.pipeline.lineage import find_name
 from shardline.pipeline.validate import validate
 from shardline.pipeline.work import Work
 from shardline.progress import counted, listed
-from shardline.records import Staging, timestamp
+from shardline.records import Drop, Staging, timestamp
 from shardline.spec import ALL
 from shardline.spec.windows import Window
 
@@ -61,14 +61,41 @@ def windows_between(work: Work, start: date | None, end: date | None) -> list[Wi
 
 
 def forget(work: Work, file: str) -> dict[str, Any]:
-    """Withdraws a drop, and its copies under other names, and restages what held them."""
+    """Withdraws a drop, and its copies under other names, or else one image. It restages what held them."""
     ledger = {name: drop for name, drop in known_drops(work).items() if drop.state != "renamed"}
-    chosen = ledger[find_name(file, list(ledger), work.spec.name)]
+    holders = _image_holders(work, ledger)
+    name = find_name(file, [*ledger, *holders], work.spec.name)
+    if name not in ledger:
+        return {"forgotten": [name]} | _forget_image(work, name, holders[name])
+    chosen = ledger[name]
     twins = [drop for drop in ledger.values() if (drop.sha256, drop.partition) == (chosen.sha256, chosen.partition)]
     for drop in twins:
         if drop.state == "active":
             record_drop(work, drop, state="forgotten", read_at=timestamp())
     return {"forgotten": [drop.name for drop in twins]} | stage_drops(work, [], None)
+
+
+def _image_holders(work: Work, ledger: dict[str, Drop]) -> dict[str, list[Drop]]:
+    """The drops that name each image."""
+    holders: dict[str, list[Drop]] = {}
+    if work.spec.images:
+        from shardline.images.index import load_index
+        from shardline.pipeline.images import readable
+
+        for drop in readable(work, ledger).values():
+            for path in {entry.path for entry in load_index(work.store, drop).values()}:
+                holders.setdefault(path, []).append(drop)
+    return holders
+
+
+def _forget_image(work: Work, path: str, drops: list[Drop]) -> dict[str, Any]:
+    from shardline.pipeline.images import Images
+
+    images = Images(work)
+    indexes = images.apply({drop.name: images.update(drop, drop, forget=[path]) for drop in drops})
+    for drop in drops:
+        record_drop(work, drop, images=indexes[drop.name])
+    return stage_drops(work, [], None)
 
 
 def _findings(stagings: list[Staging]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardline.errors import UsageError, suggest
 from shardline.manifest import Manifest
@@ -10,6 +10,10 @@ from shardline.pipeline.dataset import Dataset, Location
 from shardline.pipeline.look import open_named, release_of
 from shardline.progress import listed
 from shardline.records import Drop
+from shardline.store import paths
+
+if TYPE_CHECKING:
+    from shardline.images.index import Entry
 
 _DROP_FIELDS = {"id", "name", "state", "sha256", "bytes", "rows", "unassigned", "query", "read_at", "run"}
 
@@ -62,11 +66,12 @@ def trace(dataset: Dataset, manifest: Manifest, only: str | None = None) -> dict
 def forward(reference: str, file: str, location: Location) -> dict[str, Any]:
     with open_named(reference, location) as dataset:
         history, versions = dataset.catalog.history, dataset.versions()
-        name = find_name(file, history.drop_names(), dataset.name)
+        images = _images_like(dataset, file)
+        name = find_name(file, [*history.drop_names(), *images], dataset.name)
         # A copy's rows are held under the name of its twin.
         ledger = dataset.catalog.ledger()
         counted = {drop.sha256: drop for drop in reversed(ledger.values()) if drop.state == "active"}
-        entries: list[dict[str, Any]] = []
+        entries = _image_versions(dataset, images.get(name, []), ledger)
         for drop in history.versions_of(name):
             twin = counted.get(drop.sha256, drop) if drop.state == "active" else drop
             holders = sorted(
@@ -76,6 +81,37 @@ def forward(reference: str, file: str, location: Location) -> dict[str, Any]:
             entries.append(_drop(drop) | {"state": state, "partitions": sorted(drop.fragments), "releases": holders})
         releases = sorted({version for entry in entries for version in entry["releases"]})
         return {"dataset": dataset.name, "file": name, "releases": releases, "versions": entries}
+
+
+def _images_like(dataset: Dataset, file: str) -> dict[str, list[tuple[Drop, "Entry"]]]:
+    """By path, the images with the file's last name, in every reading of every drop that gc has left."""
+    found: dict[str, list[tuple[Drop, Entry]]] = {}
+    if stored := {f"{paths.IMAGE_INDEXES}/{name}" for name in dataset.store.names(paths.IMAGE_INDEXES)}:
+        from shardline.images.index import load_index
+
+        history = dataset.catalog.history
+        for drop in (drop for name in history.drop_names() for drop in history.versions_of(name)):
+            if drop.images and paths.image_index(drop.images) in stored:
+                for entry in load_index(dataset.store, drop, name=os.path.basename(file)).values():
+                    found.setdefault(entry.path, []).append((drop, entry))
+    return found
+
+
+def _image_versions(
+    dataset: Dataset, readings: list[tuple[Drop, "Entry"]], ledger: dict[str, Drop]
+) -> list[dict[str, Any]]:
+    """One for each content that the image has had."""
+    found: dict[str, dict[str, Any]] = {}
+    versions = dataset.versions()
+    for drop, entry in readings:
+        first = {"name": entry.path, "sha256": entry.file_sha256, "bytes": entry.bytes, "rows": 1, "state": "replaced"}
+        version = found.setdefault(entry.file_sha256, _drop(drop) | first | {"partitions": [], "releases": []})
+        if ledger[drop.name].id == drop.id:
+            version["state"] = "forgotten" if entry.forgotten else "quarantined" if entry.reason else drop.state
+        if entry.pack:
+            version["partitions"] = sorted({*version["partitions"], *drop.fragments})
+            version["releases"] = sorted({*version["releases"], *dataset.catalog.history.holders(drop, versions)})
+    return list(found.values())
 
 
 def find_name(file: str, names: list[str], dataset: str) -> str:

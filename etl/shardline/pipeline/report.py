@@ -1,13 +1,19 @@
 """Gathers what a release's report shows."""
 
+import base64
 import json
+import posixpath
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
 import yaml
 
-from shardline.errors import UsageError
+from shardline.errors import DataError, UsageError
+from shardline.images.decode import thumbnail
+from shardline.images.packs import with_files
 from shardline.manifest import Manifest
 from shardline.noise import heavy_imports, quiet
 from shardline.pipeline.dataset import Dataset, Location
@@ -25,6 +31,7 @@ from shardline.staging.schema import FILE, REASON, ROW, VALUE
 from shardline.store import paths
 
 _MOST_SLOTS = 50_000
+_SAMPLE_IMAGES = 14
 
 
 def report_page(reference: str, location: Location) -> str:
@@ -66,7 +73,7 @@ def _page(dataset: Dataset, manifest: Manifest) -> str:
         blocked={staging.partition: staging.reason for staging in blocked},
         timeline=charts.timeline(_slots(manifest, {s.partition for s in blocked}, spec.get("partition"))),
         features=_features(dataset, manifest, profile, earlier),
-        images=[],
+        images=_images(dataset, manifest),
         checks=_checks(_attempts(dataset, manifest, blocked)),
         quarantine=_quarantine(dataset, manifest),
         drops=sorted({drop["name"] for partition in lineage["partitions"].values() for drop in partition["drops"]}),
@@ -105,6 +112,8 @@ def _slots(manifest: Manifest, blocked: set[str], partition: dict[str, Any] | No
 def _features(dataset: Dataset, manifest: Manifest, profile: Profile, earlier: Profile | None) -> list[dict[str, Any]]:
     found = []
     for name, settings in dataset.fitted(manifest).recipe.columns.items():
+        if settings["type"] == "image":
+            continue
         series = {split: profile.summary([name], [split]) for split in manifest.splits}
         first = next(iter(series.values()))
         if earlier:
@@ -118,6 +127,36 @@ def _features(dataset: Dataset, manifest: Manifest, profile: Profile, earlier: P
             }
         )
     return found
+
+
+def _images(dataset: Dataset, manifest: Manifest) -> list[dict[str, str]]:
+    """The first staged rows of the newest partition, which are a fair sample. Captions are labels, or else names."""
+    fitted = dataset.fitted(manifest)
+    if not fitted.images:
+        return []
+    newest = manifest.partitions[max(name for name, held in manifest.partitions.items() if held.rows.written)]
+    parts = [part for staging in dataset.catalog.history.stagings([newest.staging]).values() for part in staging.parts]
+    name, found = fitted.images[0], list[dict[str, str]]()
+    labels = [n for n, keys in fitted.recipe.columns.items() if keys.get("role") == "label" and n not in fitted.images]
+    with suppress(DataError):  # the rest of the report is of use without them
+        for part in parts:
+            with dataset.store.open(paths.part(part.fingerprint)) as file:
+                table = pq.ParquetFile(file).read()
+            table = table.filter(table[name].is_valid())[: _SAMPLE_IMAGES - len(found)]
+            for row, data in zip(
+                table.to_pylist(), with_files(dataset.store, table, [name])[name].to_pylist(), strict=True
+            ):
+                words = [word for label in labels[:2] for word in _words(row[label])]
+                caption = ", ".join(dict.fromkeys(words))[:60] or posixpath.basename(row[name])[:60]
+                found.append({"data": base64.b64encode(thumbnail(data, 256)).decode(), "caption": caption})
+            if len(found) == _SAMPLE_IMAGES:
+                break
+    return found
+
+
+def _words(value: Any) -> list[str]:
+    """Of a label. Lists of numbers, such as boxes, have none."""
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else [str(value)]
 
 
 def _checks(stagings: Iterable[Staging]) -> list[dict[str, Any]]:

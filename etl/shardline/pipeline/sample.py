@@ -12,6 +12,7 @@ from shardline.convert.columns import Values
 from shardline.convert.graph import load_graph, values_of
 from shardline.convert.item import Item
 from shardline.errors import DataError
+from shardline.images.packs import DamagedPack, with_files
 from shardline.manifest import Manifest, manifest_path
 from shardline.pipeline.dataset import Dataset
 from shardline.progress import Progress
@@ -41,7 +42,11 @@ def compare_samples(
                 continue
             for split, count in part.splits.items():
                 rows = min(count, _ROWS)
-                expected = graph.apply(table.slice(start, rows))
+                try:
+                    expected = graph.apply(with_files(dataset.store, table.slice(start, rows), graph.fitted.images))
+                except DamagedPack as error:
+                    damage[error.path] = "is missing or damaged"
+                    break
                 batch = next(iter(release.dataset(split, batch_size=rows, shuffle=False, partitions=[partition])))
                 if wrong := [name for name, values in expected.items() if not _equal(values, values_of(batch[name]))]:
                     shard = next(s for s in manifest.splits[split].shards if partition in s.partitions)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardline.digest import digest
 from shardline.errors import DataError
+from shardline.images.index import Index, load_index
 from shardline.manifest import Rows
 from shardline.noise import heavy_imports
 from shardline.pipeline import guards
@@ -24,6 +25,7 @@ from shardline.spool import read_batches
 from shardline.staging.candidates import Candidates
 from shardline.staging.derive import Deriver
 from shardline.staging.fragments import split_drop
+from shardline.staging.images import located, measured, places_of
 from shardline.staging.parts import Sorter, write_part
 from shardline.staging.schema import FILE
 from shardline.staging.split import assign_splits
@@ -38,6 +40,9 @@ class Stager:
         self.work = work
         self.spec = work.spec
         self.deriver = Deriver(work.spec)
+        self._index: tuple[str | None, Index] = (None, {})
+        self._places: dict[str, tuple[str, int]] = {}
+        """Where the images of the partition in hand lie, by their hashes."""
 
     @cached_property
     def gate(self) -> "Gate | None":
@@ -114,13 +119,23 @@ class Stager:
         return Candidates(tables, rows, self.spec, self.deriver, scratch, ordered=self.work.source.ordered)
 
     def _fragments(self, target: Target) -> Iterator[pa.Table]:
+        self._places.clear()
         for index, drop in enumerate(target.drops):
+            images = self._image_index(drop)
             with self.work.store.open(paths.fragments(drop.fragment_file)) as file:
                 for table in read_batches(file, drop.fragments[target.name].batches):
+                    table = measured(table, self.spec, images)
+                    self._places |= places_of(table, self.spec, images)
                     yield table.append_column(FILE, pa.array(np.full(len(table), index, np.int32)))
 
+    def _image_index(self, drop: Drop) -> Index:
+        """The last one is kept, since one drop may span many partitions."""
+        if self._index[0] != drop.images:
+            self._index = (drop.images, load_index(self.work.store, drop))
+        return self._index[1]
+
     def _store(self, part: Part, table: pa.Table, scratch: Path) -> Part:
-        write_part(table, scratch / "part")
+        write_part(located(table, self.spec, self._places), scratch / "part")
         self.work.store.put(paths.part(part.fingerprint), scratch / "part")
         save_profile(self.work.store, part, table, self.spec.token_columns)
         return part

@@ -93,7 +93,7 @@ def survey(
                 drops=members[name],
                 starts=starts,
                 settings=settings,
-                inputs=digest(settings, [[drop.name, drop.sha256, drop.settings] for drop in members[name]]),
+                inputs=digest(settings, [[d.name, d.sha256, d.settings, d.images] for d in members[name]]),
                 state=state,
                 in_window=released is None or name in released,
                 withdrawn=bool(state and state.good and forgotten.intersection(state.good.drops)),

@@ -10,10 +10,13 @@ import tensorflow as tf
 from shardline.buckets import is_url
 from shardline.errors import UsageError
 from shardline.reader.options import Lists, Names, known_names
+from shardline.reader.pictures import Steps
 from shardline.reader.transform import Transform
 
 
-def export_model(transform: Transform, model: Any, path: str, columns: Names | None, lists: Lists) -> None:
+def export_model(
+    transform: Transform, model: Any, path: str, columns: Names | None, lists: Lists, images: Steps | None
+) -> None:
     import keras
 
     if is_url(path):
@@ -28,7 +31,7 @@ def export_model(transform: Transform, model: Any, path: str, columns: Names | N
 
     @tf.function(autograph=False)
     def serve(raw: dict[str, Any]) -> Any:
-        return model(transform.features(raw, names, lists), training=False)
+        return model(transform.features(raw, names, lists, images), training=False)
 
     specs = {name: transform.inputs[name].spec for name in transform.needs(names)}
     serve.get_concrete_function(specs)

@@ -27,7 +27,7 @@ _SMALL_SHARD_BYTES = 2**20
 class Feed:
     def __init__(self, folder: Folder, manifest: Manifest, split: str, division: Division, options: Options) -> None:
         self.folder, self.manifest, self.options = folder, manifest, options
-        self.form = Form(manifest.features, options.columns, options.label, options.lists)
+        self.form = Form(manifest.features, options.columns, options.label, options.lists, options.images)
         self.fault: ShardlineError | None = None
         """What last stopped a reading. TensorFlow passes on only its message."""
         pieces = selected(folder, manifest, split, options)
@@ -52,7 +52,7 @@ class Feed:
     def dataset(self, worker: int) -> tf.data.Dataset:
         _, batch_size, drop_remainder = self.reading.division
         fixed = (batch_size or 1) if drop_remainder or batch_size is None else None
-        parallel = min(_cores(), 8) if isinstance(self._shards.layout, Examples) else None
+        parallel = min(_cores(), 8) if isinstance(self._shards.layout, Examples) or self.options.images else None
         held, seed = self._shards.layout.held, self.reading.order.seed
         dataset = batched(lambda: self._blocks(worker), held, fixed, seed, self._finish, parallel)
         if batch_size is None:
@@ -77,7 +77,7 @@ class Feed:
         return getattr(source, _MARK, None)
 
     def _finish(self, batch: Batch, key: tf.Tensor) -> Any:
-        return self.form(self._shards.layout.features(batch))
+        return self.form(self._shards.layout.features(batch), key)
 
     def _blocks(self, worker: int) -> Iterator[Block]:
         try:

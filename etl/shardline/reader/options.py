@@ -6,8 +6,11 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Literal, TypedDict
 
+import tensorflow as tf
+
 from shardline.errors import UsageError, suggest
 from shardline.manifest import Feature
+from shardline.reader.pictures import Pictures, Steps
 
 ListForm = Literal["ragged", "padded", "sparse"] | int
 Lists = ListForm | Mapping[str, ListForm]
@@ -23,6 +26,7 @@ class Keywords(TypedDict, total=False):
     label: Names | None
     columns: Names | None
     lists: Lists
+    images: Steps | None
     drop_remainder: bool
     partitions: Names | None
     since: int | None
@@ -42,6 +46,7 @@ class Options:
     label: Names | None = None
     columns: Names | None = None
     lists: Lists = "ragged"
+    images: Steps | None = None
     drop_remainder: bool = False
     partitions: Names | None = None
     since: int | None = None
@@ -74,10 +79,15 @@ class Options:
 
 
 class Form:
-    """Which features a batch has, and how its lists and labels come."""
+    """Which features a batch has, and how its images, lists and labels come."""
 
     def __init__(
-        self, features: Mapping[str, Feature], columns: Names | None, label: Names | None, lists: Lists
+        self,
+        features: Mapping[str, Feature],
+        columns: Names | None,
+        label: Names | None,
+        lists: Lists,
+        images: Steps | None = None,
     ) -> None:
         self._label = label
         self._labels = [] if label is None else known_names(label, features)
@@ -88,6 +98,8 @@ class Form:
         leaks = label is not None and columns is None
         self._inputs = [n for n in chosen if n not in self._labels and not (leaks and features[n].role == "label")]
         self.features = {name: features[name] for name in (*self._inputs, *self._labels)}
+        self._pictures = None if images is None else Pictures(features, self.features, images)
+        self.features |= self._pictures.needs if self._pictures else {}
         ragged = [name for name, feature in features.items() if feature.ragged]
         forms = lists if isinstance(lists, Mapping) else dict.fromkeys(ragged, lists)
         for name in forms:
@@ -98,7 +110,10 @@ class Form:
                 raise UsageError(f"lists is {form!r}. Give 'ragged', 'padded', 'sparse' or a length to pad to.")
         self.lists = {name: form for name, form in forms.items() if name in self.features}
 
-    def __call__(self, features: Mapping[str, Any]) -> Any:
+    def __call__(self, features: Mapping[str, Any], key: tf.Tensor | None = None) -> Any:
+        """`key` seeds the random image steps."""
+        if self._pictures:
+            features = self._pictures(features, tf.zeros([3], tf.int64) if key is None else key)
         formed = {name: _listed(features[name], self.lists.get(name, "ragged")) for name in self.features}
         inputs = {name: formed[name] for name in self._inputs}
         if self._label is None:
@@ -125,4 +140,4 @@ def _listed(tensor: Any, form: ListForm) -> Any:
         return tensor
     if form == "sparse":
         return tensor.to_sparse()
-    return tensor.to_tensor(shape=[tensor.shape[0], None if form == "padded" else form])
+    return tensor.to_tensor(shape=[tensor.shape[0], None if form == "padded" else form, *tensor.shape[2:]])

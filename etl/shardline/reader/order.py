@@ -48,7 +48,8 @@ class RowSize:
         if manifest.layout == "examples":
             fixed += 48 + sum(len(name) + 8 for name in features)
         varies = any(feature.ragged or feature.dtype == "string" for feature in features.values())
-        return cls(fixed, varies * (1 if manifest.compression == "none" else _EXPANSION))
+        deflated = manifest.compression != "none" and all(f.content != "image" for f in features.values())
+        return cls(fixed, varies * (_EXPANSION if deflated else 1))
 
     def __call__(self, shard: Shard) -> int:
         return self.fixed + self.expansion * shard.bytes // shard.records

@@ -110,7 +110,7 @@ class Input:
             value = value.astype("datetime64[us]")
         if isinstance(value, np.generic):
             value = value.item()
-        if isinstance(value, bytes) and kind != "bytes":
+        if isinstance(value, bytes) and kind not in ("bytes", "image"):
             value = value.decode()
         # The graph maps only a feature's values, and only those that are of the column's own type.
         if self.settings.get("role") == "label" or (isinstance(value, str) and self.dtype != "string"):
@@ -120,7 +120,7 @@ class Input:
         if self.dtype == "string":
             if isinstance(value, bytes):
                 return value
-            if not isinstance(value, str | int):
+            if kind == "image" or not isinstance(value, str | int):
                 raise TypeError(value)
             return (str(value) if kind == "bytes" else unicodedata.normalize("NFC", str(value))).encode()
         if kind == "float":

@@ -15,6 +15,7 @@ from shardline.reader.export import export_model
 from shardline.reader.feed import Batches, Feed, selected
 from shardline.reader.folder import Folder, find_release
 from shardline.reader.options import Keywords, Lists, Names, Options, known_names, whole
+from shardline.reader.pictures import Steps
 from shardline.reader.steps import Division
 from shardline.reader.transform import Transform
 
@@ -26,6 +27,7 @@ class FeatureEntry(dict[str, Any]):
     shape: list[int | None]
     role: str
     vocabulary_size: int | None
+    content: str | None
 
     def __init__(self, feature: Feature) -> None:
         super().__init__({key: value for key, value in vars(feature).items() if value is not None})
@@ -117,15 +119,22 @@ class Release:
         *,
         columns: Names | None = None,
         lists: Lists = "ragged",
+        images: Steps | None = None,
     ) -> dict[str, Any]:
         """Raw values in, as columns or as rows, and the features that the shards would hold out."""
-        return self._transform.features(raw, columns, lists)
+        return self._transform.features(raw, columns, lists, images)
 
     def export(
-        self, model: Any, path: str | os.PathLike[str], *, columns: Names | None = None, lists: Lists = "ragged"
+        self,
+        model: Any,
+        path: str | os.PathLike[str],
+        *,
+        columns: Names | None = None,
+        lists: Lists = "ragged",
+        images: Steps | None = None,
     ) -> None:
         """Writes the transform and a Keras 3 model as one SavedModel, whose `serve` takes raw values."""
-        export_model(self._transform, model, os.fspath(path), columns, lists)
+        export_model(self._transform, model, os.fspath(path), columns, lists, images)
 
     @functools.cached_property
     def _transform(self) -> Transform:

@@ -13,6 +13,7 @@ from shardline.errors import DataError, UsageError, suggest
 from shardline.manifest import Manifest
 from shardline.reader.folder import Folder
 from shardline.reader.options import Form, Lists, Names
+from shardline.reader.pictures import Steps
 from shardline.reader.raw import Input
 
 
@@ -64,13 +65,17 @@ class Transform:
         return sorted({name for feature in features for name in self._needs[feature]})
 
     def features(
-        self, raw: Mapping[str, Any] | Sequence[Mapping[str, Any]], columns: Names | None, lists: Lists
+        self,
+        raw: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        columns: Names | None,
+        lists: Lists,
+        images: Steps | None,
     ) -> dict[str, Any]:
         given = _by_column(raw)
         if columns is None:
             outputs = self.outputs.items()
             columns = [name for name, f in outputs if f.role != "label" or given.keys() >= set(self._needs[name])]
-        form = Form(self.outputs, columns, None, lists)
+        form = Form(self.outputs, columns, None, lists, images)
         needed = self.needs(form.features)
         if missing := [name for name in needed if name not in given]:
             raise UsageError(

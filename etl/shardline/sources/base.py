@@ -83,6 +83,10 @@ class Source(ABC):
         """Whether `offers` found a known name gone."""
         return False
 
+    def image_folders(self, name: str) -> list[str]:
+        """Where a drop's relative image paths start, in the order to try. Each is relative to the spec."""
+        return [""]
+
     def limits_unassigned(self, name: str) -> bool:
         """Whether the drop is refused if too many of its rows have no usable time."""
         return True

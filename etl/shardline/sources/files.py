@@ -68,6 +68,9 @@ class Files(Source):
     def vanished(self, name: str) -> bool:
         return name not in self._found
 
+    def image_folders(self, name: str) -> list[str]:
+        return ["", posixpath.dirname(name)]
+
     def options(self, name: str) -> FileSource:
         return self._place(name).options
 

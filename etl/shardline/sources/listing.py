@@ -1,7 +1,9 @@
 """Lists and copies the files that a path stands for, in a folder or a bucket."""
 
+import errno
 import glob
 import os
+import posixpath
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -13,6 +15,7 @@ from stat import S_ISREG
 from typing import Any
 
 from shardline.buckets import bucket_faults, filesystem, is_url
+from shardline.errors import UsageError
 
 _TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownload|swp|bak))$", re.IGNORECASE)
 
@@ -21,6 +24,7 @@ _TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownloa
 class Status:
     stamp: str
     modified: float
+    bytes: int
 
 
 class Listing:
@@ -33,7 +37,7 @@ class Listing:
 
     def files(self, path: str) -> dict[str, Status]:
         """Without hidden and temporary names. A folder stands for the files below it with a known suffix."""
-        path = _normal(path)
+        path = normal(path)
         if is_url(path):
             found = self._below(path).items()
             return {name: status for name, status in found if covers(path, name) and self._wanted(path, name)}
@@ -48,7 +52,7 @@ class Listing:
                 return None
             # With the time of the last change of state, which `cp -p` and `touch` cannot set back.
             stamp = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
-            return Status(stamp, stat.st_mtime) if S_ISREG(stat.st_mode) else None
+            return Status(stamp, stat.st_mtime, stat.st_size) if S_ISREG(stat.st_mode) else None
         for root, objects in () if fresh else self._objects.items():
             if name.startswith(root + "/"):
                 return objects.get(name)
@@ -57,6 +61,40 @@ class Listing:
                 return _object_status(filesystem(name).info(name))
         except FileNotFoundError:
             return None
+
+    def everything(self, folder: str) -> Iterator[str]:
+        """The paths of all files below a folder, from there."""
+        if is_url(folder):
+            yield from (name[len(folder) + 1 :] for name in self._below(folder) if name.startswith(folder + "/"))
+            return
+        root, seen = os.path.join(self._base, folder), dict[str, str]()
+
+        def refuse(error: OSError) -> None:
+            if isinstance(error, PermissionError):  # its files must not count as deleted
+                raise UsageError(f"Permission to list {error.filename} was denied. Make it readable.")
+
+        for parent, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+            if (
+                parent.startswith(seen.setdefault(os.path.realpath(parent), parent).rstrip("/") + "/")
+                and parent != root
+            ):
+                folders.clear()  # a link to a folder above it
+                continue
+            prefix = os.path.relpath(parent, root) + "/"
+            yield from (prefix.removeprefix("./") + name for name in names)
+
+    def neighbour(self, name: str) -> Status | None:
+        """As `status`, for one of many files in few folders. A name that no file can have has none."""
+        if is_url(name):
+            return self._below(posixpath.dirname(name)).get(name)
+        try:
+            return self.status(name)
+        except ValueError:
+            return None
+        except OSError as error:
+            if error.errno in (errno.ENAMETOOLONG, errno.ELOOP, errno.EACCES):
+                return None
+            raise
 
     def copy(self, name: str, target: Path) -> None:
         if is_url(name):
@@ -104,7 +142,7 @@ class Listing:
 
 def covers(path: str, name: str) -> bool:
     """Whether a file, folder or glob stands for the name. The file itself may be long gone."""
-    path = _normal(path)
+    path = normal(path)
     if path == "." or name.startswith(path + "/"):
         return True
     return _matches(path.split("/"), name.split("/"))
@@ -127,11 +165,11 @@ def _any_suffix_case(pattern: str) -> str:
     return pattern[: suffix.start()] + "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in suffix[0])
 
 
-def _normal(path: str) -> str:
+def normal(path: str) -> str:
     return path.rstrip("/") if is_url(path) else os.path.normpath(os.path.expanduser(path.removeprefix("file://")))
 
 
 def _object_status(info: dict[str, Any]) -> Status:
     modified = info.get("LastModified") or info.get("updated") or datetime.min.isoformat() + "Z"
     moment = datetime.fromisoformat(modified) if isinstance(modified, str) else modified
-    return Status(f"{info['size']}:{info.get('generation') or info.get('ETag')}", moment.timestamp())
+    return Status(f"{info['size']}:{info.get('generation') or info.get('ETag')}", moment.timestamp(), info["size"])

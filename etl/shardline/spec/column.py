@@ -6,13 +6,13 @@ import unicodedata
 from datetime import date, datetime, tzinfo
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, TypeAdapter, model_validator
+from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_validator
 
 from shardline.manifest import NULL_INT
 from shardline.spec.base import Section, Texts, fault
 
 Type = Literal[
-    "int", "float", "bool", "string", "bytes", "date", "timestamp", "list[int]", "list[float]", "list[string]"
+    "int", "float", "bool", "string", "bytes", "date", "timestamp", "image", "list[int]", "list[float]", "list[string]"
 ]
 Value = bool | int | float | str
 
@@ -24,6 +24,8 @@ _TAKES = {
     "hash": ("string", "int", "bytes"),
     "vocabulary": ("string", "int"),
 }
+IMAGE_KEYS = ("path", "mode", "max_side", "max_pixels")
+_MODES = {"rgb": "RGB", "rgba": "RGBA", "l": "L", "gray": "L", "grey": "L"}
 _VOCABULARY_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary")
 
 
@@ -40,6 +42,11 @@ class Column(Section):
     shape: list[PositiveInt] | None = Field(None, min_length=1, description="Fixes a list's shape.")
     max_length: PositiveInt | None = Field(None, description="Cuts longer lists.")
     separator: str | None = Field(None, min_length=1, description="Splits text into a list, in place of JSON.")
+    path: str = Field("{}", description="An image's path, with {} for the cell: `photos/{}.jpg`.")
+    mode: Literal["RGB", "L", "RGBA", "keep"] = Field("RGB", description="L is gray. `keep` is L or RGB, as each is.")
+    max_side: PositiveInt | None = Field(None, description="Larger images are scaled down to this many pixels.")
+    # TensorFlow decodes no JPEG of 2**29 bytes or more.
+    max_pixels: PositiveInt = Field(100_000_000, le=2**29 // 3, description="Larger images are quarantined.")
     on_null: Literal["fill", "drop", "quarantine"] | None = None
     fill: Value | None = Field(None, description="The value that stands in for a null.")
     transform: Literal["keep", "zscore", "minmax", "log", "bucketize", "hash", "vocabulary"] = "keep"
@@ -84,7 +91,7 @@ class Column(Section):
     @property
     def _has_null_value(self) -> bool:
         if self.transform == "keep":
-            return self.raw_dtype != "int64"
+            return self.raw_dtype != "int64" and self.type != "image"
         return self.transform != "vocabulary" or self.reserved_ids > 0
 
     def raw_value(self, value: Value, zone: tzinfo) -> int | float | str:
@@ -111,7 +118,7 @@ class Column(Section):
     def served_map(self, zone: tzinfo) -> dict[Any, Any]:
         """The entries of `map` that a serving request can hit: those whose key is of this type."""
         entries = {}
-        for key, value in self.map.items() if self.role != "label" and self.element not in TIMES else ():
+        for key, value in self.map.items() if self.role != "label" and self.element not in (*TIMES, "image") else ():
             with contextlib.suppress(ValueError):
                 entries[self.raw_value(key, zone)] = None if value is None else self.raw_value(value, zone)
         return entries
@@ -120,6 +127,11 @@ class Column(Section):
     @classmethod
     def _type_alone(cls, raw: Any) -> Any:
         return {"type": raw} if isinstance(raw, str) else raw
+
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _any_spelling(cls, raw: Any) -> Any:
+        return _MODES.get(raw.lower(), raw) if isinstance(raw, str) else raw
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -136,6 +148,8 @@ class Column(Section):
             (("shape", "max_length", "separator"), self.is_list, "is for list types"),
             (("max_length",), not self.shape, "cannot go with `shape`"),
             (("format",), self.type in TIMES, "is for dates and timestamps"),
+            (IMAGE_KEYS, self.type == "image", "is for images"),
+            (("fill", "expr"), self.type != "image", "is not for images (to build a path, use `path`)"),
             (("from_", "optional", "map", "format"), not self.expr, "cannot go with `expr`"),
             (("min_count", "top_k"), self.reserved_ids > 0, "needs `oov_buckets` on a label"),
             (("fill",), self.on_null in (None, "fill"), f"cannot go with `on_null: {self.on_null}`"),
@@ -144,6 +158,10 @@ class Column(Section):
             for key in keys:
                 if key in given and not allowed:
                     raise fault(key.rstrip("_"), f"this key {message}. Remove it, or change the column.")
+        if "{}" not in self.path:
+            raise fault("path", "put {} where the cell goes, as in `photos/{}.jpg`.")
+        if self.on_null == "fill" and self.type == "image" and self.role != "ignore":
+            raise fault("on_null", "nothing can stand in for an image. Give `drop` or `quarantine`.")
         if self.on_null == "fill" and self.fill is None and not self._has_null_value and self.role != "ignore":
             raise fault("on_null", "this column has no value that means null. Give one with `fill:`.")
         if len(set(self.tokens)) < len(self.tokens) or "" in self.tokens:

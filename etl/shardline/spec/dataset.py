@@ -9,9 +9,10 @@ from zoneinfo import ZoneInfo
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from shardline.errors import suggest
-from shardline.manifest import Compression, Layout
+from shardline.manifest import Compression, Content, Layout
 from shardline.spec.base import Section, Texts, fault
-from shardline.spec.column import TIMES, Column
+from shardline.spec.column import IMAGE_KEYS, TIMES, Column
+from shardline.spec.images import CocoSource, Measures, check_measures, coco_contents, with_measures
 from shardline.spec.runner import Runner
 from shardline.spec.source import Source, SqlSource
 from shardline.spec.split import Splitting
@@ -20,7 +21,7 @@ from shardline.spec.windows import Partitioning
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 MAX_COLUMNS = 20_000
 MAX_PARTITIONS = 100_000
-_PARSING_KEYS = ("type", "from_", "optional", "format", "map", "shape", "max_length", "separator")
+_PARSING_KEYS = ("type", "from_", "optional", "format", "map", "shape", "max_length", "separator", *IMAGE_KEYS)
 
 
 class Drift(Section):
@@ -73,7 +74,23 @@ class Spec(Section):
     @property
     def read_columns(self) -> dict[str, Column]:
         """The columns that come from the source."""
+        measures = {measure for name in self.images for measure in Measures.of(name)}
+        return {name: column for name, column in self.underived_columns.items() if name not in measures}
+
+    @property
+    def underived_columns(self) -> dict[str, Column]:
+        """Those, and the measures of their images."""
         return {name: column for name, column in self.columns.items() if not column.expr}
+
+    @property
+    def images(self) -> list[str]:
+        return [name for name, column in self.columns.items() if column.type == "image"]
+
+    @property
+    def contents(self) -> dict[str, Content]:
+        """The columns that the reader's image steps act on."""
+        boxes = coco_contents(self.columns) if isinstance(self.source, CocoSource) else {}
+        return boxes | dict.fromkeys(self.images, "image")
 
     @property
     def written_columns(self) -> dict[str, Column]:
@@ -118,6 +135,11 @@ class Spec(Section):
         secret = {"source": {"url"}, "runner": {"options"}}
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=secret)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_measures(cls, raw: Any) -> Any:
+        return with_measures(raw)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not NAME.fullmatch(self.name):
@@ -140,6 +162,10 @@ class Spec(Section):
             if seen.setdefault(name.casefold(), name) != name:
                 raise fault(("columns", name), f"only case tells it from {seen[name.casefold()]!r}. Rename it.")
             column.check_values(name, self.zone)
+        for name in self.images:
+            check_measures(name, self.columns)
+        if "boxes" in self.contents.values() and len(self.images) != 1:
+            raise fault("columns", "boxes need their one image. Declare `image: image`.")
         if not self.read_columns:
             raise fault("columns", "every column has `expr`. Declare the source's columns too.")
         if not self.written_columns and not self.preprocess:

@@ -11,6 +11,8 @@ KINDS = {
     "csv": "shardline.sources.formats:CsvFiles",
     "parquet": "shardline.sources.formats:ParquetFiles",
     "sql": "shardline.sources.sql:Warehouse",
+    "images": "shardline.sources.images:ImageFolder",
+    "coco": "shardline.sources.formats:CocoFiles",
     "memory": "shardline.sources.memory:Memory",
 }
 

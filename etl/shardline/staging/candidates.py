@@ -54,7 +54,7 @@ class Candidates:
             fates.append(self._after_nulls(table, fate))
             self._spool.add(None, table.select(schema.names).cast(schema))
             self.read += len(table)
-            self.bytes += value_bytes(table)
+            self.bytes += value_bytes(table, spec.images)
         self._spool.close()
         self._fate = np.concatenate(fates)
         self.differing = 0

@@ -19,7 +19,7 @@ class Deriver:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._derived = {name: column for name, column in spec.columns.items() if column.expr}
-        empty = traced_schema(spec.read_columns).empty_table()
+        empty = traced_schema(spec.underived_columns).empty_table()
         for name, column in self._derived.items():
             self._check(empty, f"columns.{name}.expr", column.expr or "")
             empty = empty.append_column(name, pa.array([], arrow_type(column)))
@@ -27,6 +27,9 @@ class Deriver:
             raise UsageError(f"{spec.file}: where: this must be true or false for a row. Add a comparison.")
 
     def derive(self, table: pa.Table) -> pa.Table:
+        """Images are measured after a drop is split by time, so until then their measures are null."""
+        for name in self._spec.underived_columns.keys() - set(table.column_names) if self._derived else ():
+            table = table.append_column(name, pa.nulls(len(table), arrow_type(self._spec.columns[name])))
         for name, column in self._derived.items():
             values, failed = self._evaluate(table, column.expr or "")
             table = reject(table, failed, f"{name}: `expr` fails on this row")

@@ -148,6 +148,8 @@ def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str)
             return to_timestamp(cells, column.format, zone)
         case "date":
             return to_date(cells, column.format, zone)
+        case "image":
+            return cells.cast(pa.string())  # composed, a path may name no file
     return _composed(cells.cast(pa.string()))
 
 
@@ -198,6 +200,8 @@ def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
             (r"\p{Sc}|^[^\pL]*[0-9][,.'’\p{Zs}][0-9][^\pL]*$|^\s*[A-Z]{3} ?-?[0-9]|[0-9] ?[A-Z]{3}\s*$", marks)
         )
         hints.append((r"^[^\pL]*[0-9] ?\pL+\s*$", "to drop a unit, list it in `currency`"))
+    elif column.type == "image":
+        hints.append((".", "the cell must hold a file's path; for the file itself, use `type: bytes`"))
     elif column.type == "bool":
         hints.append((".", "`map` can turn other words into true and false"))
     conditions = pc.make_struct(*(pc.match_substring_regex(text, pattern) for pattern, _ in hints))

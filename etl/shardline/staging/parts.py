@@ -6,7 +6,7 @@ A part holds the rows whose hashes share a prefix. It fits in memory, and a chan
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from shardline.digest import digest
 from shardline.manifest import SPLITS
 from shardline.records import Part
 from shardline.spec import Spec
+from shardline.spec.images import Measures
 from shardline.spool import Spool
 from shardline.staging.hashing import ORDER_SEED, row_hashes
 from shardline.staging.schema import HASH, SPLIT, staged_schema
@@ -30,6 +31,7 @@ class Sorter:
     def __init__(self, spec: Spec, most_bytes: int, file: Path) -> None:
         """`most_bytes` is an upper bound on the `value_bytes` of all rows to come."""
         self._columns = list(spec.columns)
+        self._images = spec.images
         self._schema = staged_schema(spec.columns)
         self._kinds = {name: column.settings("type", "shape") for name, column in spec.columns.items()}
         self._bits = _prefix_bits(most_bytes)
@@ -42,7 +44,7 @@ class Sorter:
         table = table.select(self._schema.names).cast(self._schema, safe=False)
         hashes = row_hashes(table, self._columns, ORDER_SEED)
         self.rows += len(table)
-        self._bytes += value_bytes(table)
+        self._bytes += value_bytes(table, self._images)
         self._training += int(hashes[table[SPLIT].to_numpy() == 0].sum())
         prefixes = ((hashes >> np.uint64(32)) >> np.uint64(32 - self._bits)).astype(np.int64)
         self._spool.scatter(table.append_column(HASH, pa.array(hashes)), prefixes, range(2**self._bits))
@@ -65,12 +67,13 @@ class Sorter:
             table = table.drop_columns(HASH).take(order)
             counts = {name: int(n) for name, n in zip(SPLITS, np.bincount(splits), strict=False) if n}
             fingerprint = digest(self._kinds, counts, hashlib.sha256(hashes[order].astype("<u8")).hexdigest())
-            yield Part(fingerprint=fingerprint, splits=counts, bytes=value_bytes(table)), table
+            yield Part(fingerprint=fingerprint, splits=counts, bytes=value_bytes(table, self._images)), table
 
 
-def value_bytes(table: pa.Table) -> int:
-    """The size of the values, by a rule that does not depend on how Arrow holds them."""
-    return sum(_value_bytes(whole(table[name])) for name in table.column_names if not name.startswith("__"))
+def value_bytes(table: pa.Table, images: Iterable[str] = ()) -> int:
+    """The size of the values, by a rule that does not depend on how Arrow holds them. An image counts as its file."""
+    files = sum(pc.sum(table[Measures.of(name).bytes]).as_py() or 0 for name in images)
+    return files + sum(_value_bytes(whole(table[name])) for name in table.column_names if not name.startswith("__"))
 
 
 def write_part(table: pa.Table, file: Path) -> None:

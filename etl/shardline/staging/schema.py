@@ -30,6 +30,7 @@ _TYPES = {
     "bool": pa.bool_(),
     "string": pa.string(),
     "bytes": pa.binary(),
+    "image": pa.string(),
     "date": pa.date32(),
     "timestamp": TIMESTAMP,
 }

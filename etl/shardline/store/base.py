@@ -1,7 +1,7 @@
 """What the pipeline needs of a store. Paths are relative to the dataset's folder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +50,10 @@ class Store(ABC):
 
     @abstractmethod
     def _open(self, path: str) -> BinaryIO: ...
+
+    @abstractmethod
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """For each path, start and stop, what the file has there: less or nothing if it is short or missing."""
 
     @abstractmethod
     def exists(self, path: str) -> bool: ...

@@ -1,7 +1,7 @@
 """A store in a bucket, through fsspec. An upload is atomic by itself, so nothing is renamed."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -30,6 +30,19 @@ class BucketStore(Store):
     def _open(self, path: str) -> BinaryIO:
         with self._files() as files:
             return files.open(self.url_of(path), "rb", block_size=2**20)
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        urls = [self.url_of(path) for path, _, _ in ranges]
+        with self._files() as files:
+            found = (
+                files.cat_ranges(urls, [r[1] for r in ranges], [r[2] for r in ranges], on_error="return")
+                if urls
+                else []
+            )
+            for result in found:
+                if isinstance(result, Exception) and not isinstance(result, FileNotFoundError):
+                    raise result
+        return [result if isinstance(result, bytes) else b"" for result in found]
 
     def exists(self, path: str) -> bool:
         with self._files() as files:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -25,6 +25,14 @@ class LocalStore(Store):
 
     def _open(self, path: str) -> BinaryIO:
         return (self._folder / path).open("rb")
+
+    def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        def read(path: str, start: int, stop: int) -> bytes:
+            with suppress(FileNotFoundError), open(f"{self._folder}/{path}", "rb", buffering=0) as file:
+                return os.pread(file.fileno(), stop - start, start)
+            return b""
+
+        return [read(*span) for span in ranges]
 
     def exists(self, path: str) -> bool:
         return (self._folder / path).exists()

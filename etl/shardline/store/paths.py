@@ -2,6 +2,8 @@
 
 IDENTITY = "dataset.json"
 TEMPORARY = "tmp"
+IMAGE_INDEXES = "images"
+PACKS = "packs"
 
 
 def spec(spec_id: str) -> str:
@@ -22,6 +24,19 @@ def copy(sha256: str) -> str:
 
 def fragments(file_id: str) -> str:
     return f"fragments/{file_id}.arrow"
+
+
+def image_index(index_id: str) -> str:
+    return f"{IMAGE_INDEXES}/{index_id}.parquet"
+
+
+def pack(name: str) -> str:
+    return f"{PACKS}/{name}"
+
+
+def chunk(chunk_id: str) -> str:
+    """The list of images that one work item is to load."""
+    return f"{TEMPORARY}/{chunk_id}.json"
 
 
 def staging(staging_id: str) -> str:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from shardline.buckets import is_url
 from shardline.errors import DataError, UsageError, suggest
 from shardline.pipeline.init.columns import Draft, column_name, draft_column, expectations
+from shardline.pipeline.init.images import draft_images, is_image_folder
 from shardline.pipeline.init.types import guess_options, guess_type
 from shardline.pipeline.init.writing import spec_text, suite_text
 from shardline.sources.csv.marks import PointCheck
@@ -47,6 +48,8 @@ def init(
     if not force and (taken := next((path for path in (file, suite) if path.exists()), None)):
         raise UsageError(f"{taken} exists. Choose another --name, or replace it with --force.")
 
+    if keys["kind"] == "images":
+        return _init_images(name, keys, label, file)
     spec, sample = _sampled(name, keys)
     if keys["kind"] == "csv" and "names" not in keys and _lacks_header(sample):
         keys["names"] = [f"column_{number + 1}" for number in range(len(sample.header))]
@@ -69,7 +72,7 @@ def init(
 
     checks = [{"type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 1}}]
     checks += [entry for draft in drafts for entry in expectations(draft)][:_MOST_EXPECTATIONS]
-    _write(file, spec_text(raw, drafts, sample.rows))
+    _write(file, spec_text(raw, {draft.name: draft.comment for draft in drafts}, sample.rows))
     _write(suite, suite_text(name, checks))
     _write(file.parent / SPEC_SCHEMA, spec_schema())
     files = {"spec": str(file), "suite": str(suite)}
@@ -77,9 +80,24 @@ def init(
     return {"dataset": name} | files | found
 
 
+def _init_images(name: str, source: dict[str, Any], label: str | None, file: Path) -> dict[str, Any]:
+    """There is no suite, since paths say nothing of what to expect."""
+    _stub(name, source)
+    keys, rows = draft_images(source, label)
+    raw = {"name": name} | keys | {"source": _portable(keys["source"], name, file.parent, [])}
+    parse_spec(raw, file)
+    comments = {"image": "stored upright and RGB; `max_side: 512` would scale large ones down"}
+    _write(file, spec_text(raw, comments, rows))
+    _write(file.parent / SPEC_SCHEMA, spec_schema())
+    notes = [f"Images are read as {keys['source']['pattern']}. Give another layout with --set pattern=..."]
+    found = {"rows": rows, "columns": raw["columns"], "partition": None, "notes": notes}
+    return {"dataset": name, "spec": str(file), "suite": None} | found
+
+
 def _source(source: str, options: dict[str, Any]) -> dict[str, Any]:
     if source.startswith(("gs://", "s3://")) or not (is_url(source) or options.keys() & {"table", "query"}):
-        return {"kind": options.get("kind") or file_kind(source), "path": source} | options
+        kind = options.get("kind") or ("images" if is_image_folder(source) else file_kind(source))
+        return {"kind": kind, "path": source} | options
     if not options.keys() & {"table", "query"}:
         raise UsageError("A database needs --table or --query.")
     if not is_url(source) and Path(source).is_file():
@@ -98,9 +116,9 @@ def _dataset_name(origin: str) -> str:
 
 
 def _stub(name: str, source: dict[str, Any]) -> Spec:
-    if source["kind"] not in ("csv", "parquet", "sql"):
+    if source["kind"] not in ("csv", "parquet", "sql", "images"):
         raise UsageError(
-            f"init drafts from csv, parquet and sql sources, not {source['kind']}. Write this spec by hand."
+            f"init drafts from csv, parquet, sql and images sources, not {source['kind']}. Write this spec by hand."
         )
     return parse_spec({"name": name, "source": source, "columns": {"any": "string"}}, Path("init"))
 

@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
-from shardline.pipeline.init.columns import Draft
 from shardline.spec.schemas import SPEC_SCHEMA
 
 _COMMENTS = {
-    "path": "a file, folder or glob, relative to this spec",
+    "path": "relative to this spec",
+    "pattern": "where the images lie; each {name} is a column",
     "null_values": "these mean null in every column, as the empty cell does",
     "names": "the first line looks like data, not a header",
     "grain": "hour, day, week, month or year",
@@ -19,14 +19,16 @@ _COMMENTS = {
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)([^\W\d]|\.\./)[\w./*-]*")
 
 
-def spec_text(raw: dict[str, Any], drafts: list[Draft], rows: int) -> str:
+def spec_text(raw: dict[str, Any], comments: dict[str, str], rows: int) -> str:
+    """`comments` are by column."""
     lines = [
         f"# yaml-language-server: $schema={SPEC_SCHEMA}",
         f"# Drafted by `shardline init` from {rows:,} rows. It runs as it is; edit what you know better.",
     ]
     for key, value in raw.items():
         if key == "columns":
-            lines += ["columns:  # only these are read; `role: label` marks what a model predicts", *_columns(drafts)]
+            lines.append("columns:  # only these are read; `role: label` marks what a model predicts")
+            lines += _columns(value, comments)
         elif isinstance(value, dict):
             lines += [f"{key}:", *(_commented(f"  {k}: {_flow(v)}", _COMMENTS.get(k)) for k, v in value.items())]
         else:
@@ -40,11 +42,11 @@ def suite_text(name: str, expectations: list[dict[str, Any]]) -> str:
     return f'{{\n  "name": "{name}",\n  "expectations": [\n{entries}\n  ]\n}}\n'
 
 
-def _columns(drafts: list[Draft]) -> list[str]:
-    width = min(max(len(draft.name) for draft in drafts), 30) + 1
-    entries = [f"  {_flow(draft.name) + ':':<{width}} {_flow(draft.keys)}" for draft in drafts]
+def _columns(columns: dict[str, Any], comments: dict[str, str]) -> list[str]:
+    width = min(max(map(len, columns)), 30) + 1
+    entries = [f"  {_flow(name) + ':':<{width}} {_flow(keys)}" for name, keys in columns.items()]
     edge = min(max(map(len, entries)), 76)
-    return [_commented(entry.ljust(edge), draft.comment) for entry, draft in zip(entries, drafts, strict=True)]
+    return [_commented(entry.ljust(edge), comments.get(name)) for entry, name in zip(entries, columns, strict=True)]
 
 
 def _commented(line: str, comment: str | None) -> str:

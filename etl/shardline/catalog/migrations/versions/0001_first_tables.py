@@ -14,7 +14,7 @@ _TABLES = {
     "specs": "*id document:json",
     "runs": "*id command spec status started_at ?ended_at ?error ?dag_id ?dag_run_id",
     "drops": "*id name state origin sha256 stamp settings fragment_file read_at recorded_at run bytes:big "
-    "rows:big unparsed:big unassigned:big fragments:json ?query ?partition ?example",
+    "rows:big unparsed:big unassigned:big fragments:json ?query ?partition ?example ?images",
     "ledger": "*name drop_id",
     "stagings": "*id partition settings inputs fingerprint training created_at run drops:json rows:json "
     "parts:json checks:json reasons:json differing:big ?reason",

@@ -1,0 +1,123 @@
+"""Proves that a file decodes, and makes it one that TensorFlow reads upright and in the wanted mode."""
+
+import io
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from shardline.spec import Column
+
+MAX_STORED_BYTES = 64 * 2**20
+# Pillow knows more, but hands some to other programs.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class BadImage(Exception):
+    """Its message is a reason for quarantine. Reasons are counted, so it holds nothing of the one file."""
+
+
+class Prepared(NamedTuple):
+    data: bytes
+    height: int
+    width: int
+    orientation: int
+    """The EXIF code that was undone."""
+    full_height: int
+    full_width: int
+    """Upright, before `max_side`."""
+
+
+def prepare(data: bytes, column: Column) -> Prepared:
+    """`data` itself comes back, where it is fit as it is."""
+    if not data:
+        raise BadImage("the file is empty")
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.height * image.width > column.max_pixels:
+                raise Image.DecompressionBombError
+            prepared = _prepared(image, data, column)
+    except UnidentifiedImageError:
+        raise BadImage("not a JPEG, PNG, GIF, BMP, TIFF, WebP, AVIF, JPEG 2000 or PNM image") from None
+    except Image.DecompressionBombError:
+        raise BadImage(f"over {column.max_pixels:,} pixels (see `max_pixels`)") from None
+    except (BadImage, MemoryError):
+        raise
+    except Exception:  # each of Pillow's decoders has its own ways to fail
+        raise BadImage("the file is truncated or damaged") from None
+    if len(prepared.data) > MAX_STORED_BYTES:
+        raise BadImage(f"over {MAX_STORED_BYTES // 2**20} MiB as stored (set `max_side`)")
+    return prepared
+
+
+def thumbnail(data: bytes, side: int) -> bytes:
+    """A small JPEG of a stored image."""
+    with Image.open(io.BytesIO(data)) as image:
+        image.thumbnail((side, side))
+        return _encoded(_converted(image, "RGB"), "JPEG", quality=80)
+
+
+def _prepared(image: Any, data: bytes, column: Column) -> Prepared:
+    jpeg = image.format in ("JPEG", "MPO")
+    if not jpeg:
+        image.load()  # a PNG's EXIF may follow its pixels, and a TIFF turns itself upright here
+    orientation = _orientation(image)
+    mode = column.mode if column.mode != "keep" else "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    full = image.size[::-1] if orientation > 4 else image.size
+    scale = min((column.max_side or max(full)) / max(full), 1)
+    width, height = (max(round(side * scale), 1) for side in full)
+    if (image.mode, orientation, scale) == (mode, 1, 1) and (jpeg or _is_plain_png(image, data)):
+        if jpeg:
+            # At an eighth of the size libjpeg still decodes every coefficient, in a quarter of the time.
+            image.draft("L", (1, 1))
+            image.load()
+        return Prepared(data, height, width, 1, height, width)
+    lossy = jpeg or image.format == "AVIF" or (image.format == "WEBP" and b"VP8L" not in data[:64])
+    size = (height, width) if orientation > 4 else (width, height)
+    image.draft(None, (2 * size[0], 2 * size[1]))
+    image = _converted(image, mode).resize(size, Image.Resampling.LANCZOS)
+    image = image.transpose(_TURNS[orientation]) if orientation > 1 else image
+    image.info = {}  # a colour profile or a transparent colour may not fit the new mode
+    stored = _encoded(image, "JPEG", quality=95) if lossy and mode != "RGBA" else _encoded(image, "PNG")
+    return Prepared(stored, height, width, orientation, full[1], full[0])
+
+
+def _orientation(image: Any) -> int:
+    try:
+        code = image.getexif().get(_ORIENTATION)
+    except Exception:  # broken metadata does the pixels no harm
+        return 1
+    return int(code) if code in _TURNS else 1
+
+
+def _is_plain_png(image: Any, data: bytes) -> bool:
+    """One frame, no transparent colour, and the checksums that TensorFlow minds and Pillow's decoder does not."""
+    if image.format != "PNG" or image.is_animated or "transparency" in image.info:
+        return False
+    Image.open(io.BytesIO(data)).verify()
+    return True
+
+
+def _converted(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode[0] in "IF":
+        pixels = np.asarray(image)
+        if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65_535:
+            raise BadImage("its pixels are not of 8 or 16 bits")
+        image = Image.fromarray((pixels >> 8).astype(np.uint8))  # Pillow's own conversion clips at 255
+    return (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
+
+
+def _encoded(image: Image.Image, kind: str, **options: int) -> bytes:
+    sink = io.BytesIO()
+    image.save(sink, kind, **options)
+    return sink.getvalue()
