@@ -81,7 +81,8 @@ def test_max_side_scales_the_upright_image():
     assert distance(opened(found), Image.fromarray(upright(data)).resize((20, 40))) < 4
 
 
-def test_bad_files_get_their_reason():
+def test_bad_files_get_their_reason(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)  # as many programs do
     photo, png = encoded(drawn(size=(300, 200))), encoded(drawn(), "PNG")
     bomb = encoded(Image.new("1", (11_000, 10_000)), "PNG")
     floats = io.BytesIO()
@@ -97,8 +98,7 @@ def test_bad_files_get_their_reason():
         floats.getvalue(): "not of 8 or 16 bits",
     }
     for data, reason in cases.items():
-        with pytest.raises(BadImage, match=reason), pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Image, "MAX_IMAGE_PIXELS", None)  # as many programs do
+        with pytest.raises(BadImage, match=reason):
             prepared(data)
     with pytest.raises(BadImage, match="over 100 pixels"):
         prepared(photo, max_pixels=100)
@@ -106,7 +106,7 @@ def test_bad_files_get_their_reason():
 
 @pytest.mark.heavy
 @pytest.mark.filterwarnings("ignore")
-def test_tensorflow_decodes_whatever_damaged_file_is_let_through(rounds=2000):
+def test_tensorflow_decodes_whatever_damaged_file_is_let_through():
     import tensorflow as tf
 
     noise = Image.effect_noise((40, 24), 60).convert("RGB")
@@ -117,7 +117,7 @@ def test_tensorflow_decodes_whatever_damaged_file_is_let_through(rounds=2000):
         encoded(noise, "PNG"),
     ]
     generator, outcomes = random.Random(0), set()
-    for _ in range(rounds):
+    for _ in range(4000):
         data = bytearray(generator.choice(files))
         at = generator.choice(
             [generator.randrange(len(data)), generator.randrange(200), len(data) - generator.randrange(1, 20)]

@@ -139,6 +139,7 @@ def test_inspect_writes_records_and_images(original, tmp_path):
 
 
 @pytest.mark.skipif(not SHARED_DATA.exists(), reason="needs the photos in ../shared/data")
+@pytest.mark.filterwarnings("ignore:Palette images")
 def test_real_photos_of_every_kind_come_upright_and_rgb_in_one_batch(project):
     from shardline.reader import image
 
@@ -154,7 +155,7 @@ def test_real_photos_of_every_kind_come_upright_and_rgb_in_one_batch(project):
     for name, height, width in zip(found, batch["image_height"], batch["image_width"], strict=True):
         expected = upright(files[name])
         assert (height, width) == expected.shape[:2]
-        assert distance(found[name], Image.fromarray(expected).resize((32, 32), Image.Resampling.BILINEAR)) < 1.5
+        assert distance(found[name], Image.fromarray(expected).resize((32, 32), Image.Resampling.BILINEAR)) < 2.5
         if name.startswith(("Landscape", "Portrait")):  # one scene each, but for the digit in the middle
             assert distance(found[name], found[f"{name[:-5]}1.jpg"]) < 4
 

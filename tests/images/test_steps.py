@@ -115,7 +115,7 @@ def test_about_half_are_mirrored(release, image):
 
 def test_an_own_step_moves_boxes_and_they_can_be_padded(release, image):
     def first_only(pixels, boxes, seed):
-        return pixels, boxes * [[1.0], [0.0]] if len(boxes) else boxes
+        return pixels, boxes * [[1.0], [0.0]] if len(boxes) == 2 else boxes
 
     steps = [image.decode(channels=1), image.resize(8), image.apply(first_only, boxes=True)]
     dataset = release.dataset("train", 17, label=["boxes", "categories"], lists=3, drop_remainder=True, images=steps)
@@ -134,7 +134,7 @@ def test_serving_takes_files_through_the_same_steps(release, image, tmp_path):
     files, steps = [encoded(drawn(1)), encoded(drawn(2, (30, 50)), "PNG")], [image.decode(), image.resize(16)]
     pixels = release.transform({"image": files}, columns="image", images=steps)["image"]
     assert distance(pixels[1], drawn(2, (16, 16))) < 2
-    inputs = {"image": keras.Input((16, 16, 3))}
+    inputs = {"image": keras.Input((16, 16, 3), name="image")}
     model = keras.Model(inputs, keras.layers.GlobalAveragePooling2D()(inputs["image"]))
     release.export(model, tmp_path, images=steps)
     served = tf.saved_model.load(tmp_path).serve({"image": tf.constant(files)})

@@ -1,6 +1,7 @@
 """Proves that a file decodes, and makes it one that TensorFlow reads upright and in the wanted mode."""
 
 import io
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,10 @@ MAX_STORED_BYTES = 64 * 2**20
 # Pillow knows more, but hands some to other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
 _ORIENTATION = 0x0112
+_DAMAGED = "the file is truncated or damaged"
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_END, _SCAN, _HUFFMAN_TABLES = 0xD9, 0xDA, 0xC4
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -54,7 +59,7 @@ def prepare(data: bytes, column: Column) -> Prepared:
     except (BadImage, MemoryError):
         raise
     except Exception:  # each of Pillow's decoders has its own ways to fail
-        raise BadImage("the file is truncated or damaged") from None
+        raise BadImage(_DAMAGED) from None
     if len(prepared.data) > MAX_STORED_BYTES:
         raise BadImage(f"over {MAX_STORED_BYTES // 2**20} MiB as stored (set `max_side`)")
     return prepared
@@ -76,7 +81,7 @@ def _prepared(image: Any, data: bytes, column: Column) -> Prepared:
     full = image.size[::-1] if orientation > 4 else image.size
     scale = min((column.max_side or max(full)) / max(full), 1)
     width, height = (max(round(side * scale), 1) for side in full)
-    if (image.mode, orientation, scale) == (mode, 1, 1) and (jpeg or _is_plain_png(image, data)):
+    if (image.mode, orientation, scale) == (mode, 1, 1) and (_is_plain_jpeg if jpeg else _is_plain_png)(image, data):
         if jpeg:
             # At an eighth of the size libjpeg still decodes every coefficient, in a quarter of the time.
             image.draft("L", (1, 1))
@@ -100,9 +105,24 @@ def _orientation(image: Any) -> int:
     return int(code) if code in _TURNS else 1
 
 
+def _is_plain_jpeg(image: Any, data: bytes) -> bool:
+    """Pillow stops at the last row of a single scan, but TensorFlow reads on and must find the end marker."""
+    if image.info.get("progressive"):
+        return True
+    start, scanned = 2, False
+    while marker := _MARKER.search(data, start):
+        code = data[marker.end() - 1]
+        if scanned and code in (_END, _SCAN, _HUFFMAN_TABLES):
+            return code == _END
+        if scanned:
+            break
+        start, scanned = marker.end() + int.from_bytes(data[marker.end() : marker.end() + 2]), code == _SCAN
+    raise BadImage(_DAMAGED)
+
+
 def _is_plain_png(image: Any, data: bytes) -> bool:
     """One frame, no transparent colour, and the checksums that TensorFlow minds and Pillow's decoder does not."""
-    if image.format != "PNG" or image.is_animated or "transparency" in image.info:
+    if image.format != "PNG" or image.is_animated or "transparency" in image.info or not data.endswith(_PNG_END):
         return False
     Image.open(io.BytesIO(data)).verify()
     return True

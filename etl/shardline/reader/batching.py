@@ -49,6 +49,7 @@ def batched(
         slices = tf.data.Dataset.from_tensor_slices(stacked)
         return slices.map(cut) if ragged else slices
 
+    @tf.autograph.experimental.do_not_convert  # which would also rewrap our errors
     def assemble(key: tf.Tensor, columns: Any, lists: Any) -> Any:
         tensors = [*columns, *(tf.RaggedTensor.from_row_splits(*parts, validate=False) for parts in lists)]
         return finish(dict(zip(dense + ragged, tensors, strict=True)), key)
