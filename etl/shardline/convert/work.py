@@ -15,12 +15,13 @@ from shardline.convert.packed import encode_packed
 from shardline.convert.shards import ShardWriter
 from shardline.convert.wire import frame
 from shardline.errors import DataError
-from shardline.images.packs import with_files, with_locators
+from shardline.images.packs import most_pixels, with_files, with_locators
 from shardline.manifest import SPLITS
 from shardline.records import Part
 from shardline.store import Store, paths
 
 _BLOCK_BYTES = 2 * 2**20
+_BLOCK_PIXELS = 2**24
 
 
 def convert(store: Store, payload: str) -> str:
@@ -51,6 +52,8 @@ def _blocks(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, Block
     table = _read(store, part, with_locators(graph.fitted.inputs, images))
     ends = np.cumsum(list(part.splits.values())).tolist()
     step = max(len(table) * _BLOCK_BYTES // max(part.bytes, 1), 1)
+    if images and graph.fitted.recipe.preprocess:  # it may decode them, and a small file can hold many pixels
+        step = min(step, max(_BLOCK_PIXELS // most_pixels(table, images), 1))
     for start in range(0, len(table), step):
         block = graph.apply(with_files(store, table.slice(start, step), images))
         for split, end in zip(part.splits, ends, strict=True):

@@ -15,6 +15,7 @@ from shardline.store import Store, paths
 
 LOAD = "shardline.images.chunk:load"
 MISSING = "the file is missing"
+DENIED = "permission to read the file was denied"
 MAX_FILE_BYTES = 256 * 2**20
 _CHUNK_BYTES = 32 * 2**20
 _CHUNK_IMAGES = 2000
@@ -90,4 +91,4 @@ def _read(path: str) -> bytes:
     except FileNotFoundError:
         raise BadImage(MISSING) from None
     except PermissionError:
-        raise BadImage("permission to read the file was denied") from None
+        raise BadImage(DENIED) from None

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardline.errors import DataError
@@ -45,6 +46,12 @@ def with_files(store: Store, table: pa.Table, images: Collection[str]) -> pa.Tab
         column = pa.array([next(files) if valid else None for valid in present], pa.binary())
         table = table.set_column(table.schema.get_field_index(name), name, column)
     return table
+
+
+def most_pixels(table: pa.Table, images: Iterable[str]) -> int:
+    """An upper bound for one staged row, and at least 1."""
+    sizes = (pc.multiply(table[names.height], table[names.width]) for names in map(Measures.of, images))
+    return sum(pc.max(size).as_py() or 1 for size in sizes)
 
 
 def read_images(store: Store, locators: Sequence[Locator]) -> list[bytes]:

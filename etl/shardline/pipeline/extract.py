@@ -118,6 +118,8 @@ class _Extraction:
         images, drops = Images(self.work), readable(self.work, self.known) | self.waiting
         updates = ((name, images.update(drop, self.known.get(name))) for name, drop in drops.items())
         for name, index in images.apply({n: u for n, u in updates if u.changes or n in self.waiting}).items():
+            if index == drops[name].images:
+                continue
             self._enter(drops[name].model_copy(update={"images": index}))
             if name not in self.changed and name not in self.waiting:
                 self.changed.append(name)

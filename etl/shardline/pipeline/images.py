@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shardline.buckets import is_bucket, is_url
 from shardline.digest import digest
-from shardline.images.chunk import LOAD, MAX_FILE_BYTES, MISSING, Chunk, Loaded, chunked
+from shardline.images.chunk import DENIED, LOAD, MAX_FILE_BYTES, MISSING, Chunk, Loaded, chunked
 from shardline.images.index import Entry, Index, load_index, save_index
 from shardline.pipeline.work import Work
 from shardline.progress import counted
@@ -35,7 +35,7 @@ class Images:
     def __init__(self, work: Work) -> None:
         self._work = work
         self._listing = Listing(work.spec.file.parent, ())
-        self._packs = set(map(paths.pack, work.store.names(paths.PACKS)))
+        self._packs = set(work.store.names(paths.PACKS))
         self._settings = {name: digest(work.spec.columns[name].settings(*IMAGE_KEYS)) for name in work.spec.images}
 
     def update(self, drop: Drop, earlier: Drop | None, forget: Collection[str] = ()) -> Update:
@@ -67,7 +67,7 @@ class Images:
         chunks = {item: entries for found in items.values() for item, entries in found.items()}
         job, payloads = Job(store, LOAD, group=paths.PACKS), {item: paths.chunk(new_id()) for item in chunks}
         for item in job.done(chunks):
-            if not all(self._is_stored(entry) for entry in _receipt(job, item)):
+            if not all(self._stands(entry) for entry in _receipt(job, item)):
                 job.withdraw(item)
         try:
             for item, path in payloads.items():
@@ -102,7 +102,7 @@ class Images:
         stamp = f"{settings}:{status.stamp if status else ''}"
         # As with any source file, one that was moved away keeps its rows.
         gone = status is None and old is not None and old.stamp.startswith(settings)
-        if old and (gone or old.stamp == stamp) and self._is_stored(old):
+        if old and (gone or old.stamp == stamp) and self._stands(old):
             return old
         if status is None:
             return old if old and old.forgotten else Entry(column, cell, path, stamp, MISSING)
@@ -117,8 +117,9 @@ class Images:
         yield from ((path, status) for path in candidates if (status := self._listing.neighbour(path)))
         yield candidates[0], None
 
-    def _is_stored(self, entry: Entry) -> bool:
-        return not entry.pack or paths.pack(entry.pack) in self._packs
+    def _stands(self, entry: Entry) -> bool:
+        """Not if its pack is lost, or a worker could not reach its file: that may change with no trace on the file."""
+        return entry.pack in self._packs if entry.pack else entry.reason not in (MISSING, DENIED)
 
 
 def readable(work: Work, ledger: Mapping[str, Drop]) -> dict[str, Drop]:

@@ -14,7 +14,7 @@ _FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
 _NUMBER = r"^[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?$"
 
 
-def write_csv(file: Path, headings: Mapping[str, str], tables: Iterable[pa.Table]) -> None:
+def write_csv(file: Path, headings: Mapping[str, str], tables: Iterable[pa.Table], *, bom: bool = True) -> None:
     """`headings` maps the columns to write to their headings. A column that a table lacks is left empty."""
     schema = pa.schema((name, pa.string()) for name in _inert(pa.array(headings.values(), pa.string())).to_pylist())
     try:
@@ -22,7 +22,7 @@ def write_csv(file: Path, headings: Mapping[str, str], tables: Iterable[pa.Table
     except OSError as error:
         raise UsageError(f"Cannot write {file} ({error.strerror}). Choose another place.") from None
     with sink:
-        sink.write(codecs.BOM_UTF8)  # without it, Excel guesses the encoding
+        sink.write(codecs.BOM_UTF8 * bom)  # without it, Excel guesses the encoding
         with csv.CSVWriter(sink, schema) as writer:
             for table in tables:
                 columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in headings]
