@@ -1,0 +1,3 @@
+from tfrecorder._cli import main
+
+main()

@@ -1,0 +1,153 @@
+"""One conversion: a Shardline run in a folder of its own, whose release is then laid out as TFRecorder's output."""
+
+import json
+import os
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import pandas as pd
+
+import shardline
+from shardline.errors import DataError
+from shardline.manifest import Manifest, manifest_path
+from shardline.pipeline.dataset import Location as Place
+from shardline.pipeline.dataset import system_faults
+from shardline.pipeline.quarantine import quarantine
+from shardline.sources.listing import normal
+from shardline.store import Store, open_store
+from tfrecorder._errors import BadCall
+from tfrecorder._output import lay_out
+from tfrecorder._spec import NAME, make_spec, spec_rows
+from tfrecorder.input_schema import Schema
+
+Location = str | os.PathLike[str]
+
+_WORK = "work"
+_RUNNERS = ("DirectRunner", "DataflowRunner")
+
+
+@dataclass(frozen=True)
+class Settings:
+    runner: str
+    project: str | None
+    region: str | None
+    wheel: str | None
+    dataflow_options: Mapping[str, Any]
+    job_label: str
+    compression: str | None
+    num_shards: int
+    scale: bool
+
+    def __post_init__(self) -> None:
+        if self.runner not in _RUNNERS:
+            raise BadCall(f"runner is {self.runner!r}. Give {' or '.join(_RUNNERS)}.")
+        if self.on_dataflow and not (self.project and self.region):
+            raise BadCall("DataflowRunner needs `project` and `region`.")
+        if self.compression not in ("gzip", None):
+            raise BadCall(f"compression is {self.compression!r}. Give 'gzip' or None.")
+        if not isinstance(self.dataflow_options, Mapping):
+            raise BadCall('dataflow_options must be a dict, such as {"max_num_workers": 4}.')
+        if not isinstance(self.num_shards, Integral) or not 0 <= self.num_shards < 100_000:
+            raise BadCall(f"num_shards is {self.num_shards!r}. Give a whole number, or 0 to leave it open.")
+        if "/" in self.job_label:
+            raise BadCall(f"job_label is {self.job_label!r}. It names a folder, so leave out the slash.")
+
+    @property
+    def on_dataflow(self) -> bool:
+        return self.runner == "DataflowRunner"
+
+    def beam_options(self, folder: str) -> dict[str, Any]:
+        if not self.on_dataflow:
+            return {}
+        name = re.sub("[^a-z0-9]+", "-", folder.rpartition("/")[2].lower()).strip("-")
+        options: dict[str, Any] = {"project": self.project, "region": self.region, "job_name": name}
+        options["temp_location"] = f"{folder}/{_WORK}/beam"
+        if self.wheel and Path(self.wheel).name.startswith("shardline-"):
+            options["extra_package"] = os.fspath(self.wheel)
+        elif self.wheel:
+            warnings.warn(f"{self.wheel} is not used: workers get the running copy of Shardline.", stacklevel=4)
+        return options | dict(self.dataflow_options)
+
+
+def run_job(frame: pd.DataFrame, schema: Schema, output_dir: Location, settings: Settings) -> dict[str, Any]:
+    parent, rows = normal(os.fspath(output_dir)), spec_rows(frame, schema)
+    if settings.on_dataflow:
+        for path in filter(None, [parent, *(rows["image"] if schema.image_uri_key else [])]):
+            if not path.startswith("gs://"):
+                raise BadCall(f"Dataflow's workers cannot reach {path}. Put the images and output_dir on gs://.")
+    with system_faults(), tempfile.TemporaryDirectory(prefix="tfrecorder-") as scratch:
+        # Records that are dealt into a set number of files are compressed then.
+        compression = "gzip" if settings.compression and not settings.num_shards else "none"
+        spec = make_spec(schema, settings.scale, compression, Path(scratch))
+        store = new_folder(parent, f"tfrecorder-{{}}-{settings.job_label}")
+        place = Place(store.url_of(_WORK), f"sqlite:///{scratch}/catalog.sqlite")
+        options = settings.beam_options(store.url)
+        try:
+            discarded = _convert(spec, rows, place, settings.runner, options)
+            work = f"{_WORK}/{NAME}"
+            manifest = Manifest.loads(store.read(f"{work}/{manifest_path(1)}"), store.url)
+            lay_out(store, work, manifest, settings.num_shards, compressed=bool(settings.compression))
+            store.write("discarded-data-00000-of-00001", _discarded_lines(frame, discarded))
+        except BaseException:
+            _remove(store, "")
+            raise
+        _remove(store, _WORK)
+    if settings.on_dataflow:
+        url = f"https://console.cloud.google.com/dataflow/jobs?project={quote(str(options['project']))}"
+        return {"job_id": options["job_name"], "dataflow_url": url, "tfrecord_dir": store.url}
+    bad = sum(reason.startswith("image: ") for reason in discarded.values()) if schema.image_uri_key else 0
+    metrics = {"rows": len(frame), "good_images": len(frame) - bad if schema.image_uri_key else 0, "bad_images": bad}
+    return {"job_id": settings.runner, "metrics": metrics, "tfrecord_dir": store.url}
+
+
+def new_folder(parent: str, name: str) -> Store:
+    """`name` has {} for the time. A second call within one second waits for the next."""
+    while (store := open_store(f"{parent}/{name.replace('{}', time.strftime('%Y%m%d-%H%M%S'), 1)}")).names(""):
+        time.sleep(0.2)
+    return store
+
+
+def _convert(spec: dict[str, Any], rows: Any, place: Place, runner: str, options: dict[str, Any]) -> dict[int, str]:
+    """Returns why each discarded row was, by its number from 1."""
+    failure = None
+    try:
+        shardline.run(spec, source=rows, root=place.root, catalog=place.catalog, runner=runner, beam_options=options)
+    except DataError as error:
+        failure = error
+    splits = rows[spec["split"]["column"]]
+    discarded = {row["row"]: row["reason"] for row in quarantine(NAME, place, limit=len(splits))["rows"]}
+    training = [number for number, split in enumerate(splits, 1) if split == "TRAIN"]
+    if all(number in discarded for number in training):
+        row, image = training[0], f" ({rows['image'][training[0] - 1]})" if "image_name" in rows else ""
+        raise BadCall(
+            f"Every TRAIN row was discarded, such as row {row}: {_worded(discarded[row])}{image}. Correct them."
+        )
+    if failure:
+        raise failure
+    return discarded
+
+
+def _discarded_lines(frame: pd.DataFrame, reasons: Mapping[int, str]) -> bytes:
+    lines = []
+    for row, reason in sorted(reasons.items()):
+        values = {name: None if pd.isna(value) is True else str(value) for name, value in frame.loc[row - 1].items()}
+        lines.append(json.dumps({"row": row, "reason": _worded(reason), "values": values}) + "\n")
+    return "".join(lines).encode()
+
+
+def _worded(reason: str) -> str:
+    """Without the hints at keys of a spec, which TFRecorder's users do not have."""
+    return reason.split(" (")[0].replace("train, validation or test", "TRAIN, VALIDATION or TEST")
+
+
+def _remove(store: Store, folder: str) -> None:
+    store.delete([entry.path for entry in store.walk(folder)])
+    store.prune()
