@@ -27,3 +27,4 @@ def test_an_installed_copy_runs(project, origin):
     found = subprocess.check_output([sys.executable, "-c", "import shardline; print(shardline.__file__)"], **options)
     assert found.startswith(str(site))
     assert "Published data@1" in subprocess.check_output([site / "bin/shardline", "run", "data.yaml"], **options)
+    assert "create-tfrecords" in subprocess.check_output([site / "bin/tfrecorder", "--help"], **options)

@@ -7,6 +7,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -16,6 +17,7 @@ from urllib.parse import quote
 import pandas as pd
 
 import shardline
+from shardline.buckets import is_url
 from shardline.errors import DataError
 from shardline.manifest import Manifest, manifest_path
 from shardline.pipeline.dataset import Location as Place
@@ -151,3 +153,6 @@ def _worded(reason: str) -> str:
 def _remove(store: Store, folder: str) -> None:
     store.delete([entry.path for entry in store.walk(folder)])
     store.prune()
+    if not folder and not is_url(store.url):
+        with suppress(OSError):
+            os.rmdir(store.url)

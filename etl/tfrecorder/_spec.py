@@ -27,7 +27,7 @@ def make_spec(schema: Schema, scale: bool, compression: str, scratch: Path) -> d
             raise BadCall(f"The column {name!r} has a name that the image needs. Rename it.")
         if kind in _NUMBERS:
             scaled = {"transform": "zscore"} if scale and kind != types.IntegerLabel else {}
-            columns[name] = {"type": _NUMBERS[kind], "map": dict.fromkeys(_NO_NUMBER), **scaled}
+            columns[name] = {"type": _NUMBERS[kind], **scaled}
         elif kind == types.ImageUri:
             columns["image"] = {"type": "image", "mode": "keep", "role": "ignore", "on_null": "quarantine"}
             columns |= {"image_name": "bytes", "image_height": "int", "image_width": "int"}
@@ -59,8 +59,8 @@ def spec_rows(frame: pd.DataFrame, schema: Schema) -> dict[str, Any]:
     # Shardline would take `train` as well.
     columns[schema.split_key] = [split if split in SPLITS else "?" for split in map(str, frame[schema.split_key])]
     for name, kind in schema.input_schema_map.items():
-        if kind in _NUMBERS and isinstance(frame[name].dtype, pd.StringDtype):
-            columns[name] = frame[name].str.strip()
+        if kind in _NUMBERS and pd.api.types.infer_dtype(frame[name]) == "string":
+            columns[name] = frame[name].str.strip().replace(_NO_NUMBER, "")
     if schema.image_uri_key:
         uris = [
             os.fspath(uri) if isinstance(uri, str | os.PathLike) else "" for uri in columns.pop(schema.image_uri_key)

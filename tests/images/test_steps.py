@@ -157,3 +157,14 @@ def test_wrong_steps_are_explained(release, image):
         image.normalize([123.7, 116.3, 103.5], 58)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"differ in size. Add image.resize"):
         list(release.dataset("train", 17, images=[image.decode()]))
+
+
+def test_the_example_gives_augmented_batches_from_a_folder(tmp_path, capsys):
+    from examples import image_batches
+
+    release = image_batches.main(tmp_path)
+    assert capsys.readouterr().out.count("images (64, 3, 224, 224), labels (64,)") == 2
+    pixels = next(iter(image_batches.training_batches(release)))[0]["image"].numpy()
+    white = (1 - np.array([0.485, 0.456, 0.406])) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(pixels.max(axis=(0, 2, 3)), white, rtol=1e-4)
+    assert (pixels[:, :, 0, 0].min(axis=1) < 0).any()  # only a crop puts a shape in the corner
