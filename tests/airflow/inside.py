@@ -51,6 +51,13 @@ def run(spec, half, environment, seconds=600, **arguments):
         )
 
 
+def run_without_grace(*arguments):
+    from shardline.airflow import running
+
+    running._GRACE_SECONDS = 1
+    return run(*arguments)
+
+
 def scheduled_partitions(spec, first, last):
     """For each run that Airflow's timetable makes between two moments, its logical date and its partitions."""
     import pendulum

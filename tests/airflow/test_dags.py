@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import sqlite3
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
@@ -143,6 +144,18 @@ def test_a_task_that_hangs_times_out_and_is_retried(run, project, postgres):
         done = run("ingest", seconds=4)
     assert (done.states["extract"], done.tries["extract"]) == ("failed", 2)
     assert set(catalog_rows(project, "SELECT status, error FROM shardline_runs")) == {("failed", "AirflowTaskTimeout")}
+
+
+@pytest.mark.system
+def test_a_task_that_hangs_in_a_native_driver_is_killed(project, postgres, tmp_path_factory):
+    source = {"kind": "sql", "url": postgres.new_database(), "query": "SELECT 1 AS x FROM pg_sleep(90)"}
+    project.declare({"x": "int"}, source=source)
+    with ProcessPoolExecutor(1, SPAWN, inside.start, [tmp_path_factory.mktemp("airflow")]) as process:
+        done = process.submit(
+            inside.run_without_grace, project.spec, "ingest", {"SHARDLINE_ROOT": str(project.root)}, 15
+        )
+        assert isinstance(done.exception(), BrokenProcessPool)
+    assert catalog_rows(project, "SELECT command, status FROM shardline_runs") == [("extract", "running")]
 
 
 def test_a_blocked_day_is_red_where_it_is_covered_or_comes_late(run, project):

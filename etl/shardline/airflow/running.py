@@ -2,9 +2,12 @@
 
 import logging
 import os
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from airflow.sdk import get_current_context
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("airflow.task.shardline")
 
 _PROGRESS_SECONDS = 30
+_GRACE_SECONDS = 60
 
 
 def location() -> "Location":
@@ -49,13 +53,33 @@ def failing_for_good() -> Iterator[None]:
 def working(spec: str, command: str) -> Iterator["Work"]:
     from shardline.pipeline.work import Caller, start_work
 
-    run = get_current_context()["dag_run"]
-    with failing_for_good():
+    context = get_current_context()
+    run = context["dag_run"]
+    with _killed_after(context["task"].execution_timeout), failing_for_good():
         caller = Caller(location(), _LoggedProgress(), run.dag_id, run.run_id)
         with start_work(with_connection(load_spec(spec), needed=command == "extract"), command, caller) as work:
             yield work
         for note in work.notes:
             log.info("%s", note)
+
+
+@contextmanager
+def _killed_after(timeout: timedelta | None) -> Iterator[None]:
+    """Airflow's timeout is a signal, which Python cannot handle while a native driver waits for a query."""
+    if timeout is None:
+        yield
+        return
+
+    def kill() -> None:
+        log.error("The task is past its timeout of %s and does not respond, so it is killed.", timeout)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    timer = threading.Timer(timeout.total_seconds() + _GRACE_SECONDS, kill)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class _LoggedProgress(Progress):
