@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import tables
+from benchmarks.images import images
 from benchmarks.measure import ROOT, Cost, build, heading, median, python, require, shard_bytes, show
 
 Ratios = dict[str, str]
@@ -138,7 +139,9 @@ def large(folder: Path, times: int) -> Ratios:
     return {"one large partition: peak memory in GB": f"{cost.memory / 1e9:.2f}"}
 
 
-BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {f.__name__: f for f in (writing, nights, reading, lists, large)}
+BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
+    f.__name__: f for f in (writing, nights, reading, lists, images, large)
+}
 
 
 def main() -> None:
