@@ -62,7 +62,7 @@ def test_the_watchdog_makes_a_hang_retryable_and_keeps_what_finished(tmp_path):
         job.run({"a": "first", "b": "hang"}, Runner(threads=1, watchdog=3), lambda count: None)
     released.set()
     job.run({"a": "again", "b": "hang"}, Runner(), lambda count: None)
-    assert job.receipt("a") == b"first"
+    assert dict(job.receipts(["a"])) == {"a": b"first"}
     with pytest.raises(DataError, match="bad rows"):
         job.run({"c": "refuse"}, Runner(), lambda count: None)
 

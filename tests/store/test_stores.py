@@ -30,6 +30,15 @@ def test_files_are_written_listed_and_deleted(store):
         store.read("a/1")
 
 
+def test_many_files_are_read_in_order(store):
+    names = [str(number) for number in range(40)]
+    for name in names:
+        store.write(name, name.encode())
+    assert [content.decode() for content in store.read_all(iter(names))] == names
+    with pytest.raises(DataError, match="data/gone is missing"):
+        list(store.read_all(["1", "gone"]))
+
+
 def test_one_of_racing_creators_wins(store):
     with ThreadPoolExecutor(6) as pool:
         won = list(pool.map(lambda number: store.create("once", bytes([number])), range(6)))

@@ -67,7 +67,7 @@ class Images:
         chunks = {item: entries for found in items.values() for item, entries in found.items()}
         job, payloads = Job(store, LOAD, group=paths.PACKS), {item: paths.chunk(new_id()) for item in chunks}
         for item in job.done(chunks):
-            if not all(self._stands(entry) for entry in _receipt(job, item)):
+            if not all(self._stands(entry) for entry in _entries(job, [item])):
                 job.withdraw(item)
         try:
             for item, path in payloads.items():
@@ -131,7 +131,7 @@ def readable(work: Work, ledger: Mapping[str, Drop]) -> dict[str, Drop]:
 
 def _finished(update: Update, job: Job, items: Collection[str]) -> Index:
     index = dict(update.settled)
-    for entry in (entry for item in items for entry in _receipt(job, item)):
+    for entry in _entries(job, items):
         old = update.before.get((entry.column, entry.cell))
         # A forgotten image stays out until its bytes change.
         stays_out = old is not None and old.forgotten and old.file_sha256 == entry.file_sha256
@@ -143,5 +143,6 @@ def _withdrawn(entry: Entry) -> Entry:
     return Entry(entry.column, entry.cell, entry.path, entry.stamp, forgotten=True, file_sha256=entry.file_sha256)
 
 
-def _receipt(job: Job, item: str) -> list[Entry]:
-    return Loaded.model_validate_json(job.receipt(item)).entries
+def _entries(job: Job, items: Collection[str]) -> Iterator[Entry]:
+    for _, receipt in job.receipts(items):
+        yield from Loaded.model_validate_json(receipt).entries

@@ -1,5 +1,6 @@
 """Publish: plan, fit, convert, commit. It imports no Great Expectations."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -62,12 +63,12 @@ def convert(work: Work, plan: Plan) -> dict[str, list[Shard]]:
     due = {item_id: item.model_dump_json() for item_id, item in ids.items() if item_id not in made}
     job = Job(work.store, CONVERT, group=plan.transform or "")
     # A worker that outlived its run may have left a receipt for shards that gc then took.
-    for item_id in job.done(due):
-        if not all(work.store.exists(s.path) for found in _shards(job, item_id).values() for s in found):
+    for item_id, shards in _shards(job, job.done(due)).items():
+        if not all(work.store.exists(shard.path) for found in shards.values() for shard in found):
             job.withdraw(item_id)
     with work.progress.step("Converting", len(due)) as advance:
         job.run(due, work.spec.runner, advance)
-    made |= {item_id: _shards(job, item_id) for item_id in due}
+    made.update(_shards(job, due).items())
     return {name: [shard for item_id in ids for shard in made[item_id].get(name, [])] for name in SPLITS}
 
 
@@ -103,8 +104,8 @@ def commit(work: Work, plan: Plan, shards: dict[str, list[Shard]]) -> Manifest |
     return manifest
 
 
-def _shards(job: Job, item_id: str) -> dict[str, list[Shard]]:
-    return Receipt.model_validate_json(job.receipt(item_id)).shards
+def _shards(job: Job, item_ids: Collection[str]) -> dict[str, dict[str, list[Shard]]]:
+    return {item_id: Receipt.model_validate_json(receipt).shards for item_id, receipt in job.receipts(item_ids)}
 
 
 def _check(work: Work, plan: Plan) -> None:

@@ -63,9 +63,10 @@ def _records(dataset: Dataset) -> Records | None:
 
 
 def _load(store: Store, folder: str, kind: type[R]) -> Iterator[R]:
-    for path in (f"{folder}/{name}" for name in _json(store, folder)):
+    files = [f"{folder}/{name}" for name in _json(store, folder)]
+    for path, content in zip(files, store.read_all(files), strict=True):
         try:
-            yield kind.model_validate_json(store.read(path))
+            yield kind.model_validate_json(content)
         except ValidationError:
             raise DataError(f"{store.url_of(path)} is damaged. Restore it from a backup, or remove it.") from None
 

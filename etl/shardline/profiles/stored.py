@@ -19,11 +19,12 @@ def save_profile(store: Store, part: Part, rows: pa.Table, counted: Collection[s
 def load_profile(store: Store, parts: Iterable[Part], counted: Collection[str] = ()) -> Profile:
     """The merged profile. Rows are read only for a column that became a vocabulary after they were staged."""
 
-    def load(part: Part) -> Profile:
-        profile = Profile.loads(store.read(paths.profile(part.fingerprint)))
+    def load(part: Part, stored: bytes) -> Profile:
+        profile = Profile.loads(stored)
         if profile.counts_tokens_of(counted):
             return profile
         with store.open(paths.part(part.fingerprint)) as file:
             return save_profile(store, part, pq.ParquetFile(file).read(), counted)
 
-    return Profile.merge(map(load, parts))
+    parts = list(parts)
+    return Profile.merge(map(load, parts, store.read_all(paths.profile(part.fingerprint) for part in parts)))

@@ -37,6 +37,10 @@ class Store(ABC):
         with self.open(path) as file:
             return file.read()
 
+    def read_all(self, paths: Iterable[str]) -> Iterator[bytes]:
+        """Many small files, in order."""
+        return map(self.read, paths)
+
     def open(self, path: str) -> BinaryIO:
         with self._expecting(path):
             return self._open(path)

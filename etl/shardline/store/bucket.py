@@ -2,12 +2,16 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from shardline.buckets import bucket_faults, filesystem
 from shardline.store.base import Entry, Store
+
+_READS_AT_ONCE = 32
 
 
 class BucketStore(Store):
@@ -26,6 +30,12 @@ class BucketStore(Store):
     def read(self, path: str) -> bytes:
         with self._expecting(path), self._files() as files:
             return files.cat_file(self.url_of(path))
+
+    def read_all(self, paths: Iterable[str]) -> Iterator[bytes]:
+        left = iter(paths)
+        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+            while some := list(islice(left, _READS_AT_ONCE)):
+                yield from pool.map(self.read, some)
 
     def _open(self, path: str) -> BinaryIO:
         with self._files() as files:

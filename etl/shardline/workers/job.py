@@ -1,7 +1,7 @@
 """A set of work items. Each leaves a receipt in the store, and only receipts say what is done."""
 
 import importlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from shardline.noise import heavy_imports
@@ -31,8 +31,8 @@ class Job:
         names = self.store.names(paths.receipts(self.group))
         return {name.removesuffix(".json") for name in names}.intersection(item_ids)
 
-    def receipt(self, item_id: str) -> bytes:
-        return self.store.read(paths.receipt(self.group, item_id))
+    def receipts(self, item_ids: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        return zip(item_ids, self.store.read_all(paths.receipt(self.group, item) for item in item_ids), strict=True)
 
     def withdraw(self, item_id: str) -> None:
         self.store.delete([paths.receipt(self.group, item_id)])
