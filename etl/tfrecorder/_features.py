@@ -15,11 +15,17 @@ def preprocessing(labels: list[str], categories: list[str], image: bool) -> Call
         if image:
             signature = (tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64))
             outputs["image"], outputs["image_channels"] = tf.map_fn(
-                _pixels, inputs["image"], fn_output_signature=signature
+                _image, inputs["image"], fn_output_signature=signature
             )
         return outputs
 
     return preprocessing_fn
+
+
+def _image(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """What is no JPEG or PNG file passes through, such as the empty text that TFT gives for an input left out."""
+    encoded = tf.io.is_jpeg(file) | tf.equal(tf.strings.substr(file, 0, 4), b"\x89PNG")
+    return tf.cond(encoded, lambda: _pixels(file), lambda: (file, tf.constant(0, tf.int64)))
 
 
 def _pixels(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

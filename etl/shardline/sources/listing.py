@@ -58,9 +58,10 @@ class Listing:
                 return objects.get(name)
         try:
             with bucket_faults(name):
-                return _object_status(filesystem(name).info(name))
+                info = filesystem(name).info(name)
         except FileNotFoundError:
             return None
+        return _object_status(info) if info["type"] == "file" else None
 
     def everything(self, folder: str) -> Iterator[str]:
         """The paths of all files below a folder, from there."""
