@@ -27,7 +27,7 @@ columns: {image: image, label: {type: string, role: label, transform: vocabulary
 
 
 def images(folder: Path, times: int) -> dict[str, str]:
-    count = 200 * times
+    count = 100 * times
     size = write_photos(folder / "drawn", count)
     heading(f"{count:,} JPEGs of {_SIZE[0]} by {_SIZE[1]}, {size / 1e6:,.1f} MB, after start-up")
     baseline = python("-m", "benchmarks.images", "baseline", folder).inner
