@@ -4,6 +4,7 @@ import argparse
 import ast
 import inspect
 import json
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -27,11 +28,15 @@ _LITERALS = ("schema", "schema_map", "header", "dataflow_options", "num_shards",
 def main(arguments: Sequence[str] | None = None) -> None:
     function, keywords = _parse(list(sys.argv[1:] if arguments is None else arguments))
     with terminal(verbose=verbose()) as (out, err):
+        logger, handler = logging.getLogger("tfrecorder"), logging.StreamHandler(err.file)
+        logger.addHandler(handler)
         try:
             result = function(**keywords)
         except (ShardlineError, FileNotFoundError) as error:
             say(err, str(error), label="Error:", style="bold red")
             sys.exit(error.exit_code if isinstance(error, ShardlineError) else UsageError.exit_code)
+        finally:
+            logger.removeHandler(handler)
         for key, value in result.items() if isinstance(result, dict) else [("", result)]:
             say(out, value if isinstance(value, str) else json.dumps(value), label=key and f"{key}:")
 

@@ -1,6 +1,7 @@
 """One conversion: a Shardline run in a folder of its own, whose release is then laid out as TFRecorder's output."""
 
 import json
+import logging
 import os
 import re
 import tempfile
@@ -23,6 +24,7 @@ from shardline.manifest import Manifest, manifest_path
 from shardline.pipeline.dataset import Location as Place
 from shardline.pipeline.dataset import system_faults
 from shardline.pipeline.quarantine import quarantine
+from shardline.progress import counted
 from shardline.sources.listing import normal
 from shardline.store import Store, open_store
 from tfrecorder._errors import BadCall
@@ -33,6 +35,7 @@ from tfrecorder.input_schema import Schema
 Location = str | os.PathLike[str]
 
 _WORK = "work"
+_DISCARDED = "discarded-data-00000-of-00001"
 _RUNNERS = ("DirectRunner", "DataflowRunner")
 
 
@@ -97,11 +100,15 @@ def run_job(frame: pd.DataFrame, schema: Schema, output_dir: Location, settings:
             work = f"{_WORK}/{NAME}"
             manifest = Manifest.loads(store.read(f"{work}/{manifest_path(1)}"), store.url)
             lay_out(store, work, manifest, settings.num_shards, compressed=bool(settings.compression))
-            store.write("discarded-data-00000-of-00001", _discarded_lines(frame, discarded))
+            store.write(_DISCARDED, _discarded_lines(frame, discarded))
         except BaseException:
             _remove(store, "")
             raise
         _remove(store, _WORK)
+    if discarded:
+        logging.getLogger("tfrecorder").warning(
+            "Discarded %s. See %s.", counted(len(discarded), "row"), store.url_of(_DISCARDED)
+        )
     if settings.on_dataflow:
         url = f"https://console.cloud.google.com/dataflow/jobs?project={quote(str(options['project']))}"
         return {"job_id": options["job_name"], "dataflow_url": url, "tfrecord_dir": store.url}

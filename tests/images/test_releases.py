@@ -182,3 +182,25 @@ def test_images_and_store_in_a_bucket(fixture, request, tmp_path):
     assert "Loaded 1 new or changed image." in report["notes"]
     report, found = run("table", kind="csv", path=f"{url}/photos/train/list.csv")
     assert (found, report["rows"]["quarantined"]) == ({"0.jpg": photo(9)}, 1)
+
+
+def test_preprocess_analyzes_the_files_and_a_mask_gets_the_crop_of_its_image(project):
+    from shardline.reader import image
+
+    sizes = [save(project.folder / f"{n}.png", encoded(drawn(n).convert("RGBA"), "PNG")).stat().st_size for n in (1, 2)]
+    (project.folder / "own.py").write_text(
+        "import tensorflow as tf, tensorflow_transform as tft\n"
+        "def preprocessing_fn(raw):\n"
+        "    size = tf.strings.length(raw['photo'])\n"
+        "    return {'below': tft.max(size) - size}\n"
+    )
+    project.drop("a.csv", "photo,mask", "1.png,1.png", "2.png,2.png")
+    columns = {"photo": {"type": "image", "mode": "RGBA"}, "mask": {"type": "image", "role": "label"}}
+    project.declare(columns, preprocess="own.py").run()
+    steps = {
+        name: [image.decode(channels=n, random_crop=True), image.resize(8), image.mirror()]
+        for name, n in (("photo", 4), ("mask", 3))
+    }
+    [(features, mask)] = open_release(project.dataset).batches("train", 2, label="mask", images=steps)
+    assert sorted(features["below"]) == [0, max(sizes) - min(sizes)]
+    np.testing.assert_allclose(features["photo"][..., :3], mask, atol=1e-3)

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from shardline.errors import UsageError
+from shardline.pipeline.inspect import inspect
 from tests.images.drawing import distance, drawn, encoded, save, upright, write_coco
 from tests.project import Project
 from tests.reader.releases import open_release
@@ -139,6 +140,12 @@ def test_serving_takes_files_through_the_same_steps(release, image, tmp_path):
     release.export(model, tmp_path, images=steps)
     served = tf.saved_model.load(tmp_path).serve({"image": tf.constant(files)})
     np.testing.assert_allclose(served, np.mean(pixels, axis=(1, 2)), rtol=1e-5)
+
+
+def test_inspect_shows_boxes_in_fours(project):
+    records = {record["image_id"]: record for record in inspect("data", project.location, limit=17)["records"]}
+    assert (records[1]["categories"], records[17]["boxes"]) == (["red", "blue"], [])
+    np.testing.assert_allclose(records[1]["boxes"][0], [16 / 120, 8 / 160, 56 / 120, 72 / 160], rtol=1e-6)
 
 
 def test_wrong_steps_are_explained(release, image):

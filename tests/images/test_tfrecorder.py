@@ -187,7 +187,7 @@ def test_convert_and_load_reads_a_csv_without_a_header(photos, tmp_path, monkeyp
 
 @pytest.mark.parametrize("command", ["convert", "create-tfrecords"])
 def test_the_command_converts(command, tmp_path, capsys):
-    (tmp_path / "rows.csv").write_text("7,TRAIN\n")
+    (tmp_path / "rows.csv").write_text("7,TRAIN\n8,other\n")
     kinds = '{"part": "SplitKey", "y": "IntegerLabel"}'
     flags = [
         f"--input_data={tmp_path}/rows.csv",
@@ -198,7 +198,9 @@ def test_the_command_converts(command, tmp_path, capsys):
         "--compression=None",
     ]
     main([command, str(tmp_path), kinds, *flags, "None"])
-    printed = dict(line.split(": ", 1) for line in capsys.readouterr().out.splitlines())
+    out, err = capsys.readouterr()
+    printed = dict(line.split(": ", 1) for line in out.splitlines())
+    assert "Discarded 1 row." in err
     assert Path(printed["tfrecord_dir"], "train-00001-of-00002.tfrecord").exists()
     assert rows_of(tfrecorder.load(printed["tfrecord_dir"])) == [{"part": b"TRAIN", "y": 7}]
     with pytest.raises(SystemExit, match="2"):

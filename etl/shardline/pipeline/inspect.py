@@ -67,7 +67,11 @@ def _batches(
     batches = release.batches(selection, _BATCH_ROWS, shuffle=False, partitions=partition, columns=list(features))
 
     def rows(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
-        columns = [_readable(batch[name], name, fitted, ids.get(name)) for name in features]
+        shaped = {
+            n: [row.reshape(-1, 4) for row in batch[n]] if f.content == "boxes" else batch[n]
+            for n, f in features.items()
+        }
+        columns = [[_readable(value, name, fitted, ids.get(name)) for value in shaped[name]] for name in features]
         return [dict(zip(features, row, strict=True)) for row in zip(*columns, strict=True)]
 
     return map(rows, batches)
@@ -77,8 +81,7 @@ def _readable(values: Any, name: str, fitted: Fitted, tokens: list[str | None] |
     """Plain values that JSON can hold, however deeply they are nested. An image stays a file."""
     content, settings = fitted.features[name].content, fitted.recipe.columns.get(name, {})
     if getattr(values, "ndim", 0):
-        nested = values.reshape(-1, 4) if content == "boxes" and values.dtype != object and values.ndim == 1 else values
-        return [_readable(value, name, fitted, tokens) for value in nested]
+        return [_readable(value, name, fitted, tokens) for value in values]
     if isinstance(values, bytes):
         return values if content == "image" else _text(values)
     if values.dtype.kind == "f":
