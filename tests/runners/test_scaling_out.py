@@ -16,6 +16,7 @@ from shardline.pipeline.recover import recover
 from shardline.pipeline.verify import verify
 from shardline.pipeline.work import Caller
 from tests import servers
+from tests.images.drawing import FOLDER, LABELLED, save
 from tests.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.system
@@ -56,6 +57,13 @@ def test_a_cluster_gives_the_local_shards(local, tmp_path, kind):
     outcome = on_cluster(kind, project)
     assert outcome["code"] == 0, outcome
     assert project.shards() == local.shards()
+
+
+def test_a_cluster_loads_images(project):
+    files = [save(project.folder / f"photos/train/cat/{number}.jpg", number) for number in range(3)]
+    outcome = on_cluster("portable", project.declare(LABELLED, source=FOLDER))
+    assert outcome["code"] == 0, outcome
+    assert sorted(row["image"][0] for row in project.records()) == sorted(file.read_bytes() for file in files)
 
 
 @pytest.mark.parametrize("kind", ["dask", "portable"])
