@@ -156,6 +156,17 @@ def test_a_table_names_images_and_can_use_their_measures(project):
     assert project.staged("photo") == ["b", "copy"]
 
 
+def test_a_forgotten_table_loses_its_images_to_gc_and_can_come_again(project):
+    save(project.folder / "a.jpg", 1)
+    project.drop("1.csv", "image", "a.jpg")
+    project.declare({"image": "image"}).ingest()
+    project.forget("1.csv")
+    project.gc()
+    assert not list(project.dataset.glob("packs/*"))
+    project.drop("1.csv", "image", "a.jpg", "a.jpg")
+    assert (loaded(project.ingest()), project.staged("image")) == (1, ["a.jpg", "a.jpg"])
+
+
 def test_an_address_on_the_web_is_never_fetched(project):
     project.drop("1.csv", "image", "http://127.0.0.1:1/a.jpg")
     assert "only folders, gs:// and s3://" in project.declare({"image": "image"}).ingest()["problems"][0]

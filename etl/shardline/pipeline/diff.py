@@ -34,7 +34,8 @@ def differences(
 ) -> dict[str, Any]:
     fitted = one.fitted(old), other.fitted(new)
     old_ids, new_ids = (f.recipe.ids(f.tokens(d.store)) for f, d in zip(fitted, (one, other), strict=True))
-    shared = [name for name in new_profile.columns if name in old_profile.columns and name in fitted[1].inputs]
+    compared = fitted[1].inputs.keys() - fitted[1].images  # an image is staged as its path, which has no distribution
+    shared = [name for name in new_profile.columns if name in old_profile.columns and name in compared]
     drift = {name: compare(old_profile.summary([name]), new_profile.summary([name])) for name in shared}
     specs = [dataset.catalog.history.spec(manifest.spec) for dataset, manifest in ((one, old), (other, new))]
     rows = old.row_counts(), new.row_counts()

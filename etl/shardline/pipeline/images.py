@@ -40,6 +40,7 @@ class Images:
 
     def update(self, drop: Drop, earlier: Drop | None, forget: Collection[str] = ()) -> Update:
         """`earlier` is the entry of the drop's name whose index may be reused. `forget` has paths to withdraw."""
+        earlier = earlier if earlier and earlier.state == "active" else None  # gc keeps no other's index
         update = Update(load_index(self._work.store, earlier))
         same_rows = earlier is not None and earlier.fragment_file == drop.fragment_file
         folders = self._work.source.image_folders(drop.name)

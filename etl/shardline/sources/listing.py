@@ -47,7 +47,7 @@ class Listing:
     def status(self, name: str, *, fresh: bool = False) -> Status | None:
         if not is_url(name):
             try:
-                stat = (self._base / name).stat()
+                stat = os.stat(os.path.join(self._base, name))
             except (FileNotFoundError, NotADirectoryError):
                 return None
             # With the time of the last change of state, which `cp -p` and `touch` cannot set back.
