@@ -1,0 +1,82 @@
+"""Every released format opens, whole, and goes on where it left off.
+
+Each archive is a project as the first release of its format left it: specs, sources, store and catalog, with
+`contents.json` for what the reader then gave. It is never edited or rebuilt.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import shardline
+from shardline.manifest import FORMAT
+from shardline.pipeline.dataset import Location
+from shardline.pipeline.gc import collect
+from shardline.pipeline.recover import recover
+from shardline.pipeline.verify import verify
+from shardline.pipeline.work import Caller
+from tests.formats.contents import contents
+from tests.images.drawing import save
+from tests.project import Project
+from tests.reader.releases import open_release
+
+NEWEST = {"orders": 3, "visits": 1, "photos": 1}
+STORE = Location("store")
+
+
+@pytest.fixture(params=range(1, FORMAT + 1), autouse=True)
+def expected(request, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("contents.json").read_text())
+
+
+def run(name):
+    dates = {"start": "2024-01-01", "end": "2024-02-29"} if name == "visits" else {}
+    return shardline.run(f"{name}.yaml", root="store", **dates)
+
+
+@pytest.mark.heavy
+def test_releases_read_as_they_did(expected):
+    assert {release: contents(f"store/{release}") for release in expected} == expected
+    assert [release for release in expected if not verify(release, Caller(STORE), deep=True)["ok"]] == []
+    features = open_release("store/orders@prod").transform({"city": ["Zürich", "Lima"]}, columns=["city"])
+    assert features["city"].numpy().tolist() == [3, 1]
+
+
+def test_the_catalog_answers(tmp_path):
+    def ask(*arguments):
+        return json.loads(Project(tmp_path).cli(*arguments, "--json").stdout)
+
+    assert [release["tags"] for release in ask("releases", "orders")["releases"]] == [[], ["prod"], []]
+    assert ask("quarantine", "orders")["total"] == 2
+    assert "2024-01-04" in ask("lineage", "orders")["blocked"]
+    assert ask("diff", "orders@1", "orders@2")["partitions"]["added"] == ["2024-01-03"]
+    ask("report", "orders", "--output", "report.html")
+    assert "Zürich" in Path("report.html").read_text()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", NEWEST)
+def test_unchanged_sources_publish_nothing_also_after_recover_and_gc(name):
+    assert not run(name)["published"]
+    Path("store/catalog.sqlite").unlink()
+    assert recover(name, STORE)["releases"] == NEWEST[name]
+    collect(name, STORE, keep=1, grace_days=0)
+    assert run(name)["version"] == NEWEST[name]
+    assert verify(name, Caller(STORE))["ok"]
+
+
+@pytest.mark.heavy
+def test_new_rows_join_the_old_under_the_same_ids_and_splits(expected):
+    Path("orders/5.csv").write_text("at,id,amount,city,note\n2024-01-05T12:00:00,500,5,Oslo,new\n")
+    assert run("orders")["partitions"] == {"converted": 1, "reused": 3, "blocked": ["2024-01-04"]}
+    restaged = shardline.run("orders.yaml", root="store", start="2024-01-01", end="2024-01-05")
+    assert (len(restaged["ingest"]["staged"]), restaged["published"]) == (4, False)
+    assert shardline.run("orders.yaml", root="store", refit=True)["refit"]
+    assert contents("store/orders")["vocabularies"] == expected["orders@3"]["vocabularies"]
+    save(Path("photos/train/cat/4.jpg"), 4)
+    assert run("photos")["rows"]["written"] == 5
