@@ -84,17 +84,21 @@ def read(sides: dict[str, tuple[Path, str]], *options: object) -> dict[str, Cost
     """The last side is the baseline."""
     costs = {}
     for label, (spec, way) in sides.items():
-        costs[label] = python("benchmarks/reading.py", dataset(spec), way, *options).inner
+        costs[label] = python("-m", "benchmarks.reading", dataset(spec), way, *options).inner
         show(label, costs[label], shard_bytes(dataset(spec)))
+        show("the same, within a `tf.function`", costs[label].in_graph)
     require(len({cost.printed["checksum"] for cost in costs.values()}) == 1, f"the rows of {list(sides)}")
     return costs
 
 
 def speedups(costs: dict[str, Cost]) -> Ratios:
-    *ours, (_, baseline) = costs.items()
+    def ratio(plain: Cost, ours: Cost) -> str:
+        return f"{plain.wall / ours.wall:.1f} (CPU {plain.cpu / ours.cpu:.1f})"
+
+    *others, (_, baseline) = costs.items()
     return {
-        f"reading {label}": f"{baseline.wall / cost.wall:.1f} (CPU {baseline.cpu / cost.cpu:.1f})"
-        for label, cost in ours
+        f"reading {label}": f"{ratio(baseline, cost)}; within a `tf.function` {ratio(baseline.in_graph, cost.in_graph)}"
+        for label, cost in others
     }
 
 

@@ -8,14 +8,12 @@ import hashlib
 import io
 import json
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.measure import heading, python, require, shard_bytes, show
+from benchmarks.measure import heading, python, require, shard_bytes, show, timed
 
 _SIZE = (640, 480)
 _LABELS = 10
@@ -57,12 +55,6 @@ def write_photos(folder: Path, count: int) -> int:
         (file := folder / f"{number % _LABELS}/{number}.jpg").parent.mkdir(parents=True, exist_ok=True)
         scene.crop((left, top, left + _SIZE[0], top + _SIZE[1])).save(file, quality=85)
     return sum(file.stat().st_size for file in folder.rglob("*.jpg"))
-
-
-def timed(work: Callable[[], object]) -> dict[str, float]:
-    wall, cpu = time.perf_counter(), time.process_time()
-    work()
-    return {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
 
 
 def ours(folder: Path) -> dict[str, float]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,10 @@ class Cost:
         """With the times that the process took of itself, after start-up."""
         return replace(self, cpu=self.printed["cpu_seconds"], wall=self.printed["wall_seconds"])
 
+    @property
+    def in_graph(self) -> "Cost":
+        return replace(self, printed=self.printed["in_graph"]).inner
+
 
 def python(*arguments: object, one_core: bool = False) -> Cost:
     pinned = ["taskset", "-c", min(os.sched_getaffinity(0))] if one_core else []
@@ -47,6 +52,13 @@ def python(*arguments: object, one_core: bool = False) -> Cost:
         cpu, memory = usage.read().split()
     last = result.stdout.strip().rpartition("\n")[2]
     return Cost(float(cpu), wall, int(memory), json.loads(last) if last.startswith("{") else {})
+
+
+def timed(work: Callable[[], object]) -> dict[str, float]:
+    """Within a process, which prints it for `Cost.inner`."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
 
 
 def build(spec: Path) -> Cost:

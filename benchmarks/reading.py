@@ -1,20 +1,21 @@
-"""Reads one split once, in one way, and prints what that took as JSON.
+"""Reads one split in one way, and prints what the median of three passes took as JSON.
 
-    python benchmarks/reading.py store/flights ours
+    python -m benchmarks.reading store/flights ours
 
 The checksum does not depend on the order of rows, so all ways and both layouts must print the same one. It comes from
-a second pass, so that its cost hides no difference between the ways.
+a pass of its own, so that its cost hides no difference between the ways.
 """
 
 import argparse
 import json
-import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.measure import timed
 from shardline.reader import open_release
 
 
@@ -76,21 +77,29 @@ def mixed(numbers: np.ndarray) -> np.ndarray:
 WAYS = {"ours": ours, "batch-then-parse": batch_then_parse, "parse-then-batch": parse_then_batch}
 
 
+def in_python(dataset: tf.data.Dataset) -> None:
+    for _ in dataset:
+        pass
+
+
+@tf.function(autograph=False)
+def in_graph(dataset: tf.data.Dataset) -> tf.Tensor:
+    """As in a compiled training loop, batches never become Python objects."""
+    return dataset.reduce(0, lambda count, _: count + 1)
+
+
+def median_pass(loop: Callable[[tf.data.Dataset], object], dataset: tf.data.Dataset) -> dict[str, float]:
+    passes = [timed(lambda: loop(dataset)) for _ in range(3)]
+    return sorted(passes, key=lambda times: times["wall_seconds"])[1]
+
+
 def measure(reference: str, way: str, split: str = "train", batch_size: int = 512) -> dict:
-    list(tf.data.Dataset.range(2).map(lambda x: x + 1))  # the runtime's own start-up belongs to no way
-    start = time.perf_counter()
     dataset = WAYS[way](reference, split, batch_size)
-    wall, cpu = time.perf_counter(), time.process_time()
-    batches = sum(1 for _ in dataset)
-    timed = {
-        "setup_seconds": round(wall - start, 4),
-        "wall_seconds": round(time.perf_counter() - wall, 4),
-        "cpu_seconds": round(time.process_time() - cpu, 4),
-    }
+    times = median_pass(in_python, dataset) | {"in_graph": median_pass(in_graph, dataset)}
     rows = checksum = 0
     for hashes in map(row_hashes, dataset):
         rows, checksum = rows + len(hashes), (checksum + int(hashes.sum())) % 2**64
-    return {"way": way, "rows": rows, "batches": batches, **timed, "checksum": f"{checksum:016x}"}
+    return {"way": way, "rows": rows, **times, "checksum": f"{checksum:016x}"}
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ from shardline.reader.blocks import Block
 
 Batch = dict[str, Any]
 
+_BLOCKS_AHEAD = 4  # enough to bridge the joining and permuting of a pool
+
 
 def batched(
     blocks: Callable[[], Iterator[Block]],
@@ -62,11 +64,11 @@ def batched(
         ),
         tuple(tf.TensorSpec([None], held[name].dtype) for name in ragged),
     )
-    source = tf.data.Dataset.from_generator(arrays, output_signature=signature)
+    source = tf.data.Dataset.from_generator(arrays, output_signature=signature).prefetch(_BLOCKS_AHEAD)
     if parallel is None and not ragged:
         # Nothing is left to compute, and a call for each batch would cost as much as reading it.
         return source.flat_map(lambda stacked, _: tf.data.Dataset.from_tensor_slices(assemble(*stacked)))
-    return source.prefetch(1).flat_map(batches_of).map(assemble, num_parallel_calls=parallel)
+    return source.flat_map(batches_of).map(assemble, num_parallel_calls=parallel)
 
 
 def _widened(array: NDArray[Any]) -> NDArray[Any]:
