@@ -12,7 +12,7 @@ from shardline.reader.blocks import Block
 
 Batch = dict[str, Any]
 
-_BLOCKS_AHEAD = 4  # enough to bridge the joining and permuting of a pool
+_BLOCKS_AHEAD = 2  # enough to bridge the joining and permuting of a pool
 
 
 def batched(

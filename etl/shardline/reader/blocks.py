@@ -15,7 +15,7 @@ from shardline.reader.rows import Rows
 from shardline.reader.selection import Piece
 from shardline.reader.shards import Cursor, Shards
 
-_BLOCK_BYTES = 4 * 2**20
+_BLOCK_BYTES = 16 * 2**20
 _MOST_CURSORS = 64
 
 
