@@ -103,7 +103,7 @@ def test_declared_options(read):
     ("content", "message"),
     [
         (SAMPLE.encode("latin-1"), f"line 4 is not valid utf-8, at byte {SAMPLE.index('é')}. Set `encoding`"),
-        (gzip.compress(SAMPLE.encode())[:-9], "cannot be unpacked"),
+        pytest.param(gzip.compress(SAMPLE.encode())[:-9], "cannot be unpacked", id="cut gzip"),
         (zipped("a.csv", "b.csv"), "it holds a.csv, b.csv"),
         (zipped("[Content_Types].xml", "xl/workbook.xml"), "spreadsheet"),
         (b"PAR1\x15\x04", "`kind: parquet`"),
