@@ -5,9 +5,9 @@ python -m benchmarks.conversion SPEC STORE
 
 import json
 import sys
-import time
 
 import shardline.convert.work  # noqa: F401  its imports are start-up, not conversion
+from benchmarks.measure import timed
 from shardline.pipeline import publish
 from shardline.pipeline.dataset import Location
 from shardline.pipeline.ingest import ingest
@@ -20,7 +20,6 @@ if __name__ == "__main__":
         ingest(work, None)
         plan = make_plan(work)
         publish.fit(work, plan)
-        wall, cpu = time.perf_counter(), time.process_time()
-        shards = publish.convert(work, plan)["train"]
-        timed = {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
-    print(json.dumps(timed | {"rows": sum(s.records for s in shards), "sha256": [s.sha256 for s in shards]}))
+        shards = []
+        times = timed(lambda: shards.extend(publish.convert(work, plan)["train"]))
+    print(json.dumps(times | {"rows": sum(s.records for s in shards), "sha256": [s.sha256 for s in shards]}))
