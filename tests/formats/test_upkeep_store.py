@@ -1,0 +1,74 @@
+"""A second store of format 1, with all that the first lacks. It too is never edited or rebuilt.
+
+- `trips` has a window, dated splits, a shared vocabulary, and files that were compressed, corrected, copied, renamed
+  and forgotten. `gc` has taken its release 1, and a killed run claimed release 5 without writing it.
+- `scenes` is COCO with a missing image and a forgotten one, and `reviews` Parquet with a `preprocess` function.
+- `points` came from Python, and `clicks` from a query with a row that has no time.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import shardline
+from shardline.pipeline.dataset import Location
+from shardline.pipeline.gc import collect
+from shardline.pipeline.recover import recover
+from shardline.pipeline.verify import verify
+from shardline.pipeline.work import Caller
+from tests.formats.contents import contents
+from tests.reader.releases import open_release
+
+pytestmark = pytest.mark.heavy
+NEWEST = {"trips": 5, "scenes": 2, "reviews": 1, "points": 2, "clicks": 1}
+STORE = Location("store")
+
+
+@pytest.fixture(autouse=True)
+def expected(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("1-upkeep.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("contents.json").read_text())
+
+
+def run(name):
+    dates = {"start": "2024-01-01", "end": "2024-02-29"} if name == "clicks" else {}
+    return shardline.run(f"{name}.yaml", root="store", **dates)
+
+
+def test_releases_read_as_they_did(expected):
+    assert {release: contents(f"store/{release}") for release in expected} == expected
+    assert [release for release in expected if not verify(release, Caller(STORE), deep=True)["ok"]] == []
+
+
+def test_a_saved_position_resumes():
+    saved = json.loads(Path("position.json").read_text())
+    options = {"worker": (1, 2), "seed": 3, "epochs": 2, "columns": ["id"], "buffer_bytes": 2000}
+    batches = open_release("store/trips@4").batches("train", 4, resume=saved["position"], **options)
+    assert [batch["id"].tolist() for batch in batches] == saved["ids"] != []
+
+
+@pytest.mark.parametrize("name", NEWEST)
+def test_unchanged_sources_publish_nothing_also_after_recover_and_gc(name):
+    first = run(name)
+    assert (first["published"], first["version"]) == (False, NEWEST[name])
+    Path("store/catalog.sqlite").unlink()
+    recover(name, STORE)
+    collect(name, STORE, keep=1, grace_days=0)
+    again = run(name)
+    assert (again["published"], again["version"], again["rows"]) == (False, NEWEST[name], first["rows"])
+
+
+@pytest.mark.parametrize("name", NEWEST)
+def test_lost_shards_are_rebuilt_to_the_same_bytes(name):
+    shards = {file: file.read_bytes() for file in Path("store", name).glob("shards/*/*")}
+    for file in shards:
+        file.unlink()
+    repaired = verify(name, Caller(STORE), repair=True)
+    assert (repaired["ok"], len(repaired["repaired"])) == (True, repaired["shards"])
+    assert all(
+        Path("store", name, path).read_bytes() == shards[Path("store", name, path)] for path in repaired["repaired"]
+    )
