@@ -5,7 +5,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-FILES = ("__init__.py", "buckets.py", "errors.py", "manifest.py", "py.typed", "reader")
+FILES = ("__init__.py", "buckets.py", "errors.py", "formats", "py.typed", "reader")
 
 
 class ReaderFiles(BuildHookInterface):

@@ -1,11 +1,15 @@
 import os
+import shutil
 import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import servers
-from tests.project import Project
+from shardline import api
+from tests.helpers import servers
+from tests.helpers.every_type import build_every_type
+from tests.helpers.history import build_history
+from tests.helpers.project import Project
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -48,3 +52,28 @@ def s3_folder(s3_bucket):
 @pytest.fixture
 def gcs_folder(gcs_bucket):
     return f"{gcs_bucket}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    return build_every_type(tmp_path_factory.mktemp("built"))
+
+
+@pytest.fixture(scope="session")
+def built_history(tmp_path_factory):
+    return build_history(tmp_path_factory.mktemp("history"))
+
+
+@pytest.fixture
+def history(built_history, tmp_path):
+    """A copy of the three releases of `build_history`."""
+    return Project(shutil.copytree(built_history.folder, tmp_path / "copy")).declare(**built_history.raw)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def on_both(request, history):
+    """The same, with each kind of catalog."""
+    if request.param == "postgres":
+        history.catalog = request.getfixturevalue("postgres").new_database()
+        api.recover("data", history.location)
+    return history

@@ -15,7 +15,7 @@ import yaml
 
 from shardline.cli.app import app
 from shardline.spec import load_spec
-from tests.project import REPOSITORY
+from tests.helpers.project import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project import REPOSITORY
+from tests.helpers.project import REPOSITORY
 
 pytestmark = pytest.mark.system
 

@@ -1,22 +1,48 @@
 """Versioned, validated TFRecord datasets from one YAML file.
 
-Public: the names in `__all__` here, in `shardline.errors`, `shardline.reader`, `shardline.sources` and
-`shardline.airflow`. Every other module is private and may change in any version.
+Public: the names in `__all__` here, in `shardline.errors`, `shardline.reader`, `shardline.reader.image`,
+`shardline.sources` and `shardline.airflow`. Every other module is private and may change in any version.
 """
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from shardline.pipeline.api import run
+import os
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
 
 __version__ = "0.1.0"
 __all__ = ["run"]
 
 
-def __getattr__(name: str) -> Any:
-    # Training jobs import this package for the reader, and have none of the writer's dependencies.
-    if name == "run":
-        from shardline.pipeline.api import run
+def run(
+    spec: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    source: Any = None,
+    root: str | os.PathLike[str] | None = None,
+    catalog: str | None = None,
+    start: date | str | None = None,
+    end: date | str | None = None,
+    refit: bool = False,
+    reset_vocabulary: bool = False,
+    allow_shrink: bool = False,
+    runner: str | None = None,
+    beam_options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Ingests and publishes, as `shardline run` does, and returns what it prints with `--json`.
 
-        return run
-    raise AttributeError(f"module 'shardline' has no attribute {name!r}")
+    `spec` is a spec file, or the same as a dict, whose paths are then relative to the working folder.
+    `source` is a DataFrame, an Arrow table or a dict of arrays, to read in place of the spec's source.
+
+    Blocked partitions and refused files are reported, under `problems`, and raise nothing. Whatever stops
+    the run raises a `shardline.errors.ShardlineError`.
+    """
+    # Training jobs import this package for the reader, and have none of the writer's dependencies.
+    from shardline import api
+    from shardline.spec import load_spec, parse_spec
+
+    loaded = parse_spec(dict(spec), Path("spec"), data=source) if isinstance(spec, Mapping) else load_spec(spec, source)
+    caller = api.Caller(api.Location(root, catalog))
+    dates, request = api.Dates.parse(start, end), api.RefitRequest(refit, reset_vocabulary)
+    return api.run(
+        loaded.with_runner(runner, beam_options), caller, dates, request, allow_shrink=allow_shrink
+    ).as_json()

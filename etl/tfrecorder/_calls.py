@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from tfrecorder._job import Location, Settings, run_job
+from tfrecorder._job import PathArgument, Settings, run_job
 from tfrecorder._load import load
 from tfrecorder._rows import read_rows
 from tfrecorder.input_schema import IMAGE_CSV_SCHEMA, Schema
@@ -14,8 +14,8 @@ AnySchema = Schema | Mapping[str, Any]
 
 
 def convert(
-    source: Location | pd.DataFrame,
-    output_dir: Location = "./tfrecords",
+    source: PathArgument | pd.DataFrame,
+    output_dir: PathArgument = "./tfrecords",
     schema: AnySchema = IMAGE_CSV_SCHEMA,
     header: Any = "infer",
     names: Sequence[str] | None = None,
@@ -47,8 +47,8 @@ def convert_and_load(*arguments: Any, **keywords: Any) -> dict[str, Any]:
 
 
 def create_tfrecords(
-    source: Location | pd.DataFrame,
-    output_dir: Location,
+    source: PathArgument | pd.DataFrame,
+    output_dir: PathArgument,
     schema_map: AnySchema = IMAGE_CSV_SCHEMA,
     header: Any = "infer",
     names: Sequence[str] | None = None,
@@ -77,7 +77,7 @@ class Accessor:
 
     def to_tfr(
         self,
-        output_dir: Location,
+        output_dir: PathArgument,
         schema: AnySchema = IMAGE_CSV_SCHEMA,
         runner: str = "DirectRunner",
         project: str | None = None,

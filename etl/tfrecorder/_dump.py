@@ -7,39 +7,44 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from shardline.errors import DataError
-from shardline.sources.listing import normal
+from shardline.sources.listing import normalize_path
 from tfrecorder._errors import BadCall
-from tfrecorder._job import Location, new_folder
+from tfrecorder._job import PathArgument, new_folder
 from tfrecorder._load import compression_of, matching_files, records, split_files
 
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP", ".gif": "GIF", ".webp": "WEBP"}
 _FORMATS |= {".tif": "TIFF", ".tiff": "TIFF"}
 
 
-def inspect(tfrecord_dir: Location, split: str = "TRAIN", num_records: int = 1, output_dir: Location = "output") -> str:
+def inspect(
+    tfrecord_dir: PathArgument, split: str = "TRAIN", num_records: int = 1, output_dir: PathArgument = "output"
+) -> str:
     """Writes a split's first records as data.csv and images, and returns their folder."""
-    splits = split_files(normal(os.fspath(tfrecord_dir)))
+    splits = split_files(normalize_path(os.fspath(tfrecord_dir)))
     if split not in splits:
         raise BadCall(f"{tfrecord_dir} has no split {split!r}. Choose from: {', '.join(splits)}.")
     return _dump(splits[split], compression_of(splits[split][0]), num_records, output_dir)
 
 
 def check_tfrecords(
-    file_pattern: Location, num_records: int = 1, output_dir: Location = "output", compression_type: str | None = "GZIP"
+    file_pattern: PathArgument,
+    num_records: int = 1,
+    output_dir: PathArgument = "output",
+    compression_type: str | None = "GZIP",
 ) -> str:
     """Writes the first records of some files as data.csv and images, and returns their folder."""
     return _dump(matching_files(os.fspath(file_pattern)), (compression_type or "").upper(), num_records, output_dir)
 
 
-def _dump(files: list[str], compression: str, count: int, output_dir: Location) -> str:
+def _dump(files: list[str], compression: str, count: int, output_dir: PathArgument) -> str:
     import pyarrow as pa
     import tensorflow as tf
 
-    from shardline.report.spreadsheet import write_csv
+    from shardline.audit.spreadsheet import write_csv
 
     if not isinstance(count, int):
         raise BadCall(f"num_records is {count!r}. Give a whole number.")
-    store, rows, taken = new_folder(normal(os.fspath(output_dir)), "check-tfrecords-{}"), [], {"data.csv"}
+    store, rows, taken = new_folder(normalize_path(os.fspath(output_dir)), "check-tfrecords-{}"), [], {"data.csv"}
     try:
         for record in records(files, compression).take(count).as_numpy_iterator():
             row = _values(tf.train.Example.FromString(record).features.feature)

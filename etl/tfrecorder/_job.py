@@ -18,21 +18,21 @@ from urllib.parse import quote
 import pandas as pd
 
 import shardline
+from shardline import api
 from shardline.buckets import is_url
+from shardline.dataset.faults import system_faults
 from shardline.errors import DataError
-from shardline.manifest import Manifest, manifest_path
-from shardline.pipeline.dataset import Location as Place
-from shardline.pipeline.dataset import system_faults
-from shardline.pipeline.quarantine import quarantine
-from shardline.progress import counted
-from shardline.sources.listing import normal
+from shardline.formats import paths
+from shardline.formats.manifest import Manifest
+from shardline.sources.listing import normalize_path
 from shardline.store import Store, open_store
+from shardline.wording import counted
 from tfrecorder._errors import BadCall
 from tfrecorder._output import lay_out
 from tfrecorder._spec import NAME, make_spec, spec_rows
 from tfrecorder.input_schema import Schema
 
-Location = str | os.PathLike[str]
+PathArgument = str | os.PathLike[str]
 
 _WORK = "work"
 _DISCARDED = "discarded-data-00000-of-00001"
@@ -82,8 +82,8 @@ class Settings:
         return options | dict(self.dataflow_options)
 
 
-def run_job(frame: pd.DataFrame, schema: Schema, output_dir: Location, settings: Settings) -> dict[str, Any]:
-    parent, rows = normal(os.fspath(output_dir)), spec_rows(frame, schema)
+def run_job(frame: pd.DataFrame, schema: Schema, output_dir: PathArgument, settings: Settings) -> dict[str, Any]:
+    parent, rows = normalize_path(os.fspath(output_dir)), spec_rows(frame, schema)
     if settings.on_dataflow:
         for path in filter(None, [parent, *(rows["image"] if schema.image_uri_key else [])]):
             if not path.startswith("gs://"):
@@ -93,12 +93,12 @@ def run_job(frame: pd.DataFrame, schema: Schema, output_dir: Location, settings:
         compression = "gzip" if settings.compression and not settings.num_shards else "none"
         spec = make_spec(schema, settings.scale, compression, Path(scratch))
         store = new_folder(parent, f"tfrecorder-{{}}-{settings.job_label}")
-        place = Place(store.url_of(_WORK), f"sqlite:///{scratch}/catalog.sqlite")
+        place = api.Location(store.url_of(_WORK), f"sqlite:///{scratch}/catalog.sqlite")
         options = settings.beam_options(store.url)
         try:
             discarded = _convert(spec, rows, place, settings.runner, options)
             work = f"{_WORK}/{NAME}"
-            manifest = Manifest.loads(store.read(f"{work}/{manifest_path(1)}"), store.url)
+            manifest = Manifest.loads(store.read(f"{work}/{paths.manifest(1)}"), store.url)
             lay_out(store, work, manifest, settings.num_shards, compressed=bool(settings.compression))
             store.write(_DISCARDED, _discarded_lines(frame, discarded))
         except BaseException:
@@ -118,13 +118,15 @@ def run_job(frame: pd.DataFrame, schema: Schema, output_dir: Location, settings:
 
 
 def new_folder(parent: str, name: str) -> Store:
-    """`name` has {} for the time. A second call within one second waits for the next."""
+    """An unused folder, with the time in place of the {} in `name`. It may wait for the next second."""
     while (store := open_store(f"{parent}/{name.replace('{}', time.strftime('%Y%m%d-%H%M%S'), 1)}")).names(""):
         time.sleep(0.2)
     return store
 
 
-def _convert(spec: dict[str, Any], rows: Any, place: Place, runner: str, options: dict[str, Any]) -> dict[int, str]:
+def _convert(
+    spec: dict[str, Any], rows: Any, place: api.Location, runner: str, options: dict[str, Any]
+) -> dict[int, str]:
     """Returns why each discarded row was, by its number from 1."""
     failure = None
     try:
@@ -132,7 +134,7 @@ def _convert(spec: dict[str, Any], rows: Any, place: Place, runner: str, options
     except DataError as error:
         failure = error
     splits = rows[spec["split"]["column"]]
-    discarded = {row["row"]: row["reason"] for row in quarantine(NAME, place, limit=len(splits))["rows"]}
+    discarded = {row.row: row.reason for row in api.quarantine(NAME, place, limit=len(splits)).rows}
     training = [number for number, split in enumerate(splits, 1) if split == "TRAIN"]
     if all(number in discarded for number in training):
         row, image = training[0], f" ({rows['image'][training[0] - 1]})" if "image_name" in rows else ""
@@ -153,7 +155,7 @@ def _discarded_lines(frame: pd.DataFrame, reasons: Mapping[int, str]) -> bytes:
 
 
 def _worded(reason: str) -> str:
-    """Without the hints at keys of a spec, which TFRecorder's users do not have."""
+    """A reason without its hint at the keys of a spec, which TFRecorder's users do not have."""
     return reason.split(" (")[0].replace("train, validation or test", "TRAIN, VALIDATION or TEST")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shardline.buckets import is_url
-from shardline.sources.listing import Listing, normal
+from shardline.sources.listing import Listing, normalize_path
 from shardline.store import open_store
 from tfrecorder._rows import SPLITS
 
@@ -18,7 +18,7 @@ def load(tfrecord_dir: str | os.PathLike[str]) -> dict[str, Any]:
     """An unbatched tf.data.Dataset of dicts under TRAIN, VALIDATION and TEST, for each that the folder has."""
     import tensorflow as tf
 
-    folder = normal(os.fspath(tfrecord_dir))
+    folder = normalize_path(os.fspath(tfrecord_dir))
     splits, features = split_files(folder), _feature_spec(folder)
     return {
         split: records(files, compression_of(files[0])).map(lambda record: tf.io.parse_single_example(record, features))

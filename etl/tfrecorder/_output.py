@@ -1,21 +1,21 @@
 """Gives a release's files TFRecorder's names."""
 
-import struct
+import itertools
 from collections.abc import Iterator
 from itertools import islice
 
 from zlib_ng import gzip_ng
 
-from shardline.manifest import Manifest, Split
+from shardline.formats import tfrecord
+from shardline.formats.manifest import Manifest, Split
 from shardline.store import Store
 
 _LEVEL = 5
-_CHECKSUM_BYTES = 8
 
 
 def lay_out(store: Store, work: str, manifest: Manifest, num_shards: int, *, compressed: bool) -> None:
-    """`work` is the dataset's folder in the store. With `num_shards`, its shards are not compressed."""
-    suffix = ".tfrecord.gz" if compressed else ".tfrecord"
+    """Moves a release's files out of the folder `work`. With `num_shards`, its shards must not be compressed."""
+    suffix = tfrecord.SUFFIXES["gzip" if compressed else "none"]
     for name, split in manifest.splits.items():
         count = num_shards or len(split.shards)
         targets = [f"{name}-{index:05d}-of-{count:05d}{suffix}" for index in range(count)]
@@ -47,5 +47,5 @@ def _deal(store: Store, work: str, split: Split, targets: list[str], compressed:
 def _framed(store: Store, path: str) -> Iterator[bytes]:
     """Each record with its length and its two checksums."""
     with store.local(path) as local, local.open("rb") as file:
-        while length := file.read(8):
-            yield length + file.read(struct.unpack("<Q", length)[0] + _CHECKSUM_BYTES)
+        for data, bounds in tfrecord.scan(iter(lambda: file.read(2**20), b"")):
+            yield from (data[start:stop] for start, stop in itertools.pairwise(bounds))

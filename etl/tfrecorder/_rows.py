@@ -9,8 +9,8 @@ import pandas as pd
 
 from shardline.buckets import is_url
 from shardline.errors import DataError, suggest
-from shardline.sources.images import images_among
-from shardline.sources.listing import Listing, normal
+from shardline.sources.image_folder import images_among
+from shardline.sources.listing import Listing, normalize_path
 from tfrecorder._errors import BadCall
 from tfrecorder.input_schema import Schema
 
@@ -22,7 +22,7 @@ def read_rows(source: Any, schema: Schema, header: Any, names: Sequence[str] | N
         frame = source
     elif not isinstance(source, str | os.PathLike):
         raise BadCall(f"The source is a {type(source).__name__}. Give a DataFrame, a CSV file or a folder.")
-    elif Listing(Path(), ()).status(path := normal(os.fspath(source))):
+    elif Listing(Path(), ()).status(path := normalize_path(os.fspath(source))):
         frame = _csv(path, header, schema.get_input_keys() if header is None and not names else names)
     elif is_url(path) or os.path.isdir(path):
         frame = _folder(path, schema)
@@ -41,7 +41,7 @@ def read_rows(source: Any, schema: Schema, header: Any, names: Sequence[str] | N
 
 
 def _csv(path: str, header: Any, names: Sequence[str] | None) -> pd.DataFrame:
-    """As text, so that the label 007 stays 007 and the label NA is no null."""
+    """Reads every cell as text, so that the label 007 stays 007 and the label NA is no null."""
     try:
         return pd.read_csv(path, header=header, names=names, dtype=str, keep_default_na=False)
     except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeDecodeError) as error:

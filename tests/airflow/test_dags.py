@@ -11,9 +11,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from tests import servers
-from tests.airflow import inside
-from tests.project import DAILY, HEAVY, REPOSITORY, Project
+from tests.helpers import airflow_process, servers
+from tests.helpers.project import DAILY, HEAVY, REPOSITORY, Project
 
 pytestmark = pytest.mark.heavy
 
@@ -24,7 +23,7 @@ NIGHTLY = "0 2 * * *"
 
 @pytest.fixture(scope="module")
 def ask(tmp_path_factory):
-    with ProcessPoolExecutor(1, SPAWN, inside.start, [tmp_path_factory.mktemp("airflow")]) as process:
+    with ProcessPoolExecutor(1, SPAWN, airflow_process.start, [tmp_path_factory.mktemp("airflow")]) as process:
         yield lambda function, *arguments, **keywords: process.submit(function, *arguments, **keywords).result()
 
 
@@ -32,7 +31,7 @@ def ask(tmp_path_factory):
 def run(ask, project):
     def run(half, connection=None, **arguments):
         environment = {"SHARDLINE_ROOT": str(project.root), "AIRFLOW_CONN_SHOP": json.dumps(connection or {})}
-        return ask(inside.run, project.spec, half, environment, **arguments)
+        return ask(airflow_process.run, project.spec, half, environment, **arguments)
 
     return run
 
@@ -61,7 +60,9 @@ def test_fifty_specs_parse_lightly_and_broken_ones_leave_the_rest_alone(tmp_path
     (project.folder / ".#d1.yaml").write_text("an editor's lock")
     environment = {"AIRFLOW_HOME": tmp_path / "home", "SHARDLINE_SPECS": project.folder, "SHARDLINE_ROOT": project.root}
     with ProcessPoolExecutor(1, SPAWN) as process:
-        found = process.submit(inside.parse, REPOSITORY / "dags", {k: str(v) for k, v in environment.items()}).result()
+        found = process.submit(
+            airflow_process.parse, REPOSITORY / "dags", {k: str(v) for k, v in environment.items()}
+        ).result()
 
     assert found.files == {f"d{n}_{half}": "shardline_dags.py" for n in range(50) for half in ("ingest", "publish")}
     ((file, text),) = found.errors.items()
@@ -74,7 +75,8 @@ def test_fifty_specs_parse_lightly_and_broken_ones_leave_the_rest_alone(tmp_path
         *HEAVY,
         "tensorflow_transform",
         "openlineage",
-        "shardline.pipeline",
+        "shardline.api",
+        "shardline.dataset",
         "shardline.catalog",
     }
     assert found.connections == []
@@ -87,14 +89,16 @@ def test_across_daylight_saving_each_run_covers_the_day_of_its_logical_date(ask,
     project.declare(COLUMNS, schedule=schedule, partition=DAILY | {"timezone": "America/New_York"})
     start = datetime(first.year, first.month, first.day, 3, tzinfo=UTC)  # late in the evening before
     days = [(first + timedelta(n)).isoformat() for n in range(7)]
-    assert ask(inside.scheduled_partitions, project.spec, start, start + timedelta(7)) == [(d, [d]) for d in days]
+    assert ask(airflow_process.scheduled_partitions, project.spec, start, start + timedelta(7)) == [
+        (d, [d]) for d in days
+    ]
 
 
 def test_a_run_covers_the_partitions_that_end_in_its_interval(ask, project):
     def covered(schedule, grain, first, last):
         project.declare(COLUMNS, schedule=schedule, partition=DAILY | {"grain": grain, "timezone": "America/New_York"})
         moments = (datetime(2024, *day, tzinfo=UTC) for day in (first, last))
-        return [names for _, names in ask(inside.scheduled_partitions, project.spec, *moments)]
+        return [names for _, names in ask(airflow_process.scheduled_partitions, project.spec, *moments)]
 
     assert [len(names) for names in covered("@daily", "hour", (3, 9), (3, 12))] == [24, 23, 24]
     assert [len(names) for names in covered("@daily", "hour", (11, 2), (11, 5))] == [24, 25, 24]
@@ -150,9 +154,9 @@ def test_a_task_that_hangs_times_out_and_is_retried(run, project, postgres):
 def test_a_task_that_hangs_in_a_native_driver_is_killed(project, postgres, tmp_path_factory):
     source = {"kind": "sql", "url": postgres.new_database(), "query": "SELECT 1 AS x FROM pg_sleep(90)"}
     project.declare({"x": "int"}, source=source)
-    with ProcessPoolExecutor(1, SPAWN, inside.start, [tmp_path_factory.mktemp("airflow")]) as process:
+    with ProcessPoolExecutor(1, SPAWN, airflow_process.start, [tmp_path_factory.mktemp("airflow")]) as process:
         done = process.submit(
-            inside.run_without_grace, project.spec, "ingest", {"SHARDLINE_ROOT": str(project.root)}, 15
+            airflow_process.run_without_grace, project.spec, "ingest", {"SHARDLINE_ROOT": str(project.root)}, 15
         )
         assert isinstance(done.exception(), BrokenProcessPool)
     assert catalog_rows(project, "SELECT command, status FROM shardline_runs") == [("extract", "running")]
@@ -212,7 +216,7 @@ def test_releases_are_announced_at_least_once_and_only_releases(run, project):
     ],
 )
 def test_the_wait_is_bounded(ask, counts, waited, waits):
-    assert ask(inside.waits, counts, waited) is waits
+    assert ask(airflow_process.waits, counts, waited) is waits
 
 
 @pytest.mark.parametrize(
@@ -235,4 +239,4 @@ def test_the_wait_is_bounded(ask, counts, waited, waits):
     ],
 )
 def test_connections_become_urls(ask, fields, url):
-    assert sa.make_url(ask(inside.url_of, **fields)) == sa.make_url(url)
+    assert sa.make_url(ask(airflow_process.url_of, **fields)) == sa.make_url(url)

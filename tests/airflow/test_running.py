@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from examples.private_postgres import find_binaries
-from tests import servers
-from tests.airflow.running import ZONE, local_airflow
+from tests.helpers import servers
+from tests.helpers.airflow_server import ZONE, local_airflow
 
 pytestmark = pytest.mark.system
 

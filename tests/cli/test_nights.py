@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from tests.project import DAILY, HEAVY, expectation
+from tests.helpers.project import DAILY, HEAVY, expectation
 
 
 def night(project, day, x=1):

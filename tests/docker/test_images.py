@@ -17,8 +17,8 @@ import yaml
 
 from shardline.workers import wheel
 from shardline.workers.job import Job
-from tests import servers
-from tests.project import REPOSITORY
+from tests.helpers import servers
+from tests.helpers.project import REPOSITORY
 
 DOCKER = REPOSITORY / "docker"
 UV = Path(sys.executable).with_name("uv")

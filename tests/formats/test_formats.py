@@ -11,16 +11,14 @@ from pathlib import Path
 import pytest
 
 import shardline
-from shardline.manifest import FORMAT
-from shardline.pipeline.dataset import Location
-from shardline.pipeline.gc import collect
-from shardline.pipeline.recover import recover
-from shardline.pipeline.verify import verify
-from shardline.pipeline.work import Caller
-from tests.formats.contents import contents
-from tests.images.drawing import save
-from tests.project import Project
-from tests.reader.releases import open_release
+from shardline import api
+from shardline.dataset.caller import Caller
+from shardline.dataset.location import Location
+from shardline.formats.manifest import FORMAT
+from tests.helpers.contents import contents
+from tests.helpers.drawing import save
+from tests.helpers.project import Project
+from tests.helpers.releases import open_release
 
 NEWEST = {"orders": 3, "visits": 1, "photos": 1}
 STORE = Location("store")
@@ -42,7 +40,7 @@ def run(name):
 @pytest.mark.heavy
 def test_releases_read_as_they_did(expected):
     assert {release: contents(f"store/{release}") for release in expected} == expected
-    assert [release for release in expected if not verify(release, Caller(STORE), deep=True)["ok"]] == []
+    assert [release for release in expected if not api.verify(release, Caller(STORE), deep=True).as_json()["ok"]] == []
     features = open_release("store/orders@prod").transform({"city": ["Zürich", "Lima"]}, columns=["city"])
     assert features["city"].numpy().tolist() == [3, 1]
 
@@ -64,10 +62,10 @@ def test_the_catalog_answers(tmp_path):
 def test_unchanged_sources_publish_nothing_also_after_recover_and_gc(name):
     assert not run(name)["published"]
     Path("store/catalog.sqlite").unlink()
-    assert recover(name, STORE)["releases"] == NEWEST[name]
-    collect(name, STORE, keep=1, grace_days=0)
+    assert api.recover(name, STORE).as_json()["releases"] == NEWEST[name]
+    api.gc(name, STORE, keep=1, grace_days=0)
     assert run(name)["version"] == NEWEST[name]
-    assert verify(name, Caller(STORE))["ok"]
+    assert api.verify(name, Caller(STORE)).as_json()["ok"]
 
 
 @pytest.mark.heavy

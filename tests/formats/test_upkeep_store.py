@@ -13,13 +13,11 @@ from pathlib import Path
 import pytest
 
 import shardline
-from shardline.pipeline.dataset import Location
-from shardline.pipeline.gc import collect
-from shardline.pipeline.recover import recover
-from shardline.pipeline.verify import verify
-from shardline.pipeline.work import Caller
-from tests.formats.contents import contents
-from tests.reader.releases import open_release
+from shardline import api
+from shardline.dataset.caller import Caller
+from shardline.dataset.location import Location
+from tests.helpers.contents import contents
+from tests.helpers.releases import open_release
 
 pytestmark = pytest.mark.heavy
 NEWEST = {"trips": 5, "scenes": 2, "reviews": 1, "points": 2, "clicks": 1}
@@ -41,7 +39,7 @@ def run(name):
 
 def test_releases_read_as_they_did(expected):
     assert {release: contents(f"store/{release}") for release in expected} == expected
-    assert [release for release in expected if not verify(release, Caller(STORE), deep=True)["ok"]] == []
+    assert [release for release in expected if not api.verify(release, Caller(STORE), deep=True).as_json()["ok"]] == []
 
 
 def test_a_saved_position_resumes():
@@ -56,8 +54,8 @@ def test_unchanged_sources_publish_nothing_also_after_recover_and_gc(name):
     first = run(name)
     assert (first["published"], first["version"]) == (False, NEWEST[name])
     Path("store/catalog.sqlite").unlink()
-    recover(name, STORE)
-    collect(name, STORE, keep=1, grace_days=0)
+    api.recover(name, STORE)
+    api.gc(name, STORE, keep=1, grace_days=0)
     again = run(name)
     assert (again["published"], again["version"], again["rows"]) == (False, NEWEST[name], first["rows"])
 
@@ -67,7 +65,7 @@ def test_lost_shards_are_rebuilt_to_the_same_bytes(name):
     shards = {file: file.read_bytes() for file in Path("store", name).glob("shards/*/*")}
     for file in shards:
         file.unlink()
-    repaired = verify(name, Caller(STORE), repair=True)
+    repaired = api.verify(name, Caller(STORE), repair=True).as_json()
     assert (repaired["ok"], len(repaired["repaired"])) == (True, repaired["shards"])
     assert all(
         Path("store", name, path).read_bytes() == shards[Path("store", name, path)] for path in repaired["repaired"]

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shardline.images.chunk import chunked
 from shardline.images.decode import BadImage, prepare
-from shardline.images.index import Entry
+from shardline.images.index import IndexEntry
+from shardline.images.loading import chunked
 from shardline.spec import Column
-from tests.images.drawing import distance, drawn, encoded, upright
+from tests.helpers.drawing import distance, drawn, encoded, upright
 
 
 def prepared(data, **keys):
@@ -136,7 +136,7 @@ def test_tensorflow_decodes_whatever_damaged_file_is_let_through():
 
 
 def test_thousands_of_large_photos_make_chunks_bounded_in_bytes():
-    entries = [Entry("image", str(number), "", "", bytes=(3 + number % 7) * 10**6) for number in range(5000)]
+    entries = [IndexEntry("image", str(number), "", "", bytes=(3 + number % 7) * 10**6) for number in range(5000)]
     chunks = list(chunked(entries))
     assert [entry for chunk in chunks for entry in chunk] == entries
     assert all(20e6 < sum(entry.bytes for entry in chunk) <= 32 * 2**20 for chunk in chunks[:-1])

@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 import yaml
 
+from shardline import api
 from shardline.errors import UsageError
-from shardline.pipeline.init import init
-from shardline.pipeline.recover import recover
 from shardline.spec import load_spec
-from tests.images.drawing import FOLDER, LABELLED, drawn, encoded, save, write_coco
-from tests.project import expectation
+from tests.helpers.drawing import FOLDER, LABELLED, drawn, encoded, save, write_coco
+from tests.helpers.project import expectation
 
 pytestmark = pytest.mark.heavy
 
@@ -93,7 +92,7 @@ def test_bad_and_stray_images_are_quarantined_with_path_and_reason(photos):
 
 
 def test_only_new_and_changed_images_are_loaded(photos, monkeypatch):
-    monkeypatch.setattr("shardline.images.chunk._CHUNK_IMAGES", 2)
+    monkeypatch.setattr("shardline.images.loading._CHUNK_IMAGES", 2)
     assert loaded(photos.ingest()) == 6
     packs = set(os.listdir(photos.dataset / "packs"))
     assert (len(packs), photos.ingest()["ingest"]["staged"]) == (3, [])
@@ -109,7 +108,7 @@ def test_only_new_and_changed_images_are_loaded(photos, monkeypatch):
     assert photos.staged("image_width") == [9, 24, 24, 24, 24]
     shutil.rmtree(photos.folder / "photos")
     (photos.root / "catalog.sqlite").unlink()
-    recover("data", photos.location)
+    api.recover("data", photos.location)
     assert (photos.ingest()["ingest"]["staged"], len(photos.staged())) == ([], 5)
 
 
@@ -244,6 +243,6 @@ def test_init_drafts_a_spec_that_reads_every_image(project, names, pattern, monk
     monkeypatch.chdir(project.folder)
     for number, name in enumerate(names):
         save(project.folder / "photos" / name, number)
-    rows = init("photos", output=project.spec)["rows"]
+    rows = api.init("photos", output=project.spec).as_json()["rows"]
     assert yaml.safe_load(project.spec.read_text())["source"]["pattern"] == pattern
     assert project.ingest()["ingest"]["rows"]["written"] == rows == sum(name.endswith("g") for name in names)

@@ -12,14 +12,12 @@ import pytest
 from PIL import Image
 
 import shardline
+from shardline import api
 from shardline.buckets import filesystem
 from shardline.errors import UsageError
-from shardline.pipeline.inspect import inspect
-from shardline.pipeline.lineage import forward
-from shardline.pipeline.report import report_page
-from tests.images.drawing import FOLDER, LABELLED, distance, drawn, encoded, save, upright
-from tests.project import HEAVY, SHARED_DATA, Project
-from tests.reader.releases import open_release
+from tests.helpers.drawing import FOLDER, LABELLED, distance, drawn, encoded, save, upright
+from tests.helpers.project import HEAVY, SHARED_DATA, Project
+from tests.helpers.releases import open_release
 
 pytestmark = pytest.mark.heavy
 
@@ -70,8 +68,8 @@ def test_an_idle_run_imports_nothing_heavy(original):
 
 
 def test_a_changed_image_converts_its_own_shard_and_parts_are_bounded_in_bytes(photos, monkeypatch):
-    monkeypatch.setattr("shardline.staging.parts.PART_BYTES", 60_000)
-    monkeypatch.setattr("shardline.convert.item._LEAST_BYTES", 1)
+    monkeypatch.setattr("shardline.ingest.stage.parts.PART_BYTES", 60_000)
+    monkeypatch.setattr("shardline.publish.convert.item._LEAST_BYTES", 1)
     photos.declare(output={"shard_size": 60_000}, max_quarantined=0.1).run()
     before = {shard["item"] for shard in photos.shards()}
     assert len(before) >= 8
@@ -86,9 +84,9 @@ def test_a_forgotten_image_stays_out_and_gc_frees_its_bytes(photos):
     assert photos.forget("dog/1.jpg")["ingest"]["forgotten"] == ["photos/train/dog/1.jpg"]
     os.utime(file)
     assert photos.run()["rows"]["read"] == 39
-    [version] = forward("data", "dog/1.jpg", photos.location)["versions"]
+    [version] = api.file_lineage("data", "dog/1.jpg", photos.location).as_json()["versions"]
     assert (version["state"], version["releases"]) == ("forgotten", [1])
-    assert forward("data", "3.jpg", photos.location)["releases"] == [1, 2]
+    assert api.file_lineage("data", "3.jpg", photos.location).as_json()["releases"] == [1, 2]
     assert holds(photos, photo(1))
     photos.gc()
     assert not holds(photos, photo(1))
@@ -119,7 +117,7 @@ def test_a_damaged_pack_is_named_and_loaded_again(photos):
 
 
 def test_the_report_shows_samples_with_their_labels(original):
-    figures = re.findall(r'base64,([^"]+)"><figcaption>(\w+)<', report_page("data", original.location))
+    figures = re.findall(r'base64,([^"]+)"><figcaption>(\w+)<', api.report_page("data", original.location))
     assert len(figures) == 14
     for data, caption in figures:
         pixels = upright(base64.b64decode(data))
@@ -128,14 +126,14 @@ def test_the_report_shows_samples_with_their_labels(original):
 
 
 def test_inspect_writes_records_and_images(original, tmp_path):
-    assert inspect("data", original.location, limit=0, output=tmp_path)["count"] == 40
+    assert api.inspect("data", original.location, limit=0, output=tmp_path).as_json()["count"] == 40
     rows = list(csv.DictReader(io.StringIO((tmp_path / "records.csv").read_text("utf-8-sig"))))
     assert len(rows) == 40
     for row in rows:
         number = int(row["name"].removesuffix(".jpg"))
         assert ((tmp_path / row["image"]).read_bytes(), row["label"]) == (photo(number), ("cat", "dog")[number % 2])
     with pytest.raises(UsageError, match="is not empty"):
-        inspect("data", original.location, output=tmp_path)
+        api.inspect("data", original.location, output=tmp_path)
 
 
 @pytest.mark.skipif(not SHARED_DATA.exists(), reason="needs the photos in ../shared/data")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project import REPOSITORY
+from tests.helpers.project import REPOSITORY
 
 pytestmark = pytest.mark.system
 
@@ -48,4 +48,6 @@ def test_the_wheel_builds_from_its_own_sdist(tmp_path):
     subprocess.run([UV, "build", "-q", "-o", tmp_path, REPOSITORY / "reader"], check=True)
     [wheel] = tmp_path.glob("*.whl")
     names = {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith("shardline/reader/")}
-    assert names == {f"shardline/reader/{file.name}" for file in REPOSITORY.glob("etl/shardline/reader/*.py")}
+    assert names == {
+        file.relative_to(REPOSITORY / "etl").as_posix() for file in REPOSITORY.glob("etl/shardline/reader/**/*.py")
+    }

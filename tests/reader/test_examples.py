@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from examples.flights_data import daily_flights, write_drops
-from tests.project import REPOSITORY, Project
-from tests.reader.cluster import run_workers
-from tests.reader.releases import open_release
+from tests.helpers.project import REPOSITORY, Project
+from tests.helpers.releases import open_release
+from tests.helpers.training_cluster import run_workers
 
 SERVE = """
 import json, sys

@@ -12,12 +12,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardline.columns.parse import parse_table
 from shardline.errors import DataError
-from shardline.sources.csv import cells, read_csv
+from shardline.sources.csv import cells
+from shardline.sources.csv.cells import read_csv
 from shardline.spec import Column
 from shardline.spec.source import CsvOptions
-from shardline.staging.parse import parse_table
-from tests.project import SHARED_DATA
+from tests.helpers.project import SHARED_DATA
 
 COLUMNS = {"id": "int", "zip_code": "string", "note": "string"}
 SAMPLE = 'id,zip_code,note\n1,00501,"a\nb, c"\n9007199254740993,NA,café\n,None,"say ""hi"""\n'

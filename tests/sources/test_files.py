@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardline.errors import UsageError
-from shardline.staging import fragments
-from tests.project import DAILY, REPOSITORY
+from shardline.ingest.extract import fragments
+from tests.helpers.project import DAILY, REPOSITORY
 
 
 def csv_source(**keys):

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 import shardline
+from shardline import api
+from shardline.dataset.caller import Caller
 from shardline.errors import UsageError
-from shardline.pipeline import api
-from shardline.pipeline.work import Caller
 from shardline.spec import parse_spec
 
 COLUMNS = {"id": "int", "x": "float", "tag": "string"}
@@ -19,7 +19,7 @@ PIXELS = {"id": "int", "pixels": {"type": "list[int]", "shape": [2, 3]}}
 
 def ingest(project, columns, data, **keys):
     spec = parse_spec({"name": "data", "columns": columns} | keys, Path("spec"), data=data)
-    return api.ingest(spec, Caller(project.location), api.Options())
+    return api.ingest(spec, Caller(project.location), api.Dates()).as_json()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 import yaml
 
 from examples.flights_data import data_file
-from tests.project import REPOSITORY
+from tests.helpers.project import REPOSITORY
 
 pytestmark = pytest.mark.heavy
 

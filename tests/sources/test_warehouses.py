@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 import pytest
 import sqlalchemy as sa
 
+from shardline import api
+from shardline.dataset.caller import Caller
 from shardline.errors import RetryableError, UsageError
-from shardline.pipeline import api
-from shardline.pipeline.work import Caller
 from shardline.spec import load_spec
-from tests.servers import PASSWORD, free_port
+from tests.helpers.servers import PASSWORD, free_port
 
 NEW_YORK = ZoneInfo("America/New_York")
 POSTGRES = pytest.param("postgresql", marks=pytest.mark.heavy)
@@ -218,7 +218,7 @@ def test_a_url_that_airflow_resolved_is_used_as_it_is(project):
     house.add(d1=[1])
     spec = load_spec(project.declare(source={"kind": "sql", "connection": "house", "table": "events"}).spec)
     resolved = spec.model_copy(update={"source": spec.source.model_copy(update={"url": house.url})})
-    api.ingest(resolved, Caller(project.location), api.Options())
+    api.ingest(resolved, Caller(project.location), api.Dates())
     assert project.staged("id") == [1]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from shardline.errors import UsageError
 from shardline.spec import load_spec
-from tests.project import REPOSITORY
+from tests.helpers.project import REPOSITORY
 
 HEAD = "name: a\nsource: {kind: csv, path: a.csv}\n"
 

@@ -7,7 +7,7 @@ import yaml
 
 from shardline.errors import UsageError
 from shardline.spec import load_spec, schemas
-from tests.project import REPOSITORY
+from tests.helpers.project import REPOSITORY
 
 FLIGHTS = (REPOSITORY / "schemas/flights.yaml").read_text()
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardline.errors import DataError, UsageError
-from shardline.store import Entry, open_store
+from shardline.store import StoredFile, open_store
 
 
 @pytest.fixture(params=["folder", *(pytest.param(kind, marks=pytest.mark.system) for kind in ("s3", "gcs"))])
@@ -22,7 +22,7 @@ def test_files_are_written_listed_and_deleted(store):
         (scratch / "x").write_bytes(b"deeper")
         store.put("a/b/2", scratch / "x")
     assert sorted(store.names("a")) == ["1", "b"]
-    assert sorted(store.walk("a"), key=str) == [Entry("a/1", 3), Entry("a/b/2", 6)]
+    assert sorted(store.walk("a"), key=str) == [StoredFile("a/1", 3), StoredFile("a/b/2", 6)]
     with store.local("a/b/2") as file, store.open("a/1") as opened:
         assert (file.read_bytes(), opened.read(), store.read("a/1")) == (b"deeper", b"one", b"one")
     store.delete(["a/1", "a/never"])

@@ -12,7 +12,7 @@ _FOR_HOOKS = ("cursor", "iam", "redshift", "aws_conn_id")  # extras that no driv
 
 
 def with_connection(spec: Spec, *, needed: bool) -> Spec:
-    """Unless `needed`, the URL only names the source in lineage events, and may be missing."""
+    """Puts the Connection's URL in the spec. Unless `needed`, it only serves lineage events, and may be missing."""
     source = spec.source
     if not isinstance(source, SqlSource) or source.connection is None:
         return spec
@@ -29,7 +29,7 @@ def with_connection(spec: Spec, *, needed: bool) -> Spec:
 
 
 def url_of(connection: Connection) -> str:
-    """With its password. `Connection.get_uri` is no SQLAlchemy URL, and hooks need a provider per warehouse."""
+    """A Connection as a SQLAlchemy URL, with its password. `get_uri` gives none, and hooks need a provider each."""
     from sqlalchemy import URL
 
     extra = {key: value for key, value in connection.extra_dejson.items() if key not in _FOR_HOOKS}

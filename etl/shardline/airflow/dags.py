@@ -1,4 +1,4 @@
-"""The DAG factory. Parsing imports the spec alone; tasks import the pipeline when they run."""
+"""The DAG factory. Parsing imports the spec alone; tasks import `api` when they run."""
 
 import os
 from datetime import date, timedelta

@@ -10,7 +10,7 @@ _PREFIX = "/shardline"
 
 
 async def _report_app(scope: Any, receive: Any, send: Any) -> None:
-    # Every Airflow process loads plugins, and only the API server needs FastAPI and the pipeline.
+    # Every Airflow process loads plugins, and only the API server needs FastAPI and `api`.
     from shardline.airflow.report import app
 
     await app(scope, receive, send)

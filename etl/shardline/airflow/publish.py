@@ -2,18 +2,19 @@
 
 import time
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from shardline.airflow.running import failing_for_good, location, log, working
+from shardline.airflow.tasks import call, failing_for_good, location, log
 from shardline.errors import RetryableError
-from shardline.progress import counted, listed, spans
 from shardline.spec import load_spec
+from shardline.wording import counted, listed, spans
 
 if TYPE_CHECKING:
-    from shardline.pipeline.work import Work
+    from shardline import api
 
 POKE_SECONDS = 20
 _MOST_ANNOUNCEMENTS = 1000  # Airflow maps a task over at most 1,024 values. The next run takes the rest.
@@ -45,33 +46,28 @@ def wait_for_ingest(dag_id: str, max_wait: float) -> bool:
 
 def fit(spec: str) -> None:
     """Builds a new transform, if the refit policy or the form asks for one."""
-    with working(spec, "fit") as work:
-        _publish(work, "fit")
+    _publish_until("fit", spec)
 
 
 def convert(spec: str) -> None:
     """Writes the shards that the last release does not have."""
-    with working(spec, "convert") as work:
-        _publish(work, "convert")
+    _publish_until("convert", spec)
 
 
 def commit(spec: str) -> list[dict[str, Any]]:
     """Makes the release, if anything has changed, and lists the releases that are not announced yet."""
-    from shardline.pipeline.announce import unannounced
+    from shardline import api
 
-    with working(spec, "commit") as work:
-        report = _publish(work, "commit")
-        partitions = report["partitions"]
-        if report["published"]:
-            log.info(
-                "Published %s@%s: %s.", work.spec.name, report["version"], counted(report["rows"]["written"], "row")
-            )
-            log.info("Partitions: %s converted, %s reused.", partitions["converted"], partitions["reused"])
-        else:
-            log.info("Nothing has changed, so there is no new release.")
-        if partitions["blocked"]:
-            log.warning("Blocked: %s.", listed(partitions["blocked"], 10))
-        return unannounced(work.dataset)[:_MOST_ANNOUNCEMENTS]
+    result = _publish_until("commit", spec)
+    if result.published:
+        log.info("Published %s@%s: %s.", result.dataset, result.version, counted(result.rows.written, "row"))
+        log.info("Partitions: %s converted, %s reused.", result.partitions.converted, result.partitions.reused)
+    else:
+        log.info("Nothing has changed, so there is no new release.")
+    if result.partitions.blocked:
+        log.warning("Blocked: %s.", listed(result.partitions.blocked, 10))
+    with failing_for_good():
+        return [release.as_json() for release in api.unannounced(result.dataset, location())[:_MOST_ANNOUNCEMENTS]]
 
 
 def announce(name: str, release: dict[str, Any]) -> None:
@@ -83,30 +79,31 @@ def announce(name: str, release: dict[str, Any]) -> None:
 
 def record_announcements(name: str, releases: list[dict[str, Any]]) -> None:
     """Notes in the catalog that the events are out. Until then, every run announces these releases again."""
-    from shardline.pipeline.announce import mark_announced
+    from shardline import api
 
     with failing_for_good():
-        mark_announced(name, location(), [release["version"] for release in releases])
+        api.mark_announced(name, location(), [release["version"] for release in releases])
 
 
 def apply_retention(spec: str) -> None:
     """Removes the releases and files that the spec's `retention` does not keep."""
-    from shardline.pipeline.gc import collect
+    from shardline import api
 
     with failing_for_good():
         loaded = load_spec(spec)
         if not (kept := loaded.retention):
             return
         try:
-            freed = collect(loaded.name, location(), keep=kept.releases, grace_days=kept.grace_days)
+            freed = api.gc(loaded.name, location(), keep=kept.releases, grace_days=kept.grace_days)
         except RetryableError as error:  # mostly a running ingest. Retries would hold up the next publish.
             raise AirflowSkipException(f"Left to the next run: {error}") from None
-    log.info("Releases removed: %s.", spans(freed["removed"]) or "none")
-    log.info("Freed %s in %s.", counted(freed["bytes"], "byte"), counted(freed["files"], "file"))
+    log.info("Releases removed: %s.", spans(freed.removed) or "none")
+    log.info("Freed %s in %s.", counted(freed.bytes, "byte"), counted(freed.files, "file"))
 
 
-def _publish(work: "Work", until: Literal["fit", "convert", "commit"]) -> dict[str, Any]:
-    from shardline.pipeline.publish import publish
+def _publish_until(step: "api.LastStep", spec: str) -> "api.PublishResult":
+    from shardline import api
 
     form = get_current_context()["params"]
-    return publish(work, refit=form["refit"], reset_vocabulary=form["reset_vocabulary"], until=until)
+    request = api.RefitRequest(form["refit"], form["reset_vocabulary"])
+    return call(partial(api.publish_until, step, request=request), spec)

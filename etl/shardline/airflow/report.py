@@ -6,10 +6,9 @@ from airflow.api_fastapi.core_api.security import requires_access_dag
 from fastapi import Depends, FastAPI
 from fastapi.responses import HTMLResponse
 
-from shardline.airflow.running import location
+from shardline import api
+from shardline.airflow.tasks import location
 from shardline.errors import ShardlineError, UsageError
-from shardline.pipeline.announce import version_made_by
-from shardline.pipeline.report import report_page
 
 # Airflow asks for no login on a plugin's routes by itself.
 app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET"))])
@@ -29,10 +28,10 @@ def report(dag_id: str, run_id: str | None = None) -> HTMLResponse:
         return _notice("This tab shows releases on the pages of Shardline's ingest and publish DAGs.", 404)
     try:
         if run_id and half == "publish":
-            if (version := version_made_by(name, location(), dag_id, run_id)) is None:
+            if (version := api.version_made_by(name, location(), dag_id, run_id)) is None:
                 return _notice("This run has made no release. The DAG's own page shows the newest.", 404)
             name = f"{name}@{version}"
-        return HTMLResponse(report_page(name, location()), headers=_HEADERS)
+        return HTMLResponse(api.report_page(name, location()), headers=_HEADERS)
     except UsageError as error:
         return _notice(f"There is no release to show. {error}", 404)
     except ShardlineError as error:

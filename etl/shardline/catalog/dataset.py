@@ -1,6 +1,5 @@
 """What the catalog knows of one dataset: its identity, runs, ledger and partitions."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,24 +10,39 @@ from shardline.catalog import tables
 from shardline.catalog.database import Database
 from shardline.catalog.history import History
 from shardline.catalog.releases import Releases
-from shardline.catalog.rows import DatasetRows
-from shardline.records import Drop, Run, Staging, new_id
+from shardline.catalog.rows import DatasetScope
+from shardline.formats.manifest import known_fields
+from shardline.store.records import Drop, Run, SpecDocument, Staging, new_id
 
 
 @dataclass(frozen=True)
 class PartitionState:
+    """A partition's newest staging, and its newest one that was not blocked."""
+
     attempt: Staging
     good: Staging | None
 
 
-class Catalog(DatasetRows):
+@dataclass(frozen=True)
+class Registration:
+    """The ids that tie a dataset's rows in the catalog to its store."""
+
+    store_id: str
+    catalog_id: str
+    bound: bool
+    """Whether the store is known to hold the same ids."""
+    ingested_at: str | None
+
+
+class Catalog(DatasetScope):
     def __init__(self, database: Database, dataset: str) -> None:
         super().__init__(database, dataset)
         self.releases = Releases(database, dataset)
         self.history = History(database, dataset)
 
-    def identity(self) -> dict[str, Any] | None:
-        return next(iter(self.fetch(self.select(tables.datasets))), None)
+    def registration(self) -> Registration | None:
+        rows = self.fetch(self.select(tables.datasets))
+        return known_fields(Registration, rows[0]) if rows else None
 
     def register(self) -> None:
         with self.writing() as connection:
@@ -45,18 +59,20 @@ class Catalog(DatasetRows):
 
     def ingested_at(self) -> datetime | None:
         """The clock of the last ingest. Publish goes by it, so both agree on which partitions have ended."""
-        text = (self.identity() or {}).get("ingested_at")
-        return datetime.fromisoformat(text) if text else None
+        registration = self.registration()
+        if registration is None or registration.ingested_at is None:
+            return None
+        return datetime.fromisoformat(registration.ingested_at)
 
     def mark_ingested(self, now: datetime) -> None:
         with self.writing() as connection:
             connection.execute(self.update(tables.datasets).values(ingested_at=now.isoformat()))
 
-    def save_run(self, run: Run, spec: Mapping[str, Any] | None = None) -> None:
+    def save_run(self, run: Run, spec: SpecDocument | None = None) -> None:
         with self.writing() as connection:
             self.upsert(connection, tables.runs, run.model_dump())
             if spec is not None:
-                self.upsert(connection, tables.specs, {"id": run.spec, "document": spec})
+                self.upsert(connection, tables.specs, {"id": run.spec, "document": spec.model_dump()})
 
     def ledger(self) -> dict[str, Drop]:
         """The newest drop of each name."""

@@ -6,13 +6,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from shardline.catalog import tables
-from shardline.catalog.rows import DatasetRows
-from shardline.records import Drop, Run, Staging
+from shardline.catalog.rows import DatasetScope
+from shardline.store.records import Drop, Run, SpecDocument, Staging
 
 _IDS_AT_ONCE = 5000
 
 
-class History(DatasetRows):
+class History(DatasetScope):
     def stagings(self, ids: Iterable[str | None]) -> dict[str, Staging]:
         return {row["id"]: Staging(**row) for row in self._by_id(tables.stagings, ids)}
 
@@ -22,9 +22,10 @@ class History(DatasetRows):
     def runs(self, ids: Iterable[str | None]) -> dict[str, Run]:
         return {row["id"]: Run(**row) for row in self._by_id(tables.runs, ids)}
 
-    def spec(self, spec_id: str | None) -> dict[str, Any]:
-        """The spec and suite of a run, under those two keys."""
-        return next((row["document"] for row in self._by_id(tables.specs, [spec_id])), {"spec": {}, "suite": None})
+    def spec(self, spec_id: str | None) -> SpecDocument:
+        """An empty document stands in for one that is not known."""
+        rows = self._by_id(tables.specs, [spec_id])
+        return SpecDocument(**rows[0]["document"]) if rows else SpecDocument()
 
     def drop_names(self) -> list[str]:
         return sorted(row["name"] for row in self.fetch(self.select(tables.ledger)))
@@ -36,7 +37,7 @@ class History(DatasetRows):
         return [Drop(**row) for row in self.fetch(query)]
 
     def holders(self, drop: Drop, versions: Sequence[int]) -> list[int]:
-        """Those of the releases that hold rows of the drop."""
+        """Which of the given releases hold rows of the drop."""
         released, stagings = tables.released_stagings.c, tables.stagings.c
         joined = sa.and_(released.dataset == stagings.dataset, released.staging == stagings.id)
         query = self.select(tables.released_stagings, joined).add_columns(stagings.drops)

@@ -1,27 +1,43 @@
 """Release numbers, and which stagings and shards each release holds."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 from shardline.catalog import tables
-from shardline.catalog.rows import DatasetRows
-from shardline.manifest import Manifest
+from shardline.catalog.rows import DatasetScope
+from shardline.formats.manifest import Manifest, ReleaseRows, known_fields
 
 _RELEASE = tables.releases.c
 
 
-class Releases(DatasetRows):
+@dataclass(frozen=True)
+class ReleaseSummary:
+    partitions: int
+    rows: ReleaseRows
+    splits: dict[str, int]
+    bytes: int
+    version: int
+    created_at: str
+    transform: str
+    run: str
+
+
+class Releases(DatasetScope):
     def newest(self) -> int | None:
         with self.database.reading() as connection:
             return self._newest(connection)
 
-    def listing(self) -> list[dict[str, Any]]:
+    def listing(self) -> list[ReleaseSummary]:
         """Every release that was ever made, including those that gc has removed."""
         columns = (_RELEASE.version, _RELEASE.created_at, _RELEASE.transform, _RELEASE.run, _RELEASE.summary)
         query = self.select(tables.releases).with_only_columns(*columns)
-        return [row.pop("summary") | row for row in self.fetch(query.order_by(_RELEASE.version))]
+        return [
+            known_fields(ReleaseSummary, row["summary"] | row, rows=known_fields(ReleaseRows, row["summary"]["rows"]))
+            for row in self.fetch(query.order_by(_RELEASE.version))
+        ]
 
     def claim(self, manifest: Manifest, text: str) -> bool:
         """Takes the manifest's number if its parent is the newest. From here on the release exists."""
@@ -40,7 +56,7 @@ class Releases(DatasetRows):
         made_by = {"transform": manifest.transform.id, "run": manifest.run}
         summary = {
             "partitions": len(manifest.partitions),
-            "rows": manifest.row_counts(),
+            "rows": asdict(manifest.rows),
             "splits": {name: split.records for name, split in manifest.splits.items()},
             "bytes": sum(shard.bytes for shard in manifest.shards),
         }

@@ -6,12 +6,12 @@ from typing import Any
 
 from shardline.catalog import tables
 from shardline.catalog.dataset import Catalog
-from shardline.manifest import Manifest
-from shardline.records import Drop, Run, Staging
+from shardline.formats.manifest import Manifest
+from shardline.store.records import Drop, Run, Staging
 
 
 @dataclass(frozen=True)
-class Records:
+class StoredRecords:
     store_id: str
     catalog_id: str
     specs: Mapping[str, Any]
@@ -22,8 +22,8 @@ class Records:
     """In ascending order."""
 
 
-def restore(catalog: Catalog, records: Records | None) -> None:
-    """In one transaction. Without records, the dataset is only removed."""
+def restore(catalog: Catalog, records: StoredRecords | None) -> None:
+    """Replaces the dataset's rows in one transaction. Without records, it only removes them."""
     with catalog.writing() as connection:
         for table in tables.metadata.sorted_tables:
             connection.execute(catalog.delete(table))

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from shardline.catalog.database import Database
 
 
-class DatasetRows:
+class DatasetScope:
     def __init__(self, database: Database, dataset: str) -> None:
         self.database = database
         self.dataset = dataset
@@ -35,7 +35,7 @@ class DatasetRows:
             connection.execute(sa.insert(table), [{"dataset": self.dataset, **row} for row in rows])
 
     def upsert(self, connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
-        """Safe because a dataset's writers take turns."""
+        """Updates a row, or else inserts it. That is safe because a dataset's writers take turns."""
         same = [column == row[column.name] for column in table.primary_key if column.name != "dataset"]
         if not connection.execute(self.update(table, *same).values(**row)).rowcount:
             self.insert(connection, table, row)

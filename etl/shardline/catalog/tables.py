@@ -12,7 +12,7 @@ metadata = sa.MetaData()
 
 
 def _table(name: str, key: str, *columns: Column[Any], key_type: Any = Text) -> sa.Table:
-    """One whose rows belong to a dataset."""
+    """A table whose rows each belong to one dataset."""
     keys = [
         Column("dataset", Text, primary_key=True),
         Column(key, key_type, primary_key=True, autoincrement=False),
@@ -77,7 +77,7 @@ releases = _table(
 
 
 def _membership(name: str, key: str, *columns: Column[Any]) -> sa.Table:
-    """One row for a run of releases, so that the catalog grows with what changed."""
+    """A table with one row for a range of releases, so that the catalog grows only with what changed."""
     first = Column("first_version", Integer, primary_key=True, autoincrement=False)
     return _table(name, key, first, Column("last_version", Integer), *columns)
 

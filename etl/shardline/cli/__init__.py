@@ -1,4 +1,4 @@
-"""The command line. Commands import the pipeline only when they run, so that `--help` is quick."""
+"""The command line. Commands import `api` only when they run, so that `--help` is quick."""
 
 import os
 import sys

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from shardline import __version__
-from shardline.cli import build, init, look, maintain
+from shardline.cli import audit, build, init, maintain
 
 app = typer.Typer(
     help="Turn tables and images that keep arriving into versioned, validated TFRecord datasets.",
@@ -16,7 +16,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_PANELS = {"Build": init.COMMANDS + build.COMMANDS, "Look": look.COMMANDS, "Maintain": maintain.COMMANDS}
+_PANELS = {"Build": init.COMMANDS + build.COMMANDS, "Look": audit.COMMANDS, "Maintain": maintain.COMMANDS}
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)

@@ -2,19 +2,19 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
 
-from shardline.cli.command import Report, command
-from shardline.cli.terminal import say, show_table
+from shardline.cli.command import command
+from shardline.cli.terminal import say, say_each, show_table
 from shardline.errors import UsageError
-from shardline.progress import counted, listed
+from shardline.results import RunResult
+from shardline.wording import counted, listed
 
 if TYPE_CHECKING:
-    from shardline.pipeline.api import Options
-    from shardline.pipeline.work import Caller
+    from shardline import api
     from shardline.spec import Spec
 
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The dataset's YAML file.")]
@@ -27,60 +27,70 @@ Runner = Annotated[str | None, typer.Option(metavar="NAME", help="A Beam runner.
 BeamOption = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Beam pipeline option. Repeatable.")]
 
 
-def _summary(console: Console, report: Report) -> None:
-    if (ingested := report.get("ingest")) is not None:
-        if "forgotten" in ingested:
-            say(console, f"Forgot {listed(ingested['forgotten'])}. The next release will not hold its rows.")
-        if ingested["drops"] or ingested["staged"]:
-            read = f"Read {counted(len(ingested['drops']), 'drop')} and staged" if ingested["drops"] else "Staged"
-            say(console, f"{read} {counted(len(ingested['staged']), 'partition')}.")
-        elif "published" not in report:
-            say(console, "Nothing new to stage.")
-    for note in report["notes"][:12]:
-        say(console, note, label="-", style="yellow")
-    if len(report["notes"]) > 12:
-        say(console, f"and {len(report['notes']) - 12:,} more; --json lists all.", label="-", style="yellow")
-    if report.get("version") is None:
+def _show_ingest(console: Console, result: "api.IngestResult") -> None:
+    if result.ingest.forgotten is not None:
+        say(console, f"Forgot {listed(result.ingest.forgotten)}. The next release will not hold its rows.")
+    say(console, _staged(result.ingest) or "Nothing new to stage.")
+    _show_notes(console, result)
+
+
+def _show_run(console: Console, result: "api.BuildResult") -> None:
+    if staged := _staged(result.ingest):
+        say(console, staged)
+    _show_publish(console, result)
+
+
+def _show_publish(console: Console, result: "api.PublishResult") -> None:
+    _show_notes(console, result)
+    if result.version is None:
         return
-    release, partitions = f"{report['dataset']}@{report['version']}", report["partitions"]
-    if not report["published"]:
+    release = f"{result.dataset}@{result.version}"
+    if not result.published:
         say(console, f"Nothing to publish: {release} is the newest release.", style="bold")
         return
+    rows, partitions = result.rows, result.partitions
+    fates = {"quarantined": rows.quarantined, "filtered": rows.filtered, "duplicate": rows.duplicate}
+    others = "".join(f" + {count:,} {fate}" for fate, count in fates.items() if count)
+    unassigned = f", and {rows.unassigned:,} without a usable time" if rows.unassigned else ""
     say(console, f"Published {release}", style="bold green")
-    rows = report["rows"]
-    others = "".join(f" + {rows[key]:,} {key}" for key in ("quarantined", "filtered", "duplicate") if rows[key])
-    unassigned = f", and {rows['unassigned']:,} without a usable time" if rows["unassigned"] else ""
-    say(console, f"  partitions  {partitions['converted']:,} converted, {partitions['reused']:,} reused")
-    say(console, f"  rows        {rows['read']:,} read = {rows['written']:,} written{others}{unassigned}")
-    say(console, f"  transform   {'fitted' if report['refit'] else 'unchanged'}")
-    say(console, f"  manifest    {report['manifest']}")
+    say(console, f"  partitions  {partitions.converted:,} converted, {partitions.reused:,} reused")
+    say(console, f"  rows        {rows.read:,} read = {rows.written:,} written{others}{unassigned}")
+    say(console, f"  transform   {'fitted' if result.refit else 'unchanged'}")
+    say(console, f"  manifest    {result.manifest}")
 
 
-def _plan(console: Console, report: Report) -> None:
-    if not report["work"]:
-        newest = f"{report['dataset']}@{report['version']} is up to date" if report["version"] else "nothing is staged"
+def _staged(ingest: "api.IngestSummary") -> str | None:
+    partitions = counted(len(ingest.staged), "partition")
+    if ingest.drops:
+        return f"Read {counted(len(ingest.drops), 'drop')} and staged {partitions}."
+    return f"Staged {partitions}." if ingest.staged else None
+
+
+def _show_notes(console: Console, result: RunResult) -> None:
+    say_each(console, result.findings.notes, 12, label="-", style="yellow")
+
+
+def _show_plan(console: Console, result: "api.PlanResult") -> None:
+    if not result.work:
+        newest = f"{result.dataset}@{result.version} is up to date" if result.version else "nothing is staged"
         say(console, f"Nothing to do: {newest}.", style="bold")
         return
-    groups = groupby(report["work"], key=lambda step: (step["action"], step["reason"]))
-    rows = [(action, listed([step["subject"] for step in steps], 2), why) for (action, why), steps in groups]
+    groups = groupby(result.work, key=lambda step: (step.action, step.reason))
+    rows = [(action, listed([step.subject for step in steps], 2), why) for (action, why), steps in groups]
     show_table(console, ["work", "on", "because"], rows)
-    if any(step["action"] in ("read", "validate") for step in report["work"]):
+    if any(step.action in ("read", "validate") for step in result.work):
         say(console, "\nWhat ingest stages is planned once it has run.")
-    if report["version"]:
-        model = report["model"]
-        verdicts = [f"{what} {'CHANGE' if model[f'{what}_change'] else 'stay'}" for what in ("shapes", "ids")]
-        say(
-            console,
-            f"\nFor a model trained on release {report['version']}: {', '.join(verdicts)}.",
-            style="bold",
-        )
-        for change in model["changes"]:
+    if result.version:
+        model = result.model
+        shapes, ids = ("CHANGE" if changes else "stay" for changes in (model.shapes_change, model.ids_change))
+        say(console, f"\nFor a model trained on release {result.version}: shapes {shapes}, ids {ids}.", style="bold")
+        for change in model.changes:
             say(console, change, label="-", style="yellow")
 
 
-@command(_summary)
+@command(_show_run)
 def run(
-    caller: "Caller",
+    caller: "api.Caller",
     spec: SpecFile,
     start: Start = None,
     end: End = None,
@@ -89,62 +99,64 @@ def run(
     allow_shrink: AllowShrink = False,
     runner: Runner = None,
     beam_option: BeamOption = None,
-) -> Report:
+) -> "api.BuildResult":
     """Ingest what is new, and publish a release if anything changed."""
-    from shardline.pipeline import api
+    from shardline import api
 
-    options = _options(start, end, refit=refit, reset_vocabulary=reset_vocabulary, allow_shrink=allow_shrink)
-    return api.ingest_and_publish(_load(spec, runner, beam_option), caller, options)
+    dates, request = api.Dates.parse(start, end, prefix="--"), api.RefitRequest(refit, reset_vocabulary)
+    return api.run(_load(spec, runner, beam_option), caller, dates, request, allow_shrink=allow_shrink)
 
 
-@command(_summary)
+@command(_show_ingest)
 def ingest(
-    caller: "Caller",
+    caller: "api.Caller",
     spec: SpecFile,
     start: Start = None,
     end: End = None,
     allow_shrink: AllowShrink = False,
     runner: Runner = None,
     beam_option: BeamOption = None,
-) -> Report:
+) -> "api.IngestResult":
     """Extract, validate and stage what is new."""
-    from shardline.pipeline import api
+    from shardline import api
 
-    return api.ingest(_load(spec, runner, beam_option), caller, _options(start, end, allow_shrink=allow_shrink))
+    loaded = _load(spec, runner, beam_option)
+    return api.ingest(loaded, caller, api.Dates.parse(start, end, prefix="--"), allow_shrink=allow_shrink)
 
 
-@command(_summary)
+@command(_show_publish)
 def publish(
-    caller: "Caller",
+    caller: "api.Caller",
     spec: SpecFile,
     refit: Refit = False,
     reset_vocabulary: Reset = False,
     runner: Runner = None,
     beam_option: BeamOption = None,
-) -> Report:
+) -> "api.PublishResult":
     """Fit, convert and commit what is staged."""
-    from shardline.pipeline import api
+    from shardline import api
 
-    options = _options(refit=refit, reset_vocabulary=reset_vocabulary)
-    return api.publish(_load(spec, runner, beam_option), caller, options)
+    return api.publish(_load(spec, runner, beam_option), caller, api.RefitRequest(refit, reset_vocabulary))
 
 
-@command(_plan, problems_fail=False)
-def plan(caller: "Caller", spec: SpecFile, refit: Refit = False, reset_vocabulary: Reset = False) -> Report:
+@command(_show_plan, problems_fail=False)
+def plan(
+    caller: "api.Caller", spec: SpecFile, refit: Refit = False, reset_vocabulary: Reset = False
+) -> "api.PlanResult":
     """Show what a run would do, and why."""
-    from shardline.pipeline import api
+    from shardline import api
 
-    return api.plan(_load(spec), caller, _options(refit=refit, reset_vocabulary=reset_vocabulary))
+    return api.plan(_load(spec), caller, api.RefitRequest(refit, reset_vocabulary))
 
 
-@command(_summary)
+@command(_show_ingest)
 def forget(
-    caller: "Caller",
+    caller: "api.Caller",
     spec: SpecFile,
     file: Annotated[str, typer.Argument(help="The path or name of a drop, or of one image.")],
-) -> Report:
+) -> "api.IngestResult":
     """Withdraw a source file's rows from later releases."""
-    from shardline.pipeline import api
+    from shardline import api
 
     return api.forget(_load(spec), caller, file)
 
@@ -153,7 +165,6 @@ COMMANDS = [run, ingest, publish, plan]
 
 
 def _load(file: Path, runner: str | None = None, pairs: list[str] | None = None) -> "Spec":
-    from shardline.pipeline.api import with_runner
     from shardline.spec import load_spec
 
     options: dict[str, list[str]] = {}
@@ -162,10 +173,4 @@ def _load(file: Path, runner: str | None = None, pairs: list[str] | None = None)
         if not key:
             raise UsageError("--beam-option takes KEY=VALUE, or KEY alone for a switch.")
         options.setdefault(key.lstrip("-"), []).append(value if equals else "true")
-    return with_runner(load_spec(file), runner, options)
-
-
-def _options(start: str | None = None, end: str | None = None, **flags: Any) -> "Options":
-    from shardline.pipeline.api import Options, as_date
-
-    return Options(as_date(start, "--start"), as_date(end, "--end"), **flags)
+    return load_spec(file).with_runner(runner, options)

@@ -6,21 +6,22 @@ import json
 import logging
 import os
 import traceback
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
 
-from shardline.cli.terminal import Bars, say, terminal
+from shardline.cli.terminal import Bars, say, say_each, terminal
 from shardline.errors import DataError, ShardlineError
-from shardline.noise import heavy_imports
+from shardline.results import Result
+from shardline.telemetry.library_logging import heavy_imports
 
 if TYPE_CHECKING:
-    from shardline.pipeline.work import Caller
+    from shardline import api
 
-Report = dict[str, Any]
-Render = Callable[[Console, Report], None]
+
+R = TypeVar("R", bound=Result)
 
 Reference = Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="A dataset, and a release number or tag.")]
 
@@ -42,24 +43,32 @@ def _common(
     """Lends its parameters to every command."""
 
 
-def command(render: Render, *, problems_fail: bool = True) -> Callable[[Callable[..., Report]], Callable[..., None]]:
-    """Makes a command of a function that takes a Caller and returns a report. `problems` in it give exit 3."""
+def command(
+    show: Callable[[Console, R], None], *, problems_fail: bool = True
+) -> Callable[[Callable[..., R]], Callable[..., None]]:
+    """Makes a command of a function that takes a Caller and returns a result. The result's problems give exit 3."""
 
-    def decorate(function: Callable[..., Report]) -> Callable[..., None]:
+    def decorate(function: Callable[..., R]) -> Callable[..., None]:
         @functools.wraps(function)
         def wrapper(root: str, catalog: str | None, as_json: bool, verbose: bool, **arguments: Any) -> None:
             if verbose:
                 os.environ["SHARDLINE_VERBOSE"] = "1"
                 logging.basicConfig(level=logging.INFO)
             with terminal(verbose=verbose) as (out, err):
-                report = _attempt(lambda: function(_caller(root, catalog, err), **arguments), err, verbose)
+                try:
+                    result = function(_caller(root, catalog, err), **arguments)
+                except (Exception, KeyboardInterrupt) as error:
+                    message, exit_code = _describe(error, verbose=verbose)
+                    say(err, message, label="Error:", style="bold red")
+                    if as_json:
+                        _print_json(out, {"error": message, "exit_code": exit_code})
+                    raise typer.Exit(exit_code) from None
                 if as_json:
-                    print(json.dumps(report, default=str), file=out.file, flush=True)
-                elif "error" not in report:
-                    render(out, report)
-                _list_problems(err, report.get("problems", []))
-            failed = problems_fail and report.get("problems")
-            raise typer.Exit(report.get("exit_code", DataError.exit_code if failed else 0))
+                    _print_json(out, result.as_json())
+                else:
+                    show(out, result)
+                say_each(err, result.problems, 10, label="!", style="bold red")
+            raise typer.Exit(DataError.exit_code if problems_fail and result.problems else 0)
 
         own = list(inspect.signature(function).parameters.values())[1:]
         parameters = [*own, *inspect.signature(_common).parameters.values()]
@@ -70,35 +79,22 @@ def command(render: Render, *, problems_fail: bool = True) -> Callable[[Callable
     return decorate
 
 
-def _caller(root: str, catalog: str | None, console: Console) -> "Caller":
+def _caller(root: str, catalog: str | None, console: Console) -> "api.Caller":
     with heavy_imports():
-        from shardline.pipeline.dataset import Location
-        from shardline.pipeline.work import Caller
-
-    return Caller(Location(root, catalog), Bars(console))
+        from shardline import api
+    return api.Caller(api.Location(root, catalog), Bars(console))
 
 
-def _attempt(action: Callable[[], Report], console: Console, verbose: bool) -> Report:
-    try:
-        return action()
-    except KeyboardInterrupt:
-        message, code = "Interrupted. The last release is whole; run again to finish.", 130
-    except Exception as error:
-        if verbose:
-            traceback.print_exc()
-        if isinstance(error, ShardlineError):
-            message, code = str(error), error.exit_code
-        else:
-            message, code = (
-                f"Unexpected {type(error).__name__}: {error}\nRun with --verbose for the traceback.",
-                1,
-            )
-    say(console, message, label="Error:", style="bold red")
-    return {"error": message, "exit_code": code}
+def _describe(error: BaseException, *, verbose: bool) -> tuple[str, int]:
+    """The message and the exit code for what stopped a command."""
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted. The last release is whole; run again to finish.", 130
+    if verbose:
+        traceback.print_exception(error)
+    if isinstance(error, ShardlineError):
+        return str(error), error.exit_code
+    return f"Unexpected {type(error).__name__}: {error}\nRun with --verbose for the traceback.", 1
 
 
-def _list_problems(console: Console, problems: list[str], most: int = 10) -> None:
-    for problem in problems[:most]:
-        say(console, problem, label="!", style="bold red")
-    if len(problems) > most:
-        say(console, f"and {len(problems) - most:,} more; --json lists all.", label="!", style="bold red")
+def _print_json(console: Console, document: Mapping[str, Any]) -> None:
+    print(json.dumps(document, default=str), file=console.file, flush=True)

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardline.progress import Advance, Progress
+from shardline.telemetry.progress import Advance, Progress
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -50,13 +50,21 @@ def terminal(*, verbose: bool) -> Iterator[tuple[Console, Console]]:
 
 
 def say(console: Console, message: str, *, label: str = "", style: str = "") -> None:
-    """With a label, the style is the label's."""
+    """Prints a line in a style. If it has a label, only the label gets the style."""
     text = Text.assemble((label + " ", style), plain(message)) if label else Text(plain(message), style)
     console.print(text, soft_wrap=True)
 
 
+def say_each(console: Console, messages: Sequence[str], most: int, *, label: str, style: str) -> None:
+    """Prints the first few messages, and how many more there are."""
+    for message in messages[:most]:
+        say(console, message, label=label, style=style)
+    if len(messages) > most:
+        say(console, f"and {len(messages) - most:,} more; --json lists all.", label=label, style=style)
+
+
 def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Numbers stand to the right."""
+    """Prints a table, with columns of numbers aligned to the right."""
     rows = list(rows)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for index, name in enumerate(header):
@@ -71,10 +79,17 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
+def minute(timestamp: str) -> str:
+    """An ISO timestamp, to the minute."""
+    return timestamp[:16].replace("T", " ")
+
+
 def cell_text(value: object) -> str:
     if type(value) is int:
         return f"{value:,}"
-    return "" if value is None else f"{value:.4g}" if type(value) is float else plain(str(value))
+    if type(value) is float:
+        return f"{value:.4g}"
+    return "" if value is None else plain(str(value))
 
 
 def _console(file: TextIO) -> Console:

@@ -44,7 +44,7 @@ class Prepared(NamedTuple):
 
 
 def prepare(data: bytes, column: Column) -> Prepared:
-    """`data` itself comes back, where it is fit as it is."""
+    """Checks an image and brings it into the column's form. A file that needs no change keeps its bytes."""
     if not data:
         raise BadImage("the file is empty")
     try:

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardline.records import Drop
-from shardline.store import Store, paths
+from shardline.formats import paths
+from shardline.store import Store
+from shardline.store.records import Drop
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     column: str
     cell: str
     path: str
@@ -34,25 +35,25 @@ class Entry(NamedTuple):
     full_width: int = 0
 
 
-Index = dict[tuple[str, str], Entry]
+ImageIndex = dict[tuple[str, str], IndexEntry]
 """By column and cell."""
 
 _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
-_SCHEMA = pa.schema({name: _TYPES[kind] for name, kind in get_type_hints(Entry).items()})
+_SCHEMA = pa.schema({name: _TYPES[kind] for name, kind in get_type_hints(IndexEntry).items()})
 
 
-def load_index(store: Store, drop: Drop | None, *, name: str | None = None) -> Index:
-    """With `name`, only the entries whose paths end in it."""
+def load_index(store: Store, drop: Drop | None, *, name: str | None = None) -> ImageIndex:
+    """A drop's index, which is empty if it has none. With `name`, only the entries whose paths end in it."""
     if drop is None or drop.images is None:
         return {}
     with store.open(paths.image_index(drop.images)) as file:
         table = pq.ParquetFile(file).read(_SCHEMA.names)
     columns = (table.filter(pc.ends_with(table["path"], name)) if name else table).to_pydict().values()
-    return {(entry.column, entry.cell): entry for entry in map(Entry._make, zip(*columns, strict=True))}
+    return {(entry.column, entry.cell): entry for entry in map(IndexEntry._make, zip(*columns, strict=True))}
 
 
-def save_index(store: Store, index: Index) -> str:
-    """Returns its id."""
+def save_index(store: Store, index: ImageIndex) -> str:
+    """Stores an index under the hash of its content, and returns that id."""
     entries, sink = [index[key] for key in sorted(index)], io.BytesIO()
     columns = [[entry[position] for entry in entries] for position in range(len(_SCHEMA))]
     pq.write_table(pa.table(columns, schema=_SCHEMA), sink, compression="zstd")

@@ -8,9 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardline.errors import DataError
+from shardline.formats import paths
+from shardline.images.index import load_index
 from shardline.spec.images import Measures
-from shardline.store import Store, paths
+from shardline.store import Store
+from shardline.store.base import DamagedFileError
+from shardline.store.records import Drop
 
 
 class Locator(NamedTuple):
@@ -18,12 +21,6 @@ class Locator(NamedTuple):
     start: int
     bytes: int
     sha256: str
-
-
-class DamagedPack(DataError):
-    def __init__(self, message: str, path: str = "") -> None:
-        super().__init__(message)
-        self.path = path
 
 
 def locator_columns(image: str) -> list[str]:
@@ -49,7 +46,7 @@ def with_files(store: Store, table: pa.Table, images: Collection[str]) -> pa.Tab
 
 
 def most_pixels(table: pa.Table, images: Iterable[str]) -> int:
-    """An upper bound for one staged row, and at least 1."""
+    """An upper bound on the pixels of one staged row's images, and at least 1."""
     sizes = (pc.multiply(table[names.height], table[names.width]) for names in map(Measures.of, images))
     return sum(pc.max(size).as_py() or 1 for size in sizes)
 
@@ -59,7 +56,7 @@ def read_images(store: Store, locators: Sequence[Locator]) -> list[bytes]:
     for locator, file in zip(locators, files, strict=True):
         if hashlib.sha256(file).hexdigest() != locator.sha256:
             path = paths.pack(locator.pack)
-            raise DamagedPack(
+            raise DamagedFileError(
                 f"{store.url_of(path)} is missing or damaged. Restore it, or remove it and run `shardline run`, "
                 "which loads its images again.",
                 path,
@@ -67,7 +64,15 @@ def read_images(store: Store, locators: Sequence[Locator]) -> list[bytes]:
     return files
 
 
-def packs_of(store: Store, part: str) -> set[str]:
+def needed_packs(store: Store, parts: Iterable[str], drops: Iterable[Drop]) -> set[str]:
+    """The paths of the packs that these staged parts and drops point into. Each part is opened, to find its own."""
+    needed = {paths.pack(entry.pack) for drop in drops for entry in load_index(store, drop).values()}
+    for part in parts:
+        needed |= _packs_of(store, part)
+    return needed
+
+
+def _packs_of(store: Store, part: str) -> set[str]:
     """The paths of the packs that a staged part points into."""
     with store.open(part) as file:
         parquet = pq.ParquetFile(file)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.arrays import as_numbers, is_bytes, whole
+from shardline.columns.arrays import as_numbers, combined, is_bytes
 
 Floats = NDArray[np.float64]
 
@@ -58,13 +58,17 @@ class Summary:
     def std(self) -> float:
         return math.sqrt(self.squares / self.count) if self.count else 0.0
 
+    @property
+    def null_share(self) -> float:
+        return self.nulls / max(self.count + self.nulls, 1)
+
     def share_up_to(self, limits: Floats) -> Floats:
         ranks = np.concatenate([[0], np.cumsum(self.weights)])
         return ranks[np.searchsorted(self.points, limits, side="right")] / self.count
 
     def shares_of(self, tokens: pa.ChunkedArray) -> list[float]:
         assert self.tokens is not None
-        counts = self.tokens["count"].take(pc.index_in(tokens, whole(self.tokens["token"]))).fill_null(0)
+        counts = self.tokens["count"].take(pc.index_in(tokens, combined(self.tokens["token"]))).fill_null(0)
         return [count / self.count for count in counts.to_pylist()]
 
     def quantiles(self, shares: Iterable[float]) -> list[float]:
@@ -80,19 +84,19 @@ class Profile:
 
     @classmethod
     def of(cls, rows: pa.Table, splits: Mapping[str, int], counted: Collection[str]) -> "Profile":
-        """Of a part, whose rows are in the order of `splits`. The `counted` columns get all their tokens."""
+        """Profiles a part, whose rows are in the order of `splits`. The `counted` columns get all their tokens."""
         entries, start = [], 0
         for split, length in splits.items():
             for name in rows.column_names:
                 if not name.startswith("__"):
-                    summary = _summarise(whole(rows[name].slice(start, length)), name in counted)
+                    summary = _summarise(combined(rows[name].slice(start, length)), name in counted)
                     entries.append(_entry(split, name, summary))
             start += length
         return cls(_table(entries))
 
     @classmethod
     def merge(cls, profiles: Iterable["Profile"]) -> "Profile":
-        """Folds as it goes, so that memory does not grow with the number of profiles."""
+        """Merges a few profiles at a time, so that memory does not grow with the number of profiles."""
         tables = (profile.table for profile in profiles)
         merged = _SCHEMA.empty_table()
         while some := list(islice(tables, _MERGE_AT_ONCE)):
@@ -121,7 +125,7 @@ class Profile:
         return set(columns).isdisjoint(uncounted.to_pylist())
 
     def summary(self, columns: Collection[str], splits: Collection[str] = ("train",)) -> Summary:
-        """Of several columns together, as a shared vocabulary needs."""
+        """Merges the statistics of some splits. Several columns merge too, as a shared vocabulary needs."""
         chosen = pc.and_(
             pc.is_in(self.table["column"], pa.array(columns, pa.string())),
             pc.is_in(self.table["split"], pa.array(splits, pa.string())),
@@ -173,7 +177,7 @@ def _moments(points: Floats, means: Floats, counts: NDArray[np.int64]) -> tuple[
 
 
 def _sketch(values: Floats, ranks: NDArray[np.int64] | None, most: int) -> tuple[Floats, NDArray[np.int64]]:
-    """Exact up to `most` distinct values; above that, a rank is off by at most 1/`most`."""
+    """A quantile sketch of sorted values. Beyond `most` distinct ones, a rank is off by at most 1/`most`."""
     if not len(values):
         return values, np.zeros(0, np.int64)
     last = np.flatnonzero(np.append(values[1:] != values[:-1], True))
@@ -189,8 +193,8 @@ def _entry(split: str, column: str, summary: Summary) -> dict[str, Any]:
     return vars(summary) | {
         "split": split,
         "column": column,
-        "tokens": None if tokens is None else whole(tokens["token"]),
-        "counts": None if tokens is None else whole(tokens["count"]),
+        "tokens": None if tokens is None else combined(tokens["token"]),
+        "counts": None if tokens is None else combined(tokens["count"]),
     }
 
 

@@ -1,7 +1,26 @@
 """Reads a release as tf.data. It needs TensorFlow and the dataset's folder, and nothing else."""
 
-from shardline.reader import image
-from shardline.reader.meter import InputMeter
-from shardline.reader.release import Release, open_release
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardline.reader import image
+    from shardline.reader.release import Release, open_release
+    from shardline.reader.tf.meter import InputMeter
 
 __all__ = ["InputMeter", "Release", "image", "open_release"]
+
+_HOMES = {"InputMeter": "tf.meter", "Release": "release", "open_release": "release"}
+
+
+def __getattr__(name: str) -> Any:
+    # These import TensorFlow, which `shardline.reader.core` must be able to do without.
+    if name == "image":
+        return import_module(f"{__name__}.image")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

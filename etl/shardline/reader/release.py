@@ -4,20 +4,42 @@ import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from shardline.errors import UsageError
-from shardline.manifest import Feature, Manifest
-from shardline.reader.export import export_model
-from shardline.reader.feed import Batches, Feed, selected
-from shardline.reader.folder import Folder, find_release
-from shardline.reader.options import Keywords, Lists, Names, Options, known_names, whole
-from shardline.reader.pictures import Steps
-from shardline.reader.steps import Division
-from shardline.reader.transform import Transform
+from shardline.formats.manifest import Feature, Manifest
+from shardline.reader.core.division import Division
+from shardline.reader.core.folder import Folder, find_release
+from shardline.reader.core.options import Lists, Names, ReadOptions, checked_int, known_names
+from shardline.reader.core.stream import selected
+from shardline.reader.image.batch import Steps
+from shardline.reader.serving.export import export_model
+from shardline.reader.serving.transform import ServingTransform
+from shardline.reader.tf.pipeline import Batches, InputPipeline
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The keyword arguments of `dataset`, `batches` and `distribute`, for type checkers and editors."""
+
+    shuffle: bool | None
+    seed: int
+    epochs: int | None
+    label: Names | None
+    columns: Names | None
+    lists: Lists
+    images: Steps | None
+    drop_remainder: bool
+    partitions: Names | None
+    since: int | None
+    start_step: int
+    resume: Mapping[str, Any] | None
+    buffer_bytes: int
+    parallel_reads: int | None
+    cache: bool | str | os.PathLike[str]
+    verify: bool
 
 
 class FeatureEntry(dict[str, Any]):
@@ -51,38 +73,40 @@ class Release:
         return f"<Release {self._folder.url}@{self.version}>"
 
     def dataset(
-        self, split: str, batch_size: int | None, *, worker: tuple[int, int] = (0, 1), **keywords: Unpack[Keywords]
+        self, split: str, batch_size: int | None, *, worker: tuple[int, int] = (0, 1), **keywords: Unpack[ReadKeywords]
     ) -> tf.data.Dataset:
         """One worker's batches: dicts of tensors, or (features, label) with `label`. `worker` is (index, count)."""
         index, workers = _worker(worker)
-        feed = self._feed(split, batch_size, workers, keywords, processes=workers)
-        return feed.mark(feed.dataset(index))
+        pipeline = self._pipeline(split, batch_size, workers, keywords, processes=workers)
+        return pipeline.mark(pipeline.dataset(index))
 
     def batches(
-        self, split: str, batch_size: int | None, *, worker: tuple[int, int] = (0, 1), **keywords: Unpack[Keywords]
+        self, split: str, batch_size: int | None, *, worker: tuple[int, int] = (0, 1), **keywords: Unpack[ReadKeywords]
     ) -> Batches:
         """The batches of `dataset`, as NumPy arrays."""
         index, workers = _worker(worker)
-        feed = self._feed(split, batch_size, workers, keywords, processes=workers)
-        return feed.mark(Batches(feed, index))
+        pipeline = self._pipeline(split, batch_size, workers, keywords, processes=workers)
+        return pipeline.mark(Batches(pipeline, index))
 
     def distribute(
-        self, strategy: tf.distribute.Strategy, split: str, batch_size: int, **keywords: Unpack[Keywords]
+        self, strategy: tf.distribute.Strategy, split: str, batch_size: int, **keywords: Unpack[ReadKeywords]
     ) -> tf.distribute.DistributedDataset:
         """Each replica of the strategy is a worker, and gets `batch_size` records a step."""
         replicas, local = strategy.num_replicas_in_sync, len(strategy.extended.worker_devices)
-        feed = self._feed(split, whole("batch_size", batch_size, 1), replicas, keywords, processes=replicas // local)
+        pipeline = self._pipeline(
+            split, checked_int("batch_size", batch_size, 1), replicas, keywords, processes=replicas // local
+        )
 
         def of_process(context: tf.distribute.InputContext) -> tf.data.Dataset:
             each = replicas // context.num_input_pipelines
-            datasets = [feed.dataset(context.input_pipeline_id * each + index) for index in range(each)]
+            datasets = [pipeline.dataset(context.input_pipeline_id * each + index) for index in range(each)]
             if each == 1:
                 return datasets[0]
             turns = tf.data.Dataset.choose_from_datasets(datasets, tf.data.Dataset.range(each).repeat())
             length = int(datasets[0].cardinality())
             return turns.apply(tf.data.experimental.assert_cardinality(length * each if length > 0 else length))
 
-        return feed.mark(strategy.distribute_datasets_from_function(of_process))
+        return pipeline.mark(strategy.distribute_datasets_from_function(of_process))
 
     def steps(
         self,
@@ -95,8 +119,8 @@ class Release:
         since: int | None = None,
     ) -> int:
         """How many batches each worker gets in an epoch."""
-        pieces = selected(self._folder, self._manifest, split, Options(partitions=partitions, since=since))
-        return _division(workers, batch_size, drop_remainder).steps(sum(piece.rows for piece in pieces))
+        ranges = selected(self._folder, self._manifest, split, ReadOptions(partitions=partitions, since=since))
+        return _division(workers, batch_size, drop_remainder).steps(sum(found.rows for found in ranges))
 
     def position(self, source: Any, step: int) -> dict[str, Any]:
         """JSON to save with a checkpoint, and to pass as `resume`.
@@ -104,10 +128,10 @@ class Release:
         `source` is what `dataset`, `batches` or `distribute` returned. `step` counts each worker's steps since
         training began, those before a resumption too.
         """
-        if (feed := Feed.of(source)) is None:
+        if (pipeline := InputPipeline.of(source)) is None:
             raise UsageError("Pass what `dataset`, `batches` or `distribute` returned, before any step of your own.")
         number = np.asarray(step.numpy() if hasattr(step, "numpy") else step).tolist()
-        return feed.reading.at(whole("step", number, 0)).position()
+        return pipeline.stream.schedule.at(checked_int("step", number, 0)).position()
 
     def vocabulary(self, name: str) -> list[Any]:
         """A list whose index is the id, with None at reserved ids."""
@@ -137,11 +161,13 @@ class Release:
         export_model(self._transform, model, os.fspath(path), columns, lists, images)
 
     @functools.cached_property
-    def _transform(self) -> Transform:
-        return Transform(self._folder, self._manifest)
+    def _transform(self) -> ServingTransform:
+        return ServingTransform(self._folder, self._manifest)
 
-    def _feed(self, split: str, batch_size: int | None, workers: int, keywords: Keywords, processes: int) -> Feed:
-        options = Options.of(keywords)
+    def _pipeline(
+        self, split: str, batch_size: int | None, workers: int, keywords: ReadKeywords, processes: int
+    ) -> InputPipeline:
+        options = ReadOptions.of(keywords)
         if processes > 1 and not self._pinned and options.resume is None:
             warnings.warn(
                 "Several workers read the newest release, which is not pinned: a publish between their starts would "
@@ -149,7 +175,7 @@ class Release:
                 stacklevel=3,
             )
         division = _division(workers, batch_size, options.drop_remainder)
-        return Feed(self._folder, self._manifest, split, division, options)
+        return InputPipeline(self._folder, self._manifest, split, division, options)
 
 
 def open_release(path: str | os.PathLike[str]) -> Release:
@@ -158,15 +184,15 @@ def open_release(path: str | os.PathLike[str]) -> Release:
 
 
 def _division(workers: int, batch_size: int | None, drop_remainder: bool) -> Division:
-    size = None if batch_size is None else whole("batch_size", batch_size, 1)
-    return Division(whole("workers", workers, 1), size, bool(drop_remainder))
+    size = None if batch_size is None else checked_int("batch_size", batch_size, 1)
+    return Division(checked_int("workers", workers, 1), size, bool(drop_remainder))
 
 
 def _worker(worker: tuple[int, int]) -> tuple[int, int]:
     if (
         not isinstance(worker, tuple | list)
         or len(worker) != 2
-        or worker[0] not in range(whole("workers", worker[1], 1))
+        or worker[0] not in range(checked_int("workers", worker[1], 1))
     ):
         raise UsageError(f"worker is {worker!r}. Give (index, count), with the index from 0 to count - 1.")
     return int(worker[0]), int(worker[1])

@@ -6,13 +6,7 @@ A plug-in builds on the names in `__all__`.
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.files import Files
 from shardline.sources.header import declared_cells
-from shardline.spec import Spec
-from shardline.spec.kinds import source_class
+from shardline.sources.kinds import open_source
 from shardline.spec.source import FileSource, SourceSection
 
 __all__ = ["FileSource", "Files", "Offer", "Request", "Source", "SourceSection", "declared_cells", "open_source"]
-
-
-def open_source(spec: Spec) -> Source:
-    """Cheap: nothing is read, and a file source imports no Arrow until it has a file to read."""
-    return source_class(spec.source.kind)(spec)

@@ -1,4 +1,4 @@
-"""What the pipeline needs of a source."""
+"""What every source can do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -7,11 +7,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from shardline.digest import digest
-from shardline.records import Drop
+from shardline.formats.digest import digest
 from shardline.spec import Spec
 from shardline.spec.source import CellOptions, SourceSection
 from shardline.spec.windows import Window
+from shardline.store.records import Drop
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,14 +26,14 @@ class Request:
     now: datetime
     scratch: Path
     notes: list[str] = field(default_factory=list)
-    """For the run's summary."""
+    """A source adds sentences for the run's summary here."""
     refused: dict[str, str] = field(default_factory=dict)
     """Why each drop that could not be read was refused."""
 
 
 @dataclass(frozen=True)
 class Offer:
-    """A local copy of something that is new, or may have changed. The pipeline takes the file over."""
+    """A local copy of something that is new, or may have changed. Ingest takes the file over."""
 
     name: str
     file: Path
@@ -72,7 +72,7 @@ class Source(ABC):
         return self.spec.source
 
     def settings(self, name: str) -> str:
-        """Names all that decides a drop's fragments, besides its bytes."""
+        """A fingerprint of all that decides a drop's fragments, besides its bytes."""
         return digest(self.origin, self.options(name).reading(), self.spec.parsing())
 
     def pending(self, known: Mapping[str, Drop]) -> list[str]:

@@ -1,18 +1,20 @@
-"""Reads COCO's annotation files, as one row for each image."""
+"""COCO's annotation files, read as one row for each image."""
 
 import json
+import posixpath
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
 
+from shardline.columns.schema import REASON, VALUE
 from shardline.errors import DataError
+from shardline.sources.files import Files
 from shardline.sources.header import declared_cells
 from shardline.spec import Column
-from shardline.spec.images import STATED_SIZE
-from shardline.staging.schema import REASON, VALUE
+from shardline.spec.images import STATED_SIZE, CocoSource
 
 _TEXTS = pa.list_(pa.string())
 _SCHEMA = pa.schema(
@@ -54,7 +56,18 @@ class _Document(_Lenient):
     categories: list[_Category] = []
 
 
-def read_coco(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+class CocoFiles(Files):
+    section = CocoSource
+    suffixes = (".json",)
+
+    def read_file(self, file: Path, options: CocoSource) -> Iterator[pa.Table]:
+        return _read_coco(file, self.spec.read_columns)
+
+    def image_folders(self, name: str) -> list[str]:
+        return [cast(CocoSource, self.options(name)).images or posixpath.dirname(name)]
+
+
+def _read_coco(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
     document = _parse(file)
     names = {category.id: category.name for category in document.categories}
     objects: dict[str, list[_Annotation]] = {}

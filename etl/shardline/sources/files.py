@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from shardline.buckets import is_url
-from shardline.digest import digest
 from shardline.errors import UsageError
-from shardline.records import Drop, new_id, timestamp
+from shardline.formats.digest import digest
 from shardline.sources.base import Offer, Request, Source
-from shardline.sources.listing import Listing, Status, covers
+from shardline.sources.listing import FileStatus, Listing, covers
 from shardline.spec import Spec
 from shardline.spec.source import FileSource, Place, SourceSection
+from shardline.store.records import Drop, new_id, timestamp
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,7 +26,7 @@ class Files(Source):
 
     section: ClassVar[type[SourceSection]] = FileSource
     suffixes: ClassVar[tuple[str, ...]] = ()
-    """Those of the files that count in a folder, in lower case. Without any, all do."""
+    """The suffixes, in lower case, of the files that count in a folder. Without any, all files do."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -42,8 +42,8 @@ class Files(Source):
         if not self._found and not request.known:
             places = ", ".join(p.path if is_url(p.path) else str(self.spec.path_of(p.path)) for p in self._places)
             raise UsageError(f"{self.spec.file}: source: no file matches {places}. Paths are relative to the spec.")
-        for place in self._places if self._source.files else ():
-            if not any(covers(place.path, name) for name in [*self._found, *request.known]):
+        for place in self._places:
+            if self._source.files and not any(covers(place.path, name) for name in [*self._found, *request.known]):
                 request.notes.append(f"No file matches {place.path}.")
         for name in self.pending(request.known):
             status, copy, read_at = self._found[name], request.scratch / new_id(), timestamp()
@@ -78,21 +78,21 @@ class Files(Source):
         return digest(super().settings(name), self._place(name).split)
 
     def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
-        from shardline.staging.schema import with_split
+        from shardline.columns.schema import with_split
 
         place = self._place(name)
         for table in self.read_file(file, place.options):
             yield with_split(table, place.split) if place.split else table
 
     def _place(self, name: str) -> Place:
-        """The first that covers the name."""
+        """The first entry of `files` that covers the name."""
         if not self._source.files:
             return self._places[0]
         found = next((place for place in self._places if covers(place.path, name)), None)
         return found or Place(name, None, self._source.model_copy(update={"files": []}))
 
     @cached_property
-    def _found(self) -> dict[str, Status]:
+    def _found(self) -> dict[str, FileStatus]:
         found = {name: status for place in self._places for name, status in self._listing.files(place.path).items()}
         marker = re.escape(self._source.marker or "").replace(r"\{name\}", ".+").replace(r"\{stem\}", ".+")
         return {name: found[name] for name in sorted(found) if not re.fullmatch(marker, posixpath.basename(name))}

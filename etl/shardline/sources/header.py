@@ -36,11 +36,11 @@ def find_columns(header: Sequence[str], columns: Mapping[str, Column]) -> dict[s
     loose: dict[str, list[int]] = {}
     for position, name in enumerate(header):
         exact.setdefault(name, []).append(position)
-        loose.setdefault(loosely(name), []).append(position)
+        loose.setdefault(loose_name(name), []).append(position)
     found = {}
     for name, column in columns.items():
         wanted = column.from_ or [name]
-        found[name] = next(filter(None, [*map(exact.get, wanted), *(loose.get(loosely(w)) for w in wanted)]), [])
+        found[name] = next(filter(None, [*map(exact.get, wanted), *(loose.get(loose_name(w)) for w in wanted)]), [])
     return found
 
 
@@ -49,7 +49,7 @@ def declared_cells(tables: Iterable["pa.Table"], columns: Mapping[str, Column]) 
     import numpy as np
     import pyarrow as pa
 
-    from shardline.staging.schema import ROW
+    from shardline.columns.schema import ROW
 
     row = 1
     for table in tables:
@@ -58,6 +58,6 @@ def declared_cells(tables: Iterable["pa.Table"], columns: Mapping[str, Column]) 
         row += len(table)
 
 
-def loosely(name: str) -> str:
+def loose_name(name: str) -> str:
     plain = unicodedata.normalize("NFC", name).replace("\ufeff", "").replace("\u200b", "")
     return re.sub(r"[\s_-]+", "_", plain.casefold().strip())

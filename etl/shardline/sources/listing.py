@@ -21,7 +21,7 @@ _TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownloa
 
 
 @dataclass(frozen=True)
-class Status:
+class FileStatus:
     stamp: str
     modified: float
     bytes: int
@@ -33,18 +33,18 @@ class Listing:
     def __init__(self, base: Path, suffixes: Sequence[str]) -> None:
         self._base = base
         self._suffixes = tuple(suffixes)
-        self._objects: dict[str, dict[str, Status]] = {}
+        self._objects: dict[str, dict[str, FileStatus]] = {}
 
-    def files(self, path: str) -> dict[str, Status]:
-        """Without hidden and temporary names. A folder stands for the files below it with a known suffix."""
-        path = normal(path)
+    def files(self, path: str) -> dict[str, FileStatus]:
+        """A path's files, without hidden and temporary ones. In a folder, only those with a known suffix count."""
+        path = normalize_path(path)
         if is_url(path):
             found = self._below(path).items()
             return {name: status for name, status in found if covers(path, name) and self._wanted(path, name)}
         names = (name for name in self._local_names(path) if self._wanted(path, name))
         return {name: status for name in names if (status := self.status(name))}
 
-    def status(self, name: str, *, fresh: bool = False) -> Status | None:
+    def status(self, name: str, *, fresh: bool = False) -> FileStatus | None:
         if not is_url(name):
             try:
                 stat = os.stat(os.path.join(self._base, name))
@@ -52,9 +52,9 @@ class Listing:
                 return None
             # With the time of the last change of state, which `cp -p` and `touch` cannot set back.
             stamp = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
-            return Status(stamp, stat.st_mtime, stat.st_size) if S_ISREG(stat.st_mode) else None
-        for root, objects in () if fresh else self._objects.items():
-            if name.startswith(root + "/"):
+            return FileStatus(stamp, stat.st_mtime, stat.st_size) if S_ISREG(stat.st_mode) else None
+        for root, objects in self._objects.items():
+            if not fresh and name.startswith(root + "/"):
                 return objects.get(name)
         try:
             with bucket_faults(name):
@@ -75,17 +75,15 @@ class Listing:
                 raise UsageError(f"Permission to list {error.filename} was denied. Make it readable.")
 
         for parent, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-            if (
-                parent.startswith(seen.setdefault(os.path.realpath(parent), parent).rstrip("/") + "/")
-                and parent != root
-            ):
+            first_path = seen.setdefault(os.path.realpath(parent), parent)
+            if parent != root and parent.startswith(first_path.rstrip("/") + "/"):
                 folders.clear()  # a link to a folder above it
                 continue
             prefix = os.path.relpath(parent, root) + "/"
             yield from (prefix.removeprefix("./") + name for name in names)
 
-    def neighbour(self, name: str) -> Status | None:
-        """As `status`, for one of many files in few folders. A name that no file can have has none."""
+    def neighbour(self, name: str) -> FileStatus | None:
+        """Like `status`, but lists a bucket's folder once for all its files. An impossible name gives None."""
         if is_url(name):
             return self._below(posixpath.dirname(name)).get(name)
         try:
@@ -121,7 +119,7 @@ class Listing:
             for file in glob.glob(_any_suffix_case(rest or "**"), root_dir=self._base / root, recursive=True):
                 yield os.path.normpath(root / file)
 
-    def _below(self, url: str) -> dict[str, Status]:
+    def _below(self, url: str) -> dict[str, FileStatus]:
         """One listing of all that is below the pattern's fixed part."""
         root = re.split(r"/[^/]*[*?[]", url)[0]
         if root.count("/") < 2:
@@ -143,7 +141,7 @@ class Listing:
 
 def covers(path: str, name: str) -> bool:
     """Whether a file, folder or glob stands for the name. The file itself may be long gone."""
-    path = normal(path)
+    path = normalize_path(path)
     if path == "." or name.startswith(path + "/"):
         return True
     return _matches(path.split("/"), name.split("/"))
@@ -159,18 +157,18 @@ def _matches(pattern: list[str], parts: list[str]) -> bool:
 
 
 def _any_suffix_case(pattern: str) -> str:
-    """So that `*.csv` finds EXPORT.CSV."""
+    """Makes a pattern's suffix match in any case, so that `*.csv` finds EXPORT.CSV."""
     suffix = re.search(r"(\.[A-Za-z0-9]+)+$", pattern)
     if not suffix or not glob.has_magic(pattern):
         return pattern
     return pattern[: suffix.start()] + "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in suffix[0])
 
 
-def normal(path: str) -> str:
+def normalize_path(path: str) -> str:
     return path.rstrip("/") if is_url(path) else os.path.normpath(os.path.expanduser(path.removeprefix("file://")))
 
 
-def _object_status(info: dict[str, Any]) -> Status:
+def _object_status(info: dict[str, Any]) -> FileStatus:
     modified = info.get("LastModified") or info.get("updated") or datetime.min.isoformat() + "Z"
     moment = datetime.fromisoformat(modified) if isinstance(modified, str) else modified
-    return Status(f"{info['size']}:{info.get('generation') or info.get('ETag')}", moment.timestamp(), info["size"])
+    return FileStatus(f"{info['size']}:{info.get('generation') or info.get('ETag')}", moment.timestamp(), info["size"])

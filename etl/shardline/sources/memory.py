@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.errors import DataError, UsageError
-from shardline.records import new_id, timestamp
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import match_columns
 from shardline.sources.parquet import read_parquet
 from shardline.spec import Column
 from shardline.spec.source import MemorySource
+from shardline.store.records import new_id, timestamp
 
 
 class Memory(Source):
@@ -41,7 +41,7 @@ class Memory(Source):
 
 
 def _as_table(data: Any, columns: Mapping[str, Column]) -> pa.Table:
-    """Only the declared columns, since the others may hold anything."""
+    """Converts only the declared columns, since the others may hold anything."""
     named = _named_arrays(data)
     positions = match_columns([name for name, _ in named], columns)
     arrays = {named[at][0]: _as_array(*named[at], columns[name]) for name, at in sorted(positions.items())}

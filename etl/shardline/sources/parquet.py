@@ -1,21 +1,43 @@
-"""Reads a Parquet file's declared columns, in batches of bounded size."""
+"""Parquet files, read in batches of bounded size. Arrow is imported only once there is a file to read."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING
 
 from shardline.errors import DataError
+from shardline.sources.files import Files
 from shardline.sources.header import declared_cells, match_columns
 from shardline.spec import Column
-from shardline.staging.parse import can_hold
+from shardline.spec.source import FileSource
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from shardline.sources.sample import OpenedFile, Sample
 
 _BATCH_BYTES = 32 * 2**20
 _BATCH_ROWS = 131_072
 
 
-def read_parquet(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+class ParquetFiles(Files):
+    suffixes = (".parquet", ".parq", ".pq")
+
+    def read_file(self, file: Path, options: FileSource) -> Iterator["pa.Table"]:
+        return read_parquet(file, self.spec.read_columns)
+
+    def sample(self, scratch: Path) -> "Sample":
+        from shardline.sources.sample import sample_files
+
+        return sample_files(self.spec, self.suffixes, scratch, _open_for_sample)
+
+
+def read_parquet(file: Path, columns: Mapping[str, Column]) -> Iterator["pa.Table"]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from shardline.columns.parse import can_hold
+
     try:
         with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as parquet:
             schema = parquet.schema_arrow
@@ -36,12 +58,29 @@ def read_parquet(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table
         raise DataError(f"it cannot be read as Parquet ({cause}). Deliver it again, or check `kind`.") from None
 
 
-def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _open_for_sample(file: Path) -> "OpenedFile":
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from shardline.sources.sample import OpenedFile, usable_columns
+
+    schema = pq.read_schema(file)
+    names = [name for name in usable_columns(schema.names) if not name.startswith("__index_level")]
+
+    def tables() -> Iterator[pa.Table]:
+        with pq.ParquetFile(file) as parquet:
+            for batch in parquet.iter_batches(4096, columns=names):
+                yield pa.Table.from_batches([batch])
+
+    return OpenedFile(schema.names, tables(), {name: schema.field(name).type for name in names})
+
+
+def _validated(batch: "pa.RecordBatch") -> "pa.RecordBatch":
     batch.validate(full=True)  # the reader does not check that text is UTF-8
     return batch
 
 
-def _batch_rows(metadata: pq.FileMetaData) -> int:
+def _batch_rows(metadata: "pq.FileMetaData") -> int:
     if not metadata.num_rows:
         return _BATCH_ROWS
     group = max(map(metadata.row_group, range(metadata.num_row_groups)), key=lambda group: group.total_byte_size)

@@ -1,4 +1,4 @@
-"""The dataset spec and its partition windows. Pure: nothing here touches data."""
+"""What the user declares: the dataset's spec and its suite. Nothing here touches data."""
 
 from shardline.spec.column import Column
 from shardline.spec.dataset import Spec

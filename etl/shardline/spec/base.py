@@ -7,6 +7,9 @@ from pydantic_core import PydanticCustomError
 
 from shardline.errors import suggest
 
+SpecKeys = dict[str, Any]
+"""A spec, or a part of one, as plain data: what its YAML holds."""
+
 
 def fault(key: str | tuple[str | int, ...], message: str) -> PydanticCustomError:
     """An error at `key`, below the section that raises it."""

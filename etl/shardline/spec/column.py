@@ -1,14 +1,12 @@
 """One entry of `columns`."""
 
 import contextlib
-import math
-import unicodedata
-from datetime import date, datetime, tzinfo
+from datetime import tzinfo
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, TypeAdapter, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from shardline.manifest import NULL_INT
+from shardline.formats.values import NULL_INT, NUMBERS, TIMES, Dtype, dtype_of, element_of, graph_value
 from shardline.spec.base import Section, Texts, fault
 
 Type = Literal[
@@ -16,8 +14,6 @@ Type = Literal[
 ]
 Value = bool | int | float | str
 
-TIMES = ("date", "timestamp")
-NUMBERS = ("int", "float", "bool", *TIMES)
 SCALED = ("zscore", "minmax", "log")
 _TAKES = {
     **dict.fromkeys((*SCALED, "bucketize"), NUMBERS),
@@ -26,6 +22,8 @@ _TAKES = {
 }
 IMAGE_KEYS = ("path", "mode", "max_side", "max_pixels")
 _MODES = {"rgb": "RGB", "rgba": "RGBA", "l": "L", "gray": "L", "grey": "L"}
+_YAML_SWITCHES = {"on": True, "off": False}
+_LARGEST_FLOAT = 3.4e38
 _VOCABULARY_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary")
 
 
@@ -60,20 +58,22 @@ class Column(Section):
     @property
     def element(self) -> str:
         """The type of a list's elements, or of the scalar itself."""
-        return self.type.removeprefix("list[").removesuffix("]")
+        return element_of(self.type)
 
     @property
     def is_list(self) -> bool:
         return self.type != self.element
 
     @property
-    def raw_dtype(self) -> Literal["int64", "float32", "string"]:
+    def raw_dtype(self) -> Dtype:
         """The type in which the graph takes it."""
-        return "float32" if self.element == "float" else "int64" if self.element in NUMBERS else "string"
+        return dtype_of(self.element)
 
     @property
     def raw_shape(self) -> list[int | None]:
-        return [*self.shape] if self.shape else [None] if self.is_list else []
+        if self.shape:
+            return [*self.shape]
+        return [None] if self.is_list else []
 
     @property
     def null_policy(self) -> Literal["fill", "drop", "quarantine"]:
@@ -96,29 +96,23 @@ class Column(Section):
 
     def raw_value(self, value: Value, zone: tzinfo) -> int | float | str:
         """A value from the spec, as the graph takes it. Raises ValueError if it is not of this type."""
-        if self.element == "string":
-            return unicodedata.normalize("NFC", text_of(value))
         if self.raw_dtype == "string":
-            return text_of(value)
-        if self.element == "float":
-            if not abs(number := float(value)) < 3.4e38:
-                raise ValueError(value)
-            return number
-        if self.element == "bool":
-            return int(TypeAdapter(bool).validate_python(value))
-        if self.element == "date" and isinstance(value, str):
-            return (date.fromisoformat(value) - date(1970, 1, 1)).days * 86400
-        if self.element == "timestamp" and isinstance(value, str):
-            moment = datetime.fromisoformat(value)
-            return math.floor((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp())
-        if not NULL_INT < (whole := TypeAdapter(int).validate_python(value)) < 2**63:
+            value = text_of(value)
+        elif self.element == "bool" and isinstance(value, str):
+            value = _YAML_SWITCHES.get(value.lower(), value)
+        raw = graph_value(value, self.element, zone)
+        is_null_marker = isinstance(raw, int) and raw == NULL_INT
+        is_beyond_float32 = isinstance(raw, float) and not abs(raw) < _LARGEST_FLOAT
+        if is_null_marker or is_beyond_float32:
             raise ValueError(value)
-        return whole
+        return raw
 
     def served_map(self, zone: tzinfo) -> dict[Any, Any]:
         """The entries of `map` that a serving request can hit: those whose key is of this type."""
+        if self.role == "label" or self.element in (*TIMES, "image"):
+            return {}
         entries = {}
-        for key, value in self.map.items() if self.role != "label" and self.element not in (*TIMES, "image") else ():
+        for key, value in self.map.items():
             with contextlib.suppress(ValueError):
                 entries[self.raw_value(key, zone)] = None if value is None else self.raw_value(value, zone)
         return entries

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -9,12 +10,14 @@ from zoneinfo import ZoneInfo
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from shardline.errors import suggest
-from shardline.manifest import Compression, Content, Layout
+from shardline.formats.manifest import Compression, Content, Layout
+from shardline.formats.values import TIMES
 from shardline.spec.base import Section, Texts, fault
-from shardline.spec.column import IMAGE_KEYS, TIMES, Column
+from shardline.spec.column import IMAGE_KEYS, Column
 from shardline.spec.images import CocoSource, Measures, check_measures, coco_contents, with_measures
+from shardline.spec.kinds import AnySource
 from shardline.spec.runner import Runner
-from shardline.spec.source import Source, SqlSource
+from shardline.spec.source import SqlSource
 from shardline.spec.split import Splitting
 from shardline.spec.windows import Partitioning
 
@@ -43,7 +46,7 @@ class Retention(Section):
 class Spec(Section):
     name: str = Field(description="Names the dataset's folder and its DAGs.")
     schedule: str | None = Field(None, description="A cron expression, in `partition.timezone`.")
-    source: Source
+    source: AnySource
     partition: Partitioning | None = None
     columns: dict[str, Column] = Field(min_length=1, description="Only these are read.")
     where: str | None = Field(None, description="A SQL condition. Other rows count as filtered.")
@@ -79,12 +82,17 @@ class Spec(Section):
 
     @property
     def underived_columns(self) -> dict[str, Column]:
-        """Those, and the measures of their images."""
+        """The columns that exist before any `expr` is evaluated."""
         return {name: column for name, column in self.columns.items() if not column.expr}
 
     @property
     def images(self) -> list[str]:
         return [name for name, column in self.columns.items() if column.type == "image"]
+
+    @property
+    def file_sizes(self) -> list[str]:
+        """The columns that hold the size of a file which a row points to."""
+        return [Measures.of(name).bytes for name in self.images]
 
     @property
     def contents(self) -> dict[str, Content]:
@@ -111,6 +119,14 @@ class Spec(Section):
 
     def path_of(self, relative: str) -> Path:
         return self.file.parent / os.path.expanduser(relative)
+
+    def with_runner(self, name: str | None, options: Mapping[str, Any] | None) -> Self:
+        """A copy with a caller's choice of runner. Another runner than the spec's takes none of the spec's options."""
+        runner = self.runner
+        if name and name != runner.name:
+            runner = runner.model_copy(update={"name": name, "options": {}})
+        runner = runner.model_copy(update={"options": runner.options | dict(options or {})})
+        return self.model_copy(update={"runner": runner})
 
     def parsing(self) -> dict[str, Any]:
         """The settings that decide a drop's fragments, besides the source's options."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from shardline.manifest import Content
+from shardline.formats.manifest import Content
 from shardline.spec.base import fault
 from shardline.spec.column import Column
 from shardline.spec.source import FileEntry, FileSource, SourceSection

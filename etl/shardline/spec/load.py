@@ -59,8 +59,11 @@ def parse_spec(raw: Any, file: Path, lines: Mapping[Key, int] | None = None, dat
     try:
         spec = Spec.model_validate(_with_data(raw, data))
     except ValidationError as error:
-        faults = dict(_describe(details, file, lines or {}) for details in reversed(error.errors()))
-        raise UsageError("\n".join(f"{at}: {text}" for at, text in reversed(faults.items()))) from None
+        faults: dict[str, str] = {}
+        for details in error.errors():
+            place, text = _describe(details, file, lines or {})
+            faults.setdefault(place, text)
+        raise UsageError("\n".join(f"{place}: {text}" for place, text in faults.items())) from None
     spec._file = file
     return spec
 

@@ -7,26 +7,25 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from shardline.manifest import Manifest
+from shardline.formats.manifest import Manifest
 from shardline.spec.dataset import Spec
-from shardline.spec.kinds import KINDS
-from shardline.spec.source import section_class
+from shardline.spec.kinds import SECTIONS
 
 SPEC_SCHEMA = "spec.schema.json"
 MANIFEST_SCHEMA = "manifest.schema.json"
 
 
 def spec_schema() -> str:
-    """With the short forms that the loader takes, so that an editor marks nothing that runs."""
+    """The spec's JSON Schema. It admits the loader's short forms too, so that an editor marks nothing that runs."""
     schema = Spec.model_json_schema()
     definitions = schema["$defs"]
     del definitions["SourceSection"]
     cases = []
-    for kind in KINDS:
-        section = section_class(kind).model_json_schema()
+    for kind, model in SECTIONS.items():
+        section = model.model_json_schema()
         definitions.update(section.pop("$defs", {}))
         cases.append({"if": {"properties": {"kind": {"const": kind}}, "required": ["kind"]}, "then": section})
-    kinds = {"anyOf": [{"enum": list(KINDS)}, {"type": "string", "description": "A plug-in's kind."}]}
+    kinds = {"anyOf": [{"enum": list(SECTIONS)}, {"type": "string", "description": "A plug-in's kind."}]}
     schema["properties"]["source"] = {
         "type": "object",
         "properties": {"kind": kinds},

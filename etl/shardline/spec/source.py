@@ -2,21 +2,18 @@
 
 import io
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PrivateAttr,
-    SerializeAsAny,
     model_validator,
 )
 
-from shardline.manifest import SplitName
+from shardline.formats.manifest import SplitName
 from shardline.spec.base import Section, Texts, fault
-from shardline.spec.kinds import KINDS, source_class
 
 
 class CellOptions(Section):
@@ -130,7 +127,7 @@ class SqlSource(SourceSection):
 
     @property
     def url_is_template(self) -> bool:
-        """Not if `model_copy` set it, as for an Airflow Connection, whose password may hold `${`."""
+        """Whether `${NAME}` is expanded. It is not in an Airflow Connection's URL, whose password may hold `${`."""
         return self.url == self._written_url
 
     @model_validator(mode="after")
@@ -156,20 +153,3 @@ class MemorySource(SourceSection):
         copy = self.model_copy()
         copy._data = data
         return copy
-
-
-def section_class(kind: str) -> type[SourceSection]:
-    # The classes of these two import Arrow, which parsing a DAG does without.
-    light: dict[str, type[SourceSection]] = {"sql": SqlSource, "memory": MemorySource}
-    return light.get(kind) or source_class(kind).section
-
-
-def _of_its_kind(raw: Any) -> SourceSection:
-    if isinstance(raw, SourceSection):
-        return raw
-    if not isinstance(raw, dict) or not isinstance(raw.get("kind"), str):
-        raise fault((), f"give a mapping whose `kind` is {', '.join(KINDS)} or a plug-in's.")
-    return section_class(raw["kind"]).model_validate(raw)
-
-
-Source = Annotated[SerializeAsAny[SourceSection], BeforeValidator(_of_its_kind)]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
-from shardline.manifest import SPLITS, SplitName
+from shardline.formats.manifest import SPLITS, SplitName
 from shardline.spec.base import Section, Texts, fault
 from shardline.spec.windows import Partitioning
 

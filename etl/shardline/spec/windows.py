@@ -64,7 +64,7 @@ class Partitioning(Section):
         return Window(name, self.midnight(first), self.midnight(after))
 
     def window_named(self, name: str) -> Window | None:
-        """None if the name is not one of this grain."""
+        """The window of a partition's name, or None if the name is not one of this grain."""
         suffix = {"week": "-1", "month": "-01", "year": "-01-01"}.get(self.grain, "")
         try:
             moment = datetime.fromisoformat(name + suffix)
@@ -74,7 +74,7 @@ class Partitioning(Section):
         return window if window.name == name else None
 
     def windows(self, start: datetime, end: datetime) -> Iterator[Window]:
-        """Those that hold any instant from `start` up to, but without, `end`."""
+        """The windows that hold any instant from `start` up to, but without, `end`."""
         while start < end:
             window = self.window_at(start)
             yield window

@@ -1,11 +1,11 @@
 """The files of one dataset, in a folder or a bucket."""
 
 from shardline.buckets import is_url
-from shardline.store.base import Entry, Store
+from shardline.store.base import Store, StoredFile
 from shardline.store.bucket import BucketStore
 from shardline.store.local import LocalStore
 
-__all__ = ["Entry", "Store", "open_store"]
+__all__ = ["Store", "StoredFile", "open_store"]
 
 
 def open_store(url: str) -> Store:

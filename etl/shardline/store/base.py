@@ -1,4 +1,4 @@
-"""What the pipeline needs of a store. Paths are relative to the dataset's folder."""
+"""What every store can do. Paths are relative to the dataset's folder."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,8 +10,16 @@ from typing import BinaryIO
 from shardline.errors import DataError
 
 
+class DamagedFileError(DataError):
+    """A file of the store that is missing, or does not hold what was written. `path` says which."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+
+
 @dataclass(frozen=True)
-class Entry:
+class StoredFile:
     path: str
     bytes: int
 
@@ -27,7 +35,7 @@ class Store(ABC):
 
     @property
     def address(self) -> str:
-        """The same from any working folder."""
+        """The store's URL, in a form that holds from any working folder."""
         return self.url
 
     def url_of(self, path: str) -> str:
@@ -38,7 +46,7 @@ class Store(ABC):
             return file.read()
 
     def read_all(self, paths: Iterable[str]) -> Iterator[bytes]:
-        """Many small files, in order."""
+        """Reads many small files, in the given order."""
         return map(self.read, paths)
 
     def open(self, path: str) -> BinaryIO:
@@ -50,7 +58,8 @@ class Store(ABC):
         try:
             yield
         except FileNotFoundError:
-            raise DataError(f"{self.url_of(path)} is missing from the store. Restore it from a backup.") from None
+            message = f"{self.url_of(path)} is missing from the store. Restore it from a backup."
+            raise DamagedFileError(message, path) from None
 
     @abstractmethod
     def _open(self, path: str) -> BinaryIO: ...
@@ -67,7 +76,7 @@ class Store(ABC):
         """The names directly in a folder. A missing folder is empty."""
 
     @abstractmethod
-    def walk(self, folder: str) -> Iterator[Entry]:
+    def walk(self, folder: str) -> Iterator[StoredFile]:
         """Every file below a folder."""
 
     @abstractmethod

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from shardline.buckets import bucket_faults, filesystem
-from shardline.store.base import Entry, Store
+from shardline.store.base import Store, StoredFile
 
 _READS_AT_ONCE = 32
 
@@ -67,12 +67,12 @@ class BucketStore(Store):
             return [name.rstrip("/").rpartition("/")[2] for name in files.ls(self.url_of(folder), detail=False)]
         return []
 
-    def walk(self, folder: str) -> Iterator[Entry]:
+    def walk(self, folder: str) -> Iterator[StoredFile]:
         with self._files() as files:
             found = files.find(self.url_of(folder), detail=True)
         for name, info in found.items():
             if info["type"] == "file":
-                yield Entry(name.removeprefix(self.url.partition("://")[2] + "/"), info["size"])
+                yield StoredFile(name.removeprefix(self.url.partition("://")[2] + "/"), info["size"])
 
     def write(self, path: str, data: bytes) -> None:
         with self._files() as files:

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from shardline.records import new_id
-from shardline.store import paths
-from shardline.store.base import Entry, Store
+from shardline.formats import paths
+from shardline.store.base import Store, StoredFile
+from shardline.store.records import new_id
 
 
 class LocalStore(Store):
@@ -43,11 +43,11 @@ class LocalStore(Store):
         except FileNotFoundError:
             return []
 
-    def walk(self, folder: str) -> Iterator[Entry]:
+    def walk(self, folder: str) -> Iterator[StoredFile]:
         for parent, _, names in os.walk(self._folder / folder):
             for file in (Path(parent, name) for name in names):
                 with suppress(FileNotFoundError):  # a temporary file of another run
-                    yield Entry(file.relative_to(self._folder).as_posix(), file.stat().st_size)
+                    yield StoredFile(file.relative_to(self._folder).as_posix(), file.stat().st_size)
 
     def write(self, path: str, data: bytes) -> None:
         with self._temporary(data) as file:

@@ -1,13 +1,12 @@
 """A set of work items. Each leaves a receipt in the store, and only receipts say what is done."""
 
 import importlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from shardline.noise import heavy_imports
-from shardline.progress import Advance
-from shardline.spec.runner import Runner
-from shardline.store import Store, paths
+from shardline.formats import paths
+from shardline.store import Store
+from shardline.telemetry.library_logging import heavy_imports
 
 
 @dataclass(frozen=True)
@@ -36,13 +35,3 @@ class Job:
 
     def withdraw(self, item_id: str) -> None:
         self.store.delete([paths.receipt(self.group, item_id)])
-
-    def run(self, payloads: Mapping[str, str], runner: Runner, advance: Advance) -> None:
-        """Runs the items that have no receipt yet, and returns once all have one."""
-        done = self.done(payloads)
-        advance(len(done))
-        if missing := {item: payload for item, payload in payloads.items() if item not in done}:
-            with heavy_imports():
-                from shardline.workers.watch import run_watched
-
-            run_watched(self, missing, runner, advance)

@@ -10,13 +10,14 @@ from typing import Any
 import apache_beam as beam
 
 from shardline.errors import DataError, RetryableError
-from shardline.progress import Advance, counted
-from shardline.records import new_id
+from shardline.formats import paths
 from shardline.spec.runner import Runner
-from shardline.store import paths
-from shardline.workers.items import add_items, stopped
+from shardline.store.records import new_id
+from shardline.telemetry.progress import Advance
+from shardline.wording import counted
+from shardline.workers.beam_items import add_items, stopped
+from shardline.workers.beam_runner import make_pipeline
 from shardline.workers.job import Job
-from shardline.workers.runner import make_pipeline
 
 _ITEMS_PER_PIPELINE = 10_000  # items travel inside the job's graph, whose size runners limit
 _PARTING_SECONDS = 10
@@ -82,7 +83,8 @@ def _failure(running: _Running, job: Job, missing: int, runner: Runner, attempt:
     if running.is_alive():
         cause = f"finished nothing for {runner.watchdog:g} seconds (`runner.watchdog`)"
     elif running.error:
-        cause = f"failed ({type(running.error).__name__}: {str(running.error).strip().rpartition(chr(10))[2][:500]})"
+        last_line = str(running.error).strip().rpartition("\n")[2]
+        cause = f"failed ({type(running.error).__name__}: {last_line[:500]})"
     else:
         cause = "ended early"
     return RetryableError(

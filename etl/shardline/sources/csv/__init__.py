@@ -1,5 +1,30 @@
-"""CSV files: bytes to text, text to whole rows, rows to cells."""
+"""CSV files: text to whole rows, and rows to cells. Arrow is imported only once there is a file to read."""
 
-from shardline.sources.csv.cells import read_csv
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
-__all__ = ["read_csv"]
+from shardline.sources.files import Files
+from shardline.spec.source import CsvSource
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardline.sources.sample import Sample
+
+
+class CsvFiles(Files):
+    section = CsvSource
+    suffixes = (".csv", ".tsv", ".txt", ".psv", ".dat", ".tab", ".gz", ".bz2", ".xz", ".zip")
+
+    def read_file(self, file: Path, options: CsvSource) -> Iterator["pa.Table"]:
+        from shardline.sources.csv.cells import read_csv
+
+        return read_csv(file, options, self.spec.read_columns)
+
+    def sample(self, scratch: Path) -> "Sample":
+        from shardline.sources.csv.cells import open_for_sample
+        from shardline.sources.sample import sample_files
+
+        options = cast(CsvSource, self.spec.source)
+        return sample_files(self.spec, self.suffixes, scratch, lambda file: open_for_sample(file, options))

@@ -9,16 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from shardline.arrays import Mask, mask_of
+from shardline.columns.arrays import Mask, mask_of
+from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, VALUE
 from shardline.errors import DataError
-from shardline.sources.csv.layout import Layout, find_layout
-from shardline.sources.csv.marks import PointCheck
-from shardline.sources.csv.rows import Block
-from shardline.sources.csv.text import text_chunks
+from shardline.sources.csv.decimal_point import DecimalPointCheck
+from shardline.sources.csv.layout import CsvLayout, find_layout
+from shardline.sources.csv.rows import CsvBlock
 from shardline.sources.header import match_columns
+from shardline.sources.sample import OpenedFile, usable_columns
+from shardline.sources.text import text_chunks
 from shardline.spec import Column
 from shardline.spec.source import CsvOptions
-from shardline.staging.schema import MAX_CELL_BYTES, REASON, ROW, VALUE
 
 _BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 2**20
@@ -27,17 +28,35 @@ _PADDING = " \t\u00a0\ufeff\x1a"  # the last ends a DOS file
 
 
 def read_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
-    layout, chunks = open_csv(file, options, columns)
-    points = PointCheck(columns, options, layout.dialect.delimiter)
-    for table in read_cells(chunks, layout, match_columns(layout.header, columns)):
+    layout, chunks = _open_csv(file, options, columns)
+    points = DecimalPointCheck(columns, options, layout.dialect.delimiter)
+    for table in _read_cells(chunks, layout, match_columns(layout.header, columns)):
         points.see(table)
         yield table
     points.finish()
 
 
-def open_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column] | None) -> tuple[Layout, Iterator[bytes]]:
+def open_for_sample(file: Path, options: CsvOptions) -> OpenedFile:
+    """Reads all usable columns, and passes over the rows that would be quarantined."""
+    layout, chunks = _open_csv(file, options, None)
+    header = [name.strip() for name in layout.header]
+    positions = usable_columns(header)
+
+    def sound_rows() -> Iterator[pa.Table]:
+        if not positions:
+            return
+        for table in _read_cells(chunks, layout, positions):
+            sound = table.filter(pc.is_null(table[REASON])) if REASON in table.column_names else table
+            yield sound.select(list(positions))
+
+    return OpenedFile(header, sound_rows(), delimiter=layout.dialect.delimiter)
+
+
+def _open_csv(
+    file: Path, options: CsvOptions, columns: Mapping[str, Column] | None
+) -> tuple[CsvLayout, Iterator[bytes]]:
     """The layout, and the text below the header."""
-    chunks, head = text_chunks(file, options.encoding, _BLOCK_BYTES), b""
+    chunks, head = text_chunks(file, options.encoding, _BLOCK_BYTES, (".csv", ".tsv")), b""
     for chunk in chunks:
         head += chunk
         if len(head) >= _HEAD_BYTES and head.count(b"\n") + head.count(b"\r") > 2 * (options.skip_rows or 0):
@@ -48,7 +67,7 @@ def open_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column] | No
     return layout, chain([head[layout.start :]], chunks)
 
 
-def read_cells(chunks: Iterable[bytes], layout: Layout, positions: Mapping[str, int]) -> Iterator[pa.Table]:
+def _read_cells(chunks: Iterable[bytes], layout: CsvLayout, positions: Mapping[str, int]) -> Iterator[pa.Table]:
     row, rest = layout.rows + 1, b""
     for chunk in chain(chunks, [None]):
         rest += chunk or b""
@@ -62,7 +81,7 @@ def read_cells(chunks: Iterable[bytes], layout: Layout, positions: Mapping[str, 
             raise _too_long(row)
 
 
-def _read_block(block: Block, layout: Layout, positions: Mapping[str, int], first: int) -> tuple[pa.Table, int]:
+def _read_block(block: CsvBlock, layout: CsvLayout, positions: Mapping[str, int], first: int) -> tuple[pa.Table, int]:
     """The block's rows, and how many row numbers they take."""
     surplus = range(len(layout.header), layout.width)
     parsed, ragged = _parse(block.text, layout, {*positions.values(), *surplus})
@@ -93,7 +112,7 @@ def _read_block(block: Block, layout: Layout, positions: Mapping[str, int], firs
     return table, count
 
 
-def _parse(text: bytes, layout: Layout, positions: Iterable[int]) -> tuple[pa.Table, dict[int, csv.InvalidRow]]:
+def _parse(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> tuple[pa.Table, dict[int, csv.InvalidRow]]:
     """The rows of the right width, and the others by their index."""
     ragged = {}
     # Arrow would take U+FEFF at the start for a byte order mark, and what is left may be nothing.
@@ -126,7 +145,7 @@ def _parse(text: bytes, layout: Layout, positions: Iterable[int]) -> tuple[pa.Ta
         raise DataError(f"it cannot be read as CSV ({error}). Correct it, or check the source's options.") from None
 
 
-def _without_data(parsed: pa.Table, layout: Layout) -> Mask:
+def _without_data(parsed: pa.Table, layout: CsvLayout) -> Mask:
     """The rows that are blank, or repeat the header as joined files do, in all the columns given."""
     if layout.width == 1:  # here "" is how a null is written, and the header may well be a value
         cells = parsed[0]
@@ -142,7 +161,7 @@ def _without_data(parsed: pa.Table, layout: Layout) -> Mask:
     return blank | repeated
 
 
-def _miscount(cells: int, layout: Layout) -> str:
+def _miscount(cells: int, layout: CsvLayout) -> str:
     if cells < layout.width:
         return f"too few cells for the {len(layout.header)} columns"
     hint = ", or set `delimiter`" if layout.width == 1 else ""

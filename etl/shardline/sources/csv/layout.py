@@ -1,5 +1,6 @@
 """Finds a file's delimiter and header."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,16 +14,20 @@ from shardline.spec.dataset import MAX_COLUMNS
 from shardline.spec.source import CsvOptions
 
 _HEAD_ROWS = 100
+_NO_HEADER = (
+    " If it has no header, give `names`; for an unusual separator, `delimiter`; for another format, its kind, such as "
+    "`kind: parquet`."
+)
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     dialect: Dialect
     header: list[str]
     width: int
     """The cells in a row. It is not the header's where only one of them ends in delimiters."""
     rows: int
-    """How many come before the data."""
+    """How many rows come before the data."""
     start: int
     """The data's first byte."""
 
@@ -56,9 +61,9 @@ class _Head:
             if len(self.lines) == _HEAD_ROWS:
                 break
         widths = Counter(len(line.cells) for line in self.lines)
-        self.width, self.agreeing = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
+        self.width, self.agreeing = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
 
-    def layout(self, above: _Line, header: list[str]) -> Layout:
+    def layout(self, above: _Line, header: list[str]) -> CsvLayout:
         if len(header) > MAX_COLUMNS:
             raise DataError(f"it has over {MAX_COLUMNS:,} columns, which is the limit. Gather them in list columns.")
         rows = [line.cells for line in self.lines if line.number > above.number]
@@ -66,11 +71,13 @@ class _Head:
         if len(rows) > 1 and all(len(cells) == len(rows[0]) for cells in rows):
             surplus = header[len(rows[0]) :] + [cell for cells in rows for cell in cells[width:]]
             width = width if "".join(surplus).strip() else len(rows[0])
-        return Layout(self.dialect, header[:width], width, above.number, above.end)
+        return CsvLayout(self.dialect, header[:width], width, above.number, above.end)
 
 
-def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] | None, *, final: bool) -> Layout:
-    """The header is the first line that holds the columns. Without any, it is the first as wide as the rows."""
+def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] | None, *, final: bool) -> CsvLayout:
+    """The header is the first line that holds `columns`. If none are given, it is the first as wide as the rows."""
+    if re.match(rb"[^\r\n\0]*\0", text):  # as in a tar archive, whose entries would else pass for rows
+        raise DataError("its first line holds zero bytes, so it is no text. Unpack it, or check `kind`.")
     delimiters = options.delimiter or (";\t|," if options.decimal == "," else ",;\t|")
     heads = [_Head(text, delimiter, options.skip_rows or 0, final) for delimiter in delimiters]
     if options.names:
@@ -109,7 +116,7 @@ def _declared_header(heads: list[_Head], columns: Mapping[str, Column]) -> tuple
         if len(line.cells) <= MAX_COLUMNS:
             match_columns(line.cells, columns)
     except DataError as error:
-        hint = "" if most else " If it has no header, give `names`; for an unusual separator, `delimiter`."
+        hint = "" if most else _NO_HEADER
         raise DataError(f"{error}{hint}") from None
     return head, line
 

@@ -14,15 +14,15 @@ _QUOTE = ord('"')
 
 
 @dataclass(frozen=True)
-class Row:
+class CsvRow:
     text: bytes
-    """With its line end."""
+    """The row's bytes, with its line end."""
     cells: list[bytes] | None
     """None for a line with a quote that is not closed where its cell ends."""
 
 
 @dataclass(frozen=True)
-class Block:
+class CsvBlock:
     text: bytes
     broken: dict[int, bytes]
     """The lines without cells, by their index. Blank lines stand in for them in `text`."""
@@ -46,8 +46,8 @@ class Dialect:
         self._edges = np.zeros(256, bool)
         self._edges[list(b'"\r\n' + self._mark)] = True
 
-    def rows(self, text: bytes, *, final: bool) -> Iterator[Row]:
-        """In Python, for a file's head and for irregular quotes. Unless `final`, stops at an unfinished row."""
+    def rows(self, text: bytes, *, final: bool) -> Iterator[CsvRow]:
+        """Parses row by row, for a file's head and irregular quotes. Unless `final`, it stops at an unfinished row."""
         start = 0
         while start < len(text):
             line = self._line.match(text, start)
@@ -61,13 +61,13 @@ class Dialect:
                 end = end if cells is None else stop
             if end == len(text) and not final and not text.endswith(b"\n"):
                 return
-            yield Row(text[start:end], cells)
+            yield CsvRow(text[start:end], cells)
             start = end
 
-    def block(self, text: bytes, *, final: bool) -> Block:
+    def block(self, text: bytes, *, final: bool) -> CsvBlock:
         """The whole rows at the start of `text`."""
         if (end := self._regular_end(text, final)) is not None:
-            return Block(text[:end], {}, end)
+            return CsvBlock(text[:end], {}, end)
         lines, broken, used = [], {}, 0
         for index, row in enumerate(self.rows(text, final=final)):
             used += len(row.text)
@@ -77,7 +77,7 @@ class Dialect:
                 lines.append(self._mark.join(b'"%s"' % cell.replace(b'"', b'""') for cell in row.cells or ()))
             else:
                 lines.append(row.text.rstrip(b"\r\n"))
-        return Block(b"\n".join([*lines, b""]), broken, used)
+        return CsvBlock(b"\n".join([*lines, b""]), broken, used)
 
     def _regular_end(self, text: bytes, final: bool) -> int | None:
         """Where the last whole row ends. None unless each quote opens a cell, closes one or is doubled."""

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from shardline.errors import RetryableError, ShardlineError, UsageError
-from shardline.sources.sql.database import Database
+from shardline.sources.sql.client import SqlClient
 from shardline.sources.sql.dialects import BigQuery, DuckDb, MySql
 from shardline.spec import Spec
 from shardline.spec.source import SqlSource
@@ -31,7 +31,7 @@ _PASSING = re.compile(r"database is locked|Could not set lock|^(429|50[0234]) |r
 
 
 @contextmanager
-def connect(spec: Spec, source: SqlSource) -> Iterator[Database]:
+def connect(spec: Spec, source: SqlSource) -> Iterator[SqlClient]:
     url = resolved_url(spec, source)
     engine, database = _engine(spec, url)
     try:
@@ -41,10 +41,10 @@ def connect(spec: Spec, source: SqlSource) -> Iterator[Database]:
         raise _fault(spec, url, error) from None
 
 
-def _engine(spec: Spec, url: sa.URL) -> tuple[sa.Engine, type[Database]]:
+def _engine(spec: Spec, url: sa.URL) -> tuple[sa.Engine, type[SqlClient]]:
     backend = url.get_backend_name()
     arguments: dict[str, Any] = {"read_only": bool(url.database)} if backend == "duckdb" else {}
-    database = _DATABASES.get(backend, Database)
+    database = _DATABASES.get(backend, SqlClient)
     try:
         if url.drivername == "postgresql+psycopg":
             from shardline.sources.sql.postgres import Postgres

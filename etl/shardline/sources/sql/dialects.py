@@ -9,10 +9,10 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
 
-from shardline.sources.sql.database import ColumnType, Database, Select, Values, types_of
+from shardline.sources.sql.client import ColumnType, Parameters, Select, SqlClient, types_of
 
 
-class MySql(Database):
+class MySql(SqlClient):
     """A TIMESTAMP is an instant, which the server shows in the session's zone without saying so."""
 
     _TIMESTAMP, _BIT = 7, 16
@@ -34,20 +34,20 @@ class _VariableCompiler(PGCompiler):
         return f"getvariable('{name}')"
 
 
-class DuckDb(Database):
-    """It streams only a statement without parameters, so values are bound to variables first."""
+class DuckDb(SqlClient):
+    """DuckDB streams only a statement without parameters, so values are bound to variables first."""
 
     def __init__(self, connection: sa.Connection) -> None:
         super().__init__(connection)
         connection.exec_driver_sql("SET enable_progress_bar = false")
 
-    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+    def types(self, statement: Select, values: Parameters) -> dict[str, ColumnType]:
         return types_of(self.sample(statement, values, 0))
 
-    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
+    def sample(self, statement: Select, values: Parameters, rows: int) -> pa.Table:
         return pa.concat_tables(self.batches(statement.limit(rows), values))
 
-    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+    def batches(self, statement: Select, values: Parameters) -> Iterator[pa.Table]:
         driver: Any = self.connection.connection.driver_connection
         compiled = _VariableCompiler(PGDialect(paramstyle="named"), statement)
         try:
@@ -61,17 +61,17 @@ class DuckDb(Database):
             raise sa.exc.DatabaseError(None, None, error) from None
 
 
-class BigQuery(Database):
-    """Its cursor reads large results by the Storage API, but row by row. These are the same batches, whole."""
+class BigQuery(SqlClient):
+    """Takes whole batches from the Storage API, which BigQuery's cursor would hand out row by row."""
 
-    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+    def types(self, statement: Select, values: Parameters) -> dict[str, ColumnType]:
         return types_of(self.sample(statement, values, 0))  # LIMIT 0 is free, and any other bills the whole columns
 
-    def sample(self, statement: Select, values: Values, rows: int) -> pa.Table:
+    def sample(self, statement: Select, values: Parameters, rows: int) -> pa.Table:
         with self.connection.execute(statement.limit(rows), values) as result:
             return result.cursor._query_rows.to_arrow(create_bqstorage_client=False)
 
-    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+    def batches(self, statement: Select, values: Parameters) -> Iterator[pa.Table]:
         from google.api_core.exceptions import GoogleAPIError
 
         with self.connection.execute(statement, values) as result:

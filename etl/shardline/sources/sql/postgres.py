@@ -11,7 +11,7 @@ from adbc_driver_postgresql import dbapi
 from psycopg import ClientCursor
 from psycopg.conninfo import make_conninfo
 
-from shardline.sources.sql.database import ColumnType, Database, Select, Values
+from shardline.sources.sql.client import ColumnType, Parameters, Select, SqlClient
 
 _BY_NAME = {
     **dict.fromkeys(("int2", "int4", "int8"), pa.int64()),
@@ -30,12 +30,12 @@ _CATALOG = sa.text("SELECT oid, typname, typcategory::text, format_type(oid, NUL
 _LASTING = re.compile(r"\bERROR: +(?!cancel|deadlock|could not|out of|terminating)")
 
 
-class Postgres(Database):
+class Postgres(SqlClient):
     def __init__(self, connection: sa.Connection) -> None:
         super().__init__(connection)
         self._types: dict[str, ColumnType] = {}
 
-    def types(self, statement: Select, values: Values) -> dict[str, ColumnType]:
+    def types(self, statement: Select, values: Parameters) -> dict[str, ColumnType]:
         with self.connection.execute(statement.where(sa.false()), values) as result:
             oids = {about[0]: about[1] for about in result.cursor.description}
         found = {
@@ -45,7 +45,7 @@ class Postgres(Database):
         self._types = {name: found[oid] for name, oid in oids.items()}
         return self._types
 
-    def batches(self, statement: Select, values: Values) -> Iterator[pa.Table]:
+    def batches(self, statement: Select, values: Parameters) -> Iterator[pa.Table]:
         driver: Any = self.connection.connection.driver_connection
         compiled = statement.with_only_columns(*map(self._text, statement.selected_columns)).compile(self.connection)
         # COPY takes no parameters, so psycopg binds them on our side.

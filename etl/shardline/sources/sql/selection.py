@@ -8,26 +8,24 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
+from shardline.columns.arrays import is_list
+from shardline.columns.parse import can_hold
 from shardline.errors import DataError, UsageError
+from shardline.formats.values import EPOCH_UNITS
 from shardline.sources.header import match_columns
-from shardline.sources.sql.database import ColumnType, Database
+from shardline.sources.sql.client import ColumnType, SqlClient
 from shardline.spec import Spec
 from shardline.spec.source import SqlSource
-from shardline.staging.lists import is_list
-from shardline.staging.parse import can_hold
 
-_EPOCH_UNITS = {"epoch": 1, "epoch_ms": 1000}
 NUMBER = {b"shardline": b"number"}
 """Marks a field whose text the database spelled, with a decimal point."""
 
 
-def relation_of(spec: Spec, source: SqlSource, database: Database) -> tuple[Any, list[str]]:
+def relation_of(spec: Spec, source: SqlSource, client: SqlClient) -> tuple[Any, list[str]]:
     """What to select from, and the names that it binds."""
     if not source.query:
         schema, _, table = (source.table or "").rpartition(".")
-        quoted = (
-            ".".join(map(database.connection.dialect.identifier_preparer.quote, schema.split("."))) if schema else ""
-        )
+        quoted = ".".join(map(client.connection.dialect.identifier_preparer.quote, schema.split("."))) if schema else ""
         return sa.table(table, schema=sa.quoted_name(quoted, False) or None), []
     # SQLAlchemy would not find the name in :start::date.
     query = sa.text(re.sub(r"(?<![:\w]):(start|end)::", r"(:\1)::", re.sub(r";\s*$", "", source.query)) + "\n")
@@ -41,28 +39,28 @@ def relation_of(spec: Spec, source: SqlSource, database: Database) -> tuple[Any,
 
 
 class Selection:
-    """The database only narrows the rows down. Which partition holds a row is decided by the caller."""
+    """Selects the declared columns. The database only narrows the rows down: the caller assigns partitions."""
 
-    def __init__(self, spec: Spec, source: SqlSource, database: Database) -> None:
+    def __init__(self, spec: Spec, source: SqlSource, client: SqlClient) -> None:
         self._spec = spec
-        self._database = database
-        relation, self.binds = relation_of(spec, source, database)
+        self._client = client
+        relation, self.binds = relation_of(spec, source, client)
         self._formats = spec.columns[spec.partition.column].format if spec.partition else []
-        self._unit = _EPOCH_UNITS.get("".join(self._formats))
+        self._unit = EPOCH_UNITS.get("".join(self._formats))
         ends = (0, 2**31 * self._unit - 1) if self._unit else (datetime(1000, 1, 1), datetime(9000, 1, 1))
-        self._always = {name: ends[name == "end"] for name in self.binds}
-        header = database.header(sa.select(sa.text("*")).select_from(relation), self._always)
+        self._always = {name: ends[1] if name == "end" else ends[0] for name in self.binds}
+        header = client.header(sa.select(sa.text("*")).select_from(relation), self._always)
         try:
             names = {name: header[position] for name, position in match_columns(header, spec.read_columns).items()}
         except DataError as error:
             raise UsageError(f"{spec.file}: source: {error}") from None
-        self._select: Any = sa.select(*map(database.column, dict.fromkeys(names.values()))).select_from(relation)
-        types = database.types(self._select, self._always)
+        self._select: Any = sa.select(*map(client.column, dict.fromkeys(names.values()))).select_from(relation)
+        types = client.types(self._select, self._always)
         fields = {given: self._field(name, given, types[given]) for name, given in names.items()}
         self.schema = pa.schema(fields.values())
         if spec.partition:
             self.time_name = names[spec.partition.column]
-            self._time: Any = database.column(self.time_name)
+            self._time: Any = client.column(self.time_name)
             self._sample = self._example(types[self.time_name].arrow)
 
     @property
@@ -71,22 +69,22 @@ class Selection:
 
     @property
     def can_narrow(self) -> bool:
-        """Not for times in a format whose order is not that of time."""
+        """Whether a query can ask for a span of time. It cannot if times are text that does not sort by time."""
         return bool(self.binds) or (self._sample is not None and self._bound(datetime.now(UTC), 0) is not None)
 
     def everything(self) -> Iterator[pa.Table]:
-        return self._database.tables(self._select, self._always, self.schema)
+        return self._client.tables(self._select, self._always, self.schema)
 
     def between(self, start: datetime, end: datetime) -> Iterator[pa.Table]:
         bounds = {"start": self._bound(start, -1), "end": self._bound(end, 1)}
         if self.binds:
             values = {n: {"start": start, "end": end}[n] if bounds[n] is None else bounds[n] for n in self.binds}
-            return self._database.tables(self._select, values, self.schema)
+            return self._client.tables(self._select, values, self.schema)
         # BigQuery would bind a datetime as DATETIME, which it does not compare with a TIMESTAMP.
         kind = sa.TIMESTAMP(timezone=True) if getattr(bounds["start"], "tzinfo", None) else None
         first, after = (sa.literal(bound, kind) for bound in bounds.values())
         within = self._select.where(self._time >= first, self._time < after)
-        return self._database.tables(within, {}, self.schema)
+        return self._client.tables(within, {}, self.schema)
 
     def timeless(self) -> Iterator[pa.Table]:
         """The rows that no span of time would return."""
@@ -94,7 +92,7 @@ class Selection:
         if isinstance(self._sample, str):
             # Without the dashes, SQLite would compare these as numbers, which sort before all text.
             condition |= (self._time < "1000-") | (self._time >= "9000-")
-        return self._database.tables(self._select.where(condition), self._always, self.schema)
+        return self._client.tables(self._select.where(condition), self._always, self.schema)
 
     def _field(self, name: str, given: str, found: ColumnType) -> pa.Field:
         column, kind = self._spec.columns[name], found.arrow
@@ -112,10 +110,10 @@ class Selection:
         if pa.types.is_temporal(kind):
             return pa.scalar(0, kind).as_py()
         present = self._select.with_only_columns(self._time).where(self._time.is_not(None))
-        return next(iter(self._database.sample(present, self._always, 1)[0].to_pylist()), None)
+        return next(iter(self._client.sample(present, self._always, 1)[0].to_pylist()), None)
 
     def _bound(self, moment: datetime, outward: int) -> Any:
-        """In the column's own type, so that neither the session's zone nor a cast has a say."""
+        """A moment in the time column's own type, so that neither the session's zone nor a cast has a say."""
         sample, local = self._sample, moment.astimezone(self._spec.zone)
         if self._unit and not isinstance(sample, str):
             return int(moment.timestamp()) * self._unit

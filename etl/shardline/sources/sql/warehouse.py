@@ -12,24 +12,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardline.arrays import whole
-from shardline.digest import digest
+from shardline.columns.arrays import combined
+from shardline.columns.parse import parse_cells
+from shardline.columns.schema import with_column
+from shardline.columns.spill import SpillBuffer
+from shardline.columns.times import partitions_of, to_timestamp
 from shardline.errors import UsageError
-from shardline.progress import counted, listed
-from shardline.records import Drop, new_id, timestamp
+from shardline.formats.digest import digest
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import match_columns
 from shardline.sources.parquet import read_parquet
+from shardline.sources.sample import Sample
 from shardline.sources.sql.connection import connect
+from shardline.sources.sql.sample import sample_warehouse
 from shardline.sources.sql.selection import NUMBER, Selection
 from shardline.spec import ALL, Partitioning, Spec
 from shardline.spec.dataset import MAX_PARTITIONS
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
-from shardline.spool import Spool
-from shardline.staging.parse import parse_cells
-from shardline.staging.schema import with_column
-from shardline.staging.times import partitions_of, to_timestamp
+from shardline.store.records import Drop, new_id, timestamp
+from shardline.wording import counted, listed
 
 TIMELESS = "no time"
 """The drop of the rows whose time column is NULL."""
@@ -56,8 +58,8 @@ class Warehouse(Source):
         return name != TIMELESS
 
     def offers(self, request: Request) -> Iterator[Offer]:
-        with connect(self.spec, self._source) as database:
-            selection = Selection(self.spec, self._source, database)
+        with connect(self.spec, self._source) as client:
+            selection = Selection(self.spec, self._source, client)
             if self.spec.partition is None:
                 yield self._offer(ALL, selection.everything(), selection, request, timestamp())
             else:
@@ -68,10 +70,13 @@ class Warehouse(Source):
         positions = match_columns(schema.names, self.spec.read_columns)
         numbers = [name for name, position in positions.items() if schema[position].metadata == NUMBER]
         for table in read_parquet(file, self.spec.read_columns):
-            for column in numbers if self._source.decimal == "," else ():
-                if self.spec.columns[column].type in ("int", "float"):
+            for column in numbers:
+                if self._source.decimal == "," and self.spec.columns[column].type in ("int", "float"):
                     table = with_column(table, column, pc.replace_substring(table[column], ".", ","))
             yield table
+
+    def sample(self, scratch: Path) -> Sample:
+        return sample_warehouse(self.spec, self._source)
 
     def _windows(self, selection: Selection, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
         wanted = self._wanted(partitioning, request)
@@ -81,7 +86,10 @@ class Warehouse(Source):
             span = _first_span(wanted, 1 if selection.binds else size) if selection.can_narrow else wanted
             wanted, read_at = wanted[len(span) :], timestamp()
             rows = self._fetch(selection, partitioning, span, request.scratch)
-            for name in [*(window.name for window in span), *([] if selection.can_narrow else [TIMELESS])]:
+            names = [window.name for window in span]
+            if not selection.can_narrow:
+                names.append(TIMELESS)
+            for name in names:
                 if name in rows.rows or name in dated or name in request.known:
                     yield self._offer(name, rows.read(name), selection, request, read_at)
             empty += [window.name for window in span if window.name not in rows.rows]
@@ -97,7 +105,7 @@ class Warehouse(Source):
             )
 
     def _wanted(self, partitioning: Partitioning, request: Request) -> list[Window]:
-        """An empty window stays missing, so that a gap closes by itself once its rows arrive."""
+        """The windows to ask for. An empty one is asked for again, so that a gap closes once its rows arrive."""
         assert partitioning.start
         start = partitioning.midnight(partitioning.start)
         drops = {window: drop for name, drop in request.known.items() if (window := partitioning.window_named(name))}
@@ -124,26 +132,34 @@ class Warehouse(Source):
         relation, columns = json.loads(drop.stamp)
         return relation == self._relation and set(self._columns) <= set(columns)
 
-    def _fetch(self, selection: Selection, partitioning: Partitioning, span: list[Window], scratch: Path) -> Spool[str]:
-        """The whole span, before any of it is offered: a lost connection leaves no partial partition."""
-        spool: Spool[str] = Spool(scratch / new_id(), selection.schema)
+    def _fetch(
+        self, selection: Selection, partitioning: Partitioning, span: list[Window], scratch: Path
+    ) -> SpillBuffer[str]:
+        """Reads a whole span before any of it is offered, so that a lost connection leaves no partial partition."""
+        buffer: SpillBuffer[str] = SpillBuffer(scratch / new_id(), selection.schema)
         names = {window.name for window in span}
         tables = selection.between(span[0].start, span[-1].end) if selection.can_narrow else selection.everything()
         column, zone = self.spec.columns[partitioning.column], partitioning.timezone
+        # Rows without a usable time go with the window that the query was given, or else to a drop of their own.
+        # A query that narrows by time leaves them out here, since `Selection.timeless` reads them.
+        nowhere: str | None = None
+        if selection.binds:
+            nowhere = span[0].name
+        elif not selection.can_narrow:
+            nowhere = TIMELESS
         for table in tables:
-            cells = whole(table[selection.time_name])
+            cells = combined(table[selection.time_name])
             times = to_timestamp(parse_cells(cells, column, self._source, zone)[0], [], zone)
             if times.null_count and selection.can_narrow:
                 # A bad time that begins with a date goes with that day's drop, and is unassigned there.
                 day = pc.utf8_slice_codeunits(cells.cast(pa.string()), 0, 10)
                 times = pc.coalesce(times, to_timestamp(day, [], zone))
             codes, found = partitions_of(times, partitioning)
-            nowhere = span[0].name if selection.binds else None if selection.can_narrow else TIMELESS
             keys = [name if name in names else None for name in found[:-1]] + [nowhere]
             kept = np.array([key is not None for key in keys])[codes]
-            spool.scatter(table.filter(kept), codes[kept], [key or "" for key in keys])
-        spool.close()
-        return spool
+            buffer.scatter(table.filter(kept), codes[kept], [key or "" for key in keys])
+        buffer.close()
+        return buffer
 
     def _offer(
         self, name: str, tables: Iterable[pa.Table], selection: Selection, request: Request, read_at: str

@@ -1,0 +1,266 @@
+"""One function for each command, shared by the command line, Airflow and `shardline.run`. It is private.
+
+Each returns a typed result, whose `as_json` is what `--json` prints. A command imports its own package only when it
+is called, so that a run with nothing to do imports neither Arrow nor any of the larger libraries.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shardline.dataset import announcements
+from shardline.dataset.announcements import Announcement as Announcement
+from shardline.dataset.caller import Caller as Caller
+from shardline.dataset.dataset import Access
+from shardline.dataset.location import Location as Location
+from shardline.dataset.references import open_named, release_of
+from shardline.dataset.runs import RunContext, open_run, record_run
+from shardline.errors import DataError
+from shardline.ingest import steps as ingest_steps
+from shardline.ingest.extract.drops import ExtractResult as ExtractResult
+from shardline.ingest.extract.drops import pending_drops
+from shardline.ingest.periods import Dates as Dates
+from shardline.ingest.periods import Interval as Interval
+from shardline.ingest.steps import IngestResult as IngestResult
+from shardline.ingest.steps import IngestSummary as IngestSummary
+from shardline.ingest.steps import ValidateResult as ValidateResult
+from shardline.publish import steps as publish_steps
+from shardline.publish.plan.builder import build_plan
+from shardline.publish.plan.explain import PlanResult as PlanResult
+from shardline.publish.plan.explain import explain_plan
+from shardline.publish.plan.inputs import RefitRequest as RefitRequest
+from shardline.publish.plan.load import load_inputs
+from shardline.publish.steps import LastStep as LastStep
+from shardline.publish.steps import PublishResult as PublishResult
+from shardline.spec import Spec
+from shardline.telemetry.library_logging import quiet_libraries
+
+if TYPE_CHECKING:
+    from shardline.audit.diff import DiffResult as DiffResult
+    from shardline.audit.file_lineage import FileLineageResult as FileLineageResult
+    from shardline.audit.inspect import InspectResult as InspectResult
+    from shardline.audit.lineage import LineageResult as LineageResult
+    from shardline.audit.quarantine import QuarantineResult as QuarantineResult
+    from shardline.audit.releases import ReleasesResult as ReleasesResult
+    from shardline.audit.report.files import ReportResult as ReportResult
+    from shardline.maintain.gc import GcResult as GcResult
+    from shardline.maintain.recover import RecoverResult as RecoverResult
+    from shardline.maintain.tag import TagResult as TagResult
+    from shardline.maintain.verify import VerifyResult as VerifyResult
+    from shardline.scaffold.draft import InitResult as InitResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildResult(PublishResult):
+    """The result of `run`: that of its publish, with what its ingest did."""
+
+    ingest: IngestSummary
+
+
+# Building
+
+
+def init(
+    source: str,
+    *,
+    name: str | None = None,
+    output: Path | None = None,
+    label: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    force: bool = False,
+) -> "InitResult":
+    from shardline.scaffold.draft import draft_spec
+
+    return draft_spec(source, name=name, output=output, label=label, options=options, force=force)
+
+
+def run(spec: Spec, caller: Caller, dates: Dates, request: RefitRequest, *, allow_shrink: bool = False) -> BuildResult:
+    def build(context: RunContext) -> BuildResult:
+        ingested = ingest_steps.ingest(context, dates, allow_shrink=allow_shrink)
+        try:
+            published = publish_steps.publish(context, request)
+        except DataError as error:  # what was blocked or refused may be why
+            raise DataError("\n".join([*ingested.problems, str(error)])) from error
+        published = replace(published, findings=ingested.findings.followed_by(published.findings))
+        return BuildResult(**vars(published), ingest=ingested.ingest)
+
+    return record_run(spec, "run", caller, build)
+
+
+def ingest(spec: Spec, caller: Caller, dates: Dates, *, allow_shrink: bool = False) -> IngestResult:
+    return record_run(spec, "ingest", caller, partial(ingest_steps.ingest, dates=dates, allow_shrink=allow_shrink))
+
+
+def publish(spec: Spec, caller: Caller, request: RefitRequest) -> PublishResult:
+    return record_run(spec, "publish", caller, partial(publish_steps.publish, request=request))
+
+
+def plan(spec: Spec, caller: Caller, request: RefitRequest) -> PlanResult:
+    with open_run(spec, "plan", caller, "read") as context:
+        inputs = load_inputs(context, request)
+        return explain_plan(inputs, build_plan(inputs), pending_drops(context))
+
+
+# Building step by step, as a scheduler's tasks do
+
+
+def extract(spec: Spec, caller: Caller, period: Dates | Interval) -> ExtractResult:
+    return record_run(spec, "extract", caller, partial(ingest_steps.extract, period=period))
+
+
+def validate(
+    spec: Spec, caller: Caller, extracted: ExtractResult, *, allow_shrink: bool, backfill: bool
+) -> ValidateResult:
+    step = partial(ingest_steps.validate_scheduled, extracted=extracted, allow_shrink=allow_shrink, backfill=backfill)
+    return record_run(spec, "validate", caller, step)
+
+
+def publish_until(step: LastStep, spec: Spec, caller: Caller, request: RefitRequest) -> PublishResult:
+    return record_run(spec, step, caller, partial(publish_steps.publish, request=request, until=step))
+
+
+def unannounced(name: str, location: Location) -> list[Announcement]:
+    with open_named(name, location) as dataset:
+        return announcements.unannounced(dataset)
+
+
+def mark_announced(name: str, location: Location, versions: Iterable[int]) -> None:
+    with open_named(name, location, "write") as dataset:
+        announcements.mark_announced(dataset, versions)
+
+
+# Auditing. A reference is `NAME`, `NAME@VERSION` or `NAME@TAG`.
+
+
+def releases(reference: str, location: Location) -> "ReleasesResult":
+    from shardline.audit.releases import list_releases
+
+    with open_named(reference, location) as dataset:
+        versions = {release_of(dataset, reference).version} if "@" in reference else set(dataset.versions())
+        return list_releases(dataset, versions)
+
+
+def version_made_by(name: str, location: Location, dag_id: str, dag_run_id: str) -> int | None:
+    from shardline.audit.releases import version_made_by
+
+    with open_named(name, location) as dataset:
+        return version_made_by(dataset, dag_id, dag_run_id)
+
+
+def lineage(reference: str, location: Location, *, partition: str | None = None) -> "LineageResult":
+    from shardline.audit.lineage import trace_release
+
+    with open_named(reference, location) as dataset:
+        return trace_release(dataset, release_of(dataset, reference), partition)
+
+
+def file_lineage(reference: str, file: str, location: Location) -> "FileLineageResult":
+    from shardline.audit.file_lineage import trace_file
+
+    with open_named(reference, location) as dataset:
+        return trace_file(dataset, file)
+
+
+def quarantine(
+    reference: str,
+    location: Location,
+    *,
+    partition: str | None = None,
+    reason: str | None = None,
+    limit: int = 20,
+    output: Path | None = None,
+) -> "QuarantineResult":
+    from shardline.audit.quarantine import list_quarantine
+
+    with open_named(reference, location) as dataset:
+        manifest = release_of(dataset, reference) if "@" in reference else None
+        return list_quarantine(dataset, manifest, partition=partition, reason=reason, limit=limit, output=output)
+
+
+def diff(first: str, second: str, location: Location) -> "DiffResult":
+    """`second` may be a bare number or tag of the first's dataset."""
+    from shardline.audit.diff import compare_releases
+    from shardline.audit.loaded_release import LoadedRelease
+
+    name = first.partition("@")[0]
+    if "@" not in second and second != name:
+        second = f"{name}@{second}"
+    with open_named(first, location) as one, open_named(second, location) as other:
+        old, new = release_of(one, first), release_of(other, second)
+        return compare_releases(LoadedRelease(one, old), LoadedRelease(other, new))
+
+
+def inspect(
+    reference: str,
+    location: Location,
+    *,
+    split: str | None = None,
+    partition: str | None = None,
+    columns: Sequence[str] = (),
+    limit: int = 10,
+    output: Path | None = None,
+) -> "InspectResult":
+    from shardline.audit.inspect import inspect_release
+
+    with quiet_libraries(), open_named(reference, location, check=False) as dataset:
+        manifest = release_of(dataset, reference)
+        return inspect_release(
+            dataset, manifest, split=split, partition=partition, columns=columns, limit=limit, output=output
+        )
+
+
+def report(reference: str, location: Location, output: Path | None, data_docs: Path | None) -> "ReportResult":
+    from shardline.audit.report.files import write_report
+
+    with open_named(reference, location) as dataset:
+        return write_report(dataset, release_of(dataset, reference), output, data_docs)
+
+
+def report_page(reference: str, location: Location) -> str:
+    """The report's HTML, for a server to send."""
+    from shardline.audit.report.content import gather_content
+    from shardline.audit.report.page import render_page
+
+    with open_named(reference, location) as dataset:
+        return render_page(gather_content(dataset, release_of(dataset, reference)))
+
+
+# Maintaining
+
+
+def verify(reference: str, caller: Caller, *, deep: bool = False, repair: bool = False) -> "VerifyResult":
+    from shardline.maintain.verify import verify_release
+
+    # Sizes, hashes and counts need the folder alone, so a copy of it can be checked anywhere.
+    access: Access = "write" if repair else "read"
+    with quiet_libraries(), open_named(reference, caller.location, access, check=deep or repair) as dataset:
+        return verify_release(dataset, release_of(dataset, reference), caller.progress, deep=deep, repair=repair)
+
+
+def tag(reference: str, name: str, location: Location, *, delete: bool = False) -> "TagResult":
+    from shardline.maintain.tag import tag_release
+
+    return tag_release(reference, name, location, delete=delete)
+
+
+def gc(
+    name: str, location: Location, *, keep: int | None = None, grace_days: float | None = None, dry_run: bool = False
+) -> "GcResult":
+    from shardline.maintain.gc import collect_garbage
+
+    with open_named(name, location, "read" if dry_run else "exclusive") as dataset:
+        return collect_garbage(dataset, keep=keep, grace_days=grace_days, dry_run=dry_run)
+
+
+def forget(spec: Spec, caller: Caller, file: str) -> IngestResult:
+    from shardline.maintain.forget import forget_file
+
+    return record_run(spec, "forget", caller, partial(forget_file, file=file))
+
+
+def recover(name: str, location: Location) -> "RecoverResult":
+    from shardline.maintain.recover import recover_catalog
+
+    return recover_catalog(name, location)

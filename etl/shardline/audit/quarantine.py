@@ -1,0 +1,92 @@
+"""Lists and exports quarantined rows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardline.audit.spreadsheet import write_csv
+from shardline.columns.schema import FILE, REASON, ROW, VALUE
+from shardline.dataset.dataset import Dataset
+from shardline.formats import paths
+from shardline.formats.manifest import Manifest
+from shardline.results import Result
+
+UNASSIGNED = "unassigned"
+_PARTITION = "__partition"
+_TRACES = {_PARTITION: "partition", FILE: "file", ROW: "row", REASON: "reason", VALUE: "value"}
+
+
+@dataclass(frozen=True)
+class QuarantinedRow:
+    partition: str
+    file: str
+    row: int
+    reason: str
+    value: str | None
+    """The text that caused it."""
+    values: dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class QuarantineResult(Result):
+    dataset: str
+    version: int | None
+    total: int
+    reasons: dict[str, int]
+    rows: list[QuarantinedRow]
+    output: str | None
+
+
+def list_quarantine(
+    dataset: Dataset,
+    manifest: Manifest | None,
+    *,
+    partition: str | None,
+    reason: str | None,
+    limit: int,
+    output: Path | None,
+) -> QuarantineResult:
+    """Lists a release's rejected rows or, without one, those of the newest ingest, blocked partitions included."""
+    owners = [owner for owner in owners_of(dataset, manifest) if partition in (None, owner[0])]
+    reasons: Counter[str] = Counter()
+    rows: list[QuarantinedRow] = []
+    columns: dict[str, str] = {}
+    for table in quarantined(dataset, owners, reason):
+        reasons.update({entry["values"]: entry["counts"] for entry in table[REASON].value_counts().to_pylist()})
+        columns |= {name: name for name in table.column_names if name not in _TRACES}
+        for row in table[: limit - len(rows)].to_pylist():
+            traces = {label: row.pop(name) for name, label in _TRACES.items()}
+            rows.append(QuarantinedRow(**traces, values=row))
+    if output:
+        headings = {name: f"{label}_" if label in columns else label for name, label in _TRACES.items()}
+        write_csv(output, headings | columns, quarantined(dataset, owners, reason))
+    version = manifest.version if manifest else None
+    return QuarantineResult(
+        dataset.name, version, reasons.total(), dict(reasons.most_common()), rows, str(output) if output else None
+    )
+
+
+def owners_of(dataset: Dataset, manifest: Manifest | None) -> list[tuple[str, str]]:
+    """Each partition that has quarantined rows, with the id of their file."""
+    catalog = dataset.catalog
+    if manifest:
+        stagings = dataset.stagings(manifest)
+        drops = list(catalog.history.drops(manifest.unassigned_in).values())
+    else:
+        stagings = [state.attempt for state in catalog.partitions().values()]
+        drops = list({d.sha256: d for d in reversed(catalog.ledger().values()) if d.state == "active"}.values())
+    owners = [(staging.partition, staging.id) for staging in stagings if staging.rows.quarantined]
+    return sorted(owners) + [(UNASSIGNED, drop.fragment_file) for drop in drops if drop.unassigned]
+
+
+def quarantined(dataset: Dataset, owners: list[tuple[str, str]], reason: str | None = None) -> Iterator[pa.Table]:
+    for partition, owner in owners:
+        with dataset.store.open(paths.quarantine(owner)) as file:
+            for batch in pq.ParquetFile(file).iter_batches():
+                table = pa.table(batch).append_column(_PARTITION, pa.repeat(partition, len(batch)))
+                yield table.filter(pc.match_substring(table[REASON], reason, ignore_case=True)) if reason else table

@@ -1,0 +1,1 @@
+"""A release's HTML report, and Great Expectations' Data Docs."""

@@ -1,0 +1,219 @@
+"""Gives a source's cells their declared types, a column at a time."""
+
+import unicodedata
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.columns.arrays import (
+    Mask,
+    combined,
+    has_byte,
+    is_list,
+    list_array,
+    list_parts,
+    mask_of,
+    null_unless,
+    segment_sums,
+)
+from shardline.columns.lists import to_lists
+from shardline.columns.numbers import to_bool, to_float, to_int
+from shardline.columns.schema import arrow_type, as_text, reject, traced_schema, with_column
+from shardline.columns.times import to_date, to_timestamp
+from shardline.formats.values import TIMES, UNICODE_FORM
+from shardline.spec import Column
+from shardline.spec.column import text_of
+from shardline.spec.source import CellOptions
+
+PLAIN = CellOptions(trim=False)
+"""The options for computed values, which no person typed and so need no cleaning."""
+
+
+def parse_table(cells: pa.Table, columns: Mapping[str, Column], options: CellOptions, zone: str) -> pa.Table:
+    """Types every declared column. One that `cells` lacks is null. A cell that fails marks its row."""
+    schema = traced_schema(columns)
+    given = set(cells.column_names) - set(columns)
+    table = pa.table(
+        [cells[f.name] if f.name in given else pa.nulls(len(cells), f.type) for f in schema], schema=schema
+    )
+    for name, column in columns.items():
+        if name in cells.column_names:
+            table = parse_into(table, name, combined(cells[name]), column, options, zone)
+    return table
+
+
+def parse_into(
+    table: pa.Table, name: str, cells: pa.Array, column: Column, options: CellOptions, zone: str
+) -> pa.Table:
+    values, bad = parse_cells(cells, column, options, zone)
+    table = with_column(table, name, values)
+    if not bad.any():
+        return table
+    return reject(table, bad, _reasons(name, column, as_text(cells.filter(bad), bad)), cells)
+
+
+def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> tuple[pa.Array, Mask]:
+    """The values, and which cells failed. Those are null among the values."""
+    cells, typed = _decoded(cells)
+    if typed:
+        options = options.model_copy(update={"decimal": ".", "thousands": None, "currency": []})
+    if column.is_list:
+        cells = _cleaned(cells, options)
+        lists = to_lists(cells, column)
+        offsets, elements = list_parts(lists)
+        elements, failed = parse_cells(elements, column.model_copy(update={"type": column.element}), options, zone)
+        valid = mask_of(lists.is_valid())
+        bad = (segment_sums(failed.view(np.uint8), offsets) > 0) | (mask_of(cells.is_valid()) & ~valid)
+        return list_array(offsets, elements, valid), bad
+    cells = _mapped(_cleaned(cells, options), column)
+    try:
+        values = _converted(cells, column, options, zone)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        values = pa.nulls(len(cells), arrow_type(column))
+    if values.null_count == cells.null_count:
+        return values, np.zeros(len(cells), bool)
+    return values, mask_of(pc.and_(cells.is_valid(), values.is_null()))
+
+
+def can_hold(column: Column, kind: pa.DataType) -> bool:
+    """Whether cells of this type can give any value of the column."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return can_hold(column, kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return can_hold(column, kind.value_type)
+    if is_list(kind):
+        element = column.model_copy(update={"type": column.element})
+        return column.is_list and can_hold(column if is_list(kind.value_type) else element, kind.value_type)
+    if pa.types.is_null(kind) or "string" in str(kind).partition("<")[0]:
+        return True
+    if column.is_list or pa.types.is_nested(kind) or pa.types.is_duration(kind) or pa.types.is_interval(kind):
+        return False
+    if pa.types.is_temporal(kind):
+        return column.type in (("string",) if pa.types.is_time(kind) else ("string", *TIMES))
+    return True
+
+
+def _decoded(cells: pa.Array) -> tuple[pa.Array, bool]:
+    """The cells in one of few types, and whether they were other than text."""
+    if isinstance(cells.type, pa.UuidType):
+        return as_text(cells), False
+    if isinstance(cells.type, pa.BaseExtensionType):
+        cells = cells.storage
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    kind = cells.type
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
+        return cells.cast(pa.string()), False
+    if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
+        return cells.cast(pa.binary()), True
+    if pa.types.is_decimal(kind):
+        return cells.cast(pa.string()), True  # exact, where a float would not be
+    if pa.types.is_floating(kind):
+        cells = cells.cast(pa.float32()) if pa.types.is_float16(kind) else cells
+        return null_unless(pc.invert(pc.is_nan(cells)), cells), True
+    return cells, not pa.types.is_string(kind)
+
+
+def _cleaned(cells: pa.Array, options: CellOptions) -> pa.Array:
+    if pa.types.is_binary(cells.type):
+        return null_unless(pc.not_equal(pc.binary_length(cells), 0), cells)
+    if not pa.types.is_string(cells.type):
+        return cells
+    if options.trim and _may_have_spaces(cells):
+        cells = pc.utf8_trim_whitespace(cells)
+    missing = pc.equal(pc.binary_length(cells), 0)
+    if words := [word for word in options.null_values if word and has_byte(cells, word.encode()[:1])]:
+        missing = pc.or_(missing, pc.is_in(cells, pa.array(words)))
+    return null_unless(pc.invert(missing), cells)
+
+
+def _may_have_spaces(text: pa.Array) -> bool:
+    # As signed bytes, all that is not ASCII is below a space too.
+    return bool(np.frombuffer(text.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" "))
+
+
+def _mapped(cells: pa.Array, column: Column) -> pa.Array:
+    if not column.map:
+        return cells
+    text = _composed(as_text(cells))
+    index = pc.index_in(text, _composed(pa.array(column.map, pa.string())))
+    values = pa.array([None if v in (None, "") else text_of(v) for v in column.map.values()], pa.string())
+    return pc.if_else(index.is_valid(), values.take(index), text)
+
+
+def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> pa.Array:
+    if column.type == "bytes":
+        return (cells if pa.types.is_binary(cells.type) else cells.cast(pa.string())).cast(pa.binary())
+    if pa.types.is_binary(cells.type):
+        cells = _utf8(cells)
+    match column.type:
+        case "int":
+            return to_int(cells, options)
+        case "float":
+            return to_float(cells, options)
+        case "bool":
+            return to_bool(cells)
+        case "timestamp":
+            return to_timestamp(cells, column.format, zone)
+        case "date":
+            return to_date(cells, column.format, zone)
+        case "image":
+            return cells.cast(pa.string())  # composed, a path may name no file
+    return _composed(cells.cast(pa.string()))
+
+
+def _utf8(cells: pa.Array) -> pa.Array:
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowInvalid:
+        sound = [cell is None or cell.decode(errors="ignore").encode() == cell for cell in cells.to_pylist()]
+        return null_unless(pa.array(sound), cells).cast(pa.string())
+
+
+def _composed(text: pa.Array) -> pa.Array:
+    """The text in Unicode's composed form, so that a token is one token however its accents were typed."""
+    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
+        return text
+    # Only combining marks, Hangul letters and compatibility characters can change.
+    doubtful = pc.match_substring_regex(
+        text,
+        r"[\p{M}\x{340}-\x{387}\x{900}-\x{11ff}\x{1f00}-\x{2001}\x{2126}-\x{212b}\x{2329}\x{232a}\x{2adc}"
+        r"\x{f900}-\x{fb4f}\x{1d15e}-\x{1d1c0}\x{2f800}-\x{2fa1d}]",
+    )
+    words = null_unless(doubtful, text).dictionary_encode()
+    composed = pa.array([unicodedata.normalize(UNICODE_FORM, w) for w in words.dictionary.to_pylist()], pa.string())
+    return pc.coalesce(composed.take(words.indices), text)
+
+
+def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
+    """One reason for each kind of failure, with the key that would cure it."""
+    stated = f"{name}: not a valid {column.type}"
+    hints = [
+        (
+            r"(?i)^\s*(n/?a|#[a-z/0]+[!?]?|[+-]?inf(inity)?|nan|nat|null|none|nil|\\N|[-?.]+)\s*$",
+            "if it means null, list it in `null_values`",
+        )
+    ]
+    if column.shape:
+        hints.append((".", f"it must hold {'x'.join(map(str, column.shape))} values"))
+    elif column.is_list:
+        hints.append((r"^\s*[^\[\s]", "give a JSON array, or set the column's `separator`"))
+    elif column.type in TIMES:
+        hints.append((".", "it fits no pattern in `format`" if column.format else "set `format` unless it is ISO 8601"))
+    elif column.type in ("int", "float"):
+        marks = "declare `thousands`, `decimal` and `currency` in `source`"
+        fraction = f"if fractions are right, use `type: float`; else {marks}" if column.type == "int" else marks
+        hints.append((r"^\s*[+-]?[0-9]+\.[0-9]*\s*$", fraction))
+        hints.append((r"^[0-9.,\s+-]+%\s*$", 'to read 5% as 5, list "%" in `currency`'))
+        hints.append(
+            (r"\p{Sc}|^[^\pL]*[0-9][,.'’\p{Zs}][0-9][^\pL]*$|^\s*[A-Z]{3} ?-?[0-9]|[0-9] ?[A-Z]{3}\s*$", marks)
+        )
+        hints.append((r"^[^\pL]*[0-9] ?\pL+\s*$", "to drop a unit, list it in `currency`"))
+    elif column.type == "image":
+        hints.append((".", "the cell must hold a file's path; for the file itself, use `type: bytes`"))
+    elif column.type == "bool":
+        hints.append((".", "`map` can turn other words into true and false"))
+    conditions = pc.make_struct(*(pc.match_substring_regex(text, pattern) for pattern, _ in hints))
+    return pc.case_when(conditions, *(f"{stated} ({hint})" for _, hint in hints), stated)

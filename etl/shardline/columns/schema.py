@@ -1,0 +1,91 @@
+"""The Arrow types of declared columns, and the columns that travel beside them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.columns.arrays import Mask
+from shardline.formats.manifest import SPLITS
+from shardline.spec import Column
+
+FILE = "__file"
+ROW = "__row"
+"""The row's number in its file, as a spreadsheet shows it."""
+REASON = "__reason"
+"""Why the row is quarantined. Null for a sound row."""
+VALUE = "__value"
+"""The text that caused it."""
+SPLIT = "__split"
+"""An index into SPLITS."""
+HASH = "__hash"
+
+MAX_CELL_BYTES = 64 * 2**20
+
+TIMESTAMP = pa.timestamp("us", "UTC")
+_TYPES = {
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "string": pa.string(),
+    "bytes": pa.binary(),
+    "image": pa.string(),
+    "date": pa.date32(),
+    "timestamp": TIMESTAMP,
+}
+
+
+def arrow_type(column: Column, *, staged: bool = False) -> pa.DataType:
+    """Floats stay double through expressions and expectations, and are staged as float32."""
+    element = pa.float32() if staged and column.element == "float" else _TYPES[column.element]
+    return pa.list_(element) if column.is_list else element
+
+
+def staged_schema(columns: Mapping[str, Column]) -> pa.Schema:
+    """The schema of a staged part. It is sorted by name, so that the order of columns changes no fingerprint."""
+    fields = [(name, arrow_type(columns[name], staged=True)) for name in sorted(columns)]
+    return pa.schema([*fields, (SPLIT, pa.int8())])
+
+
+def traced_schema(columns: Mapping[str, Column]) -> pa.Schema:
+    """The schema of typed rows that still carry their row number, reason for quarantine and split."""
+    traces = [(ROW, pa.int64()), (REASON, pa.string()), (VALUE, pa.string()), (SPLIT, pa.int8())]
+    return pa.schema([*((name, arrow_type(columns[name])) for name in sorted(columns)), *traces])
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    index = table.schema.get_field_index(name)
+    return table.append_column(name, values) if index < 0 else table.set_column(index, name, values)
+
+
+def with_split(table: pa.Table, split: str) -> pa.Table:
+    return with_column(table, SPLIT, pa.array(np.full(len(table), SPLITS.index(split), np.int8)))
+
+
+def reject(table: pa.Table, bad: Mask, reason: str | pa.Array, values: pa.Array | None = None) -> pa.Table:
+    """Gives rows a reason for quarantine, unless they have one."""
+    if not np.any(bad):
+        return table
+    fresh = pc.and_(pa.array(bad), table[REASON].is_null())
+    table = with_column(table, REASON, pc.if_else(fresh, reason, table[REASON]))
+    if values is None:
+        return table
+    return with_column(table, VALUE, pc.if_else(fresh, as_text(values.filter(bad), bad), table[VALUE]))
+
+
+def as_text(values: pa.Array, places: Mask | None = None) -> pa.Array:
+    """Values of any type as text for people. With `places`, they are spread over those positions of a longer array."""
+    try:
+        text = values.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        text = pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
+    return text if places is None else text.take(pa.array(np.cumsum(places) - 1, mask=~places))
+
+
+def first_fault(table: pa.Table) -> str | None:
+    """Describes the first row that has a reason for quarantine, if there is one."""
+    if table[REASON].null_count == len(table):
+        return None
+    [row] = table.select([ROW, REASON, VALUE]).filter(table[REASON].is_valid())[:1].to_pylist()
+    return f"row {row[ROW]}: {row[REASON]}" + ("" if row[VALUE] is None else f": {row[VALUE][:80]!r}")

@@ -1,0 +1,94 @@
+"""Arrow rows grouped by a key, in memory while they are few and spilled to one file when they are many."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+K = TypeVar("K", bound=Hashable)
+
+MEMORY_BYTES = 48 * 2**20
+BATCH_ROWS = 131_072
+
+
+class SpillBuffer(Generic[K]):
+    """Add rows, `close`, then read. Within a key, rows keep the order in which they came."""
+
+    def __init__(self, file: Path, schema: pa.Schema, *, compressed: bool = True) -> None:
+        self._compression = "lz4" if compressed else None
+        self.file = file
+        self.schema = schema
+        self.rows: dict[K, int] = {}
+        self.batches: dict[K, list[int]] = {}
+        self._held: dict[K, list[pa.Table]] = {}
+        self._held_bytes = 0
+        self._written = 0
+        self._writer: pa.ipc.RecordBatchFileWriter | None = None
+
+    def add(self, key: K, table: pa.Table) -> None:
+        self._hold(key, table)
+        self._account(table)
+
+    def scatter(self, table: pa.Table, codes: NDArray[np.integer], keys: Sequence[K]) -> None:
+        """Adds each row under `keys[code]`."""
+        counts = np.bincount(codes, minlength=len(keys))
+        present = np.flatnonzero(counts)
+        if len(present) > 1:
+            table = table.take(np.argsort(codes.astype(np.min_scalar_type(len(keys))), kind="stable"))
+        start = 0
+        for code in present.tolist():
+            self._hold(keys[code], table.slice(start, counts[code]))
+            start += counts[code]
+        self._account(table)
+
+    def close(self, *, to_file: bool = False) -> None:
+        if self._writer or to_file:
+            self._spill().close()
+
+    def read(self, key: K, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        if self._writer:
+            with self.file.open("rb") as file:
+                yield from read_batches(file, self.batches.get(key, []), columns)
+        elif key in self._held:
+            table = pa.concat_tables(self._held[key])
+            yield table if columns is None else table.select(columns)
+
+    def table(self, *keys: K) -> pa.Table:
+        tables = [table for key in keys for table in self.read(key)]
+        return pa.concat_tables(tables) if tables else self.schema.empty_table()
+
+    def _hold(self, key: K, table: pa.Table) -> None:
+        self._held.setdefault(key, []).append(table)
+        self.rows[key] = self.rows.get(key, 0) + table.num_rows
+
+    def _account(self, table: pa.Table) -> None:
+        self._held_bytes += table.get_total_buffer_size()
+        if self._held_bytes > MEMORY_BYTES:
+            self._spill()
+
+    def _spill(self) -> pa.ipc.RecordBatchFileWriter:
+        if self._writer is None:
+            options = pa.ipc.IpcWriteOptions(compression=self._compression, use_threads=False)
+            self._writer = pa.ipc.new_file(str(self.file), self.schema, options=options)
+        for key, tables in self._held.items():
+            for batch in pa.concat_tables(tables).combine_chunks().to_batches(BATCH_ROWS):
+                self._writer.write_batch(batch)
+                self.batches.setdefault(key, []).append(self._written)
+                self._written += 1
+        self._held, self._held_bytes = {}, 0
+        return self._writer
+
+
+def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """Reads chosen batches of a buffer's file, and decompresses only the chosen columns."""
+    reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+    if columns:
+        fields = [reader.schema.get_field_index(name) for name in columns]
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+        reader = pa.ipc.open_file(file, options=options)
+    for index in indices:
+        table = pa.Table.from_batches([reader.get_batch(index)])
+        yield table if columns is None else table.select(columns)

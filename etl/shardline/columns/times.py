@@ -1,0 +1,98 @@
+"""Text to times, and times to partitions. What does not parse becomes null."""
+
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardline.columns.arrays import as_numbers, mask_of, null_unless
+from shardline.columns.numbers import to_float
+from shardline.columns.schema import TIMESTAMP
+from shardline.errors import UsageError
+from shardline.formats.values import EPOCH, EPOCH_UNITS, USABLE_YEARS
+from shardline.spec import Partitioning
+from shardline.spec.source import CellOptions
+
+_NAIVE = pa.timestamp("us")
+_YEAR_FIRST = r"^[0-9]{4}([-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{4})($|[T ])"
+_ZONED = r"[T ][0-9:.,]+ ?(Z|[+-][0-9]{2}(:?[0-9]{2})?)$"
+_FIRST, _LAST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (USABLE_YEARS.start, USABLE_YEARS.stop))
+
+
+def to_timestamp(values: pa.Array, formats: list[str], zone: str) -> pa.Array:
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        return _in_utc(values, zone)
+    if not formats:
+        return _iso(values.cast(pa.string()), zone)
+    return pc.coalesce(*(_formatted(values, pattern, zone) for pattern in formats))
+
+
+def to_date(values: pa.Array, formats: list[str], zone: str) -> pa.Array:
+    if pa.types.is_date(values.type):
+        return values.cast(pa.date32())
+    moments = to_timestamp(values, formats, zone).cast(pa.timestamp("us", zone))
+    return pc.local_timestamp(moments).cast(pa.date32())
+
+
+def partitions_of(times: pa.Array, partitioning: Partitioning) -> tuple[NDArray[np.intp], list[str | None]]:
+    """Each row's index into a list of partition names. The name None is for rows without a usable time."""
+    seconds = epoch_seconds(times, partitioning.timezone)
+    usable = mask_of(times.is_valid()) & (seconds >= _FIRST) & (seconds < _LAST)
+    distinct = np.unique(seconds[usable])
+    names: list[str | None] = []
+    ends: list[float] = []
+    index = 0
+    while index < len(distinct):
+        window = partitioning.window_at(EPOCH + timedelta(seconds=int(distinct[index])))
+        names.append(window.name)
+        ends.append(window.end.timestamp())
+        index = max(index + 1, int(np.searchsorted(distinct, int(ends[-1]))))
+    return np.where(usable, np.searchsorted(ends, seconds, side="right"), len(names)), [*names, None]
+
+
+def epoch_seconds(times: pa.Array, zone: str) -> NDArray[np.int64]:
+    """A date counts from its midnight in `zone`. Nulls give 0."""
+    return as_numbers(_in_utc(times, zone)).fill_null(0).to_numpy()
+
+
+def _in_utc(times: pa.Array, zone: str) -> pa.Array:
+    if getattr(times.type, "tz", None) is None:
+        naive = times.cast(_NAIVE, safe=False)
+        times = pc.assume_timezone(naive, zone, ambiguous="earliest", nonexistent="latest")
+    return times.cast(TIMESTAMP, safe=False)
+
+
+def _iso(text: pa.Array, zone: str) -> pa.Array:
+    first = text.drop_null()[:1]
+    try:
+        zoned = pc.any(pc.match_substring_regex(first, _ZONED)).as_py()
+        return _in_utc(text.cast(TIMESTAMP if zoned else _NAIVE), zone)
+    except pa.ArrowInvalid:
+        text = pc.replace_substring_regex(pc.ascii_upper(text), " (UTC|GMT)$", "Z")
+        text = null_unless(pc.match_substring_regex(text, _YEAR_FIRST), text)
+        has_zone = pc.match_substring_regex(text, _ZONED)
+        return pc.coalesce(
+            _by_pandas(null_unless(has_zone, text), "ISO8601", "UTC"),
+            _by_pandas(null_unless(pc.invert(has_zone), text), "ISO8601", zone),
+        )
+
+
+def _formatted(values: pa.Array, pattern: str, zone: str) -> pa.Array:
+    if pattern in EPOCH_UNITS:
+        micros = pc.round(pc.multiply(to_float(values, CellOptions()), 1e6 / EPOCH_UNITS[pattern]))
+        in_range = pc.less(pc.abs(micros), _LAST * 1e6)
+        return null_unless(in_range, micros).cast(pa.int64(), safe=False).cast(TIMESTAMP)
+    try:
+        return _by_pandas(values.cast(pa.string()), pattern, "UTC" if "%z" in pattern.lower() else zone)
+    except ValueError as error:
+        raise UsageError(f"The format {pattern!r} is not a strptime pattern ({error}). Correct it.") from None
+
+
+def _by_pandas(text: pa.Array, pattern: str, zone: str) -> pa.Array:
+    """Parses with pandas, since Arrow's strptime reads 30 February as 2 March, and knows no fractions of a second."""
+    words = null_unless(pc.invert(pc.is_in(text, pa.array(["now", "today"]))), text).dictionary_encode()
+    parsed = pd.to_datetime(words.dictionary.to_pandas(), format=pattern, errors="coerce", utc=True)
+    return _in_utc(pa.array(parsed.dt.tz_localize(None)), zone).take(words.indices)

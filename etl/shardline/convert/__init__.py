@@ -1,1 +1,0 @@
-"""From staged rows to shards: apply the graph, encode, frame, compress."""

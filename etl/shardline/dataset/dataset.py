@@ -1,0 +1,139 @@
+"""Opens a dataset's folder together with its catalog, and checks that they belong to each other."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from shardline.catalog import Catalog, open_database
+from shardline.dataset.faults import system_faults
+from shardline.dataset.location import Location
+from shardline.errors import DataError, UsageError
+from shardline.formats import paths
+from shardline.formats.manifest import FORMAT, Manifest, known_fields
+from shardline.formats.paths import versions_in
+from shardline.formats.transform import FittedTransform
+from shardline.store import Store
+from shardline.store.records import Staging
+from shardline.store.transforms import load_transform
+
+Access = Literal["read", "write", "exclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreIdentity:
+    """The content of `dataset.json`: the store's format, its id, and that of the catalog which it belongs to."""
+
+    format: int = FORMAT
+    store: str
+    catalog: str
+
+    def dumps(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    store: Store
+    catalog: Catalog
+
+    def manifest(self, version: int) -> Manifest:
+        path = paths.manifest(version)
+        text = self.catalog.releases.unwritten().get(version) or self.store.read(path)
+        return Manifest.loads(text, self.store.url_of(path))
+
+    def versions(self) -> list[int]:
+        """The releases in the store."""
+        return versions_in(self.store.names("releases"))
+
+    def fitted(self, manifest: Manifest) -> FittedTransform:
+        return load_transform(self.store, manifest.transform.id)
+
+    def stagings(self, manifest: Manifest) -> list[Staging]:
+        """The staged partitions that a release holds, in the order of time."""
+        found = self.catalog.history.stagings(partition.staging for partition in manifest.partitions.values())
+        return sorted(found.values(), key=lambda staging: staging.partition)
+
+    def manifest_url(self, version: int) -> str:
+        return self.store.url_of(paths.manifest(version))
+
+    def newest(self) -> Manifest | None:
+        version = self.catalog.releases.newest()
+        return None if version is None else self.manifest(version)
+
+    def write_manifests(self) -> None:
+        """Puts claimed manifests in the store, including any that a crash left out."""
+        for version, text in self.catalog.releases.unwritten().items():
+            path = paths.manifest(version)
+            if not self.store.create(path, text.encode()) and self.store.read(path) != text.encode():
+                raise self.mismatch(f"holds another release {version} than the catalog")
+            self.catalog.releases.mark(version, unwritten=None)
+
+    def store_identity(self) -> StoreIdentity | None:
+        if not self.store.exists(paths.IDENTITY):
+            return None
+        try:
+            raw = json.loads(self.store.read(paths.IDENTITY))
+            if raw["format"] <= FORMAT:
+                return known_fields(StoreIdentity, raw)
+        except (ValueError, KeyError, TypeError):
+            raise self.mismatch(f"has a damaged {paths.IDENTITY}") from None
+        raise UsageError(f"{self.store.url} was written by a newer Shardline. Upgrade this one.")
+
+    def mismatch(self, finding: str) -> DataError:
+        return DataError(
+            f"{self.store.url} {finding}, so the store and the catalog do not belong together. Check --root and "
+            f"--catalog. To rebuild the catalog from this store, run `shardline recover {self.name}`."
+        )
+
+
+@contextmanager
+def open_dataset(name: str, location: Location, access: Access, *, check: bool = True) -> Iterator[Dataset]:
+    """Opens a dataset under a lease, which writers share and `exclusive` does not. Reading takes none.
+
+    `check` refuses a store and a catalog that do not belong together.
+    """
+    if location.catalog_url is None and (check or access != "read"):
+        raise UsageError("A store in a bucket needs --catalog (or SHARDLINE_CATALOG): a SQLite or PostgreSQL URL.")
+    with system_faults(), open_database(location.catalog_url, create=access != "read") as database:
+        dataset = Dataset(name, location.store(name), Catalog(database, name))
+        with nullcontext() if access == "read" else database.lease(name, exclusive=access == "exclusive"):
+            if check:
+                _check_identity(dataset, bind=access == "write")
+                _check_not_behind(dataset)
+            if check and access != "read":
+                dataset.write_manifests()
+            yield dataset
+
+
+def _check_identity(dataset: Dataset, *, bind: bool) -> None:
+    """Compares the ids in the store and the catalog. With `bind`, a new dataset is given them."""
+    # A first run writes the row, then the file, then `bound`. This order of reading never misjudges it.
+    earlier = dataset.catalog.registration()
+    stored = dataset.store_identity()
+    if stored is None and earlier and earlier.bound:
+        raise dataset.mismatch("is empty, but the catalog knows the dataset")
+    if stored is None and not bind:
+        return
+    if stored is None:
+        dataset.catalog.register()
+    registration = dataset.catalog.registration()
+    if registration is None:
+        raise dataset.mismatch("holds a dataset that the catalog does not know")
+    identity = StoreIdentity(store=registration.store_id, catalog=registration.catalog_id)
+    if stored is None:
+        dataset.store.create(paths.IDENTITY, identity.dumps())
+        stored = dataset.store_identity()
+    if stored is None or (stored.store, stored.catalog) != (identity.store, identity.catalog):
+        raise dataset.mismatch("was written with another catalog")
+    if bind and not registration.bound:
+        dataset.catalog.mark_bound()
+
+
+def _check_not_behind(dataset: Dataset) -> None:
+    """A catalog restored from a backup would use release numbers again."""
+    stored = max(dataset.versions(), default=0)
+    if stored > (dataset.catalog.releases.newest() or 0):
+        raise dataset.mismatch(f"holds release {stored}, which the catalog does not know")

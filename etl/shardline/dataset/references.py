@@ -1,0 +1,50 @@
+"""Finds the dataset and the release that `NAME[@VERSION]` means."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardline.dataset.dataset import Access, Dataset, open_dataset
+from shardline.dataset.location import Location
+from shardline.errors import UsageError, suggest
+from shardline.formats import paths
+from shardline.formats.manifest import Manifest
+from shardline.spec.dataset import NAME
+from shardline.store import open_store
+
+
+@contextmanager
+def open_named(reference: str, location: Location, access: Access = "read", *, check: bool = True) -> Iterator[Dataset]:
+    """The existing dataset of `NAME[@VERSION]`. Without `check`, only its store may be relied on."""
+    name = reference.partition("@")[0]
+    if not NAME.fullmatch(name) or not location.store(name).exists(paths.IDENTITY):
+        raise unknown_dataset(name, location)
+    with open_dataset(name, location, access, check=check) as dataset:
+        yield dataset
+
+
+def unknown_dataset(name: str, location: Location) -> UsageError:
+    root = open_store(location.root_url)
+    names = [found for found in root.names("") if NAME.fullmatch(found) and root.exists(f"{found}/{paths.IDENTITY}")]
+    return UsageError(f"{location.root_url} has no dataset {name!r}. {suggest(name, names)} Check --root.")
+
+
+def tags_of(dataset: Dataset) -> dict[str, int]:
+    names = sorted(name.removesuffix(".json") for name in dataset.store.names("tags") if name.endswith(".json"))
+    return {name: json.loads(dataset.store.read(paths.tag(name)))["version"] for name in names}
+
+
+def release_of(dataset: Dataset, reference: str) -> Manifest:
+    """The newest release, unless the reference gives a number or a tag."""
+    wanted = reference.partition("@")[2]
+    versions = dataset.versions()
+    if not versions:
+        raise UsageError(f"{dataset.name} has no release yet. Make one with `shardline run`.")
+    if not wanted:
+        return dataset.manifest(versions[-1])
+    version = int(wanted) if wanted.isdecimal() else tags_of(dataset).get(wanted)
+    if version not in versions:
+        raise UsageError(
+            f"{dataset.name} has no release {wanted!r}. List them with `shardline releases {dataset.name}`."
+        )
+    return dataset.manifest(version)

@@ -1,0 +1,120 @@
+"""Opens a dataset for one run of a command, and records the run."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from shardline.catalog import Catalog
+from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Access, Dataset, open_dataset
+from shardline.dataset.lineage_events import LineageEvents
+from shardline.errors import ShardlineError
+from shardline.formats import paths
+from shardline.results import RunResult
+from shardline.sources import open_source
+from shardline.sources.base import Source
+from shardline.spec import Spec
+from shardline.spec.suite import Suite, load_suite
+from shardline.store import Store
+from shardline.store.records import Record, Run, SpecDocument, timestamp
+from shardline.telemetry.library_logging import quiet_libraries
+from shardline.telemetry.progress import Progress
+
+R = TypeVar("R", bound=RunResult)
+
+
+class RunWriter:
+    """Writes records that name a run. The run and its spec are stored first, so an idle run leaves the store alone."""
+
+    def __init__(self, store: Store, run: Run, document: SpecDocument) -> None:
+        self._store = store
+        self._run = run
+        self._document = document
+        self._stored = False
+
+    def write(self, path: str, record: Record) -> None:
+        self.store_run()
+        self._store.write(path, record.model_dump_json().encode())
+
+    def store_run(self) -> None:
+        if not self._stored:
+            self._store.create(paths.spec(self._run.spec), json.dumps(self._document.model_dump()).encode())
+            self._store.write(paths.run(self._run.id), self._run.model_dump_json().encode())
+            self._stored = True
+
+    def store_ending(self, ended: Run) -> None:
+        if self._stored:
+            self._store.write(paths.run(ended.id), ended.model_dump_json().encode())
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What every step of a run is given. Steps report through their results, and never through this."""
+
+    spec: Spec
+    suite: Suite | None
+    source: Source
+    dataset: Dataset
+    run: Run
+    now: datetime
+    progress: Progress
+    writer: RunWriter
+
+    @property
+    def store(self) -> Store:
+        return self.dataset.store
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.dataset.catalog
+
+
+@contextmanager
+def open_run(spec: Spec, command: str, caller: Caller, access: Access) -> Iterator[RunContext]:
+    """Opens the spec's dataset for a run that is not recorded."""
+    spec.runner.check(caller.location.root_url)
+    suite = load_suite(spec)
+    document = _document(spec, suite)
+    run = Run(command=command, spec=document.id, dag_id=caller.dag_id, dag_run_id=caller.dag_run_id)
+    with quiet_libraries(), open_dataset(spec.name, caller.location, access) as dataset:
+        writer = RunWriter(dataset.store, run, document)
+        yield RunContext(spec, suite, open_source(spec), dataset, run, datetime.now(UTC), caller.progress, writer)
+
+
+def record_run(spec: Spec, command: str, caller: Caller, step: Callable[[RunContext], R]) -> R:
+    """Runs a step that writes. Its start and outcome go to the catalog, and to OpenLineage where that is set up."""
+    with open_run(spec, command, caller, "write") as context:
+        context.catalog.save_run(context.run, _document(spec, context.suite))
+        events = LineageEvents(spec, context.dataset)
+        start_notes = events.send("START", context.run)
+        try:
+            result = step(context)
+        except BaseException as error:  # Ctrl-C and Airflow's timeout too
+            failed = _ended(
+                context.run, "failed", str(error) if isinstance(error, ShardlineError) else type(error).__name__
+            )
+            with suppress(ShardlineError, OSError):  # the fault may be that nothing can be written
+                _save_ending(context, failed)
+            events.send("FAIL", failed)
+            raise
+        ended = _ended(context.run, "blocked" if result.problems else "done")
+        _save_ending(context, ended)
+        notes = [*start_notes, *result.findings.notes, *events.send("COMPLETE", ended)]
+        return replace(result, findings=replace(result.findings, notes=notes))
+
+
+def _ended(run: Run, status: str, error: str | None = None) -> Run:
+    return run.model_copy(update={"status": status, "error": error, "ended_at": timestamp()})
+
+
+def _save_ending(context: RunContext, ended: Run) -> None:
+    context.catalog.save_run(ended)
+    context.writer.store_ending(ended)
+
+
+def _document(spec: Spec, suite: Suite | None) -> SpecDocument:
+    described = {"name": suite.name, "expectations": suite.expectations} if suite else None
+    return SpecDocument(spec=spec.describe(), suite=described)

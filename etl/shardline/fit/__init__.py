@@ -1,1 +1,0 @@
-"""The transform: what it is fitted to (`recipe`, free of TensorFlow) and its TFT graph."""

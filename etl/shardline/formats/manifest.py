@@ -1,0 +1,164 @@
+"""The manifest's model: what a release holds. It mirrors the JSON in `releases/`."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, astuple, dataclass, field, fields
+from typing import Any, Literal, Self, TypeVar, cast, get_args
+
+from shardline.errors import DataError
+
+FORMAT = 1
+SplitName = Literal["train", "validation", "test"]
+SPLITS: tuple[SplitName, ...] = get_args(SplitName)
+Layout = Literal["examples", "packed"]
+Compression = Literal["gzip", "zlib", "none"]
+Content = Literal["image", "boxes", "per_box"]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Where the rows of a partition went. `read` is the sum of the others."""
+
+    read: int = 0
+    written: int = 0
+    quarantined: int = 0
+    filtered: int = 0
+    duplicate: int = 0
+
+    @classmethod
+    def total(cls, counts: Iterable["Rows"]) -> Self:
+        columns = zip(*map(astuple, counts), strict=True)
+        return cls(*(sum(column) for column in columns))
+
+
+@dataclass(frozen=True)
+class ReleaseRows(Rows):
+    """Where the rows of a release went. Rows without a usable time are in no partition, and so not in `read`."""
+
+    unassigned: int = 0
+
+
+@dataclass(frozen=True)
+class Feature:
+    dtype: Literal["int64", "float32", "string"]
+    shape: list[int | None]
+    role: Literal["feature", "label"]
+    vocabulary_size: int | None = None
+    content: Content | None = None  # an encoded image, its boxes, or a value for each of those
+
+    @property
+    def ragged(self) -> bool:
+        return None in self.shape
+
+    @property
+    def is_encoded_file(self) -> bool:
+        """Whether its values are whole files, which are compressed already."""
+        return self.content == "image"
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: str
+    partitions: list[str]
+    records: int
+    bytes: int
+    sha256: str
+    item: str | None = None  # the work item that wrote it
+
+
+@dataclass(frozen=True)
+class Split:
+    records: int
+    shards: list[Shard]
+
+
+@dataclass(frozen=True)
+class Partition:
+    fingerprint: str
+    rows: Rows
+    staging: str | None = None
+
+
+@dataclass(frozen=True)
+class Transform:
+    id: str
+    path: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    dataset: str
+    version: int
+    parent: int | None
+    created_at: str
+    layout: Layout
+    compression: Compression
+    transform: Transform
+    features: dict[str, Feature]
+    splits: dict[str, Split]
+    partitions: dict[str, Partition]
+    unassigned: int = 0
+    unassigned_in: list[str] = field(default_factory=list)  # the ids of the drops that hold those rows
+    blocked: dict[str, str] = field(default_factory=dict)  # partition to the id of its blocked staging
+    spec: str | None = None
+    run: str | None = None
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
+
+    @property
+    def rows(self) -> ReleaseRows:
+        total = Rows.total(partition.rows for partition in self.partitions.values())
+        return ReleaseRows(**asdict(total), unassigned=self.unassigned)
+
+    def dumps(self) -> str:
+        return json.dumps(self, default=_members, ensure_ascii=False) + "\n"
+
+    @classmethod
+    def loads(cls, text: str | bytes, origin: str) -> "Manifest":
+        """Parses a manifest. `origin` names it in errors."""
+        try:
+            raw = json.loads(text)
+            _check_readable(raw, origin)
+            return known_fields(
+                cls,
+                raw,
+                transform=known_fields(Transform, raw["transform"]),
+                features={name: known_fields(Feature, value) for name, value in raw["features"].items()},
+                splits={
+                    name: Split(value["records"], [known_fields(Shard, shard) for shard in value["shards"]])
+                    for name, value in raw["splits"].items()
+                },
+                partitions={
+                    name: known_fields(Partition, value, rows=known_fields(Rows, value["rows"]))
+                    for name, value in raw["partitions"].items()
+                },
+            )
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DataError(
+                f"{origin} is not a whole manifest ({type(error).__name__}: {error}). "
+                "Restore it from a backup, or open another release."
+            ) from None
+
+
+T = TypeVar("T")
+
+
+def known_fields(cls: type[T], raw: Mapping[str, Any], **parsed: Any) -> T:
+    """Builds `cls` from JSON, ignoring the keys that later versions add."""
+    return cls(**{key.name: raw[key.name] for key in fields(cast(Any, cls)) if key.name in raw} | parsed)
+
+
+def _members(value: Any) -> dict[str, Any]:
+    return {key: member for key, member in vars(value).items() if member is not None or key == "parent"}
+
+
+def _check_readable(raw: Mapping[str, Any], origin: str) -> None:
+    upgrade = "which this version of Shardline cannot read. Upgrade Shardline."
+    if raw["format"] > FORMAT:
+        raise DataError(f"{origin} has format {raw['format']}, {upgrade}")
+    for key, choices in (("layout", Layout), ("compression", Compression)):
+        if raw[key] not in get_args(choices):
+            raise DataError(f"{origin} has {key} {raw[key]!r}, {upgrade}")

@@ -1,0 +1,107 @@
+"""Where each kind of file lies in a dataset's folder."""
+
+from collections.abc import Iterable
+
+IDENTITY = "dataset.json"
+TRANSFORM_JSON = "transform.json"
+TEMPORARY = "tmp"
+IMAGE_INDEXES = "images"
+PACKS = "packs"
+
+
+def manifest(version: int) -> str:
+    return f"releases/{version:06d}.json"
+
+
+def tag(name: str) -> str:
+    return f"tags/{name}.json"
+
+
+def spec(spec_id: str) -> str:
+    return f"specs/{spec_id}.json"
+
+
+def run(run_id: str) -> str:
+    return f"runs/{run_id}.json"
+
+
+def drop(drop_id: str) -> str:
+    return f"ledger/{drop_id}.json"
+
+
+def copy(sha256: str) -> str:
+    return f"sources/{sha256}"
+
+
+def fragments(file_id: str) -> str:
+    return f"fragments/{file_id}.arrow"
+
+
+def image_index(index_id: str) -> str:
+    return f"{IMAGE_INDEXES}/{index_id}.parquet"
+
+
+def pack(name: str) -> str:
+    return f"{PACKS}/{name}"
+
+
+def chunk(chunk_id: str) -> str:
+    """The list of images that one work item is to load."""
+    return f"{TEMPORARY}/{chunk_id}.json"
+
+
+def staging(staging_id: str) -> str:
+    return f"stagings/{staging_id}.json"
+
+
+def validation(staging_id: str) -> str:
+    return f"validations/{staging_id}.json"
+
+
+def quarantine(owner_id: str) -> str:
+    """The owner is a staging or, for rows without a usable time, a fragment file."""
+    return f"quarantine/{owner_id}.parquet"
+
+
+def part(fingerprint: str) -> str:
+    return f"staged/{fingerprint}.parquet"
+
+
+def profile(fingerprint: str) -> str:
+    return f"profiles/{fingerprint}.arrow"
+
+
+def transform(transform_id: str) -> str:
+    return f"transforms/{transform_id}"
+
+
+def transform_description(transform_id: str) -> str:
+    """This file is written last, so a transform that has it is whole."""
+    return f"{transform(transform_id)}/{TRANSFORM_JSON}"
+
+
+def transform_archive(transform_id: str) -> str:
+    return f"transforms/{transform_id}.zip"
+
+
+def receipts(group: str) -> str:
+    return f"receipts/{group}"
+
+
+def receipt(group: str, item_id: str) -> str:
+    return f"{receipts(group)}/{item_id}.json"
+
+
+def shard(transform_id: str, name: str) -> str:
+    return f"shards/{transform_id[:12]}/{name}"
+
+
+def refusal(attempt: str) -> str:
+    """Where a remote worker says why it refused an item."""
+    return f"{TEMPORARY}/{attempt}.txt"
+
+
+def versions_in(names: Iterable[str]) -> list[int]:
+    """The release numbers among the file names of `releases/`, ascending."""
+    stems = (name.removesuffix(".json") for name in names if name.endswith(".json"))
+    return sorted(int(stem) for stem in stems if stem.isascii() and stem.isdigit())

@@ -1,0 +1,138 @@
+"""The model of `transform.json`: what a transform was fitted to, and what its graph takes and gives."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from shardline.errors import DataError
+from shardline.formats.digest import digest
+from shardline.formats.manifest import Feature, known_fields
+from shardline.formats.values import Dtype
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A column's training statistics."""
+
+    mean: float
+    std: float
+    min: float
+    max: float
+    boundaries: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    file: str
+    """A JSON list of its tokens, as text, in the transform's folder."""
+    reserved: int
+    """How many ids come before the first token."""
+    tokens: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides a transform's graph."""
+
+    columns: dict[str, dict[str, Any]]
+    """The spec's keys for each input of the graph."""
+    timezone: str
+    preprocess: str | None
+    """A fingerprint of the user's `preprocess` function."""
+    training: str
+    """A fingerprint of the training rows."""
+    scales: dict[str, Scale]
+    vocabularies: dict[str, Vocabulary]
+    numbering: dict[str, str]
+    """Each column's vocabulary. This and `vocabularies` keep columns that have left the spec, in case they return."""
+
+    @cached_property
+    def id(self) -> str:
+        """The transform's id. A field that is added must stay out of it while it has its default."""
+        document = asdict(self)
+        for scale in document["scales"].values():
+            if not scale["boundaries"]:
+                del scale["boundaries"]
+        return digest(document)
+
+    @property
+    def written(self) -> list[str]:
+        """The columns that become features."""
+        return [name for name, settings in self.columns.items() if settings.get("role") != "ignore"]
+
+    def ids(self, tokens: Mapping[str, list[str]]) -> dict[str, list[str | None]]:
+        """For each column that has a vocabulary, a list whose index is the id."""
+        found: dict[str, list[str | None]] = {}
+        for column in self.written:
+            if self.columns[column].get("transform") == "vocabulary":
+                name = self.numbering[column]
+                found[column] = [*[None] * self.vocabularies[name].reserved, *tokens[name]]
+        return found
+
+
+@dataclass(frozen=True)
+class GraphInput:
+    type: str
+    """The column's type in the spec."""
+    dtype: Dtype
+    shape: list[int | None]
+
+    @property
+    def is_file(self) -> bool:
+        """Whether it is staged as a path, and reaches the graph as the file's bytes."""
+        return self.type == "image"
+
+
+@dataclass(frozen=True)
+class FittedTransform:
+    """A recipe, and what building its graph showed."""
+
+    id: str
+    recipe: Recipe
+    inputs: dict[str, GraphInput]
+    features: dict[str, Feature]
+    needs: dict[str, list[str]]
+    """The inputs that each feature is computed from."""
+    analyzed: list[str]
+    """The inputs that the user's analyzers read."""
+    reasons: list[str]
+    """Why it was fitted."""
+    run: str
+
+    @property
+    def file_inputs(self) -> list[str]:
+        return [name for name, graph_input in self.inputs.items() if graph_input.is_file]
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self), ensure_ascii=False, separators=(",", ":"))
+
+    @classmethod
+    def loads(cls, text: str | bytes, origin: str) -> "FittedTransform":
+        """Parses a `transform.json`. `origin` names it in errors."""
+        try:
+            raw = json.loads(text)
+            recipe = known_fields(
+                Recipe,
+                raw["recipe"],
+                scales=_each(Scale, raw["recipe"]["scales"]),
+                vocabularies=_each(Vocabulary, raw["recipe"]["vocabularies"]),
+            )
+            inputs, features = _each(GraphInput, raw["inputs"]), _each(Feature, raw["features"])
+            return known_fields(cls, raw, recipe=recipe, inputs=inputs, features=features)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DataError(
+                f"{origin} is damaged ({type(error).__name__}: {error}). Restore it from a backup, or run "
+                "`shardline verify --repair`."
+            ) from None
+
+
+def dump_tokens(tokens: list[str]) -> bytes:
+    """The content of a vocabulary's file."""
+    return json.dumps(tokens, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _each(cls: type[Any], raw: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: known_fields(cls, value) for name, value in raw.items()}

@@ -1,0 +1,1 @@
+"""From a source to staged partitions. It imports no TensorFlow."""

@@ -1,0 +1,177 @@
+"""Keeps a copy of each new drop, has it cut into fragments, and enters it in the ledger."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shardline.dataset.ledger import known_drops, readable_drops, record_drop
+from shardline.dataset.runs import RunContext
+from shardline.errors import DataError
+from shardline.formats import paths
+from shardline.formats.digest import file_sha256
+from shardline.results import Findings, RunResult
+from shardline.sources.base import Offer, Request
+from shardline.spec.windows import Window
+from shardline.store.records import Drop
+from shardline.wording import counted
+
+if TYPE_CHECKING:
+    from shardline.ingest.extract.fragments import FragmentedDrop
+    from shardline.ingest.rules import RowRules
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractResult(RunResult):
+    partitions: list[str] | None
+    """The partitions that the run was given dates for. None stands for whatever is new."""
+    drops: list[str]
+    """The drops that were new or changed."""
+
+
+def extract_drops(context: RunContext, windows: list[Window] | None) -> ExtractResult:
+    """Reads what the source offers, and the stored copies that were cut under other settings than the spec's."""
+    with context.store.scratch() as scratch:
+        extraction = _Extraction(context, windows, scratch)
+        extraction.read_offers()
+        extraction.read_outdated_copies()
+        if context.spec.images:
+            extraction.index_images()
+    return ExtractResult(
+        dataset=context.spec.name,
+        partitions=None if windows is None else [window.name for window in windows],
+        drops=extraction.changed,
+        findings=Findings(extraction.notes, extraction.refused),
+    )
+
+
+def pending_drops(context: RunContext) -> dict[str, str]:
+    """The drops that an extract would read, each with the reason, as far as that can be told without reading."""
+    known = known_drops(context)
+    pending = dict.fromkeys(context.source.pending(known), "it is new, or has been touched")
+    if context.spec.images:
+        from shardline.ingest.extract.images import ImageIndexer
+
+        indexer = ImageIndexer(context)
+        for name, drop in readable_drops(context.source, known).items():
+            if name not in pending and indexer.update(drop, drop).changes:
+                pending[name] = "its images have been touched"
+    return pending
+
+
+class _Extraction:
+    def __init__(self, context: RunContext, windows: list[Window] | None, scratch: Path) -> None:
+        self.changed: list[str] = []
+        self.notes: list[str] = []
+        self.refused: dict[str, str] = {}
+        self._context = context
+        self._known = known_drops(context)
+        self._request = Request(dict(self._known), windows, context.now, scratch, self.notes, self.refused)
+        self._unindexed: dict[str, Drop] = {}
+        """Drops that have their fragments, but enter the ledger only once their images are loaded."""
+
+    def read_offers(self) -> None:
+        source = self._context.source
+        with self._context.progress.step("Extracting", len(source.pending(self._request.known)) or None) as advance:
+            for offer in source.offers(self._request):
+                with self._refusing(offer.name):
+                    self._take(offer)
+                offer.file.unlink(missing_ok=True)
+                advance(1)
+
+    def read_outdated_copies(self) -> None:
+        context = self._context
+        active = [drop for drop in (self._known | self._unindexed).values() if drop.state == "active"]
+        outdated = [drop for drop in active if drop.settings != context.source.settings(drop.name)]
+        with context.progress.step("Reading stored copies again", len(outdated)) as advance:
+            for drop in outdated:
+                with context.store.local(paths.copy(drop.sha256)) as copy, self._refusing(drop.name):
+                    fragmented = self._fragment(drop.name, copy, drop.partition)
+                    self._enter_when_ready(drop.model_copy(update=vars(fragmented) | {"images": None}))
+                advance(1)
+
+    def index_images(self) -> None:
+        """Looks at the images of all drops, since an image may change while the drop that names it does not."""
+        from shardline.ingest.extract.images import ImageIndexer
+
+        indexer = ImageIndexer(self._context)
+        drops = readable_drops(self._context.source, self._known) | self._unindexed
+        updates = ((name, indexer.update(drop, self._known.get(name))) for name, drop in drops.items())
+        indexed = indexer.apply({name: update for name, update in updates if update.changes or name in self._unindexed})
+        self.notes += indexed.notes
+        for name, index_id in indexed.index_ids.items():
+            if index_id == drops[name].images:
+                continue
+            self._enter(drops[name].model_copy(update={"images": index_id}))
+            if name not in self.changed and name not in self._unindexed:
+                self.changed.append(name)
+
+    def _take(self, offer: Offer) -> None:
+        context, sha256, old = self._context, file_sha256(offer.file), self._known.get(offer.name)
+        if old and old.sha256 == sha256 and old.state != "renamed":
+            self._known[old.name] = old.model_copy(update={"stamp": offer.stamp, "read_at": offer.read_at})
+            context.catalog.restamp(self._known[old.name])
+            return
+        fragmented = self._fragment(offer.name, offer.file, offer.partition)
+        drop = Drop(
+            name=offer.name,
+            origin=context.source.origin,
+            sha256=sha256,
+            bytes=offer.file.stat().st_size,
+            stamp=offer.stamp,
+            query=offer.query,
+            partition=offer.partition,
+            read_at=offer.read_at,
+            run=context.run.id,
+            **vars(fragmented),
+        )
+        context.store.put(paths.copy(sha256), offer.file)
+        self.changed.append(drop.name)
+        if drop.unassigned:
+            self.notes.append(
+                f"{drop.name}: {counted(drop.unassigned, 'row')} without a usable time went to quarantine."
+            )
+        if not drop.rows and drop.query is None:
+            self.notes.append(f"{drop.name} has no rows.")
+        self._enter_when_ready(drop)
+
+    def _fragment(self, name: str, copy: Path, partition: str | None) -> "FragmentedDrop":
+        from shardline.ingest.extract.fragments import fragment_drop
+
+        return fragment_drop(self._context.store, self._rules, self._context.source, name, copy, partition)
+
+    @cached_property
+    def _rules(self) -> "RowRules":
+        from shardline.ingest.rules import RowRules  # Arrow and DuckDB, which an idle run does without
+
+        return RowRules(self._context.spec, self._context.suite)
+
+    @contextmanager
+    def _refusing(self, name: str) -> Iterator[None]:
+        """Refuses a drop that cannot be read. Its earlier rows, and all other drops, are left alone."""
+        try:
+            yield
+        except DataError as error:
+            self.refused.setdefault(name, str(error))
+
+    def _enter_when_ready(self, drop: Drop) -> None:
+        if self._context.spec.images:
+            self._unindexed[drop.name] = drop
+        else:
+            self._enter(drop)
+
+    def _enter(self, drop: Drop) -> None:
+        self._known[drop.name] = record_drop(self._context, drop)
+        if drop.name in self.changed and drop.rows and drop.query is None:
+            self._note_duplicates(drop)
+
+    def _note_duplicates(self, drop: Drop) -> None:
+        """Finds other names with the drop's bytes. One whose file is gone was renamed, and must not keep its rows."""
+        for other in list(self._known.values()):
+            if other.sha256 != drop.sha256 or other.name == drop.name or other.state != "active":
+                continue
+            if self._context.source.vanished(other.name):
+                self._known[other.name] = record_drop(self._context, other, state="renamed", stamp="")
+            self.notes.append(f"{drop.name} has the same bytes as {other.name}, and counts once.")

@@ -1,0 +1,169 @@
+"""Keeps each drop's image index up to date: finds the images that are new or changed, and has workers load them."""
+
+import posixpath
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from shardline.buckets import is_bucket, is_url
+from shardline.columns.spill import read_batches
+from shardline.dataset.ledger import readable_drops, record_drop
+from shardline.dataset.runs import RunContext
+from shardline.formats import paths
+from shardline.formats.digest import digest
+from shardline.images.index import ImageIndex, IndexEntry, load_index, save_index
+from shardline.images.loading import DENIED, LOAD, MAX_FILE_BYTES, MISSING, Chunk, ChunkReceipt, chunked
+from shardline.sources.listing import FileStatus, Listing, normalize_path
+from shardline.spec.column import IMAGE_KEYS
+from shardline.store.records import Drop, new_id
+from shardline.wording import counted
+from shardline.workers.job import Job
+from shardline.workers.run import run_job
+
+
+@dataclass
+class IndexUpdate:
+    """A drop's index as it was, the entries that need no work, and those whose images are yet to be loaded."""
+
+    before: ImageIndex
+    settled: ImageIndex = field(default_factory=dict)
+    due: list[IndexEntry] = field(default_factory=list)
+
+    @property
+    def changes(self) -> bool:
+        return bool(self.due) or self.settled != self.before
+
+
+@dataclass(frozen=True)
+class IndexResult:
+    index_ids: dict[str, str]
+    """The id of each drop's new index."""
+    notes: list[str]
+
+
+class ImageIndexer:
+    def __init__(self, context: RunContext) -> None:
+        self._context = context
+        self._listing = Listing(context.spec.file.parent, ())
+        self._packs = set(context.store.names(paths.PACKS))
+        self._settings = {
+            name: digest(context.spec.columns[name].settings(*IMAGE_KEYS)) for name in context.spec.images
+        }
+
+    def update(self, drop: Drop, earlier: Drop | None, forget: Collection[str] = ()) -> IndexUpdate:
+        """Compares a drop's images with the index of its `earlier` ledger entry. `forget` has paths to withdraw."""
+        earlier = earlier if earlier and earlier.state == "active" else None  # gc keeps no other's index
+        update = IndexUpdate(load_index(self._context.store, earlier))
+        same_rows = earlier is not None and earlier.fragment_file == drop.fragment_file
+        folders = self._context.source.image_folders(drop.name)
+        for key in update.before if same_rows else self._cells(drop):
+            entry = self._entry(key, folders, update.before.get(key))
+            if entry.path in forget:
+                entry = _withdrawn(entry)
+            if entry.pack or entry.reason or entry.forgotten:
+                update.settled[key] = entry
+            else:
+                update.due.append(entry)
+        # The others in a pack that lost an image move to a new one, so that gc can free what was lost.
+        spoiled = {e.pack for key, e in update.before.items() if e.pack and update.settled.get(key) != e}
+        for key, entry in list(update.settled.items()):
+            if entry.pack in spoiled:
+                update.due.append(update.settled.pop(key))
+        return update
+
+    def apply(self, updates: Mapping[str, IndexUpdate]) -> IndexResult:
+        """Loads the due images of all drops as one job, and stores each drop's new index."""
+        store, spec = self._context.store, self._context.spec
+        base, columns = str(spec.file.parent.absolute()), {name: spec.columns[name] for name in spec.images}
+        items = {
+            name: {digest(base, entries): entries for entries in chunked(sorted(update.due))}
+            for name, update in updates.items()
+        }
+        chunks = {item: entries for found in items.values() for item, entries in found.items()}
+        job, payloads = Job(store, LOAD, group=paths.PACKS), {item: paths.chunk(new_id()) for item in chunks}
+        for item in job.done(chunks):
+            if not all(self._stands(entry) for entry in _entries(job, [item])):
+                job.withdraw(item)
+        try:
+            for item, path in payloads.items():
+                chunk = Chunk(base=base, columns=columns, entries=chunks[item])
+                store.write(path, chunk.model_dump_json(by_alias=True, exclude_defaults=True).encode())
+            with self._context.progress.step("Loading images", len(chunks)) as advance:
+                run_job(job, payloads, spec.runner, advance)
+        finally:
+            store.delete(payloads.values())
+        index_ids = {name: save_index(store, _finished(update, job, items[name])) for name, update in updates.items()}
+        loaded = sum(not entry.pack for entries in chunks.values() for entry in entries)
+        return IndexResult(index_ids, [f"Loaded {counted(loaded, 'new or changed image')}."] if loaded else [])
+
+    def _cells(self, drop: Drop) -> dict[tuple[str, str], None]:
+        names = self._context.spec.images
+        batches = [batch for fragment in drop.fragments.values() for batch in fragment.batches]
+        with self._context.store.open(paths.fragments(drop.fragment_file)) as file:
+            tables = read_batches(file, batches, names)
+            return {(name, cell): None for t in tables for name in names for cell in t[name].drop_null().to_pylist()}
+
+    def _entry(self, key: tuple[str, str], folders: list[str], old: IndexEntry | None) -> IndexEntry:
+        """The old entry if it still holds. A new one has a reason, or is yet to be loaded."""
+        column, cell = key
+        settings, given = self._settings[column], self._context.spec.columns[column].path.replace("{}", cell)
+        if is_url(given) and not is_bucket(given):
+            return IndexEntry(column, cell, given, settings, "only folders, gs:// and s3:// can be read")
+        path, status = next(self._files(given, folders))
+        stamp = f"{settings}:{status.stamp if status else ''}"
+        # As with any source file, one that was moved away keeps its rows.
+        gone = status is None and old is not None and old.stamp.startswith(settings)
+        if old and (gone or old.stamp == stamp) and self._stands(old):
+            return old
+        if status is None:
+            return old if old and old.forgotten else IndexEntry(column, cell, path, stamp, MISSING)
+        if status.bytes > MAX_FILE_BYTES:
+            return IndexEntry(column, cell, path, stamp, f"the file is over {MAX_FILE_BYTES // 2**20} MiB")
+        return IndexEntry(column, cell, path, stamp, bytes=status.bytes)
+
+    def _files(self, given: str, folders: list[str]) -> Iterator[tuple[str, FileStatus | None]]:
+        """The files that a path may stand for, and last the first place where one was looked for."""
+        whole = is_url(given) or given.startswith(("file://", "~/"))
+        candidates = [normalize_path(given if whole else posixpath.join(folder, given)) for folder in folders]
+        yield from ((path, status) for path in candidates if (status := self._listing.neighbour(path)))
+        yield candidates[0], None
+
+    def _stands(self, entry: IndexEntry) -> bool:
+        """Whether an entry can be reused. It cannot if its pack is lost, or a worker could not reach its file."""
+        return entry.pack in self._packs if entry.pack else entry.reason not in (MISSING, DENIED)
+
+
+def _finished(update: IndexUpdate, job: Job, items: Collection[str]) -> ImageIndex:
+    index = dict(update.settled)
+    for entry in _entries(job, items):
+        old = update.before.get((entry.column, entry.cell))
+        # A forgotten image stays out until its bytes change.
+        stays_out = old is not None and old.forgotten and old.file_sha256 == entry.file_sha256
+        index[entry.column, entry.cell] = _withdrawn(entry) if stays_out else entry
+    return index
+
+
+def _withdrawn(entry: IndexEntry) -> IndexEntry:
+    return IndexEntry(entry.column, entry.cell, entry.path, entry.stamp, forgotten=True, file_sha256=entry.file_sha256)
+
+
+def _entries(job: Job, items: Collection[str]) -> Iterator[IndexEntry]:
+    for _, receipt in job.receipts(items):
+        yield from ChunkReceipt.model_validate_json(receipt).entries
+
+
+def image_holders(context: RunContext, ledger: Mapping[str, Drop]) -> dict[str, list[Drop]]:
+    """For each image's path, the drops that name it."""
+    holders: dict[str, list[Drop]] = {}
+    for drop in readable_drops(context.source, ledger).values():
+        for path in {entry.path for entry in load_index(context.store, drop).values()}:
+            holders.setdefault(path, []).append(drop)
+    return holders
+
+
+def withdraw_image(context: RunContext, path: str, drops: list[Drop]) -> list[str]:
+    """Marks an image as forgotten in the indexes of the drops that name it. Returns notes for the run's summary."""
+    indexer = ImageIndexer(context)
+    indexed = indexer.apply({drop.name: indexer.update(drop, drop, forget=[path]) for drop in drops})
+    for drop in drops:
+        record_drop(context, drop, images=indexed.index_ids[drop.name])
+    return indexed.notes

@@ -1,0 +1,1 @@
+"""Great Expectations' verdict on a partition, and the quarantine of rejected rows."""

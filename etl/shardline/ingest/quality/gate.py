@@ -1,0 +1,133 @@
+"""Runs a suite on one partition. Verdicts come from pandas; the values that are staged never do."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import great_expectations as gx
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from great_expectations.core.batch import Batch
+from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.execution_engine import PandasExecutionEngine
+from great_expectations.validator.validator import Validator
+
+from shardline.ingest.quality.expectations import POSITION, Expectation, load_expectations
+from shardline.ingest.quality.quarantine import Failure
+from shardline.spec import Spec
+from shardline.spec.suite import Suite
+from shardline.store.records import Check
+
+Load = Callable[[Sequence[str]], pa.Table]
+
+# Above this, each expectation gets its own columns alone. Chunks of rows would give wrong verdicts.
+_TOGETHER_CELLS = 5_000_000
+
+
+@dataclass
+class Verdict:
+    checks: list[Check] = field(default_factory=list)
+    blocking: list[str] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    """The rows that fail a critical expectation which passes by `mostly`."""
+    results: list[dict[str, Any]] = field(default_factory=list)
+    """Each expectation's result, in Great Expectations' own JSON."""
+
+
+class Gate:
+    def __init__(self, suite: Suite, spec: Spec) -> None:
+        self._spec = spec
+        self._expectations = load_expectations(suite, spec)
+        self._context = gx.get_context(mode="ephemeral")
+        self._context.variables.progress_bars = ProgressBarsConfig(globally=False)
+
+    def check(self, rows: int, load: Load) -> Verdict:
+        """Judges a partition of `rows` rows. `load` gives whole columns of it."""
+        verdict = Verdict()
+        together = rows * len(_needs(self._expectations)) <= _TOGETHER_CELLS
+        for group in [self._expectations] if together else [[one] for one in self._expectations]:
+            self._check_group(verdict, group, self._frame(rows, _needs(group), load))
+        return verdict
+
+    def _check_group(self, verdict: Verdict, group: list[Expectation], frame: pd.DataFrame) -> None:
+        for expectation, result in zip(group, self._validate(frame, group, "BASIC"), strict=True):
+            raised = _raised(result)
+            unexpected = result.result.get("unexpected_count") or 0
+            detail = self._explain(expectation, raised) if raised else _detail(result.result)
+            verdict.results.append(result.to_json_dict())
+            verdict.checks.append(
+                Check(
+                    expectation=expectation.label,
+                    severity=expectation.severity,
+                    success=bool(result.success),
+                    unexpected=unexpected,
+                    detail=detail,
+                )
+            )
+            if raised or (expectation.severity == "critical" and not result.success):
+                verdict.blocking.append(f"{expectation.label} {'raised' if raised else 'failed'}: {detail}")
+            elif expectation.severity == "critical" and unexpected:
+                # Asked for only now, since it lists every failing row.
+                [complete] = self._validate(frame, [expectation], "COMPLETE")
+                failed = np.zeros(len(frame), bool)
+                failed[complete.result["unexpected_index_list"]] = True
+                verdict.failures.append(Failure(expectation.label, failed, expectation.subjects[0]))
+
+    def _validate(self, frame: pd.DataFrame, group: list[Expectation], detail: str) -> list[Any]:
+        validator = Validator(PandasExecutionEngine(), batches=[Batch(data=frame)], data_context=self._context)
+        options = {
+            "result_format": detail,
+            "partial_unexpected_count": 5,
+            "return_unexpected_index_query": False,
+        }
+        results = validator.graph_validate(
+            [expectation.configuration for expectation in group],
+            runtime_configuration={"catch_exceptions": True, "result_format": options},
+        )
+        return sorted(results, key=lambda result: result.expectation_config.meta[POSITION])
+
+    def _frame(self, rows: int, needs: list[str], load: Load) -> pd.DataFrame:
+        table = load(needs) if needs else None
+        # Expectations about the table's columns need their names alone.
+        blank = np.broadcast_to(np.int8(0), rows)
+        columns = {name: _series(table[name]) if name in needs else blank for name in self._spec.columns}  # type: ignore[index]
+        return pd.DataFrame(columns, copy=False)
+
+    def _explain(self, expectation: Expectation, message: str) -> str:
+        for name in expectation.subjects:
+            if name not in self._spec.columns:
+                return f"the spec has no column {name!r}; declare it, with `role: ignore` if it is no feature"
+        return " ".join(message.split())[:300]
+
+
+def _needs(group: list[Expectation]) -> list[str]:
+    return list(dict.fromkeys(name for expectation in group for name in expectation.needs))
+
+
+def _series(column: pa.ChunkedArray) -> pd.Series:
+    if pa.types.is_integer(column.type) and column.null_count and (pc.max(pc.abs(column)).as_py() or 0) > 2**53:
+        return column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)  # floats would round them
+    return column.to_pandas()
+
+
+def _raised(result: Any) -> str | None:
+    info = result.exception_info or {}
+    for entry in [info] if "raised_exception" in info else info.values():
+        if entry["raised_exception"]:
+            return entry["exception_message"] or "an error"
+    return None
+
+
+def _detail(result: dict[str, Any]) -> str:
+    if count := result.get("unexpected_count"):
+        examples = dict.fromkeys(str(value)[:60] for value in result.get("partial_unexpected_list") or [])
+        return f"{count:,} of {result.get('element_count', 0):,} rows" + (
+            f", such as {', '.join(list(examples)[:3])}" if examples else ""
+        )
+    return f"observed {_brief(result['observed_value'])}" if "observed_value" in result else ""
+
+
+def _brief(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)[:200]

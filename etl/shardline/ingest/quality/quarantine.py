@@ -1,0 +1,56 @@
+"""Collects rejected rows, as text, each with its origin and reason."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardline.columns.arrays import Mask, combined
+from shardline.columns.schema import FILE, REASON, ROW, VALUE, as_text, first_fault
+from shardline.formats import paths
+from shardline.store import Store
+
+
+class Quarantine:
+    def __init__(self, columns: Sequence[str], drops: Sequence[str], file: Path) -> None:
+        """A row's FILE column is an index into `drops`. Rows without that column come from the first drop."""
+        self._columns = [REASON, VALUE, *columns]
+        self._drops = pa.array(drops, pa.string())
+        self._file = file
+        self._writer: pq.ParquetWriter | None = None
+        self.reasons: Counter[str] = Counter()
+        self.example: str | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.reasons.total()
+
+    def take(self, table: pa.Table) -> pa.Table:
+        """Keeps the rows that have a reason, and returns the others."""
+        if table[REASON].null_count == len(table):
+            return table
+        bad = table.filter(table[REASON].is_valid())
+        files = self._drops.take(bad[FILE] if FILE in bad.column_names else [0] * len(bad))
+        rows = pa.table({FILE: files, ROW: bad[ROW]} | {name: as_text(combined(bad[name])) for name in self._columns})
+        self._writer = self._writer or pq.ParquetWriter(self._file, rows.schema, compression="zstd")
+        self._writer.write_table(rows)
+        self.reasons.update({n["values"]: n["counts"] for n in bad[REASON].value_counts().to_pylist()})
+        self.example = self.example or f"{files[0]} {first_fault(bad)}"
+        return table.filter(table[REASON].is_null())
+
+    def save(self, store: Store, owner_id: str) -> None:
+        if self._writer:
+            self._writer.close()
+            store.put(paths.quarantine(owner_id), self._file)
+
+
+class Failure(NamedTuple):
+    """Rows that go to quarantine for one reason."""
+
+    reason: str
+    rows: Mask
+    column: str
+    """The column whose value the quarantine shows as the cause."""

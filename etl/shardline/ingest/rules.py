@@ -1,0 +1,35 @@
+"""The spec's rules for rows, made ready to apply."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from shardline.columns.expressions import Expressions
+from shardline.images.join import IndexCache
+from shardline.spec import Spec
+from shardline.spec.suite import Suite
+from shardline.telemetry.library_logging import heavy_imports
+
+if TYPE_CHECKING:
+    from shardline.ingest.quality.gate import Gate
+
+
+class RowRules:
+    """A spec and its suite, with the engines that apply them. Those are slow to start, so steps share them."""
+
+    def __init__(self, spec: Spec, suite: Suite | None) -> None:
+        self.spec = spec
+        self.suite = suite
+        self.expressions = Expressions(spec)
+        self.indexes = IndexCache()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the spec and suite travel to another process, which starts engines of its own."""
+        return RowRules, (self.spec, self.suite)
+
+    @cached_property
+    def gate(self) -> "Gate | None":
+        if self.suite is None or not self.suite.expectations:
+            return None
+        with heavy_imports():
+            from shardline.ingest.quality.gate import Gate
+        return Gate(self.suite, self.spec)

@@ -1,0 +1,109 @@
+"""Ingest's two steps, extract and validate, and their results."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardline.dataset.runs import RunContext
+from shardline.formats.manifest import Rows
+from shardline.ingest.extract.drops import ExtractResult, extract_drops
+from shardline.ingest.periods import Dates, Interval, windows_in
+from shardline.ingest.stage.due import stage_due_partitions
+from shardline.results import Findings, RunResult, optional
+from shardline.spec import ALL
+from shardline.store.records import Staging
+from shardline.wording import counted, listed
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestSummary:
+    forgotten: list[str] | None = optional()
+    drops: list[str]
+    """The drops that were new or changed."""
+    staged: list[str]
+    rejected: list[str]
+    """The partitions that this run tried to stage, and blocked."""
+    rows: Rows
+    differing: int
+    """How many dropped duplicates had other values than the row that was kept."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestResult(RunResult):
+    ingest: IngestSummary
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"partitions": {"blocked": list(self.findings.blocked)}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidateResult(IngestResult):
+    blocked_elsewhere: list[str]
+    """The blocked partitions that another scheduled run reports. They are not among this run's problems."""
+
+
+def ingest(context: RunContext, dates: Dates, *, allow_shrink: bool) -> IngestResult:
+    return validate(context, extract(context, dates), allow_shrink=allow_shrink)
+
+
+def extract(context: RunContext, period: Dates | Interval) -> ExtractResult:
+    return extract_drops(context, windows_in(context, period))
+
+
+def validate(context: RunContext, extracted: ExtractResult, *, allow_shrink: bool = False) -> IngestResult:
+    """Stages what the extract changed, the partitions that it was given dates for, and whatever else is due."""
+    forced = set(extracted.partitions or ())
+    if extracted.partitions is not None and context.spec.partition is None:
+        forced = {ALL}
+    staged = stage_due_partitions(context, forced, allow_shrink=allow_shrink)
+    good = [staging for staging in staged.stagings if staging.reason is None]
+    summary = IngestSummary(
+        drops=extracted.drops,
+        staged=[staging.partition for staging in good],
+        rejected=[staging.partition for staging in staged.stagings if staging.reason],
+        rows=Rows.total(staging.rows for staging in good),
+        differing=sum(staging.differing for staging in good),
+    )
+    findings = extracted.findings.followed_by(Findings(_notes(good), blocked=staged.blocked))
+    return IngestResult(dataset=context.spec.name, ingest=summary, findings=findings)
+
+
+def validate_scheduled(
+    context: RunContext, extracted: ExtractResult, *, allow_shrink: bool, backfill: bool
+) -> ValidateResult:
+    """Validates for one of a scheduler's many runs, which each report only the blocked partitions of their own.
+
+    Those are the partitions of its dates. Outside a backfill, where each partition has a run, they are also the ones
+    to which it brought late rows or a changed spec, since no later run would report them.
+    """
+    if context.spec.partition is None:
+        extracted = replace(extracted, partitions=None)
+    settings = {name: state.attempt.settings for name, state in context.catalog.partitions().items()}
+    result = validate(context, extracted, allow_shrink=allow_shrink)
+    blocked = result.findings.blocked
+    own = set(blocked if extracted.partitions is None else extracted.partitions)
+    if extracted.partitions is not None and not backfill:
+        ledger, states = context.catalog.ledger(), context.catalog.partitions()
+        own.update(name for drop in extracted.drops for name in ledger[drop].fragments)
+        own.update(name for name, earlier in settings.items() if states[name].attempt.settings != earlier)
+    return ValidateResult(
+        dataset=result.dataset,
+        ingest=result.ingest,
+        findings=replace(result.findings, blocked={name: reason for name, reason in blocked.items() if name in own}),
+        blocked_elsewhere=[name for name in blocked if name not in own],
+    )
+
+
+def _notes(stagings: list[Staging]) -> list[str]:
+    """Sums up the rows that were quarantined or dropped, and the expectations that only warn."""
+    reasons = sum((Counter(staging.reasons) for staging in stagings), Counter[str]())
+    notes = [f"{counted(count, 'row')} quarantined: {reason}" for reason, count in reasons.most_common(5)]
+    if duplicates := sum(staging.rows.duplicate for staging in stagings):
+        differing = sum(staging.differing for staging in stagings)
+        notes.append(f"{counted(duplicates, 'duplicate')} dropped, of which {differing:,} differed from the row kept.")
+    warnings: dict[str, list[str]] = {}
+    for staging in stagings:
+        for check in staging.checks:
+            if not check.success:
+                warnings.setdefault(check.expectation, []).append(f"{staging.partition} ({check.detail})")
+    return notes + [f"Warning: {name} failed in {listed(places, 1)}." for name, places in warnings.items()]

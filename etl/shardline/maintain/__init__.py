@@ -1,0 +1,1 @@
+"""The commands that look after a store: verify, gc, recover, tag and forget."""

@@ -1,0 +1,67 @@
+"""The deep check: staged rows go through the saved graph, and must equal what the reader gets from the shards."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardline.dataset.dataset import Dataset
+from shardline.formats.manifest import Manifest
+from shardline.maintain.damage import Damage
+from shardline.publish.convert.block import FeatureBlock, FeatureValues
+from shardline.publish.convert.graph import Graph, load_graph, values_of
+from shardline.publish.staged_rows import StagedRows
+from shardline.reader import open_release
+from shardline.store import Store
+from shardline.store.base import DamagedFileError
+from shardline.store.records import Part
+from shardline.telemetry.progress import Progress
+
+_PARTITIONS = 12
+_ROWS = 512
+
+
+def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) -> tuple[int, Damage]:
+    """Returns how many rows were compared, and the files that disagree."""
+    stagings = [staging for staging in dataset.stagings(manifest) if staging.parts]
+    chosen = random.sample(stagings, min(_PARTITIONS, len(stagings)))
+    release = open_release(dataset.manifest_url(manifest.version))
+    graph, sampled, damage = load_graph(dataset.store, manifest.transform.id), 0, {}
+    with progress.step("Comparing samples", len(chosen)) as advance:
+        for staging in chosen:
+            try:
+                for split, count, expected in _transformed_samples(dataset.store, staging.parts[0], graph):
+                    batches = release.dataset(split, batch_size=count, shuffle=False, partitions=[staging.partition])
+                    batch = next(iter(batches))
+                    if wrong := [
+                        name for name, values in expected.items() if not _equal(values, values_of(batch[name]))
+                    ]:
+                        shard = next(s for s in manifest.splits[split].shards if staging.partition in s.partitions)
+                        damage[shard.path] = f"has other values of {wrong[0]!r} than its staged rows give"
+                    sampled += count
+            except DamagedFileError as error:
+                damage[error.path] = "is missing or damaged"
+            advance(1)
+    return sampled, damage
+
+
+def _transformed_samples(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, int, FeatureBlock]]:
+    """Each split's first rows, and how many they are. Rows are ordered by hash, so those are a fair sample."""
+    rows, start = StagedRows(store, part, graph.fitted.inputs, graph.fitted.file_inputs), 0
+    for split, total in part.splits.items():
+        count = min(total, _ROWS)
+        yield split, count, graph.apply(rows.slice(start, count))
+        start += total
+
+
+def _equal(one: FeatureValues, other: FeatureValues) -> bool:
+    flat: Any = one.flat
+    if not np.array_equal(one.offsets, other.offsets):
+        return False
+    if isinstance(flat, pa.Array):
+        return flat.equals(other.flat)
+    if flat.dtype == np.int64:
+        return np.array_equal(flat, other.flat)
+    return np.allclose(flat, other.flat, rtol=1e-5, atol=1e-6, equal_nan=True)

@@ -1,0 +1,120 @@
+"""Frees the files that no kept release, and no later run, needs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from shardline.dataset.dataset import Dataset
+from shardline.dataset.references import tags_of
+from shardline.formats import paths
+from shardline.results import Result
+from shardline.spec.dataset import Retention
+from shardline.store import Store
+from shardline.store.base import StoredFile
+
+# In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
+_FOLDERS = (
+    *("releases", "receipts", "stagings", "ledger", "transforms", "shards"),
+    *("staged", "profiles", "validations", "quarantine", "fragments", "sources"),
+    *(paths.IMAGE_INDEXES, paths.PACKS, "runs", "specs", paths.TEMPORARY),
+)
+
+
+@dataclass(frozen=True)
+class KeptRelease:
+    version: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class GcResult(Result):
+    dataset: str
+    dry_run: bool
+    kept: list[KeptRelease]
+    removed: list[int]
+    files: int
+    bytes: int
+
+
+def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | None, dry_run: bool) -> GcResult:
+    """A limit that is not given comes from the `retention` of the newest release's spec."""
+    newest = dataset.newest()
+    retention = Retention(**dataset.catalog.history.spec(newest.spec if newest else None).spec.get("retention") or {})
+    grace = timedelta(retention.grace_days if grace_days is None else grace_days)
+    kept = _kept(dataset, retention.releases if keep is None else keep, grace)
+    removed = [version for version in dataset.versions() if version not in kept]
+    unneeded = _unneeded(dataset.store, _needed(dataset, kept))
+    if not dry_run:
+        dataset.store.delete(file.path for file in unneeded)
+        dataset.store.prune()
+    return GcResult(
+        dataset=dataset.name,
+        dry_run=dry_run,
+        kept=[KeptRelease(version, reason) for version, reason in sorted(kept.items())],
+        removed=removed,
+        files=len(unneeded),
+        bytes=sum(file.bytes for file in unneeded),
+    )
+
+
+def _unneeded(store: Store, needed: set[str]) -> list[StoredFile]:
+    """The files to delete, in a safe order. A transform's description goes first, since it says that it is whole."""
+    files = []
+    for folder in _FOLDERS:
+        for file in sorted(store.walk(folder), key=lambda file: not file.path.endswith(paths.TRANSFORM_JSON)):
+            subfolder = "/".join(file.path.split("/")[:2])
+            if file.path not in needed and subfolder not in needed:
+                files.append(file)
+    return files
+
+
+def _kept(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
+    """The releases to keep, and why."""
+    versions, now = dataset.versions(), datetime.now(UTC)
+    created = {
+        release.version: datetime.fromisoformat(release.created_at) for release in dataset.catalog.releases.listing()
+    }
+    kept = {}
+    for version in versions:
+        superseded = min((moment for later, moment in created.items() if later > version), default=now)
+        if now - superseded < grace:
+            kept[version] = "superseded within the grace period"
+    kept |= dict.fromkeys(versions[-max(count, 1) :], "among the newest")
+    return kept | {version: f"tagged {tag}" for tag, version in tags_of(dataset).items() if version in versions}
+
+
+def _needed(dataset: Dataset, versions: Iterable[int]) -> set[str]:
+    """The files, and the folders of transforms, that these releases and the next run rely on."""
+    catalog, needed = dataset.catalog, set[str]()
+    states, ledger = catalog.partitions().values(), catalog.ledger().values()
+    staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
+    drop_ids = {drop.id for drop in ledger if drop.state == "active"}
+    run_ids: set[str | None] = {drop.run for drop in ledger}
+    for manifest in map(dataset.manifest, {*versions, *catalog.releases.unwritten()}):
+        transform = manifest.transform
+        needed |= {paths.manifest(manifest.version), transform.path, paths.transform_archive(transform.id)}
+        needed |= {shard.path for shard in manifest.shards}
+        staging_ids |= {partition.staging for partition in manifest.partitions.values()} | {*manifest.blocked.values()}
+        drop_ids |= set(manifest.unassigned_in)
+        run_ids |= {manifest.run, dataset.fitted(manifest).run}
+    for staging in catalog.history.stagings(staging_ids).values():
+        needed |= {path(staging.id) for path in (paths.staging, paths.validation, paths.quarantine)}
+        needed |= {path(part.fingerprint) for part in staging.parts for path in (paths.part, paths.profile)}
+        drop_ids |= set(staging.drops.values())
+        run_ids.add(staging.run)
+    for drop in catalog.history.drops(drop_ids).values():
+        needed |= {paths.drop(drop.id), paths.copy(drop.sha256)}
+        needed |= {paths.fragments(drop.fragment_file), paths.quarantine(drop.fragment_file)}
+        if drop.images:
+            needed.add(paths.image_index(drop.images))
+        run_ids.add(drop.run)
+    if dataset.store.names(paths.PACKS):
+        from shardline.images.packs import needed_packs
+
+        parts = [file.path for file in dataset.store.walk("staged") if file.path in needed]
+        needed |= needed_packs(dataset.store, parts, [drop for drop in ledger if drop.state == "active"])
+    # The entry of a forgotten drop stays, to keep it out. Its rows do not.
+    needed |= {paths.drop(drop.id) for drop in ledger}
+    for run in catalog.history.runs(run_ids).values():
+        needed |= {paths.run(run.id), paths.spec(run.spec)}
+    return needed

@@ -1,0 +1,63 @@
+"""Checks a release, and has what is damaged repaired."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from shardline.dataset.dataset import Dataset
+from shardline.formats.manifest import Manifest
+from shardline.maintain.damage import count_damage, shard_damage, transform_damage
+from shardline.maintain.repair import repair_release
+from shardline.results import Result
+from shardline.telemetry.library_logging import heavy_imports
+from shardline.telemetry.progress import Progress
+
+
+@dataclass(frozen=True)
+class VerifyResult(Result):
+    dataset: str
+    version: int
+    ok: bool
+    shards: int
+    records: int
+    sampled: int
+    """How many staged rows the deep check compared."""
+    repaired: list[str]
+    damaged: dict[str, str]
+    """For each file that is still damaged, what is wrong and what to do."""
+
+    @property
+    def problems(self) -> list[str]:
+        return list(self.damaged.values())
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"damaged": list(self.damaged), "problems": self.problems}
+
+
+def verify_release(
+    dataset: Dataset, manifest: Manifest, progress: Progress, *, deep: bool, repair: bool
+) -> VerifyResult:
+    damage = transform_damage(dataset.store, manifest) | count_damage(manifest)
+    with progress.step("Checking shards", len(manifest.shards)) as advance, ThreadPoolExecutor(4) as pool:
+        findings = pool.map(lambda shard: shard_damage(dataset.store, manifest, shard), manifest.shards)
+        for shard, finding in zip(manifest.shards, findings, strict=True):
+            if finding:
+                damage[shard.path] = finding
+            advance(1)
+    left = repair_release(dataset, manifest, damage) if repair and damage else damage
+    sampled = 0
+    if deep and not left:
+        with heavy_imports():
+            from shardline.maintain.deep_check import compare_samples
+        sampled, left = compare_samples(dataset, manifest, progress)
+    step = "Restore it from a backup, or publish anew." if repair else "Try `verify --repair`."
+    return VerifyResult(
+        dataset=dataset.name,
+        version=manifest.version,
+        ok=not left,
+        shards=len(manifest.shards),
+        records=sum(shard.records for shard in manifest.shards),
+        sampled=sampled,
+        repaired=[path for path in damage if path not in left],
+        damaged={path: f"{dataset.store.url_of(path)} {finding}. {step}" for path, finding in left.items()},
+    )

@@ -1,1 +1,0 @@
-"""Ingest, plan and publish: the only place that joins the parts."""

@@ -1,0 +1,1 @@
+"""From staged partitions to a release. It imports no Great Expectations."""

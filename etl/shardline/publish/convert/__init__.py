@@ -1,0 +1,1 @@
+"""From staged rows to shards: apply the graph, encode, frame and compress."""

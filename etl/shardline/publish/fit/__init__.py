@@ -1,0 +1,1 @@
+"""Builds a recipe's graph with TensorFlow Transform."""

@@ -1,0 +1,87 @@
+"""From the spec, the staged partitions and the last release to a list of work. It does no I/O."""
+
+from dataclasses import dataclass, field
+
+from shardline.errors import DataError
+from shardline.formats.digest import digest
+from shardline.formats.manifest import Manifest
+from shardline.publish.convert.item import WorkItem, items_of
+from shardline.publish.plan.contents import ReleaseContents
+from shardline.publish.plan.inputs import PlanInputs
+from shardline.publish.recipe import Refit
+from shardline.store.records import Staging
+
+
+@dataclass(frozen=True)
+class Plan:
+    last: Manifest | None
+    contents: ReleaseContents
+    refit: Refit | None = None
+    transform: str = ""
+    """The id of the release's transform."""
+    items: list[WorkItem] = field(default_factory=list)
+    """The work items of all the release's shards, with those that the last release has already."""
+    convert: dict[str, str] = field(default_factory=dict)
+    """Each partition that has work, and why."""
+
+    @property
+    def removed(self) -> list[str]:
+        held = self.contents.partitions
+        return [name for name in self.last.partitions if name not in held] if self.last else []
+
+    @property
+    def publishes(self) -> bool:
+        if not self.items:
+            return False
+        if self.last is None or self.convert:
+            return True
+        return self.contents.unassigned != self.last.unassigned or not self.contents.same_partitions(self.last)
+
+
+def build_plan(inputs: PlanInputs) -> Plan:
+    """A pure function, so `plan` and `publish` cannot differ."""
+    last, contents = inputs.last, inputs.contents
+    if not contents.publishable:
+        return Plan(last, contents)
+    refit = _refit(inputs)
+    if refit:
+        transform = refit.recipe.id
+    else:
+        assert last, "a first release is always fitted"
+        transform = last.transform.id
+    done = {shard.item for shard in last.shards} if last else set()
+    items, convert = [], {}
+    for staging in contents.stagings:
+        for item in items_of(staging, transform, inputs.spec.output):
+            items.append(item)
+            if item.id not in done:
+                convert[staging.partition] = _conversion_reason(staging, last, refit)
+    return Plan(last, contents, refit, transform, items, convert)
+
+
+def _refit(inputs: PlanInputs) -> Refit | None:
+    if inputs.profile is None:
+        return None
+    from shardline.publish.plan.refit import FitInputs, decide_refit  # Arrow, which an idle run does without
+
+    spec, request = inputs.spec, inputs.request
+    training = [staging.training for staging in inputs.contents.stagings if staging.count("train")]
+    fit_inputs = FitInputs(inputs.profile, digest(training), inputs.preprocess, inputs.fitted, inputs.tokens)
+    refit = decide_refit(spec, fit_inputs, forced=request.refit, reset=request.reset_vocabulary)
+    learns = spec.preprocess or any(
+        column.transform not in ("keep", "hash") for column in spec.written_columns.values()
+    )
+    if refit and learns and not training:
+        raise DataError(
+            f"{spec.name} has no training rows to fit the transform on, so nothing was published. "
+            "Ingest some, or check `split`."
+        )
+    return refit
+
+
+def _conversion_reason(staging: Staging, last: Manifest | None, refit: Refit | None) -> str:
+    if last is None or staging.partition not in last.partitions:
+        return "it is new"
+    if last.partitions[staging.partition].fingerprint != staging.fingerprint:
+        return "its rows or their splits changed"
+    return "the transform changed" if refit else "`output` changed"

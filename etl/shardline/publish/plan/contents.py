@@ -1,0 +1,67 @@
+"""Chooses the staged partitions that the next release holds."""
+
+from dataclasses import dataclass
+
+from shardline.dataset.status import DatasetStatus
+from shardline.formats.manifest import Manifest, Partition
+from shardline.store.records import Drop, Part, Staging
+
+
+@dataclass(frozen=True)
+class ReleaseContents:
+    stagings: list[Staging]
+    timeless: list[Drop]
+    """The drops that hold rows without a usable time."""
+    blocked: dict[str, str]
+    """Each blocked partition's reason."""
+    blocked_stagings: dict[str, str]
+    """The id of each blocked partition's newest staging."""
+    stale: list[str]
+    """The partitions that were staged under other settings, and not tried since. They hold back any release."""
+    waiting: list[str]
+    """The partitions whose newest drops are not validated yet."""
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for staging in self.stagings for part in staging.parts]
+
+    @property
+    def publishable(self) -> bool:
+        """A release without rows is never made: it could only break the jobs that read the newest."""
+        return not self.stale and any(staging.parts for staging in self.stagings)
+
+    @property
+    def unassigned(self) -> int:
+        return sum(drop.unassigned for drop in self.timeless)
+
+    @property
+    def partitions(self) -> dict[str, Partition]:
+        return {
+            staging.partition: Partition(staging.fingerprint, staging.rows, staging.id) for staging in self.stagings
+        }
+
+    def same_partitions(self, release: Manifest) -> bool:
+        """Whether a release has the same rows and row counts, whichever run staged them."""
+        held = {name: (partition.fingerprint, partition.rows) for name, partition in release.partitions.items()}
+        return held == {staging.partition: (staging.fingerprint, staging.rows) for staging in self.stagings}
+
+
+def choose_contents(status: DatasetStatus) -> ReleaseContents:
+    """Takes the last good rows of each partition within the spec's `window`."""
+    stagings, stale, waiting = [], [], []
+    blocked, blocked_stagings = {}, {}
+    for partition in status.partitions:
+        if not partition.in_window:
+            continue
+        if partition.good and partition.good.rows.read and not partition.stale:
+            stagings.append(partition.good)
+        if partition.state and partition.blocked:
+            left_out = " Its earlier rows are stale, so it is left out." if partition.stale else ""
+            blocked[partition.name] = partition.blocked + left_out
+            blocked_stagings[partition.name] = partition.state.attempt.id
+        if not partition.attempted and partition.stale:
+            stale.append(partition.name)
+        elif not partition.attempted:
+            waiting.append(partition.name)
+    timeless = [drop for drop in status.drops if drop.unassigned]
+    return ReleaseContents(stagings, timeless, blocked, blocked_stagings, stale, waiting)

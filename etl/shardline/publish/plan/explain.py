@@ -1,0 +1,89 @@
+"""A plan as people read it: each piece of work with its reason, and what a trained model would notice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from shardline.formats.transform import FittedTransform
+from shardline.publish.plan.builder import Plan
+from shardline.publish.plan.compatibility import FeatureChanges, compare_features
+from shardline.publish.plan.inputs import PlanInputs
+from shardline.publish.recipe import Refit, builtin_features, changed_features
+from shardline.results import Findings, RunResult
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    action: Literal["read", "validate", "fit", "convert", "remove", "commit"]
+    subject: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PartitionCounts:
+    converted: int
+    reused: int
+    blocked: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanResult(RunResult):
+    version: int | None
+    """The newest release."""
+    publish: bool
+    refit: bool
+    work: list[PlannedStep]
+    partitions: PartitionCounts
+    model: FeatureChanges
+
+
+def explain_plan(inputs: PlanInputs, plan: Plan, pending: Mapping[str, str]) -> PlanResult:
+    """`pending` has the drops that an ingest would read first, each with its reason."""
+    contents, reasons = plan.contents, _refit_reasons(inputs, plan)
+    version = plan.last.version if plan.last else None
+    steps = [PlannedStep("read", name, reason) for name, reason in pending.items()]
+    steps += [PlannedStep("validate", name, "its drops changed") for name in contents.waiting]
+    steps += [PlannedStep("validate", name, "the spec, the suite or a split's date changed") for name in contents.stale]
+    steps += [PlannedStep("fit", "transform", reason) for reason in reasons]
+    steps += [PlannedStep("convert", name, reason) for name, reason in plan.convert.items()]
+    if plan.items:
+        steps += [PlannedStep("remove", name, "it is outside `window`, withdrawn or blocked") for name in plan.removed]
+    if plan.publishes:
+        reason = "its shards or row counts differ" if version else "it is the first"
+        steps.append(PlannedStep("commit", f"release {(version or 0) + 1}", reason))
+    return PlanResult(
+        dataset=inputs.spec.name,
+        version=version,
+        publish=plan.publishes,
+        refit=bool(reasons),
+        work=steps,
+        partitions=PartitionCounts(
+            len(plan.convert), len(contents.stagings) - len(plan.convert), list(contents.blocked)
+        ),
+        model=_feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges(),
+        findings=Findings(blocked=contents.blocked),
+    )
+
+
+def _refit_reasons(inputs: PlanInputs, plan: Plan) -> list[str]:
+    """While partitions are stale no refit is planned, but the spec's own changes already tell of one."""
+    if plan.refit:
+        return plan.refit.reasons
+    if plan.contents.stale and inputs.fitted:
+        return changed_features(inputs.spec, inputs.preprocess, inputs.fitted.recipe)
+    return []
+
+
+def _feature_changes(inputs: PlanInputs, fitted: FittedTransform, refit: Refit | None) -> FeatureChanges:
+    spec = inputs.spec
+    # Until stale partitions are staged again, the vocabularies are taken as they are.
+    recipe, tokens = (refit.recipe, refit.tokens) if refit else (fitted.recipe, inputs.tokens)
+    features = builtin_features(spec, recipe)
+    if spec.preprocess:
+        features |= {name: feature for name, feature in fitted.features.items() if name not in fitted.recipe.written}
+    ids = {name: found for name, found in recipe.ids(tokens).items() if name in spec.token_columns}
+    found = compare_features(fitted.features, features, fitted.recipe.ids(inputs.tokens), ids)
+    if spec.preprocess:
+        own = "the outputs of `preprocess` are fitted anew, so their ids may change"
+        return replace(found, changes=[*found.changes, own])
+    return found

@@ -1,0 +1,36 @@
+"""All that a plan depends on, as values."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from shardline.formats.manifest import Manifest
+from shardline.formats.transform import FittedTransform
+from shardline.publish.plan.contents import ReleaseContents
+from shardline.spec import Spec
+
+if TYPE_CHECKING:
+    from shardline.profiles.profile import Profile
+
+
+@dataclass(frozen=True)
+class RefitRequest:
+    """What the caller asks for, beyond the spec's `refit` policy."""
+
+    refit: bool = False
+    reset_vocabulary: bool = False
+
+
+@dataclass(frozen=True)
+class PlanInputs:
+    spec: Spec
+    request: RefitRequest
+    contents: ReleaseContents
+    last: Manifest | None
+    fitted: FittedTransform | None = None
+    """The last release's transform."""
+    tokens: dict[str, list[str]] = field(default_factory=dict)
+    """That transform's vocabularies. They are loaded only where it may change."""
+    preprocess: str | None = None
+    """A fingerprint of the user's `preprocess` function."""
+    profile: "Profile | None" = None
+    """The statistics of the contents, or None where no refit can be due."""

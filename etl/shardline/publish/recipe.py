@@ -1,0 +1,81 @@
+"""What a spec says about its transform's recipe. It needs no TensorFlow, so that a plan can use it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from shardline.errors import UsageError
+from shardline.formats.digest import digest, file_sha256
+from shardline.formats.manifest import Feature
+from shardline.formats.transform import Recipe
+from shardline.spec import Column, Spec
+from shardline.wording import listed
+
+_UNRELATED_KEYS = ("from", "optional", "on_null", "path", "max_pixels")
+
+
+@dataclass(frozen=True)
+class Refit:
+    """A new transform to build, with its vocabularies' tokens and the reasons for it."""
+
+    recipe: Recipe
+    tokens: dict[str, list[str]]
+    reasons: list[str]
+
+
+def input_columns(spec: Spec) -> dict[str, Column]:
+    """The columns that the graph takes. A `preprocess` function may read ignored ones too."""
+    return spec.columns if spec.preprocess else spec.written_columns
+
+
+def column_settings(spec: Spec) -> dict[str, dict[str, Any]]:
+    dumps = {
+        name: column.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        for name, column in input_columns(spec).items()
+    }
+    return {name: {k: v for k, v in dump.items() if k not in _UNRELATED_KEYS} for name, dump in dumps.items()}
+
+
+def preprocess_target(spec: Spec) -> tuple[str, str]:
+    """The file, relative to the spec, and the function's name."""
+    file, _, function = (spec.preprocess or "").rpartition(":")
+    return (file, function) if file else (function, "preprocessing_fn")
+
+
+def preprocess_fingerprint(spec: Spec) -> str | None:
+    if spec.preprocess is None:
+        return None
+    file, function = preprocess_target(spec)
+    try:
+        return digest(file_sha256(spec.path_of(file)), function)
+    except OSError as error:
+        raise UsageError(
+            f"{spec.file}: preprocess: cannot read {spec.path_of(file)} ({error.strerror}). "
+            "Give file.py:function, with the file relative to the spec."
+        ) from None
+
+
+def builtin_features(spec: Spec, recipe: Recipe) -> dict[str, Feature]:
+    features, contents = {}, spec.contents
+    for name, column in spec.written_columns.items():
+        size = column.buckets and column.buckets + 1
+        if column.transform == "vocabulary":
+            vocabulary = recipe.vocabularies.get(recipe.numbering.get(name, ""))
+            size = column.reserved_ids + (vocabulary.tokens if vocabulary else 0)
+        dtype = column.raw_dtype
+        if column.transform != "keep":
+            dtype = "float32" if size is None else "int64"
+        role: Literal["feature", "label"] = "label" if column.role == "label" else "feature"
+        features[name] = Feature(dtype, column.raw_shape, role, size, contents.get(name))
+    return features
+
+
+def changed_features(spec: Spec, preprocess: str | None, last: Recipe) -> list[str]:
+    """The reasons for a refit that lie in the spec."""
+    columns = column_settings(spec)
+    names = [name for name in columns | last.columns if columns.get(name) != last.columns.get(name)]
+    reasons = [f"the spec of {listed(names)} changed"] if names else []
+    if preprocess != last.preprocess:
+        reasons.append("`preprocess` changed")
+    if spec.zone.key != last.timezone:
+        reasons.append("the time zone changed")
+    return reasons

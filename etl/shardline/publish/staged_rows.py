@@ -1,0 +1,42 @@
+"""Reads a staged part as the graph takes it. This is where publish meets images, which parts only point to."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardline.formats import paths
+from shardline.images.packs import most_pixels, with_files, with_locators
+from shardline.store import Store
+from shardline.store.base import DamagedFileError
+from shardline.store.records import Part
+
+_PIXELS_AT_ONCE = 2**24
+
+
+class StagedRows:
+    """Some columns of one part. The `files` among them are given as the bytes of the stored files."""
+
+    def __init__(self, store: Store, part: Part, columns: Iterable[str], files: list[str]) -> None:
+        self._store = store
+        self._files = files
+        path = paths.part(part.fingerprint)
+        with store.local(path) as file:
+            try:
+                parquet = pq.ParquetFile(file, page_checksum_verification=True)
+                self._table = parquet.read(with_locators(columns, files), use_threads=False)
+            except (pa.ArrowInvalid, OSError) as error:
+                raise DamagedFileError(
+                    f"{store.url_of(path)} is damaged ({error}). Rebuild its partition with `run --start D --end D`.",
+                    path,
+                ) from None
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def slice(self, start: int, count: int) -> pa.Table:
+        return with_files(self._store, self._table.slice(start, count), self._files)
+
+    def rows_to_decode_at_once(self) -> int:
+        """Bounds the rows of a function that may decode the files, since a small file can hold many pixels."""
+        return max(_PIXELS_AT_ONCE // most_pixels(self._table, self._files), 1)

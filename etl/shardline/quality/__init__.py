@@ -1,1 +1,0 @@
-"""The Great Expectations gate, and the quarantine."""

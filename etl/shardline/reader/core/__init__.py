@@ -1,0 +1,1 @@
+"""Selects, orders, divides and decodes a release's rows, with NumPy alone."""

@@ -1,0 +1,116 @@
+"""Streams the rows of shards, in bounded memory, and names a shard that is not whole."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from shardline.errors import DataError, ShardlineError
+from shardline.formats.manifest import Compression, Shard
+from shardline.reader.core.folder import Folder
+from shardline.reader.core.layouts import RecordDecoder
+from shardline.reader.core.records import records_in
+from shardline.reader.core.rows import RowBuffer
+
+_CHUNK_BYTES = 2**20
+_BUCKET_CHUNK_BYTES = 4 * 2**20
+
+
+@dataclass
+class ShardReader:
+    folder: Folder
+    compression: Compression
+    decoder: RecordDecoder
+    verify: bool
+    cache: bool | str | os.PathLike[str]
+    _held: dict[str, list[RowBuffer]] = field(default_factory=dict)
+    _verified: set[str] = field(default_factory=set)
+
+    def check_size(self, shard: Shard) -> None:
+        if (size := self.folder.size(shard.path)) != shard.bytes:
+            raise self.damaged(shard, f"it has {size:,} bytes in place of {shard.bytes:,}")
+
+    def damaged(self, shard: Shard, reason: str) -> DataError:
+        return DataError(
+            f"{self.folder.url_of(shard.path)} is damaged: {reason}. Copy it again, or open another release."
+        )
+
+    def rows(self, shard: Shard) -> Iterator[RowBuffer]:
+        if self.cache is not True:
+            return self._decoded(shard)
+        if shard.path not in self._held:
+            self._held[shard.path] = list(self._decoded(shard))
+        return iter(self._held[shard.path])
+
+    def _decoded(self, shard: Shard) -> Iterator[RowBuffer]:
+        count = 0
+        try:
+            for records in records_in(self._stored(shard), self.compression):
+                rows = self.decoder.rows(records)
+                count += rows.count
+                yield rows
+        except ShardlineError:
+            raise
+        except (ValueError, LookupError) as error:
+            raise self.damaged(shard, str(error)) from None
+        if count != shard.records:
+            raise self.damaged(shard, f"it has {count:,} records in place of {shard.records:,}")
+
+    def _stored(self, shard: Shard) -> Iterator[bytes]:
+        folder, path = self.folder, shard.path
+        if not isinstance(self.cache, bool):
+            folder, path = self._copy(shard, Folder.at(os.fspath(self.cache))), shard.sha256
+        if self.verify and shard.path not in self._verified:
+            for _ in self._chunks(folder, path, shard, hashed=True):
+                pass
+            self._verified.add(shard.path)
+        # gzip and zlib end in a checksum of their own.
+        return self._chunks(folder, path, shard, hashed=self.compression == "none" and not self.verify)
+
+    def _copy(self, shard: Shard, cache: Folder) -> Folder:
+        copy = cache.url_of(shard.sha256)
+        if not os.path.exists(copy) or os.path.getsize(copy) != shard.bytes:
+            os.makedirs(cache.url, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cache.url) as scratch:
+                with open(f"{scratch}/shard", "wb") as file:
+                    file.writelines(self._chunks(self.folder, shard.path, shard, hashed=True))
+                os.replace(file.name, copy)
+        return cache
+
+    def _chunks(self, folder: Folder, path: str, shard: Shard, *, hashed: bool) -> Iterator[bytes]:
+        digest, size = hashlib.sha256(), _BUCKET_CHUNK_BYTES if folder.remote else _CHUNK_BYTES
+        for start in range(0, shard.bytes, size):
+            stop = min(start + size, shard.bytes)
+            if len(chunk := folder.read(path, start, stop)) != stop - start:
+                raise self.damaged(shard, f"it has {start + len(chunk):,} bytes in place of {shard.bytes:,}")
+            if hashed:
+                digest.update(chunk)
+                if stop == shard.bytes and digest.hexdigest() != shard.sha256:
+                    raise self.damaged(shard, "its SHA-256 is not the manifest's")
+            yield chunk
+
+
+class Cursor:
+    """A place in a shard. It only moves forward, since a compressed stream cannot seek."""
+
+    def __init__(self, shards: ShardReader, shard: Shard) -> None:
+        self._shard = shard
+        self._stream = shards.rows(shard)
+        self._rows = RowBuffer(0, {}, {})
+        self.start = 0
+        """The first row that it can still give."""
+
+    def read(self, start: int, stop: int) -> list[RowBuffer]:
+        found = []
+        while True:
+            end = self.start + self._rows.count
+            if max(start, self.start) < min(stop, end):
+                found.append(self._rows.slice(max(start, self.start) - self.start, min(stop, end) - self.start))
+            if stop <= end:
+                break
+            self._rows, self.start = next(self._stream), end
+        if stop == self._shard.records:
+            for _ in self._stream:  # the checks come at its end
+                pass
+        return found

@@ -1,0 +1,1 @@
+"""Hands the core's rows to TensorFlow as a tf.data.Dataset of batches."""

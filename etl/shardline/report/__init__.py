@@ -1,1 +1,0 @@
-"""Files for people: the HTML report, Data Docs and spreadsheets."""

@@ -1,0 +1,85 @@
+"""What all commands return, and how it becomes the JSON of `--json` and `shardline.run`.
+
+A result's field names are its JSON keys, so they are public: add to them, and never rename one.
+"""
+
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+_OPTIONAL = "optional"
+
+
+def optional() -> Any:
+    """Declares a field whose key is left out of the JSON while its value is None."""
+    return field(default=None, metadata={_OPTIONAL: True})
+
+
+class Result:
+    """The base of each command's result, which is a frozen dataclass."""
+
+    @property
+    def problems(self) -> list[str]:
+        """Describes the data that was refused or found damaged, although the command ran to its end."""
+        return []
+
+    def as_json(self) -> dict[str, Any]:
+        return _json_object(self)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a step noticed about the data."""
+
+    notes: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)
+    """Why each drop that could not be read was refused."""
+    blocked: dict[str, str] = field(default_factory=dict)
+    """Why each partition is blocked."""
+
+    def followed_by(self, later: "Findings") -> "Findings":
+        """Joins the findings of two steps. The later step knows best what is still blocked."""
+        return Findings(self.notes + later.notes, self.refused | later.refused, later.blocked)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult(Result):
+    """The base of the results of commands that take a spec."""
+
+    dataset: str
+    findings: Findings
+
+    @property
+    def problems(self) -> list[str]:
+        refused = [f"{name} was refused: {reason}" for name, reason in self.findings.refused.items()]
+        return refused + [f"{name} is blocked: {reason}" for name, reason in self.findings.blocked.items()]
+
+    def as_json(self) -> dict[str, Any]:
+        document = super().as_json()
+        del document["findings"]
+        return document | {
+            "refused": list(self.findings.refused),
+            "problems": self.problems,
+            "notes": self.findings.notes,
+        }
+
+
+def _json_object(instance: Any) -> dict[str, Any]:
+    """A trailing underscore, as in `from_`, is no part of a key."""
+    document = {}
+    for declared in fields(instance):
+        value = getattr(instance, declared.name)
+        if value is not None or not declared.metadata.get(_OPTIONAL):
+            document[declared.name.removesuffix("_")] = _json_value(value)
+    return document
+
+
+def _json_value(value: Any) -> Any:
+    if is_dataclass(value):
+        return _json_object(value)
+    if hasattr(value, "model_dump"):  # a stored record
+        return value.model_dump()
+    if isinstance(value, dict):
+        return {key: _json_value(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(member) for member in value]
+    return value

@@ -1,0 +1,64 @@
+"""Drafts the `source` section, and the dataset's name, from what the user typed."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+from urllib.parse import unquote
+
+from shardline.buckets import is_url
+from shardline.errors import UsageError
+from shardline.sources.csv import CsvFiles
+from shardline.sources.image_folder import is_image_folder
+from shardline.sources.listing import Listing
+from shardline.sources.parquet import ParquetFiles
+from shardline.spec.base import SpecKeys
+
+
+def source_keys(source: str, options: SpecKeys) -> SpecKeys:
+    """`source` is a path or a database URL, and `options` are further keys that the user gave."""
+    if source.startswith(("gs://", "s3://")) or not (is_url(source) or options.keys() & {"table", "query"}):
+        kind = options.get("kind") or ("images" if is_image_folder(source) else _file_kind(source))
+        return {"kind": kind, "path": source} | options
+    if not options.keys() & {"table", "query"}:
+        raise UsageError("A database needs --table or --query.")
+    if not is_url(source) and Path(source).is_file():
+        with open(source, "rb") as file:
+            source = f"{'sqlite' if file.read(6) == b'SQLite' else 'duckdb'}:///{source}"
+    return {"kind": "sql", "url": source} | options
+
+
+def dataset_name(origin: str) -> str:
+    """A valid name from a table's name, or from the last part of a path that is no pattern."""
+    if "/" in origin or "*" in origin or os.path.exists(origin):
+        parts = [part for part in Path(os.path.abspath(origin)).parts if not re.search("[*?]", part)]
+        origin = parts[-1].split(".")[0]
+    plain = unicodedata.normalize("NFKD", origin.rpartition(".")[2]).encode("ascii", "ignore").decode()
+    return re.sub(r"[^a-z0-9]+", "_", plain.lower()).strip("_")[:100] or "data"
+
+
+def portable_keys(keys: SpecKeys, name: str, folder: Path) -> tuple[SpecKeys, list[str]]:
+    """The keys with paths relative to the spec's folder and without a password, and a note if one was taken out."""
+
+    def relative(path: str) -> str:
+        return path if is_url(path) or os.path.isabs(path) or path[0] in "~$" else os.path.relpath(path, folder)
+
+    if "path" in keys:
+        return keys | {"path": relative(keys["path"])}, []
+    url, variable = keys["url"], f"{name.upper().replace('-', '_')}_PASSWORD"
+    if local := re.fullmatch(r"((?:sqlite|duckdb):///)([^:].*)", url):
+        return keys | {"url": local[1] + relative(unquote(local[2]))}, []
+    hidden = re.sub(r"(://[^:/@]*:)(?!\$\{\w+\}@).+(?=@)", rf"\1${{{variable}}}", url)
+    hidden = re.sub(r"(?i)([?&]password=)(?!\$\{)[^&]+", rf"\1${{{variable}}}", hidden)
+    if hidden == url:
+        return keys, []
+    return keys | {"url": hidden}, [f"The password is not in the spec. Set {variable} in the environment before a run."]
+
+
+def _file_kind(path: str) -> str:
+    """The kind of most of the files that a path, relative to the working folder, stands for."""
+    names = list(Listing(Path(), CsvFiles.suffixes + ParquetFiles.suffixes).files(path))
+    if not names:
+        raise UsageError(f"No CSV or Parquet file matches {path}. Check the path.")
+    parquet = sum(name.lower().endswith(ParquetFiles.suffixes) for name in names)
+    return "parquet" if 2 * parquet > len(names) else "csv"

@@ -1,0 +1,64 @@
+"""Writes a drafted spec as commented YAML, and its suite as JSON."""
+
+import json
+import re
+from typing import Any
+
+from shardline.spec.base import SpecKeys
+from shardline.spec.schemas import SPEC_SCHEMA
+
+_COMMENTS = {
+    "path": "relative to this spec",
+    "pattern": "where the images lie; each {name} is a column",
+    "null_values": "these mean null in every column, as the empty cell does",
+    "names": "the first line looks like data, not a header",
+    "grain": "hour, day, week, month or year",
+    "timezone": "where days begin, and the zone of times that carry none",
+    "lookback": "ended partitions to read again for late rows",
+    "hash": "a row's split never changes; name a user's id to keep their rows together",
+}
+_PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)([^\W\d]|\.\./)[\w./*-]*")
+
+
+def spec_text(raw: SpecKeys, comments: dict[str, str], rows: int) -> str:
+    """A spec as YAML. `comments` has the remark to put beside each column."""
+    lines = [
+        f"# yaml-language-server: $schema={SPEC_SCHEMA}",
+        f"# Drafted by `shardline init` from {rows:,} rows. It runs as it is; edit what you know better.",
+    ]
+    for key, value in raw.items():
+        if key == "columns":
+            lines.append("columns:  # only these are read; `role: label` marks what a model predicts")
+            lines += _columns(value, comments)
+        elif isinstance(value, dict):
+            lines += [f"{key}:", *(_commented(f"  {k}: {_flow(v)}", _COMMENTS.get(k)) for k, v in value.items())]
+        else:
+            lines.append(f"{key}: {_flow(value)}")
+    lines.append('# schedule: "0 2 * * *"  # when Airflow runs it')
+    return "\n".join(lines) + "\n"
+
+
+def suite_text(name: str, expectations: list[dict[str, Any]]) -> str:
+    entries = ",\n".join(f"    {json.dumps(entry, ensure_ascii=False)}" for entry in expectations)
+    return f'{{\n  "name": "{name}",\n  "expectations": [\n{entries}\n  ]\n}}\n'
+
+
+def _columns(columns: SpecKeys, comments: dict[str, str]) -> list[str]:
+    width = min(max(map(len, columns)), 30) + 1
+    entries = [f"  {_flow(name) + ':':<{width}} {_flow(keys)}" for name, keys in columns.items()]
+    edge = min(max(map(len, entries)), 76)
+    return [_commented(entry.ljust(edge), comments.get(name)) for entry, name in zip(entries, columns, strict=True)]
+
+
+def _commented(line: str, comment: str | None) -> str:
+    return f"{line}  # {comment}" if comment else line.rstrip()
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str) and _PLAIN.fullmatch(value):
+        return value
+    return json.dumps(value, ensure_ascii=isinstance(value, str) and not value.isprintable())

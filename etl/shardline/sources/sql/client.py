@@ -1,0 +1,104 @@
+"""Runs statements, and gives their results as Arrow. A warehouse with a faster way overrides `batches`."""
+
+import json
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from shardline.columns.arrays import combined, is_list, null_unless
+from shardline.columns.schema import as_text
+
+Select = sa.Select[*tuple[Any, ...]]
+Parameters = Mapping[str, Any]
+
+_BATCH_BYTES = 16 * 2**20
+_BATCH_ROWS = 20_000
+_SAMPLE_ROWS = 100
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    arrow: pa.DataType
+    name: str
+
+
+class SqlClient:
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+
+    def column(self, name: str) -> sa.ColumnClause[Any]:
+        """A quoted column, since dialects know too few keywords. One whose case the dialect lowered stays bare."""
+        return sa.column(name if self.connection.dialect.requires_name_normalize else sa.quoted_name(name, True))
+
+    def header(self, statement: Select, values: Parameters) -> list[str]:
+        with self.connection.execute(statement.where(sa.false()), values) as result:
+            return list(result.keys())
+
+    def types(self, statement: Select, values: Parameters) -> dict[str, ColumnType]:
+        """Judges the columns' types by the first rows, since drivers describe them each in its own way, or not."""
+        return types_of(self.sample(statement, values, _SAMPLE_ROWS))
+
+    def sample(self, statement: Select, values: Parameters, rows: int) -> pa.Table:
+        with self.connection.execute(statement.limit(rows), values) as result:
+            return self._table(result.cursor.description, list(result.keys()), result.all())
+
+    def batches(self, statement: Select, values: Parameters) -> Iterator[pa.Table]:
+        """The result in bounded pieces, whose types may differ."""
+        options = {"stream_results": True, "max_row_buffer": _SAMPLE_ROWS}
+        with self.connection.execute(statement, values, execution_options=options) as result:
+            description, names, size = result.cursor.description, list(result.keys()), _SAMPLE_ROWS
+            while rows := result.fetchmany(size):
+                table = self._table(description, names, rows)
+                size = max(1, min(_BATCH_ROWS, _BATCH_BYTES * len(rows) // max(table.nbytes, 1)))
+                yield table
+
+    def tables(self, statement: Select, values: Parameters, schema: pa.Schema) -> Generator[pa.Table, None, None]:
+        """The result as text, which loses nothing and is one type in every batch, even where the database has none."""
+        with closing(self.batches(statement, values)) as batches:  # type: ignore[type-var]
+            for table in filter(len, batches):
+                cells = (
+                    _stored(combined(column), kind) for column, kind in zip(table.columns, schema.types, strict=True)
+                )
+                yield pa.table(list(cells), schema=schema)
+
+    def _table(self, description: Sequence[Any], names: list[str], rows: Sequence[Any]) -> pa.Table:
+        columns = zip(*rows, strict=True) if rows else [()] * len(names)
+        return pa.table(
+            [self._array(cells, about[1]) for cells, about in zip(columns, description, strict=True)], names
+        )
+
+    def _array(self, values: Sequence[Any], type_code: Any) -> pa.Array:
+        try:
+            array = pa.array(values, from_pandas=True)
+            if not pa.types.is_struct(array.type):
+                return array
+        except (pa.ArrowException, OverflowError, TypeError):
+            pass
+        return pa.array([None if value is None else _spelled(value) for value in values], pa.string())
+
+
+def types_of(table: pa.Table) -> dict[str, ColumnType]:
+    return {field.name: ColumnType(field.type, str(field.type)) for field in table.schema}
+
+
+def _spelled(value: Any) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+
+
+def _stored(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_floating(cells.type):
+        cells = null_unless(pc.invert(pc.is_nan(cells)), cells)
+    elif is_list(cells.type):
+        with duckdb.connect() as database:
+            relation = database.from_arrow(pa.table({"cell": cells})).project("to_json(cell)::VARCHAR")
+            cells = combined(relation.to_arrow_table()[0])
+    elif isinstance(cells.type, pa.UuidType):
+        cells = as_text(cells)
+    keeps_bytes = pa.types.is_binary(kind) and "binary" in str(cells.type)
+    return (cells if keeps_bytes else as_text(cells)).cast(kind)

@@ -1,0 +1,75 @@
+"""A file's text as UTF-8, whatever its compression and encoding. All text formats read through it."""
+
+import codecs
+import errno
+import io
+import json
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from xopen import xopen
+
+from shardline.errors import DataError
+from shardline.wording import listed
+
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
+
+
+def text_chunks(file: Path, encoding: str | None, size: int, suffixes: tuple[str, ...]) -> Iterator[bytes]:
+    """Yields up to `size` characters at a time. In a zip of several files, `suffixes` tell which is the table."""
+    try:
+        with ExitStack() as stack:
+            yield from _decoded(_unpacked(file, suffixes, stack), encoding, size)
+    except (DataError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has errors of its own
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):  # the machine's fault; EINVAL is a bad zip offset
+            raise
+        raise DataError(f"it cannot be unpacked ({error}). Deliver it again, whole.") from None
+
+
+def _unpacked(file: Path, suffixes: tuple[str, ...], stack: ExitStack) -> Any:
+    # A stored copy has no suffix, so xopen gets a stream without a name, and always goes by the content.
+    stream = stack.enter_context(open(os.open(file, os.O_RDONLY), "rb"))  # noqa: SIM115
+    if not stream.peek(4).startswith(_ZIP_STARTS):
+        return stack.enter_context(xopen(stream, "rb", threads=0))
+    archive = stack.enter_context(zipfile.ZipFile(stream))
+    members = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX)|/$", name)]
+    tables = [name for name in members if name.lower().endswith(suffixes)] or members
+    if len(tables) != 1:
+        raise DataError(
+            f"it holds {listed(tables) or 'no file'}. Put one table in each zip. If it is a spreadsheet, save the "
+            "sheet as CSV."
+        )
+    return stack.enter_context(archive.open(tables[0]))
+
+
+def _decoded(stream: Any, declared: str | None, size: int) -> Iterator[bytes]:
+    encoding = _encoding(stream.peek(4)[:4], declared)
+    text = io.TextIOWrapper(stream, encoding, newline="\n")
+    try:
+        while chunk := text.read(size):
+            yield chunk.encode()
+    except UnicodeError as error:
+        offset = stream.tell() - len(error.object) + error.start if isinstance(error, UnicodeDecodeError) else 0
+        stream.seek(0)
+        line = 1 + sum(stream.read(min(left, size)).count(b"\n") for left in range(offset, 0, -size))
+        raise DataError(
+            f"line {line:,} is not valid {encoding.removesuffix('-sig')}, at byte {offset:,}. Set `encoding` (Windows "
+            "programs often write cp1252), or save the file as UTF-8. If it is no text file, check `kind`."
+        ) from None
+
+
+def _encoding(start: bytes, declared: str | None) -> str:
+    """A byte order mark wins over the declared encoding. UTF-16 without one shows its byte order in its zero bytes."""
+    found = json.detect_encoding(start)
+    if declared is None or found in _MARKED_ENCODINGS:
+        return found
+    name = codecs.lookup(declared).name
+    return found if found.startswith(name) else name

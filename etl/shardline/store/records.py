@@ -1,0 +1,127 @@
+"""What ingest has done, as immutable records.
+
+Each is written to the store as JSON and then to the catalog as a row, so the store alone can restore the
+catalog. They are part of the store's format: fields may be added, with a default, and never changed.
+"""
+
+import uuid
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from shardline.formats.digest import digest
+from shardline.formats.manifest import Rows
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:24]
+
+
+def timestamp() -> str:
+    """Now, as text that sorts by time."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Run(Record):
+    id: str = Field(default_factory=new_id)
+    command: str
+    spec: str
+    status: Literal["running", "done", "blocked", "failed"] = "running"
+    started_at: str = Field(default_factory=timestamp)
+    ended_at: str | None = None
+    error: str | None = None
+    dag_id: str | None = None
+    dag_run_id: str | None = None
+
+
+class SpecDocument(Record):
+    """The spec and suite that a run used, without any password."""
+
+    spec: dict[str, Any] = {}
+    suite: dict[str, Any] | None = None
+
+    @property
+    def id(self) -> str:
+        return digest(self.model_dump())
+
+
+class Fragment(Record):
+    """One drop's rows of one partition: which record batches of the drop's fragment file hold them."""
+
+    rows: int
+    batches: list[int]
+
+
+class Drop(Record):
+    """One version of a source file, or one reading of a warehouse window: an entry of the ledger."""
+
+    id: str = Field(default_factory=new_id)
+    name: str
+    state: Literal["active", "forgotten", "renamed"] = "active"
+    origin: str  # drops of another origin than the spec's source do not count
+    sha256: str
+    bytes: int
+    stamp: str  # changes whenever the bytes may have
+    query: str | None = None
+    partition: str | None = None  # where the source knows it without reading a row
+    settings: str
+    rows: int
+    unparsed: int  # rows with a cell that did not parse, or no usable time
+    unassigned: int
+    example: str | None = None  # where the first unparsed row is, and why
+    fragment_file: str
+    fragments: dict[str, Fragment]
+    images: str | None = None  # the id of its image index
+    read_at: str
+    recorded_at: str = Field(default_factory=timestamp)
+    run: str
+
+    def supersedes(self, other: "Drop") -> bool:
+        """The time of reading decides, so that a slow run cannot put older rows over newer ones."""
+        return (self.read_at, self.recorded_at) > (other.read_at, other.recorded_at)
+
+
+class Part(Record):
+    """One Parquet file of a staged partition: the rows whose hashes share a prefix."""
+
+    fingerprint: str
+    splits: dict[str, int]
+    bytes: int  # of the values, uncompressed
+
+
+class Check(Record):
+    """The outcome of one expectation."""
+
+    expectation: str
+    severity: str
+    success: bool
+    unexpected: int = 0
+    detail: str = ""
+
+
+class Staging(Record):
+    """One attempt to stage a partition. It is blocked if it has a `reason`."""
+
+    id: str = Field(default_factory=new_id)
+    partition: str
+    settings: str
+    inputs: str  # a fingerprint of the settings and the drops' contents together
+    drops: dict[str, str]  # name to id
+    reason: str | None = None
+    rows: Rows = Rows()
+    differing: int = 0  # dropped duplicates whose values were not the winner's
+    fingerprint: str = ""
+    training: str = ""  # a fingerprint of the training rows alone
+    parts: list[Part] = []
+    checks: list[Check] = []
+    reasons: dict[str, int] = {}  # quarantined rows by reason
+    created_at: str = Field(default_factory=timestamp)
+    run: str
+
+    def count(self, split: str) -> int:
+        return sum(part.splits.get(split, 0) for part in self.parts)

@@ -1,0 +1,49 @@
+"""Keeps the large libraries' logs quiet, and their start-up short."""
+
+import gc
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_LOGGERS = ("absl", "apache_beam", "great_expectations", "tensorflow", "tensorflow_transform", "tfx_bsl")
+
+
+def verbose() -> bool:
+    return os.environ.get("SHARDLINE_VERBOSE", "0") not in ("", "0")
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Silences the libraries' loggers, and leaves the caller's logging as it was."""
+    os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
+    if verbose():
+        yield
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    levels = {name: logging.getLogger(name).level for name in _LOGGERS}
+    # With a handler in place, Beam's call of basicConfig installs none.
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    for name in _LOGGERS:
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
+
+
+@contextmanager
+def heavy_imports() -> Iterator[None]:
+    """Pauses garbage collection, which takes a third of the time of importing TensorFlow."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()

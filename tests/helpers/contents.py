@@ -1,0 +1,28 @@
+"""All that a training job sees of a release, as JSON."""
+
+import hashlib
+
+import numpy as np
+
+from tests.helpers.releases import open_release
+
+
+def contents(reference):
+    release = open_release(reference)
+    numbered = [name for name in ("city", "tags", "label") if name in release.features]
+    return {
+        "vocabularies": {name: release.vocabulary(name) for name in numbered},
+        # Shuffled, since saved positions rely on the order.
+        "splits": {
+            split: [plain(batch) for batch in release.batches(split, 8, shuffle=True, seed=1)]
+            for split in release.splits
+        },
+    }
+
+
+def plain(value):
+    if isinstance(value, dict):
+        return {name: plain(member) for name, member in value.items()}
+    if isinstance(value, np.ndarray):
+        return [plain(member) for member in value.tolist()] if value.dtype == object else value.tolist()
+    return value.decode() if len(value) < 100 else hashlib.sha256(value).hexdigest()

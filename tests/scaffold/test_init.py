@@ -1,0 +1,122 @@
+import json
+import sqlite3
+from datetime import date
+from pathlib import Path
+
+import jsonschema
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import sqlalchemy as sa
+import yaml
+
+from examples.flights_data import data_file
+from shardline import api
+from shardline.errors import DataError, UsageError
+from tests.helpers.servers import PASSWORD
+
+
+@pytest.fixture
+def draft(project, monkeypatch):
+    """Drafts the project's spec, checks it against the schema beside it, and ingests without the suite."""
+    monkeypatch.chdir(project.folder)
+
+    def draft(source="drops", **options):
+        report = api.init(source, output=Path("data.yaml"), force=True, **options).as_json()
+        text = project.spec.read_text()
+        project.raw = yaml.safe_load(text)
+        jsonschema.validate(project.raw, json.loads(Path(text.splitlines()[0].partition("$schema=")[2]).read_text()))
+        assert project.declare(expectations=None).ingest()["problems"] == []
+        return report
+
+    return draft
+
+
+def test_types_transforms_and_fills(project, draft):
+    project.drop(
+        "a.csv",
+        "Monthly report",
+        "Order ID;Day;ZIP;Price (€);paid;no;tags;Born",
+        "1;13/01/2024;00501;1.234,5 €;yes;7;[1];03/04/1990",
+        "2;01/02/2024;10001;2,5 €;;NA;[];05/06/1991",
+    )
+    report = draft(label="no")
+    assert report["columns"] == {
+        "order_id": {"type": "int", "role": "ignore"},
+        "day": {"type": "date", "format": "%d/%m/%Y", "role": "ignore"},
+        "zip": {"type": "string", "role": "ignore"},
+        "price": {"type": "float", "transform": "zscore", "from": "Price (€)"},
+        "paid": {"type": "bool", "fill": False},
+        "no": {"type": "int", "role": "label", "on_null": "drop"},
+        "tags": {"type": "list[int]"},
+        "born": {"type": "string", "role": "ignore"},
+    }
+    assert report["notes"] == ['born: dates? Then give its type, and the `format` "%d/%m/%Y" or "%m/%d/%Y".']
+    assert project.staged("zip", "price", "day", "partition") == [("00501", 1234.5, date(2024, 1, 13), "2024-01")]
+
+
+def test_a_file_without_a_header_loses_no_row(project, draft):
+    project.drop("a.csv", "5.1,5.1,setosa", "4.9,3,setosa")
+    draft()
+    assert project.staged("column_2", "column_3") == [(3, "setosa"), (pytest.approx(5.1), "setosa")]
+
+
+def test_ambiguous_numbers_are_not_guessed(project, draft):
+    project.drop("a.csv", "a;x", "q;1.234")
+    with pytest.raises(DataError, match=r"ambiguous.*--set"):
+        draft()
+    draft(options={"decimal": ",", "thousands": "."})
+    assert project.staged("x") == [1234]
+    project.drop("a.csv", "a,x", 'q,"1,234"')
+    assert "`thousands`" in draft()["notes"][0]
+
+
+def test_parquet_keeps_its_types(project, draft):
+    table = pa.table({"digits": ["1", "1"], "x": [1.0, 2.0], "xs": [[0.5], None], "nested": [{"a": 1}] * 2})
+    pq.write_table(table, "a.parquet")
+    report = draft("a.parquet")
+    assert [keys["type"] for keys in report["columns"].values()] == ["string", "float", "list[float]"]
+    assert report["notes"][0].startswith("nested is left out")
+
+
+def test_paths_are_relative_to_the_spec_and_nothing_is_overwritten(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    with sqlite3.connect("shop.db") as database:
+        database.executescript("CREATE TABLE Orders (at text, x int); INSERT INTO Orders VALUES ('2024-01-05', 3)")
+    report = api.init("shop.db", options={"table": "Orders"}).as_json()
+    raw = yaml.safe_load(Path(report["spec"]).read_text())
+    assert (report["spec"], raw["source"]["url"]) == ("schemas/orders.yaml", "sqlite:///../shop.db")
+    assert (raw["expectations"], raw["partition"]["start"]) == ("../expectations/orders.json", "2024-01-04")
+    with pytest.raises(UsageError, match="--force"):
+        api.init("shop.db", options={"table": "Orders"})
+
+
+@pytest.mark.heavy
+def test_a_warehouses_password_stays_out_of_the_spec(project, draft, postgres, monkeypatch):
+    url = postgres.new_database()
+    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql(
+            "CREATE TABLE t AS SELECT n, n * 1.5 AS x, ARRAY[n] AS xs, interval '1 day' AS span, "
+            "timestamptz '2024-01-01 12:00Z' + n * interval '1 day' AS at FROM generate_series(1, 3) n"
+        )
+    monkeypatch.setenv("DATA_PASSWORD", PASSWORD)
+    assert "DATA_PASSWORD" in draft(url, options={"table": "t"})["notes"][-1]
+    assert PASSWORD not in project.spec.read_text()
+    assert project.staged("n", "x", "xs", "partition")[2] == (3, 4.5, [3], "2024-01-04")
+
+
+@pytest.mark.parametrize(
+    ("table", "rows"),
+    [
+        pytest.param("flights", 336_776, marks=pytest.mark.system),
+        pytest.param("weather", 26_115, marks=pytest.mark.system),
+        pytest.param("planes", 3_322, marks=pytest.mark.heavy),
+    ],
+)
+def test_init_then_run_needs_no_edit(project, table, rows):
+    drafted = project.cli("init", data_file(table))
+    assert f"Next: shardline run schemas/{table}.yaml" in drafted.stdout, drafted.stderr
+    project.spec = project.folder / f"schemas/{table}.yaml"
+    report = project.run()
+    assert (report["rows"]["read"], report["rows"]["written"]) == (rows, rows)
+    assert report["problems"] + report["notes"] == []

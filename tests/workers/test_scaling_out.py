@@ -1,0 +1,96 @@
+"""One spec, the same shards: on every runner and every store that can be run on one machine."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+import shardline
+from examples.flights_data import data_file
+from shardline import api
+from shardline.dataset.caller import Caller
+from shardline.dataset.location import Location
+from tests.helpers import servers
+from tests.helpers.drawing import FOLDER, LABELLED, save
+from tests.helpers.project import REPOSITORY, Project
+
+pytestmark = pytest.mark.system
+
+NAMESPACES = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+
+def flights(folder):
+    """The whole year, by month."""
+    spec = yaml.safe_load((REPOSITORY / "schemas/flights.yaml").read_text())
+    changes = {"name": "data", "expectations": None, "runner": {"watchdog": 45}}
+    changes |= {
+        "source": spec["source"] | {"path": str(data_file())},
+        "partition": spec["partition"] | {"grain": "month"},
+    }
+    return Project(folder).declare(**spec | changes)
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    project = flights(tmp_path_factory.mktemp("local"))
+    assert project.run()["rows"]["read"] == 336_776
+    return project
+
+
+def on_cluster(kind, project, *kill):
+    if subprocess.run([*NAMESPACES, "ip", "link"], capture_output=True).returncode:
+        servers.missing("a network namespace cannot be made here")
+    command = [*NAMESPACES, sys.executable, "-m", "tests.helpers.beam_cluster", kind, project.folder, *kill]
+    result = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=400)
+    assert result.returncode == 0, result.stderr[-4000:]
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize("kind", ["dask", "portable"])
+def test_a_cluster_gives_the_local_shards(local, tmp_path, kind):
+    project = flights(tmp_path)
+    outcome = on_cluster(kind, project)
+    assert outcome["code"] == 0, outcome
+    assert project.shards() == local.shards()
+
+
+def test_a_cluster_loads_images(project):
+    files = [save(project.folder / f"photos/train/cat/{number}.jpg", number) for number in range(3)]
+    outcome = on_cluster("portable", project.declare(LABELLED, source=FOLDER))
+    assert outcome["code"] == 0, outcome
+    assert sorted(row["image"][0] for row in project.records()) == sorted(file.read_bytes() for file in files)
+
+
+@pytest.mark.parametrize("kind", ["dask", "portable"])
+def test_a_killed_worker_costs_no_finished_shard(local, tmp_path, kind):
+    project = flights(tmp_path)
+    outcome = on_cluster(kind, project, "kill")
+    assert 0 < outcome["receipts"] < 12
+    if outcome["code"]:
+        assert (outcome["code"], "finished shards are kept" in outcome["report"]["error"]) == (1, True), outcome
+        assert not list(project.dataset.glob("releases/*"))
+    finished = {file: file.stat().st_mtime_ns for file in project.dataset.glob("receipts/*/*")}
+    project.run()
+    assert project.shards() == local.shards()
+    assert finished == {file: file.stat().st_mtime_ns for file in finished}
+
+
+@pytest.mark.parametrize("kind", ["s3", "gcs"])
+def test_a_bucket_holds_the_local_shards(request, local, tmp_path, kind):
+    root = request.getfixturevalue(f"{kind}_folder")
+    location = Location(root, f"sqlite:///{tmp_path}/catalog.db")
+    report = shardline.run(local.spec, root=root, catalog=location.catalog)
+    assert report["manifest"] == f"{root}/data/releases/000001.json"
+    assert json.loads(location.store("data").read("releases/000001.json"))["splits"] == local.manifest()["splits"]
+    assert api.gc("data", location).as_json()["files"] == 12  # the receipts
+    os.remove(tmp_path / "catalog.db")
+    assert api.verify("data", Caller(Location(root))).as_json()["ok"]
+    assert api.recover("data", location).as_json()["partitions"] == 12
+    assert not shardline.run(local.spec, root=root, catalog=location.catalog)["published"]
+    location.store("data").delete([local.shards()[0]["path"]])
+    assert api.verify("data", Caller(location), repair=True, deep=True).as_json()["repaired"] == [
+        local.shards()[0]["path"]
+    ]
