@@ -1,7 +1,6 @@
 """The manual's links, specs, commands and snippets."""
 
 import ast
-import importlib
 import json
 import re
 import shlex
@@ -16,6 +15,7 @@ import yaml
 from shardline.cli.app import app
 from shardline.spec import load_spec
 from tests.helpers.project import REPOSITORY
+from tests.released import surface
 
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -68,13 +68,46 @@ def test_json_parses(text):
     assert json.loads(text)
 
 
-@pytest.mark.heavy
+def is_public(name):
+    """By the `__all__` of the public modules. Their source is read, since importing Airflow takes over logging."""
+    module, _, member = name.rpartition(".")
+    if name in surface.PUBLIC_MODULES or name in surface.released("python"):
+        return True
+    if module not in surface.PUBLIC_MODULES:
+        return False
+    path = REPOSITORY / "etl" / module.replace(".", "/")
+    source = (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text()
+    return member in ast.literal_eval(re.search(r"__all__ = (\[.*?\])", source, re.DOTALL)[1])
+
+
+def private_imports(code):
+    """What a program imports of ours that is not public."""
+    found = []
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            found += [f"{node.module}.{alias.name}" for alias in node.names]
+    return [name for name in found if name.partition(".")[0] in ("shardline", "tfrecorder") and not is_public(name)]
+
+
 @blocks("python")
 def test_snippets_parse_and_import_public_names(text):
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith(("shardline", "tfrecorder")):
-            module = importlib.import_module(node.module)
-            assert {alias.name for alias in node.names} <= set(getattr(module, "__all__", dir(module)))
+    assert private_imports(text) == []
+
+
+@pytest.mark.parametrize(
+    "file",
+    [*sorted(REPOSITORY.glob("examples/*.py")), *sorted(REPOSITORY.glob("dags/*.py"))],
+    ids=lambda file: file.name,
+)
+def test_examples_import_public_names(file):
+    assert private_imports(file.read_text()) == []
+
+
+def test_a_private_import_is_noticed_even_from_a_module_with_its_own_list_of_names():
+    code = "import shardline.api; from shardline.spec import load_spec; from shardline.reader import core, image"
+    assert private_imports(code) == ["shardline.api", "shardline.spec.load_spec", "shardline.reader.core"]
 
 
 @every_page

@@ -1,4 +1,4 @@
-"""Any history of drops and spec edits ends where a fresh build of the final input does."""
+"""Any history of drops, spec edits, releases and gc ends where a fresh build of the final input does."""
 
 import shutil
 import tempfile
@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
-from shardline.errors import DataError
+from shardline.formats.manifest import SPLITS, Rows
 from shardline.publish.convert.item import Receipt
 from tests.helpers.project import DAILY, Project
 
@@ -68,17 +68,31 @@ class History:
         return fresh
 
 
-def outcome(project):
+def staged_outcome(project):
+    """What the next release would hold: each partition's rows and counts, and the rows without a time."""
     import pyarrow.parquet as pq
 
     assert project.ingest(allow_shrink=True)["problems"] == []
-    plan = project.planned()
+    contents = project.plan_inputs().contents
     rows = {
         staging.partition: [pq.read_table(project.dataset / f"staged/{p.fingerprint}.parquet") for p in staging.parts]
-        for staging in plan.stagings
+        for staging in contents.stagings
     }
-    counts = {name: partition.rows for name, partition in plan.partitions.items()}
-    return rows, counts, plan.unassigned, [item.id for item in plan.items]
+    counts = {name: (partition.fingerprint, partition.rows) for name, partition in contents.partitions.items()}
+    return rows, counts, contents.unassigned
+
+
+def has_training_rows(project):
+    return any(staging.count("train") for staging in project.plan_inputs().contents.stagings)
+
+
+def publish(project):
+    """Returns whether the newest release now holds what is staged. Only a lack of rows may prevent that."""
+    assert project.ingest(allow_shrink=True)["problems"] == []
+    if not has_training_rows(project):
+        return False
+    assert project.publish()["problems"] == []
+    return True
 
 
 class Histories(RuleBasedStateMachine):
@@ -108,23 +122,62 @@ class Histories(RuleBasedStateMachine):
     def night(self):
         self.history.project.ingest()
 
+    @rule()
+    def collect(self):
+        self.history.project.ingest()
+        self.history.project.gc()
+
     def teardown(self):
         try:
-            self.history.project.declare(refit="never")
-            assert self.settled(self.history.project) == self.settled(self.history.fresh())
+            self.compare(self.history.project, self.history.fresh())
         finally:
             shutil.rmtree(self.folder)
 
-    @staticmethod
-    def settled(project):
-        try:
-            return outcome(project)
-        except DataError as error:  # a history may leave no training rows
-            return str(error)
+    def compare(self, project, fresh):
+        assert staged_outcome(project) == staged_outcome(fresh)
+        if has_training_rows(fresh) and not project.plan_inputs().last:
+            assert [item.id for item in project.planned().items] == [item.id for item in fresh.planned().items]
 
 
-TestHistories = Histories.TestCase
-TestHistories.settings = settings(max_examples=25, stateful_step_count=12)
+class PublishedHistories(Histories):
+    """The same, with releases on the way. The last one must hold the rows that a fresh build stages."""
+
+    compared = 0
+
+    def __init__(self):
+        super().__init__()
+        self.history.project.declare(refit="never")
+
+    @rule(collect=st.booleans())
+    def release(self, collect):
+        publish(self.history.project)
+        if collect:
+            self.history.project.gc()
+
+    def compare(self, project, fresh):
+        super().compare(project, fresh)
+        if not publish(project):
+            return
+        project.gc()
+        assert project.verify(deep=True)["ok"]
+        rows, counts, unassigned = staged_outcome(fresh)
+        manifest = project.manifest()
+        assert {name: (p["fingerprint"], Rows(**p["rows"])) for name, p in manifest["partitions"].items()} == counts
+        assert manifest["unassigned"] == unassigned
+        staged = [row for tables in rows.values() for table in tables for row in table.to_pylist()]
+        stored = [(split, row["at"][0], row["k"][0]) for split in manifest["splits"] for row in project.records(split)]
+        assert sorted(stored) == sorted((SPLITS[row["__split"]], row["at"].timestamp(), row["k"]) for row in staged)
+        PublishedHistories.compared += 1
+
+
+def test_any_history_stages_what_a_fresh_build_does():
+    run_state_machine_as_test(Histories, settings=settings(max_examples=25, stateful_step_count=12))
+
+
+@pytest.mark.heavy
+def test_any_history_with_releases_and_gc_publishes_what_a_fresh_build_stages():
+    run_state_machine_as_test(PublishedHistories, settings=settings(max_examples=10, stateful_step_count=12))
+    assert PublishedHistories.compared >= 5
 
 
 @pytest.mark.heavy

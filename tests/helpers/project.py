@@ -91,9 +91,12 @@ class Project:
     def gc(self, **options):
         return api.gc("data", self.location, **{"keep": 1, "grace_days": 0} | options).as_json()
 
-    def planned(self, **flags):
+    def plan_inputs(self, **flags):
         with open_run(load_spec(self.spec), "plan", Caller(self.location), "read") as context:
-            return build_plan(load_inputs(context, api.RefitRequest(**flags)))
+            return load_inputs(context, api.RefitRequest(**flags))
+
+    def planned(self, **flags):
+        return build_plan(self.plan_inputs(**flags))
 
     def states(self):
         with open_dataset(self.raw["name"], self.location, "read") as dataset:

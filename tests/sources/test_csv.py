@@ -5,7 +5,9 @@ import io
 import json
 import lzma
 import random
+import re
 import zipfile
+from collections import Counter
 
 import pyarrow as pa
 import pytest
@@ -21,6 +23,7 @@ from shardline.spec.source import CsvOptions
 from tests.helpers.project import SHARED_DATA
 
 COLUMNS = {"id": "int", "zip_code": "string", "note": "string"}
+TAG = re.compile(r"<\d+[abc]>")
 SAMPLE = 'id,zip_code,note\n1,00501,"a\nb, c"\n9007199254740993,NA,café\n,None,"say ""hi"""\n'
 ROWS = [(1, "00501", "a\nb, c"), (9007199254740993, "NA", "café"), (None, "None", 'say "hi"')]
 
@@ -204,3 +207,26 @@ def test_fuzzed_files_give_rows_or_our_own_error(read):
             outcomes.add("read")
             assert numbers == sorted(set(numbers))
     assert outcomes == {"read", "refused"}
+
+
+def test_damage_loses_and_repeats_no_row(read):
+    """Each cell has a tag of its own, which must come out once: as a value, or in the text of a quarantined row."""
+    generator, columns = random.Random(7), dict.fromkeys("abc", "string")
+    pieces = ['"', '""', ",", ",,", "\n", "\r", "\r\n", " ", "", "\0", "\ufeff"]
+    outcomes = Counter()
+    for _ in range(600):
+        endings = generator.choice([[""], ["", ", x", "\ny", ' "z"']])
+        rows = [[f"<{row}{name}>{generator.choice(endings)}" for name in columns] for row in range(12)]
+        body = saved(rows, lineterminator=generator.choice(["\n", "\r\n"]))
+        for _ in range(generator.randint(1, 4)):
+            at = generator.randrange(len(body) + 1)
+            body = body[:at] + generator.choice(pieces) + body[at + generator.choice([0, 1, 5]) :]
+        found = read("a,b,c\n" + body, columns, block=generator.choice([60, 2**20]))
+        texts = [text for row in found for text in row if text]
+        assert sorted(tag for text in texts for tag in TAG.findall(text)) == sorted(TAG.findall(body)), body
+        if '"' not in body:
+            lines = [line for line in re.split("\r\n|\r|\n", body) if line.strip(", \ufeff")]
+            assert len(found) == len(lines), body
+            outcomes["counted"] += 1
+        outcomes["quarantined"] += any(len(row) == 2 for row in found)
+    assert min(outcomes["counted"], outcomes["quarantined"]) > 100

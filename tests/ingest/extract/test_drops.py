@@ -73,7 +73,7 @@ def test_a_forgotten_file_stays_out_until_its_bytes_change(daily):
     assert daily.forget("b.csv")["problems"] == []
     file.touch()
     daily.ingest()
-    assert (daily.staged("id"), list(daily.planned().partitions)) == ([1], ["2024-01-01"])
+    assert (daily.staged("id"), list(daily.planned().contents.partitions)) == ([1], ["2024-01-01"])
     deliver(daily, "b.csv", d1=[2])
     daily.ingest()
     assert daily.staged("id") == [1, 2]
@@ -88,7 +88,7 @@ def test_the_shrink_guard_keeps_the_last_good_rows(daily):
     report = daily.ingest()
     assert report["partitions"]["blocked"] == ["2024-01-01", "2024-01-02"]
     assert "shrink from 10 to 4 rows" in report["problems"][0]
-    assert sum(partition.rows.written for partition in daily.planned().partitions.values()) == 12
+    assert sum(partition.rows.written for partition in daily.planned().contents.partitions.values()) == 12
     assert daily.ingest()["problems"] == report["problems"]
     assert daily.ingest(allow_shrink=True)["problems"] == []
     assert daily.staged("id") == [0, 1, 2, 3]
@@ -120,7 +120,7 @@ def test_a_changed_spec_restages_from_the_stores_copies(daily):
     shutil.rmtree(daily.folder / "drops")
     daily.declare({"at": "timestamp", "id": "int", "extra": "bool"}, partition={"column": "at", "grain": "month"})
     daily.ingest()
-    assert [staging.partition for staging in daily.planned().stagings] == ["2024-01"]
+    assert [staging.partition for staging in daily.planned().contents.stagings] == ["2024-01"]
     daily.declare(where="extra")
     with pytest.raises(DataError, match="Run `shardline ingest"):
         daily.publish()
@@ -133,7 +133,7 @@ def test_a_copy_that_lacks_a_new_column_blocks_its_partitions(daily):
     deliver(daily, "new.csv", d2=[2])
     daily.ingest()
     report = daily.declare({"at": "timestamp", "id": "int", "extra": "float"}).ingest()
-    assert (report["refused"], list(daily.planned().partitions)) == (["drops/old.csv"], ["2024-01-02"])
+    assert (report["refused"], list(daily.planned().contents.partitions)) == (["drops/old.csv"], ["2024-01-02"])
     daily.declare({"at": "timestamp", "id": "int", "extra": {"type": "float", "optional": True}})
     assert daily.ingest()["problems"] == []
 
@@ -142,7 +142,7 @@ def test_the_window_ends_at_the_newest_partition_that_has_ended(daily):
     deliver(daily, "a.csv", d1=[1], d2=[2], d4=[4], d5=[5])
     daily.drop("future.csv", "at,id", f"{datetime.now(UTC) + timedelta(1):%Y-%m-%d},9")
     daily.declare(window=4).ingest()
-    assert list(daily.planned().partitions) == ["2024-01-02", "2024-01-04", "2024-01-05"]
+    assert list(daily.planned().contents.partitions) == ["2024-01-02", "2024-01-04", "2024-01-05"]
     assert staged_days(daily.declare(window=5).ingest()) == [1]
 
 

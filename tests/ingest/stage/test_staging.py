@@ -18,7 +18,7 @@ def test_every_row_is_accounted_for(project):
     project.drop("a.csv", "at,id,x", *(f"2024-01-01,{row}" for row in rows), "never,6,1")
     report = project.ingest()
     assert report["ingest"]["rows"] == {"read": 6, "written": 2, "quarantined": 2, "filtered": 1, "duplicate": 1}
-    assert project.planned().unassigned == 1
+    assert project.planned().contents.unassigned == 1
     assert project.staged("id", "x", "big") == [(1, 1, False), (2, 3, True)]
     assert [(file, row, reason.split(" (")[0], value) for file, row, reason, value in project.quarantined()] == [
         ("drops/a.csv", 5, "x: not a valid float", "oops"),

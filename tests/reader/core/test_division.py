@@ -25,12 +25,14 @@ class Job:
     """All workers of a job. It takes their batches where tf.data would, which saves tracing a pipeline for each."""
 
     def __init__(self, release, workers, batch_size, **keywords):
-        self.feed = release._feed("train", batch_size, workers, keywords, processes=1)
-        self.batches = [flat(map(self._ids, self.feed._blocks(worker))) for worker in range(workers)]
-        assert [len(found) for found in self.batches] == [self.feed.reading.length(w) for w in range(workers)]
+        self.pipeline = release._pipeline("train", batch_size, workers, keywords, processes=1)
+        self.batches = [flat(map(self._ids, self.pipeline.stream.blocks(worker))) for worker in range(workers)]
+        assert [len(found) for found in self.batches] == [
+            self.pipeline.stream.schedule.length(w) for w in range(workers)
+        ]
 
     def position(self, step):
-        return json.loads(json.dumps(self.feed.reading.at(step).position()))
+        return json.loads(json.dumps(self.pipeline.stream.schedule.at(step).position()))
 
     @staticmethod
     def _ids(block):
