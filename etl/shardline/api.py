@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from shardline.maintain.recover import RecoverResult as RecoverResult
     from shardline.maintain.tag import TagResult as TagResult
     from shardline.maintain.verify import VerifyResult as VerifyResult
-    from shardline.scaffold.draft import InitResult as InitResult
+    from shardline.scaffold.result import InitResult as InitResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,7 +180,7 @@ def quarantine(
 
 
 def diff(first: str, second: str, location: Location) -> "DiffResult":
-    """`second` may be a bare number or tag of the first's dataset."""
+    """Compares two releases. `second` may be a bare number or tag of the first's dataset."""
     from shardline.audit.diff import compare_releases
     from shardline.audit.loaded_release import LoadedRelease
 

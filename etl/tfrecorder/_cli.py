@@ -79,7 +79,8 @@ def _value(key: str, text: str) -> Any:
         return None
     if key == "names":
         return [name.strip(" '\"") for name in text.strip("[]()").split(",")]
-    for parse in (json.loads, ast.literal_eval) if key in _LITERALS else ():
-        with suppress(ValueError, SyntaxError):
-            return parse(text)
+    if key in _LITERALS:
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError):
+                return parse(text)
     return text

@@ -60,7 +60,7 @@ def records(files: Sequence[str], compression: str) -> Any:
 
 
 def _feature_spec(folder: str) -> dict[str, Any]:
-    """From the schema alone, since TFRecorder's own graphs no longer load."""
+    """Builds the parsing spec from the schema alone, since TFRecorder's own graphs no longer load."""
     import tensorflow as tf
     from google.protobuf import text_format
     from tensorflow_metadata.proto.v0 import schema_pb2

@@ -1,7 +1,6 @@
 """Specs and serving read single values, and staging whole columns. Both must give the graph the same."""
 
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pytest
@@ -38,7 +37,7 @@ def test_one_value_reads_as_its_column_does(case, data, zone):
     cells = data.draw(st.lists(texts, min_size=1, max_size=5))
     staged, bad = parse_cells(pa.array(cells), Column(type=element, format=formats), PLAIN, zone)
     assert not bad.any()
-    single = [graph_value(cell, element, ZoneInfo(zone), formats) for cell in cells]
+    single = [graph_value(cell, element, zone, formats) for cell in cells]
     assert graph_values(staged, [])[1].to_pylist() == [v.encode() if element == "string" else v for v in single]
 
 
@@ -57,4 +56,4 @@ def test_one_value_reads_as_its_column_does(case, data, zone):
 def test_both_refuse(element, text):
     assert parse_cells(pa.array([text]), Column(type=element), PLAIN, "UTC")[1].all()
     with pytest.raises(ValueError):  # noqa: PT011  each of Python's parsers has its own words
-        graph_value(text, element, UTC)
+        graph_value(text, element, "UTC")

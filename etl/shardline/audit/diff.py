@@ -45,7 +45,7 @@ class ModelVerdict(FeatureChanges):
 
 @dataclass(frozen=True)
 class DiffResult(Result):
-    """Each pair in it is the old figure and the new."""
+    """The differences between two releases. Each pair is the old figure and the new."""
 
     from_: str
     to: str

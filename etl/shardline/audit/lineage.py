@@ -30,6 +30,14 @@ class DropLineage:
 
 
 @dataclass(frozen=True)
+class FileVersion(DropLineage):
+    """One content that a file has had."""
+
+    partitions: list[str]
+    releases: list[int]
+
+
+@dataclass(frozen=True)
 class PartitionLineage:
     fingerprint: str
     since: int | None

@@ -19,7 +19,7 @@ class StoredRecords:
     drops: list[Drop]
     stagings: list[Staging]
     manifests: Iterable[Manifest]
-    """In ascending order."""
+    """The releases' manifests, oldest first."""
 
 
 def restore(catalog: Catalog, records: StoredRecords | None) -> None:

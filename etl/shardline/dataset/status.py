@@ -53,7 +53,7 @@ class PartitionStatus:
 @dataclass(frozen=True)
 class DatasetStatus:
     partitions: list[PartitionStatus]
-    """In the order of time."""
+    """Every partition that has drops or has been staged, in the order of time."""
     drops: list[Drop]
     """The drops that count: the active ones, and of those with the same bytes the first by name."""
     ledger: Mapping[str, Drop]
@@ -85,9 +85,9 @@ def partition_status(
     windows = _windows(spec, members)
     anchor = _anchor(windows, members, now)
     released = _released(spec, anchor)
-    boundaries = (
-        spec.split.boundaries(spec.partition, anchor.end if anchor else None) if spec.split and spec.partition else {}
-    )
+    boundaries = {}
+    if spec.split and spec.partition:
+        boundaries = spec.split.boundaries(spec.partition, anchor.end if anchor else None)
     shared = digest(spec.staging(), suite and suite.fingerprint)
     forgotten = {name for name, drop in ledger.items() if drop.state == "forgotten"}
 

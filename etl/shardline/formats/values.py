@@ -9,8 +9,9 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 Dtype = Literal["int64", "float32", "string"]
 
@@ -43,7 +44,7 @@ def dtype_of(element: str) -> Dtype:
     return "int64" if element in NUMBERS else "string"
 
 
-def graph_value(value: Any, element: str, zone: tzinfo, formats: Sequence[str] = ()) -> int | float | str:
+def graph_value(value: Any, element: str, zone: str, formats: Sequence[str] = ()) -> int | float | str:
     """One value that is not null, as the graph takes it. Raises ValueError if it is not of the type.
 
     Bools become 0 and 1, and dates and times seconds since the epoch. A time without a zone is in `zone`.
@@ -93,9 +94,9 @@ def _time(text: str, formats: Sequence[str]) -> datetime:
     return datetime.fromisoformat(text)
 
 
-def _seconds(moment: date, zone: tzinfo) -> int:
+def _seconds(moment: date, zone: str) -> int:
     if not isinstance(moment, datetime):
         moment = datetime(moment.year, moment.month, moment.day)
     if moment.tzinfo is None:
-        moment = datetime.combine(moment.date(), moment.time(), zone)
+        moment = datetime.combine(moment.date(), moment.time(), ZoneInfo(zone))
     return (moment - EPOCH) // timedelta(seconds=1)

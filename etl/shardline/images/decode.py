@@ -29,7 +29,7 @@ _TURNS = {
 
 
 class BadImage(Exception):
-    """Its message is a reason for quarantine. Reasons are counted, so it holds nothing of the one file."""
+    """An image that cannot be used. Rows are counted by this message, so it names no single file."""
 
 
 class Prepared(NamedTuple):
@@ -40,7 +40,7 @@ class Prepared(NamedTuple):
     """The EXIF code that was undone."""
     full_height: int
     full_width: int
-    """Upright, before `max_side`."""
+    """These two are the upright image's size before `max_side` scaled it."""
 
 
 def prepare(data: bytes, column: Column) -> Prepared:
@@ -77,11 +77,14 @@ def _prepared(image: Any, data: bytes, column: Column) -> Prepared:
     if not jpeg:
         image.load()  # a PNG's EXIF may follow its pixels, and a TIFF turns itself upright here
     orientation = _orientation(image)
-    mode = column.mode if column.mode != "keep" else "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    mode = column.mode
+    if mode == "keep":
+        mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
     full = image.size[::-1] if orientation > 4 else image.size
     scale = min((column.max_side or max(full)) / max(full), 1)
     width, height = (max(round(side * scale), 1) for side in full)
-    if (image.mode, orientation, scale) == (mode, 1, 1) and (_is_plain_jpeg if jpeg else _is_plain_png)(image, data):
+    is_plain = _is_plain_jpeg if jpeg else _is_plain_png
+    if (image.mode, orientation, scale) == (mode, 1, 1) and is_plain(image, data):
         if jpeg:
             # At an eighth of the size libjpeg still decodes every coefficient, in a quarter of the time.
             image.draft("L", (1, 1))
@@ -106,7 +109,7 @@ def _orientation(image: Any) -> int:
 
 
 def _is_plain_jpeg(image: Any, data: bytes) -> bool:
-    """Pillow stops at the last row of a single scan, but TensorFlow reads on and must find the end marker."""
+    """Whether TensorFlow reads the JPEG as it is. Unlike Pillow, it reads past the last row, to the end marker."""
     if image.info.get("progressive"):
         return True
     start, scanned = 2, False
@@ -121,7 +124,7 @@ def _is_plain_jpeg(image: Any, data: bytes) -> bool:
 
 
 def _is_plain_png(image: Any, data: bytes) -> bool:
-    """One frame, no transparent colour, and the checksums that TensorFlow minds and Pillow's decoder does not."""
+    """Whether TensorFlow reads the file as it is: a PNG of one frame, with no transparency and sound checksums."""
     if image.format != "PNG" or image.is_animated or "transparency" in image.info or not data.endswith(_PNG_END):
         return False
     Image.open(io.BytesIO(data)).verify()

@@ -36,7 +36,7 @@ class IndexEntry(NamedTuple):
 
 
 ImageIndex = dict[tuple[str, str], IndexEntry]
-"""By column and cell."""
+"""A drop's entries, by column and cell."""
 
 _TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _SCHEMA = pa.schema({name: _TYPES[kind] for name, kind in get_type_hints(IndexEntry).items()})

@@ -49,7 +49,7 @@ def chunked(entries: Iterable[IndexEntry]) -> Iterator[list[IndexEntry]]:
 
 
 def load(store: Store, payload: str) -> str:
-    """`payload` is where the chunk lies in the store, since runners limit the size of a job's graph."""
+    """Loads one chunk. `payload` is its path in the store, since runners limit the size of a job's graph."""
     chunk, entries, digest = Chunk.model_validate_json(store.read(payload)), [], hashlib.sha256()
     with store.scratch() as scratch:
         with (scratch / "pack").open("wb") as pack:

@@ -64,11 +64,14 @@ def read_images(store: Store, locators: Sequence[Locator]) -> list[bytes]:
     return files
 
 
-def needed_packs(store: Store, parts: Iterable[str], drops: Iterable[Drop]) -> set[str]:
-    """The paths of the packs that these staged parts and drops point into. Each part is opened, to find its own."""
-    needed = {paths.pack(entry.pack) for drop in drops for entry in load_index(store, drop).values()}
-    for part in parts:
-        needed |= _packs_of(store, part)
+def needed_image_files(store: Store, kept: Iterable[Drop], active: Iterable[Drop], kept_files: set[str]) -> set[str]:
+    """The indexes of the `kept` drops, and the packs that the `active` drops and the kept staged parts point into."""
+    needed = {paths.image_index(drop.images) for drop in kept if drop.images}
+    if store.names(paths.PACKS):
+        needed |= {paths.pack(entry.pack) for drop in active for entry in load_index(store, drop).values()}
+        for part in store.walk("staged"):
+            if part.path in kept_files:
+                needed |= _packs_of(store, part.path)
     return needed
 
 

@@ -49,7 +49,7 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
 
 def _transformed_samples(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, int, FeatureBlock]]:
     """Each split's first rows, and how many they are. Rows are ordered by hash, so those are a fair sample."""
-    rows, start = StagedRows(store, part, graph.fitted.inputs, graph.fitted.file_inputs), 0
+    rows, start = StagedRows(store, part, None, graph.fitted.file_inputs), 0  # all columns, so that any damage shows
     for split, total in part.splits.items():
         count = min(total, _ROWS)
         yield split, count, graph.apply(rows.slice(start, count))

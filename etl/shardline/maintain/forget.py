@@ -15,7 +15,7 @@ from shardline.store.records import Drop, timestamp
 def forget_file(context: RunContext, file: str) -> IngestResult:
     """A drop's copies under other names go with it. The partitions that held its rows are staged again."""
     ledger = {name: drop for name, drop in known_drops(context).items() if drop.state != "renamed"}
-    holders = image_holders(context, ledger) if context.spec.images else {}
+    holders = image_holders(context, ledger)
     name = find_name(file, [*ledger, *holders], context.spec.name)
     if name in ledger:
         forgotten, notes = _withdraw_drop(context, ledger[name], ledger), []

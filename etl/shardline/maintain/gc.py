@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.references import tags_of
 from shardline.formats import paths
+from shardline.images.packs import needed_image_files
 from shardline.results import Result
 from shardline.spec.dataset import Retention
 from shardline.store import Store
@@ -102,17 +103,12 @@ def _needed(dataset: Dataset, versions: Iterable[int]) -> set[str]:
         needed |= {path(part.fingerprint) for part in staging.parts for path in (paths.part, paths.profile)}
         drop_ids |= set(staging.drops.values())
         run_ids.add(staging.run)
-    for drop in catalog.history.drops(drop_ids).values():
+    drops = catalog.history.drops(drop_ids).values()
+    for drop in drops:
         needed |= {paths.drop(drop.id), paths.copy(drop.sha256)}
         needed |= {paths.fragments(drop.fragment_file), paths.quarantine(drop.fragment_file)}
-        if drop.images:
-            needed.add(paths.image_index(drop.images))
         run_ids.add(drop.run)
-    if dataset.store.names(paths.PACKS):
-        from shardline.images.packs import needed_packs
-
-        parts = [file.path for file in dataset.store.walk("staged") if file.path in needed]
-        needed |= needed_packs(dataset.store, parts, [drop for drop in ledger if drop.state == "active"])
+    needed |= needed_image_files(dataset.store, drops, [drop for drop in ledger if drop.state == "active"], needed)
     # The entry of a forgotten drop stays, to keep it out. Its rows do not.
     needed |= {paths.drop(drop.id) for drop in ledger}
     for run in catalog.history.runs(run_ids).values():

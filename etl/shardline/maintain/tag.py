@@ -19,7 +19,7 @@ class TagResult(Result):
     dataset: str
     tag: str
     version: int | None
-    """None if the tag was removed."""
+    """The release that the tag now names, or None if it was removed."""
     previous: int | None
 
 

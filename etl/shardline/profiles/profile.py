@@ -49,7 +49,7 @@ class Summary:
     mean: float
     squares: float
     points: Floats
-    """Ascending, from the minimum to the maximum. Each stands for `weights` values up to itself."""
+    """The sketch's values, from the minimum to the maximum. Each stands for `weights` values up to itself."""
     weights: NDArray[np.int64]
     tokens: pa.Table | None
     """`token` and `count`, most frequent first, and among equals in TFT's order. None if not counted."""

@@ -15,16 +15,17 @@ _PIXELS_AT_ONCE = 2**24
 
 
 class StagedRows:
-    """Some columns of one part. The `files` among them are given as the bytes of the stored files."""
+    """Some columns of one part, or all. The `files` among them are given as the bytes of the stored files."""
 
-    def __init__(self, store: Store, part: Part, columns: Iterable[str], files: list[str]) -> None:
+    def __init__(self, store: Store, part: Part, columns: Iterable[str] | None, files: list[str]) -> None:
         self._store = store
         self._files = files
         path = paths.part(part.fingerprint)
         with store.local(path) as file:
             try:
                 parquet = pq.ParquetFile(file, page_checksum_verification=True)
-                self._table = parquet.read(with_locators(columns, files), use_threads=False)
+                wanted = None if columns is None else with_locators(columns, files)
+                self._table = parquet.read(wanted, use_threads=False)
             except (pa.ArrowInvalid, OSError) as error:
                 raise DamagedFileError(
                     f"{store.url_of(path)} is damaged ({error}). Rebuild its partition with `run --start D --end D`.",

@@ -38,7 +38,7 @@ class PublishResult(RunResult):
 
 
 def publish(context: RunContext, request: RefitRequest, until: LastStep = "commit") -> PublishResult:
-    """Each step skips what an earlier run finished, so stopping at `until` loses nothing."""
+    """Makes a release if one is due. Each step skips what is done, so stopping at `until` loses nothing."""
     for _ in range(_MOST_ATTEMPTS):
         plan = build_plan(load_inputs(context, request, save_profiles=True))
         if stale := plan.contents.stale:

@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
@@ -16,12 +15,12 @@ from shardline.columns.parse import parse_cells
 from shardline.columns.schema import ROW
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats.values import TIMES
-from shardline.results import Result
 from shardline.scaffold.columns import ColumnDraft, column_name, draft_column, expectations
-from shardline.scaffold.images import COMMENTS, draft_images
-from shardline.scaffold.source import dataset_name, portable_keys, source_keys
+from shardline.scaffold.images import draft_image_spec
+from shardline.scaffold.result import InitResult
+from shardline.scaffold.source import dataset_name, portable_keys, source_keys, source_spec
 from shardline.scaffold.types import guess_options, guess_type
-from shardline.scaffold.writing import spec_text, suite_text
+from shardline.scaffold.writing import spec_text, suite_text, write_file
 from shardline.sources import open_source
 from shardline.sources.csv.decimal_point import DecimalPointCheck
 from shardline.sources.header import loose_name
@@ -34,18 +33,6 @@ from shardline.spec.source import SqlSource
 
 _MOST_EXPECTATIONS = 50
 _ROWS_FOR_A_DAY = 10_000
-
-
-@dataclass(frozen=True)
-class InitResult(Result):
-    dataset: str
-    spec: str
-    suite: str | None
-    rows: int
-    """How many rows were sampled."""
-    columns: dict[str, SpecKeys]
-    partition: SpecKeys | None
-    notes: list[str]
 
 
 def draft_spec(
@@ -66,7 +53,7 @@ def draft_spec(
         raise UsageError(f"{taken} exists. Choose another --name, or replace it with --force.")
 
     if keys["kind"] == "images":
-        return _init_images(name, keys, label, file)
+        return draft_image_spec(name, keys, label, file)
     spec, sample = _sampled(name, keys)
     if keys["kind"] == "csv" and "names" not in keys and _lacks_header(sample):
         keys["names"] = [f"column_{number + 1}" for number in range(len(sample.header))]
@@ -74,7 +61,7 @@ def draft_spec(
     if not sample.rows:
         raise DataError("The source has no rows to draft a spec from. Give one that has.")
     keys |= {key: value for key, value in guess_options(sample, keys).items() if key not in keys}
-    spec = _stub(name, keys)
+    spec = source_spec(name, keys)
     drafts, column_notes = _drafts(spec, sample, label)
     portable, source_notes = portable_keys(keys, name, file.parent)
     raw: SpecKeys = {"name": name, "source": portable}
@@ -90,36 +77,15 @@ def draft_spec(
 
     checks = [{"type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 1}}]
     checks += [entry for draft in drafts for entry in expectations(draft)][:_MOST_EXPECTATIONS]
-    _write(file, spec_text(raw, {draft.name: draft.comment for draft in drafts}, sample.rows))
-    _write(suite, suite_text(name, checks))
-    _write(file.parent / SPEC_SCHEMA, spec_schema())
+    write_file(file, spec_text(raw, {draft.name: draft.comment for draft in drafts}, sample.rows))
+    write_file(suite, suite_text(name, checks))
+    write_file(file.parent / SPEC_SCHEMA, spec_schema())
     notes = [*sample.notes, *column_notes, *source_notes]
     return InitResult(name, str(file), str(suite), sample.rows, raw["columns"], partition, notes)
 
 
-def _init_images(name: str, source: SpecKeys, label: str | None, file: Path) -> InitResult:
-    """Writes a spec and no suite, since paths say nothing of what to expect."""
-    _stub(name, source)
-    keys, rows = draft_images(source, label)
-    raw: SpecKeys = {"name": name} | keys | {"source": portable_keys(keys["source"], name, file.parent)[0]}
-    parse_spec(raw, file)
-    _write(file, spec_text(raw, COMMENTS, rows))
-    _write(file.parent / SPEC_SCHEMA, spec_schema())
-    notes = [f"Images are read as {keys['source']['pattern']}. Give another layout with --set pattern=..."]
-    return InitResult(name, str(file), None, rows, raw["columns"], None, notes)
-
-
-def _stub(name: str, source: SpecKeys) -> Spec:
-    """A spec of the source alone, which checks its keys and is enough to sample it."""
-    if source["kind"] not in ("csv", "parquet", "sql", "images"):
-        raise UsageError(
-            f"init drafts from csv, parquet, sql and images sources, not {source['kind']}. Write this spec by hand."
-        )
-    return parse_spec({"name": name, "source": source, "columns": {"any": "string"}}, Path("init"))
-
-
 def _sampled(name: str, source: SpecKeys) -> tuple[Spec, Sample]:
-    spec = _stub(name, source)
+    spec = source_spec(name, source)
     with tempfile.TemporaryDirectory() as scratch:
         return spec, cast(Sampler, open_source(spec)).sample(Path(scratch))
 
@@ -193,11 +159,3 @@ def _check_points(spec: Spec, sample: Sample, drafts: list[ColumnDraft]) -> None
             check.finish()
         except DataError as error:
             raise DataError(f"{error} For init, give each as --set KEY=VALUE.") from None
-
-
-def _write(file: Path, text: str) -> None:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Cannot write {file} ({error.strerror}). Choose another place with --output.") from None

@@ -1,13 +1,32 @@
 """Drafts the spec of a folder of images, from its paths alone."""
 
+from pathlib import Path
+
 from shardline.errors import UsageError, suggest
+from shardline.scaffold.result import InitResult
+from shardline.scaffold.source import portable_keys, source_spec
+from shardline.scaffold.writing import spec_text, write_file
 from shardline.sources.image_folder import compile_pattern, likely_pattern, sample_folder
+from shardline.spec import parse_spec
 from shardline.spec.base import SpecKeys
+from shardline.spec.schemas import SPEC_SCHEMA, spec_schema
 
-COMMENTS = {"image": "stored upright and RGB; `max_side: 512` would scale large ones down"}
+_COMMENTS = {"image": "stored upright and RGB; `max_side: 512` would scale large ones down"}
 
 
-def draft_images(source: SpecKeys, label: str | None) -> tuple[SpecKeys, int]:
+def draft_image_spec(name: str, source: SpecKeys, label: str | None, file: Path) -> InitResult:
+    """Writes a spec and no suite, since paths say nothing of what to expect."""
+    source_spec(name, source)
+    keys, rows = _keys(source, label)
+    raw: SpecKeys = {"name": name} | keys | {"source": portable_keys(keys["source"], name, file.parent)[0]}
+    parse_spec(raw, file)
+    write_file(file, spec_text(raw, _COMMENTS, rows))
+    write_file(file.parent / SPEC_SCHEMA, spec_schema())
+    notes = [f"Images are read as {keys['source']['pattern']}. Give another layout with --set pattern=..."]
+    return InitResult(name, str(file), None, rows, raw["columns"], None, notes)
+
+
+def _keys(source: SpecKeys, label: str | None) -> tuple[SpecKeys, int]:
     """The keys of a spec, and how many images fit its pattern."""
     images = sample_folder(source["path"])[0]
     if not images:

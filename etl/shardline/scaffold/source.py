@@ -12,11 +12,12 @@ from shardline.sources.csv import CsvFiles
 from shardline.sources.image_folder import is_image_folder
 from shardline.sources.listing import Listing
 from shardline.sources.parquet import ParquetFiles
+from shardline.spec import Spec, parse_spec
 from shardline.spec.base import SpecKeys
 
 
 def source_keys(source: str, options: SpecKeys) -> SpecKeys:
-    """`source` is a path or a database URL, and `options` are further keys that the user gave."""
+    """The keys for a path or a database URL, joined with the `options` that the user gave."""
     if source.startswith(("gs://", "s3://")) or not (is_url(source) or options.keys() & {"table", "query"}):
         kind = options.get("kind") or ("images" if is_image_folder(source) else _file_kind(source))
         return {"kind": kind, "path": source} | options
@@ -62,3 +63,12 @@ def _file_kind(path: str) -> str:
         raise UsageError(f"No CSV or Parquet file matches {path}. Check the path.")
     parquet = sum(name.lower().endswith(ParquetFiles.suffixes) for name in names)
     return "parquet" if 2 * parquet > len(names) else "csv"
+
+
+def source_spec(name: str, source: SpecKeys) -> Spec:
+    """A spec of the source alone, which checks its keys and is enough to sample it."""
+    if source["kind"] not in ("csv", "parquet", "sql", "images"):
+        raise UsageError(
+            f"init drafts from csv, parquet, sql and images sources, not {source['kind']}. Write this spec by hand."
+        )
+    return parse_spec({"name": name, "source": source, "columns": {"any": "string"}}, Path("init"))

@@ -61,7 +61,7 @@ def guess_options(sample: Sample, given: SpecKeys) -> SpecKeys:
 
 
 def guess_type(cells: pa.Array, kind: pa.DataType | None, options: CellOptions) -> TypeGuess:
-    """`kind` is the source's own type, if it has types. Raises TypeError if no column type can hold it."""
+    """Guesses a column's type. `kind` is the source's own, if any. Raises TypeError if no type can hold that."""
     doubt = None
     if kind is None or ("string" in str(kind) and not pa.types.is_nested(kind)) or pa.types.is_null(kind):
         candidates, doubt = _for_text(_words(cells, options), options, numbers=kind is None or pa.types.is_null(kind))

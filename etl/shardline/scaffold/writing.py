@@ -2,8 +2,10 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
+from shardline.errors import UsageError
 from shardline.spec.base import SpecKeys
 from shardline.spec.schemas import SPEC_SCHEMA
 
@@ -62,3 +64,11 @@ def _flow(value: Any) -> str:
     if isinstance(value, str) and _PLAIN.fullmatch(value):
         return value
     return json.dumps(value, ensure_ascii=isinstance(value, str) and not value.isprintable())
+
+
+def write_file(file: Path, text: str) -> None:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write {file} ({error.strerror}). Choose another place with --output.") from None

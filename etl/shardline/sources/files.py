@@ -36,7 +36,7 @@ class Files(Source):
 
     @abstractmethod
     def read_file(self, file: Path, options: Any) -> Iterator["pa.Table"]:
-        """As `Source.read`. `options` is the source's section, with what the file's entry in `files` overrides."""
+        """Reads one copy, as `Source.read` does. `options` is the source's section, with the file's overrides."""
 
     def offers(self, request: Request) -> Iterator[Offer]:
         if not self._found and not request.known:

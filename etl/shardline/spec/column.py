@@ -1,8 +1,8 @@
 """One entry of `columns`."""
 
 import contextlib
-from datetime import tzinfo
 from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
@@ -94,20 +94,20 @@ class Column(Section):
             return self.raw_dtype != "int64" and self.type != "image"
         return self.transform != "vocabulary" or self.reserved_ids > 0
 
-    def raw_value(self, value: Value, zone: tzinfo) -> int | float | str:
+    def raw_value(self, value: Value, zone: ZoneInfo) -> int | float | str:
         """A value from the spec, as the graph takes it. Raises ValueError if it is not of this type."""
         if self.raw_dtype == "string":
             value = text_of(value)
         elif self.element == "bool" and isinstance(value, str):
             value = _YAML_SWITCHES.get(value.lower(), value)
-        raw = graph_value(value, self.element, zone)
+        raw = graph_value(value, self.element, zone.key)
         is_null_marker = isinstance(raw, int) and raw == NULL_INT
         is_beyond_float32 = isinstance(raw, float) and not abs(raw) < _LARGEST_FLOAT
         if is_null_marker or is_beyond_float32:
             raise ValueError(value)
         return raw
 
-    def served_map(self, zone: tzinfo) -> dict[Any, Any]:
+    def served_map(self, zone: ZoneInfo) -> dict[Any, Any]:
         """The entries of `map` that a serving request can hit: those whose key is of this type."""
         if self.role == "label" or self.element in (*TIMES, "image"):
             return {}
@@ -164,7 +164,7 @@ class Column(Section):
             raise fault("top_k", f"`tokens` alone has {len(self.tokens)} entries. Raise `top_k`.")
         return self
 
-    def check_values(self, name: str, zone: tzinfo) -> None:
+    def check_values(self, name: str, zone: ZoneInfo) -> None:
         """Checks the values that the spec gives for this column. Times need the dataset's zone."""
         for key, values in (("fill", [self.fill]), ("tokens", self.tokens), ("map", self.map.values())):
             for value in values:

@@ -14,7 +14,7 @@ from shardline.formats.manifest import Compression, Content, Layout
 from shardline.formats.values import TIMES
 from shardline.spec.base import Section, Texts, fault
 from shardline.spec.column import IMAGE_KEYS, Column
-from shardline.spec.images import CocoSource, Measures, check_measures, coco_contents, with_measures
+from shardline.spec.images import Measures, check_image_columns, contents_of, with_measures
 from shardline.spec.kinds import AnySource
 from shardline.spec.runner import Runner
 from shardline.spec.source import SqlSource
@@ -97,8 +97,7 @@ class Spec(Section):
     @property
     def contents(self) -> dict[str, Content]:
         """The columns that the reader's image steps act on."""
-        boxes = coco_contents(self.columns) if isinstance(self.source, CocoSource) else {}
-        return boxes | dict.fromkeys(self.images, "image")
+        return contents_of(self.columns, self.source)
 
     @property
     def written_columns(self) -> dict[str, Column]:
@@ -178,10 +177,7 @@ class Spec(Section):
             if seen.setdefault(name.casefold(), name) != name:
                 raise fault(("columns", name), f"only case tells it from {seen[name.casefold()]!r}. Rename it.")
             column.check_values(name, self.zone)
-        for name in self.images:
-            check_measures(name, self.columns)
-        if "boxes" in self.contents.values() and len(self.images) != 1:
-            raise fault("columns", "boxes need their one image. Declare `image: image`.")
+        check_image_columns(self.columns, self.source)
         if not self.read_columns:
             raise fault("columns", "every column has `expr`. Declare the source's columns too.")
         if not self.written_columns and not self.preprocess:

@@ -15,7 +15,7 @@ PLACEHOLDER = re.compile(r"\{(\w+)\}")
 PER_BOX = ("categories", "category_ids", "crowd")
 """The columns of a `coco` source that have a value for each box."""
 STATED_SIZE = ("stated_height", "stated_width")
-"""Of the frame that a `coco` file's boxes were drawn in."""
+"""The columns that give the size of the frame in which a `coco` file's boxes were drawn."""
 _IMAGES = "The folder that `file_name` is relative to. Default: that of the JSON file."
 
 
@@ -75,7 +75,21 @@ def with_measures(raw: Any) -> Any:
     return raw | {"columns": columns | {name: keys for name, keys in added.items() if name not in columns}}
 
 
-def check_measures(image: str, columns: Mapping[str, Column]) -> None:
+def contents_of(columns: Mapping[str, Column], source: SourceSection) -> dict[str, Content]:
+    """Which columns hold an image, its boxes, or a value for each box."""
+    contents = _coco_contents(columns) if isinstance(source, CocoSource) else {}
+    return contents | {name: "image" for name, column in columns.items() if column.type == "image"}
+
+
+def check_image_columns(columns: Mapping[str, Column], source: SourceSection) -> None:
+    images = [name for name, column in columns.items() if column.type == "image"]
+    for name in images:
+        _check_measures(name, columns)
+    if "boxes" in contents_of(columns, source).values() and len(images) != 1:
+        raise fault("columns", "boxes need their one image. Declare `image: image`.")
+
+
+def _check_measures(image: str, columns: Mapping[str, Column]) -> None:
     for field, name in Measures.of(image)._asdict().items():
         kind, column = "string" if field == "sha256" else "int", columns[name]
         if column.type != kind or column.from_ or column.expr or column.map:
@@ -86,7 +100,7 @@ def check_measures(image: str, columns: Mapping[str, Column]) -> None:
             )
 
 
-def coco_contents(columns: Mapping[str, Column]) -> dict[str, Content]:
+def _coco_contents(columns: Mapping[str, Column]) -> dict[str, Content]:
     """Which columns of a `coco` source are the boxes, and which have a value for each box."""
     contents: dict[str, Content] = {}
     for name, column in columns.items():

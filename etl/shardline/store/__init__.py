@@ -9,5 +9,5 @@ __all__ = ["Store", "StoredFile", "open_store"]
 
 
 def open_store(url: str) -> Store:
-    """`url` is the dataset's folder."""
+    """Opens a dataset's folder, on disk or in a bucket."""
     return BucketStore(url) if is_url(url) else LocalStore(url.removeprefix("file://"))

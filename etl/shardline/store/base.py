@@ -66,7 +66,7 @@ class Store(ABC):
 
     @abstractmethod
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
-        """For each path, start and stop, what the file has there: less or nothing if it is short or missing."""
+        """Reads each (path, start, stop). A file that is short gives fewer bytes, and a missing one none."""
 
     @abstractmethod
     def exists(self, path: str) -> bool: ...

@@ -23,7 +23,7 @@ class BucketStore(Store):
 
     @contextmanager
     def _files(self) -> Iterator[Any]:
-        """Not kept on the store, which is pickled for workers that have credentials of their own."""
+        """The bucket's client. The store does not keep it, since workers get the store and use their own."""
         with bucket_faults(self.url):
             yield filesystem(self.url)
 

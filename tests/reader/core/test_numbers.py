@@ -51,7 +51,7 @@ def test_records_are_found_wherever_the_chunks_end(records, size):
 
     stream = b"".join(len(record).to_bytes(8, "little") + b"head" + record + b"foot" for record in records)
     chunks = (stream[start : start + size] for start in range(0, len(stream), size))
-    assert [record for found in records_in(chunks) for record in found.split()] == records
+    assert [record for found in records_in(chunks) for record in found.as_bytes()] == records
     with pytest.raises(ValueError, match="cut short"):
         list(records_in(iter([stream + b"\1"])))
 

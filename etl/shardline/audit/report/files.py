@@ -23,7 +23,7 @@ class ReportResult(Result):
 
 
 def write_report(dataset: Dataset, manifest: Manifest, output: Path | None, data_docs: Path | None) -> ReportResult:
-    """`output` is a file, or a folder to put it in. The default is the working folder."""
+    """Writes the report to `output`, which is a file or a folder. The default is the working folder."""
     file = output or Path()
     if file.is_dir():
         file /= f"{dataset.name}-{manifest.version}.html"

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shardline.dataset.ledger import known_drops, readable_drops, record_drop
+from shardline.dataset.ledger import known_drops, record_drop
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.formats import paths
@@ -52,12 +52,9 @@ def pending_drops(context: RunContext) -> dict[str, str]:
     known = known_drops(context)
     pending = dict.fromkeys(context.source.pending(known), "it is new, or has been touched")
     if context.spec.images:
-        from shardline.ingest.extract.images import ImageIndexer
+        from shardline.ingest.extract.images import touched_drops
 
-        indexer = ImageIndexer(context)
-        for name, drop in readable_drops(context.source, known).items():
-            if name not in pending and indexer.update(drop, drop).changes:
-                pending[name] = "its images have been touched"
+        pending |= touched_drops(context, {name: drop for name, drop in known.items() if name not in pending})
     return pending
 
 
@@ -89,24 +86,18 @@ class _Extraction:
             for drop in outdated:
                 with context.store.local(paths.copy(drop.sha256)) as copy, self._refusing(drop.name):
                     fragmented = self._fragment(drop.name, copy, drop.partition)
-                    self._enter_when_ready(drop.model_copy(update=vars(fragmented) | {"images": None}))
+                    self._enter_when_ready(drop.model_copy(update=vars(fragmented)))
                 advance(1)
 
     def index_images(self) -> None:
-        """Looks at the images of all drops, since an image may change while the drop that names it does not."""
-        from shardline.ingest.extract.images import ImageIndexer
+        from shardline.ingest.extract.images import index_drops
 
-        indexer = ImageIndexer(self._context)
-        drops = readable_drops(self._context.source, self._known) | self._unindexed
-        updates = ((name, indexer.update(drop, self._known.get(name))) for name, drop in drops.items())
-        indexed = indexer.apply({name: update for name, update in updates if update.changes or name in self._unindexed})
+        indexed = index_drops(self._context, self._known, self._unindexed)
         self.notes += indexed.notes
-        for name, index_id in indexed.index_ids.items():
-            if index_id == drops[name].images:
-                continue
-            self._enter(drops[name].model_copy(update={"images": index_id}))
-            if name not in self.changed and name not in self._unindexed:
-                self.changed.append(name)
+        for drop in indexed.drops:
+            self._enter(drop)
+            if drop.name not in self.changed and drop.name not in self._unindexed:
+                self.changed.append(drop.name)
 
     def _take(self, offer: Offer) -> None:
         context, sha256, old = self._context, file_sha256(offer.file), self._known.get(offer.name)

@@ -35,12 +35,45 @@ class IndexUpdate:
 
 @dataclass(frozen=True)
 class IndexResult:
-    index_ids: dict[str, str]
-    """The id of each drop's new index."""
+    drops: list[Drop]
+    """The drops to enter in the ledger, each with the id of its new index."""
     notes: list[str]
 
 
-class ImageIndexer:
+def index_drops(context: RunContext, known: Mapping[str, Drop], new: Mapping[str, Drop]) -> IndexResult:
+    """Indexes the `new` drops. It checks the `known` ones too, since an image may change while its drop does not."""
+    indexer, drops = _Indexer(context), readable_drops(context.source, known) | dict(new)
+    updates = ((name, indexer.update(drop, known.get(name))) for name, drop in drops.items())
+    index_ids, notes = indexer.apply({name: update for name, update in updates if update.changes or name in new})
+    changed = [name for name, index_id in index_ids.items() if name in new or index_id != drops[name].images]
+    return IndexResult([drops[name].model_copy(update={"images": index_ids[name]}) for name in changed], notes)
+
+
+def touched_drops(context: RunContext, known: Mapping[str, Drop]) -> dict[str, str]:
+    """The drops whose images an extract would load again, each with the reason."""
+    indexer, drops = _Indexer(context), readable_drops(context.source, known).values()
+    return {drop.name: "its images have been touched" for drop in drops if indexer.update(drop, drop).changes}
+
+
+def image_holders(context: RunContext, ledger: Mapping[str, Drop]) -> dict[str, list[Drop]]:
+    """For each image's path, the drops that name it."""
+    holders: dict[str, list[Drop]] = {}
+    for drop in readable_drops(context.source, ledger).values():
+        for path in {entry.path for entry in load_index(context.store, drop).values()}:
+            holders.setdefault(path, []).append(drop)
+    return holders
+
+
+def withdraw_image(context: RunContext, path: str, drops: list[Drop]) -> list[str]:
+    """Marks an image as forgotten in the indexes of the drops that name it. Returns notes for the run's summary."""
+    indexer = _Indexer(context)
+    index_ids, notes = indexer.apply({drop.name: indexer.update(drop, drop, forget=[path]) for drop in drops})
+    for drop in drops:
+        record_drop(context, drop, images=index_ids[drop.name])
+    return notes
+
+
+class _Indexer:
     def __init__(self, context: RunContext) -> None:
         self._context = context
         self._listing = Listing(context.spec.file.parent, ())
@@ -70,8 +103,8 @@ class ImageIndexer:
                 update.due.append(update.settled.pop(key))
         return update
 
-    def apply(self, updates: Mapping[str, IndexUpdate]) -> IndexResult:
-        """Loads the due images of all drops as one job, and stores each drop's new index."""
+    def apply(self, updates: Mapping[str, IndexUpdate]) -> tuple[dict[str, str], list[str]]:
+        """Loads the due images of all drops as one job, and returns the id of each drop's new index, and notes."""
         store, spec = self._context.store, self._context.spec
         base, columns = str(spec.file.parent.absolute()), {name: spec.columns[name] for name in spec.images}
         items = {
@@ -93,7 +126,7 @@ class ImageIndexer:
             store.delete(payloads.values())
         index_ids = {name: save_index(store, _finished(update, job, items[name])) for name, update in updates.items()}
         loaded = sum(not entry.pack for entries in chunks.values() for entry in entries)
-        return IndexResult(index_ids, [f"Loaded {counted(loaded, 'new or changed image')}."] if loaded else [])
+        return index_ids, [f"Loaded {counted(loaded, 'new or changed image')}."] if loaded else []
 
     def _cells(self, drop: Drop) -> dict[tuple[str, str], None]:
         names = self._context.spec.images
@@ -149,21 +182,3 @@ def _withdrawn(entry: IndexEntry) -> IndexEntry:
 def _entries(job: Job, items: Collection[str]) -> Iterator[IndexEntry]:
     for _, receipt in job.receipts(items):
         yield from ChunkReceipt.model_validate_json(receipt).entries
-
-
-def image_holders(context: RunContext, ledger: Mapping[str, Drop]) -> dict[str, list[Drop]]:
-    """For each image's path, the drops that name it."""
-    holders: dict[str, list[Drop]] = {}
-    for drop in readable_drops(context.source, ledger).values():
-        for path in {entry.path for entry in load_index(context.store, drop).values()}:
-            holders.setdefault(path, []).append(drop)
-    return holders
-
-
-def withdraw_image(context: RunContext, path: str, drops: list[Drop]) -> list[str]:
-    """Marks an image as forgotten in the indexes of the drops that name it. Returns notes for the run's summary."""
-    indexer = ImageIndexer(context)
-    indexed = indexer.apply({drop.name: indexer.update(drop, drop, forget=[path]) for drop in drops})
-    for drop in drops:
-        record_drop(context, drop, images=indexed.index_ids[drop.name])
-    return indexed.notes

@@ -27,6 +27,8 @@ PART_BYTES = 32 * 2**20
 
 
 class PartSorter:
+    """Collects a partition's rows, and gives them back in order, a part at a time."""
+
     def __init__(self, spec: Spec, most_bytes: int, file: Path) -> None:
         """`most_bytes` is an upper bound on the `value_bytes` of all rows to come."""
         self._columns = list(spec.columns)

@@ -4,9 +4,9 @@ import base64
 import math
 import unicodedata
 from collections.abc import Callable, Mapping
-from datetime import tzinfo
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import tensorflow as tf
 import tensorflow_transform as tft
@@ -99,7 +99,7 @@ def _each(tensor: Tensor, function: Callable[..., Tensor], *arguments: Any) -> T
     return function(tensor, *arguments)
 
 
-def _cleaned(values: Tensor, column: Column, zone: tzinfo) -> Tensor:
+def _cleaned(values: Tensor, column: Column, zone: ZoneInfo) -> Tensor:
     if served := column.served_map(zone):
         null = NULLS[column.raw_dtype]
         targets = tf.constant([null if value is None else value for value in served.values()], values.dtype)

@@ -57,7 +57,7 @@ class Preprocess:
         return {name: self._storable(name, tensor) for name, tensor in outputs.items()}
 
     def inspect(self, specs: Mapping[str, Any]) -> tuple[dict[str, Feature], dict[str, list[str]], list[str]]:
-        """Its features, the inputs that each is computed from, and the inputs that its analyzers read."""
+        """Traces the function, for its features, the inputs of each, and the inputs that its analyzers read."""
         graph, inputs, outputs = impl_helper.trace_preprocessing_function(self, specs, use_tf_compat_v1=False)
         owners = {t.op: name for name in inputs for t in tf.nest.flatten(inputs[name], expand_composites=True)}
         needs = {name: sorted({owners[op] for op in _upstream(t) if op in owners}) for name, t in outputs.items()}

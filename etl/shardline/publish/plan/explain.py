@@ -38,7 +38,7 @@ class PlanResult(RunResult):
 
 
 def explain_plan(inputs: PlanInputs, plan: Plan, pending: Mapping[str, str]) -> PlanResult:
-    """`pending` has the drops that an ingest would read first, each with its reason."""
+    """Lists a plan's steps. `pending` has the drops that an ingest would read first, each with its reason."""
     contents, reasons = plan.contents, _refit_reasons(inputs, plan)
     version = plan.last.version if plan.last else None
     steps = [PlannedStep("read", name, reason) for name, reason in pending.items()]

@@ -29,6 +29,8 @@ class WorkerEpoch(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
+    """Which rows each worker gets at each step, from a starting point on."""
+
     release: str
     split: str
     order: Order
@@ -53,12 +55,12 @@ class Schedule:
             raise UsageError(
                 f"Step {step:,} is past the end of {self.epochs} epochs. `epochs` counts the finished ones: raise it."
             )
-        return replace(
-            self, step=step, epoch=epoch, taken=(*earlier, StepsTaken(self.division, done)) if done else earlier
-        )
+        taken = (*earlier, StepsTaken(self.division, done)) if done else earlier
+        return replace(self, step=step, epoch=epoch, taken=taken)
 
     def epochs_of(self, worker: int) -> Iterator[WorkerEpoch]:
-        for epoch in itertools.count(self.epoch) if self.epochs is None else range(self.epoch, self.epochs):
+        epochs = itertools.count(self.epoch) if self.epochs is None else range(self.epoch, self.epochs)
+        for epoch in epochs:
             schedule = self if epoch == self.epoch else replace(self, epoch=epoch, taken=())
             yield schedule._worker_epoch(worker)
 
@@ -115,10 +117,12 @@ class Schedule:
         share, steps = share_of(spans, division.workers, worker), division.steps(count(spans))
         # Only the last two batches can be short.
         marks = sorted({done, max(steps - 2, done), max(steps - 1, done), steps})
-        rows = [division.taken(count(share), steps, step) for step in marks]
-        runs = zip(itertools.pairwise(marks), itertools.pairwise(rows), strict=True)
-        batches = [((stop - start) // (b - a), b - a) for (a, b), (start, stop) in runs if stop > start]
+        rows_before = {step: division.taken(count(share), steps, step) for step in marks}
+        batches = []
+        for first, after in itertools.pairwise(marks):
+            if rows := rows_before[after] - rows_before[first]:
+                batches.append((rows // (after - first), after - first))
         starters = (earlier[0].division if earlier else division).workers
-        wanted = part_of(share, rows[0], rows[-1])
+        wanted = part_of(share, rows_before[marks[0]], rows_before[marks[-1]])
         pools = (pool for span in wanted for pool in self.order.pools(self.epoch, starters, span))
         return WorkerEpoch(self.epoch, pools, batches)

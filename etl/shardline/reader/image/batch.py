@@ -45,7 +45,7 @@ class ImageSteps:
         """Features to read even if they are not asked for."""
 
     def __call__(self, features: Mapping[str, Any], key: tf.Tensor) -> dict[str, Any]:
-        """`key` is the batch's: seed, epoch and the place of its first row."""
+        """Runs the steps on one batch. Its `key` is the seed, the epoch and the place of its first row."""
         changed = dict(features)
         for name, steps in self._steps.items():
             files, boxes = features[name], features.get(self._boxes)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import tensorflow as tf
@@ -115,12 +114,12 @@ class RawInput:
         if self.dtype != "string":
             if element == "bool" and value == NULL_INT:
                 return NULL_INT
-            return graph_value(value, element, ZoneInfo(self.timezone), self.settings.get("format", []))
+            return graph_value(value, element, self.timezone, self.settings.get("format", []))
         if isinstance(value, bytes):
             return value
         if element == "image" or not isinstance(value, str | int):
             raise TypeError(value)
-        return str(graph_value(str(value), element, ZoneInfo(self.timezone))).encode()
+        return str(graph_value(str(value), element, self.timezone)).encode()
 
 
 def _is_null(value: Any) -> bool:

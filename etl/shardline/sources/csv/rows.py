@@ -18,7 +18,7 @@ class CsvRow:
     text: bytes
     """The row's bytes, with its line end."""
     cells: list[bytes] | None
-    """None for a line with a quote that is not closed where its cell ends."""
+    """The row's cells, or None for a line with a quote that is not closed where its cell ends."""
 
 
 @dataclass(frozen=True)

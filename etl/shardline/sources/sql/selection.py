@@ -78,7 +78,8 @@ class Selection:
     def between(self, start: datetime, end: datetime) -> Iterator[pa.Table]:
         bounds = {"start": self._bound(start, -1), "end": self._bound(end, 1)}
         if self.binds:
-            values = {n: {"start": start, "end": end}[n] if bounds[n] is None else bounds[n] for n in self.binds}
+            moments = {"start": start, "end": end}
+            values = {name: moments[name] if bounds[name] is None else bounds[name] for name in self.binds}
             return self._client.tables(self._select, values, self.schema)
         # BigQuery would bind a datetime as DATETIME, which it does not compare with a TIMESTAMP.
         kind = sa.TIMESTAMP(timezone=True) if getattr(bounds["start"], "tzinfo", None) else None

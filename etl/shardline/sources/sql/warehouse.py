@@ -83,7 +83,9 @@ class Warehouse(Source):
         dated = {window.name for window in request.windows or []}
         empty, size = [], _SPAN_WINDOWS
         while wanted:
-            span = _first_span(wanted, 1 if selection.binds else size) if selection.can_narrow else wanted
+            span = wanted
+            if selection.can_narrow:
+                span = _first_span(wanted, 1 if selection.binds else size)
             wanted, read_at = wanted[len(span) :], timestamp()
             rows = self._fetch(selection, partitioning, span, request.scratch)
             names = [window.name for window in span]
