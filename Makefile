@@ -13,6 +13,7 @@ $(UV):
 
 $(INSTALLED): pyproject.toml constraints.txt | $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[dev]"
+	$(BIN)/python -m compileall -q etl
 	touch $@
 
 demo: install

@@ -1,6 +1,7 @@
 """What every command shares: its common options, its output and its exit code."""
 
 import functools
+import gc
 import inspect
 import json
 import logging
@@ -82,6 +83,8 @@ def command(
 def _caller(root: str, catalog: str | None, console: Console) -> "api.Caller":
     with heavy_imports():
         from shardline import api
+
+        gc.freeze()  # what is imported lives as long as the process, so the collector need not search it
     return api.Caller(api.Location(root, catalog), Bars(console))
 
 

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardline.formats.digest import digest
 from shardline.spec import Spec
@@ -73,7 +74,12 @@ class Source(ABC):
 
     def settings(self, name: str) -> str:
         """A fingerprint of all that decides a drop's fragments, besides its bytes."""
-        return digest(self.origin, self.options(name).reading(), self.spec.parsing())
+        return digest(self.origin, self.options(name).reading(), self._parsing)
+
+    @cached_property
+    def _parsing(self) -> dict[str, Any]:
+        """The spec's share of `settings`, which is the same for every drop."""
+        return self.spec.parsing()
 
     def pending(self, known: Mapping[str, Drop]) -> list[str]:
         """The names that a run would read, where that can be told without reading."""
