@@ -118,6 +118,32 @@ def test_commands_and_their_options_exist(page):
         assert set(re.findall(r"(?<= )--[\w-]+", rest)) <= known, f"shardline {name}{rest}"
 
 
+def check_transcript(text):
+    command, *expected = text.removeprefix("$ ").splitlines()
+    printed = subprocess.check_output([sys.executable, "-m", *shlex.split(command)], text=True)
+    assert [line.rstrip() for line in printed.splitlines()] == expected
+
+
+@pytest.mark.heavy
+def test_the_concepts_page_prints_what_it_says(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows, spec, transcript, program, batches = (
+        text for _, text in BLOCK.findall((REPOSITORY / "docs/concepts.md").read_text())
+    )
+    Path("orders").mkdir()
+    Path("orders/march.csv").write_text(rows)
+    Path("orders.yaml").write_text(spec)
+    check_transcript(transcript)
+    exec(program, {})
+    assert capsys.readouterr().out == batches
+
+
+def test_the_architecture_shows_every_package():
+    [tree] = (text for _, text in BLOCK.findall((REPOSITORY / "docs/architecture.md").read_text()) if "etl/" in text)
+    shown = set(re.findall(r"^  (\w+)(?:/|\.py) ", tree, re.MULTILINE))
+    assert shown == {path.stem for path in REPOSITORY.glob("etl/shardline/[a-z]*") if path.name != "py.typed"}
+
+
 @pytest.mark.heavy
 def test_the_tutorial_prints_what_it_says(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -128,7 +154,5 @@ def test_the_tutorial_prints_what_it_says(tmp_path, monkeypatch, capsys):
         elif language == "yaml":
             assert text in Path("schemas/orders.yaml").read_text()
         else:
-            command, *expected = text.removeprefix("$ ").splitlines()
-            printed = subprocess.check_output([sys.executable, "-m", *shlex.split(command)], text=True)
-            assert [line.rstrip() for line in printed.splitlines()] == expected
+            check_transcript(text)
     assert capsys.readouterr().out.startswith("(256,)")

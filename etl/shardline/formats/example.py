@@ -52,13 +52,11 @@ class PackedRecord:
         data, found = self._data, []
         at, stop = self._lists[name.encode()]
         while at < stop:
-            size = data[at + 1]
-            if size < 128:  # most texts are short, and a call for each would double the time
-                at += 2
-            else:
-                size, at = _read_varint(data, at + 1)
-            found.append(data[at : at + size])
-            at += size
+            size, start = data[at + 1], at + 2
+            if size > 127:  # most texts are shorter, and a call for each would double the time
+                size, start = _read_varint(data, at + 1)
+            at = start + size
+            found.append(data[start:at])
         return found
 
     def _content(self, at: int) -> tuple[int, int]:
