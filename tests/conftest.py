@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import uuid
@@ -19,6 +20,13 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("SHARDLINE_", "AIRFLOW", "OPENLINEAGE"))]:
     del os.environ[name]
 os.environ.update(servers.cloud_environment())
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_imports():
+    """Spares the garbage collector the millions of objects that earlier modules have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

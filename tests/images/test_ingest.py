@@ -246,3 +246,13 @@ def test_init_drafts_a_spec_that_reads_every_image(project, names, pattern, monk
     rows = api.init("photos", output=project.spec).as_json()["rows"]
     assert yaml.safe_load(project.spec.read_text())["source"]["pattern"] == pattern
     assert project.ingest()["ingest"]["rows"]["written"] == rows == sum(name.endswith("g") for name in names)
+
+
+def test_gc_frees_the_images_of_a_column_that_left_the_spec(project):
+    save(project.folder / "a.jpg", 1)
+    project.declare({"id": "int", "photo": "image"}).drop("a.csv", "id,photo", "1,a.jpg")
+    project.ingest()
+    assert len(list(project.dataset.glob("packs/*"))) == 1
+    project.declare({"id": "int"}).ingest()
+    project.gc()
+    assert (project.staged("id"), [*project.dataset.glob("packs/*"), *project.dataset.glob("images/*")]) == ([1], [])

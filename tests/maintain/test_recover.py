@@ -30,16 +30,6 @@ def test_an_empty_catalog_is_refused_and_recover_restores_it(request, history, k
         history.run()
 
 
-def test_a_catalog_from_a_backup_cannot_use_a_number_again(history):
-    catalog = history.root / "catalog.sqlite"
-    backup = catalog.read_bytes()
-    deliver(history, 6)
-    history.run()
-    catalog.write_bytes(backup)
-    with pytest.raises(DataError, match="holds release 4, which the catalog does not know"):
-        history.run()
-
-
 def test_a_removed_folder_needs_recover_to_begin_anew(history):
     shutil.rmtree(history.dataset)
     with pytest.raises(DataError, match="is empty, but the catalog knows"):

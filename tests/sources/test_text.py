@@ -51,3 +51,9 @@ def test_an_archive_is_refused_and_a_text_that_spells_its_mark_is_read(project):
     [problem] = project.declare({"n": "int"}).ingest()["problems"]
     assert problem.startswith("drops/a.csv was refused: its first line holds zero bytes")
     assert project.staged("n") == [1]
+
+
+def test_a_first_row_that_is_padded_with_zero_bytes_is_read(project):
+    project.drop("a.csv", "Oslo\0\0,1", "Lima\0\0,2")
+    project.declare({"n": "int"}, source={"kind": "csv", "path": "drops", "names": ["city", "n"]}).ingest()
+    assert project.staged("n") == [1, 2]

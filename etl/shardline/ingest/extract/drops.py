@@ -86,7 +86,7 @@ class _Extraction:
             for drop in outdated:
                 with context.store.local(paths.copy(drop.sha256)) as copy, self._refusing(drop.name):
                     fragmented = self._fragment(drop.name, copy, drop.partition)
-                    self._enter_when_ready(drop.model_copy(update=vars(fragmented)))
+                    self._enter_when_ready(drop.model_copy(update=vars(fragmented) | {"images": None}))
                 advance(1)
 
     def index_images(self) -> None:

@@ -76,8 +76,8 @@ class _Head:
 
 def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] | None, *, final: bool) -> CsvLayout:
     """The header is the first line that holds `columns`. If none are given, it is the first as wide as the rows."""
-    if re.match(rb"[^\r\n\0]*\0", text):  # as in a tar archive, whose entries would else pass for rows
-        raise DataError("its first line holds zero bytes, so it is no text. Unpack it, or check `kind`.")
+    if re.match(rb"[^\r\n]*?\0\w", text):  # as in a tar archive, whose entries would otherwise pass for rows
+        raise DataError("its first line holds zero bytes amid its text, so it is no CSV. Unpack it, or check `kind`.")
     delimiters = options.delimiter or (";\t|," if options.decimal == "," else ",;\t|")
     heads = [_Head(text, delimiter, options.skip_rows or 0, final) for delimiter in delimiters]
     if options.names:
