@@ -5,7 +5,6 @@ Each archive is a project as the first release of its format left it: specs, sou
 """
 
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -15,7 +14,7 @@ from shardline import api
 from shardline.dataset.caller import Caller
 from shardline.dataset.location import Location
 from shardline.formats.manifest import FORMAT
-from tests.helpers.contents import contents
+from tests.helpers.contents import contents, unpack_store
 from tests.helpers.drawing import save
 from tests.helpers.project import Project
 from tests.helpers.releases import open_release
@@ -26,10 +25,8 @@ STORE = Location("store")
 
 @pytest.fixture(params=range(1, FORMAT + 1), autouse=True)
 def expected(request, tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
-    return json.loads(Path("contents.json").read_text())
+    return unpack_store(request.param, tmp_path)
 
 
 def run(name):

@@ -7,7 +7,6 @@
 """
 
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,7 @@ import shardline
 from shardline import api
 from shardline.dataset.caller import Caller
 from shardline.dataset.location import Location
-from tests.helpers.contents import contents
+from tests.helpers.contents import contents, unpack_store
 from tests.helpers.releases import open_release
 
 pytestmark = pytest.mark.heavy
@@ -26,10 +25,8 @@ STORE = Location("store")
 
 @pytest.fixture(autouse=True)
 def expected(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("1-upkeep.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
-    return json.loads(Path("contents.json").read_text())
+    return unpack_store("1-upkeep", tmp_path)
 
 
 def run(name):

@@ -1,10 +1,20 @@
-"""All that a training job sees of a release, as JSON."""
+"""The stores of released formats, and all that a training job sees of a release, as JSON."""
 
 import hashlib
+import json
+import tarfile
 
 import numpy as np
 
+from tests.helpers.project import REPOSITORY
 from tests.helpers.releases import open_release
+
+
+def unpack_store(name, folder):
+    """Unpacks a project of `tests/formats`, and returns the contents that its releases had when it was made."""
+    with tarfile.open(REPOSITORY / f"tests/formats/{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return json.loads((folder / "contents.json").read_text())
 
 
 def contents(reference):

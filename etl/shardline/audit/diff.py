@@ -103,9 +103,8 @@ def _partition_changes(old: LoadedRelease, new: LoadedRelease) -> PartitionChang
 
 
 def _drift(old: LoadedRelease, new: LoadedRelease) -> dict[str, ColumnDrift]:
-    compared = (
-        new.fitted.inputs.keys() - new.fitted.file_inputs
-    )  # a file is staged as its path, which has no distribution
+    # A file is staged as its path, which has no distribution.
+    compared = new.fitted.inputs.keys() - new.fitted.file_inputs
     shared = [name for name in new.profile.columns if name in old.profile.columns and name in compared]
     drift = {name: compare(old.profile.summary([name]), new.profile.summary([name])) for name in shared}
     return dict(sorted(drift.items(), key=lambda item: -item[1].distance))

@@ -88,7 +88,7 @@ def trace_release(dataset: Dataset, manifest: Manifest, partition: str | None = 
         choices = suggest(partition, manifest.partitions)
         raise UsageError(f"{dataset.name}@{manifest.version} has no partition {partition!r}. {choices}")
     history, fitted = dataset.catalog.history, dataset.fitted(manifest)
-    stagings = [staging for staging in dataset.stagings(manifest) if partition in (None, staging.partition)]
+    stagings = dataset.stagings(manifest, partition)
     drops = history.drops(drop for staging in stagings for drop in staging.drops.values())
     runs = history.runs([manifest.run, fitted.run, *(s.run for s in stagings), *(d.run for d in drops.values())])
     since = dataset.catalog.releases.first_versions(manifest.version)

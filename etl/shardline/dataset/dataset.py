@@ -51,9 +51,10 @@ class Dataset:
     def fitted(self, manifest: Manifest) -> FittedTransform:
         return load_transform(self.store, manifest.transform.id)
 
-    def stagings(self, manifest: Manifest) -> list[Staging]:
-        """The staged partitions that a release holds, in the order of time."""
-        found = self.catalog.history.stagings(partition.staging for partition in manifest.partitions.values())
+    def stagings(self, manifest: Manifest, only: str | None = None) -> list[Staging]:
+        """The staged partitions that a release holds, in the order of time, or only the one that is named."""
+        ids = (partition.staging for name, partition in manifest.partitions.items() if only in (None, name))
+        found = self.catalog.history.stagings(ids)
         return sorted(found.values(), key=lambda staging: staging.partition)
 
     def manifest_url(self, version: int) -> str:

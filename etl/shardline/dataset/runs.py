@@ -32,7 +32,7 @@ class RunWriter:
     def __init__(self, store: Store, run: Run, document: SpecDocument) -> None:
         self._store = store
         self._run = run
-        self._document = document
+        self.document = document
         self._stored = False
 
     def write(self, path: str, record: Record) -> None:
@@ -41,7 +41,7 @@ class RunWriter:
 
     def store_run(self) -> None:
         if not self._stored:
-            self._store.create(paths.spec(self._run.spec), json.dumps(self._document.model_dump()).encode())
+            self._store.create(paths.spec(self._run.spec), json.dumps(self.document.model_dump()).encode())
             self._store.write(paths.run(self._run.id), self._run.model_dump_json().encode())
             self._stored = True
 
@@ -87,7 +87,7 @@ def open_run(spec: Spec, command: str, caller: Caller, access: Access) -> Iterat
 def record_run(spec: Spec, command: str, caller: Caller, step: Callable[[RunContext], R]) -> R:
     """Runs a step that writes. Its start and outcome go to the catalog, and to OpenLineage where that is set up."""
     with open_run(spec, command, caller, "write") as context:
-        context.catalog.save_run(context.run, _document(spec, context.suite))
+        context.catalog.save_run(context.run, context.writer.document)
         events = LineageEvents(spec, context.dataset)
         start_notes = events.send("START", context.run)
         try:
@@ -101,7 +101,11 @@ def record_run(spec: Spec, command: str, caller: Caller, step: Callable[[RunCont
             events.send("FAIL", failed)
             raise
         ended = _ended(context.run, "blocked" if result.problems else "done")
-        _save_ending(context, ended)
+        try:
+            _save_ending(context, ended)
+        except BaseException:
+            events.send("FAIL", ended)
+            raise
         notes = [*start_notes, *result.findings.notes, *events.send("COMPLETE", ended)]
         return replace(result, findings=replace(result.findings, notes=notes))
 

@@ -38,11 +38,11 @@ _ROWS_FOR_A_DAY = 10_000
 def draft_spec(
     source: str,
     *,
-    name: str | None = None,
-    output: Path | None = None,
-    label: str | None = None,
-    options: Mapping[str, Any] | None = None,
-    force: bool = False,
+    name: str | None,
+    output: Path | None,
+    label: str | None,
+    options: Mapping[str, Any] | None,
+    force: bool,
 ) -> InitResult:
     """Writes a spec and a suite. `source` is a path or a database URL, and `options` are keys of `source`."""
     keys = source_keys(source, dict(options or {}))

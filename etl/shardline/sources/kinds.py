@@ -9,7 +9,7 @@ from shardline.spec.kinds import plugin_class
 
 
 def open_source(spec: Spec) -> Source:
-    """Makes a spec's source, and reads nothing yet. A file source imports no Arrow until it has a file to read."""
+    """Makes a spec's source, and reads nothing yet. CSV and Parquet import no Arrow until there is a file to read."""
     match spec.source.kind:
         case "csv":
             return CsvFiles(spec)

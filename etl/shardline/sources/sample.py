@@ -1,6 +1,7 @@
 """The first rows of a source, with all its columns, for `init`. Each kind of source samples itself with these."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,14 +103,16 @@ def first_tables(tables: Iterable[pa.Table], shares: int) -> list[pa.Table]:
 
 def usable_columns(header: list[str]) -> dict[str, int]:
     """The position of each column that a spec could name."""
-    return {name: at for at, name in enumerate(header) if _is_distinct(name, header) and name not in (ROW, REASON)}
+    return {name: at for name, at in _distinct_names(header).items() if name not in (ROW, REASON)}
 
 
 def header_notes(headers: Iterable[list[str]]) -> list[str]:
-    if all(_is_distinct(name, header) for header in headers for name in header):
+    if all(len(_distinct_names(header)) == len(header) for header in headers):
         return []
     return ["Columns with no name, or with the name of another, are left out."]
 
 
-def _is_distinct(name: str, header: list[str]) -> bool:
-    return bool(name.strip()) and header.count(name) == 1
+def _distinct_names(header: list[str]) -> dict[str, int]:
+    """The position of each name that is not blank, and comes once."""
+    counts = Counter(header)
+    return {name: at for at, name in enumerate(header) if name.strip() and counts[name] == 1}
