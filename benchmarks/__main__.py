@@ -7,9 +7,12 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+import yaml
+
 from benchmarks import tables
 from benchmarks.images import images
 from benchmarks.measure import ROOT, Cost, build, heading, median, python, require, shard_bytes, show
+from examples.flights_data import daily_flights, write_drops
 
 Ratios = dict[str, str]
 
@@ -143,8 +146,22 @@ def large(folder: Path, times: int) -> Ratios:
     return {"one large partition: peak memory in GB": f"{cost.memory / 1e9:.2f}"}
 
 
+def serving(folder: Path, times: int) -> Ratios:
+    write_drops(folder / "drops", {day: rows for day, rows in daily_flights().items() if day < "2013-02"})
+    spec = yaml.safe_load((ROOT / "schemas/flights.yaml").read_text())
+    spec |= {"source": spec["source"] | {"path": "drops"}, "expectations": None}
+    (file := folder / "flights.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+    build(file)
+    printed = python("-m", "benchmarks.serving", dataset(file), folder / "model").printed
+    require(printed["agree"], "the signatures' predictions")
+    print("\n### One request\n\n| | median ms | 99th percentile ms |\n| --- | --: | --: |")
+    for label, (middle, slow) in printed["milliseconds"].items():
+        print(f"| {label} | {middle:.2f} | {slow:.2f} |")
+    return {"one raw request, in ms": f"{printed['milliseconds']['`serving_raw`'][0]:.2f}"}
+
+
 BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
-    f.__name__: f for f in (writing, nights, reading, lists, images, large)
+    f.__name__: f for f in (writing, nights, reading, lists, images, large, serving)
 }
 
 

@@ -1,6 +1,9 @@
 """Trains a Keras model to tell late flights, warm-starts it on a later release, and exports it for serving.
 
 python examples/train_flights.py build/demo/store/flights build/model     (after `make demo`)
+
+The model knows what a traveller knows when booking. Its export takes `carrier`, `origin`, `dest` and `time_hour`, and
+derives the hour, weekday and route itself. With --at-departure it takes every feature, such as the departure's delay.
 """
 
 import argparse
@@ -12,13 +15,14 @@ from shardline.reader import InputMeter, Release, open_release
 
 LABEL = "late"
 BATCH_SIZE = 256
+AT_BOOKING = ["carrier", "origin", "dest", "route", "hour", "weekday"]
 
 
-def build_model(release: Release) -> keras.Model:
+def build_model(release: Release, columns: list[str] | None = None) -> keras.Model:
     """An input for each feature, and an embedding, sized from the manifest, for each that holds ids."""
     inputs, vectors = {}, []
     for name, feature in release.features.items():
-        if feature.role == "label":
+        if feature.role == "label" or (columns and name not in columns):
             continue
         inputs[name] = value = keras.Input((), dtype=feature.dtype, name=name)
         if feature.vocabulary_size:
@@ -45,21 +49,23 @@ def train(model: keras.Model, release: Release, epochs: int, since: int | None =
     """Returns the validation AUC."""
     meter = InputMeter()
     # One dataset holds all epochs, so that each gets an order of its own.
-    batches = release.dataset("train", BATCH_SIZE, label=LABEL, epochs=epochs, since=since)
+    chosen = {"label": LABEL, "columns": list(model.input)}
+    batches = release.dataset("train", BATCH_SIZE, epochs=epochs, since=since, **chosen)
     steps = release.steps("train", BATCH_SIZE, since=since)
     model.fit(meter.watch(batches), epochs=epochs, steps_per_epoch=steps, shuffle=False, verbose=0)
-    auc = model.evaluate(release.dataset("validation", 4096, label=LABEL), return_dict=True, verbose=0)["auc"]
+    auc = model.evaluate(release.dataset("validation", 4096, **chosen), return_dict=True, verbose=0)["auc"]
     print(f"Release {release.version}: {epochs} x {steps} steps, validation AUC {auc:.3f}.\n{meter.report()}")
     return auc
 
 
-def main(folder: str, out: Path, epochs: int = 3) -> tuple[keras.Model, float]:
+def main(folder: str, out: Path, epochs: int = 3, at_departure: bool = False) -> tuple[keras.Model, float]:
     keras.utils.set_random_seed(0)
     first, newest = open_release(f"{folder}@1"), open_release(folder)
-    model = build_model(first)
+    columns = None if at_departure else AT_BOOKING
+    model = build_model(first, columns)
     auc = train(model, first, epochs)
     if newest.steps("train", BATCH_SIZE, since=first.version):
-        earlier, model = model, build_model(newest)
+        earlier, model = model, build_model(newest, columns)
         warm_start(model, earlier)
         auc = train(model, newest, 1, since=first.version)
     newest.export(model, out)
@@ -71,4 +77,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", help="the flights dataset's folder")
     parser.add_argument("out", type=Path, help="where the SavedModel goes")
+    parser.add_argument("--at-departure", action="store_true", help="use every feature")
     main(**vars(parser.parse_args()))

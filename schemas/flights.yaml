@@ -18,10 +18,12 @@ columns:
   distance:       {type: int, transform: zscore}
   sched_dep_time: {type: int, transform: zscore}
   sched_arr_time: {type: int, transform: zscore}
+  hour:           {type: int, transform: vocabulary, expr: "hour(time_hour)"}
   weekday:        {type: int, transform: vocabulary, expr: "isodow(time_hour)"}
   carrier:        {type: string, transform: vocabulary}
   origin:         {type: string, transform: vocabulary}
   dest:           {type: string, transform: vocabulary}
+  route:          {type: string, transform: vocabulary, expr: "origin || '-' || dest"}
   tailnum:        {type: string, transform: vocabulary, min_count: 5, top_k: 1000}
   late:           {type: int, role: label, expr: "arr_delay > 15"}
 where: "arr_delay is not null"   # cancelled and diverted flights have no label

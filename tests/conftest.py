@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from shardline import api
 from tests.helpers import servers
@@ -16,6 +17,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whichever modules are loaded, so examples would depend on the other tests.
+providers._get_local_constants = lambda constants=providers._local_constants: constants
 
 for name in [name for name in os.environ if name.startswith(("SHARDLINE_", "AIRFLOW", "OPENLINEAGE"))]:
     del os.environ[name]

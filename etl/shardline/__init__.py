@@ -5,7 +5,7 @@ Public: the names in `__all__` here, in `shardline.errors`, `shardline.reader`, 
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ def run(
     refit: bool = False,
     reset_vocabulary: bool = False,
     allow_shrink: bool = False,
+    accept: str | Iterable[str] = (),
     runner: str | None = None,
     beam_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
@@ -33,8 +34,9 @@ def run(
     `spec` is a spec file, or the same as a dict, whose paths are then relative to the working folder.
     `source` is a DataFrame, an Arrow table or a dict of arrays, to read in place of the spec's source.
 
-    Blocked partitions and refused files are reported, under `problems`, and raise nothing. Whatever stops
-    the run raises a `shardline.errors.ShardlineError`.
+    `accept` names the partitions whose anomalies are let through.
+    Blocked partitions, refused files and a release that is held back are reported, under `problems`, and raise
+    nothing. Whatever stops the run raises a `shardline.errors.ShardlineError`.
     """
     # Training jobs import this package for the reader, and have none of the writer's dependencies.
     from shardline import api
@@ -43,6 +45,7 @@ def run(
     loaded = parse_spec(dict(spec), Path("spec"), data=source) if isinstance(spec, Mapping) else load_spec(spec, source)
     caller = api.Caller(api.Location(root, catalog))
     dates, request = api.Dates.parse(start, end), api.RefitRequest(refit, reset_vocabulary)
+    accepted = [accept] if isinstance(accept, str) else accept
     return api.run(
-        loaded.with_runner(runner, beam_options), caller, dates, request, allow_shrink=allow_shrink
+        loaded.with_runner(runner, beam_options), caller, dates, request, allow_shrink=allow_shrink, accept=accepted
     ).as_json()

@@ -20,18 +20,15 @@ from shardline.dataset.runs import RunContext, open_run, record_run
 from shardline.errors import DataError
 from shardline.ingest import steps as ingest_steps
 from shardline.ingest.extract.drops import ExtractResult as ExtractResult
-from shardline.ingest.extract.drops import pending_drops
 from shardline.ingest.periods import Dates as Dates
 from shardline.ingest.periods import Interval as Interval
 from shardline.ingest.steps import IngestResult as IngestResult
 from shardline.ingest.steps import IngestSummary as IngestSummary
 from shardline.ingest.steps import ValidateResult as ValidateResult
+from shardline.ingest.waivers import Waivers
 from shardline.publish import steps as publish_steps
-from shardline.publish.plan.builder import build_plan
 from shardline.publish.plan.explain import PlanResult as PlanResult
-from shardline.publish.plan.explain import explain_plan
 from shardline.publish.plan.inputs import RefitRequest as RefitRequest
-from shardline.publish.plan.load import load_inputs
 from shardline.publish.steps import LastStep as LastStep
 from shardline.publish.steps import PublishResult as PublishResult
 from shardline.spec import Spec
@@ -76,11 +73,19 @@ def init(
     return draft_spec(source, name=name, output=output, label=label, options=options, force=force)
 
 
-def run(spec: Spec, caller: Caller, dates: Dates, request: RefitRequest, *, allow_shrink: bool = False) -> BuildResult:
+def run(
+    spec: Spec,
+    caller: Caller,
+    dates: Dates,
+    request: RefitRequest,
+    *,
+    allow_shrink: bool = False,
+    accept: Iterable[str] = (),
+) -> BuildResult:
     def build(context: RunContext) -> BuildResult:
-        ingested = ingest_steps.ingest(context, dates, allow_shrink=allow_shrink)
+        ingested = ingest_steps.ingest(context, dates, Waivers(allow_shrink, frozenset(accept)))
         try:
-            published = publish_steps.publish(context, request)
+            published = publish_steps.publish(context, request, allow_shrink=allow_shrink)
         except DataError as error:  # what was blocked or refused may be why
             raise DataError("\n".join([*ingested.problems, str(error)])) from error
         published = replace(published, findings=ingested.findings.followed_by(published.findings))
@@ -89,18 +94,32 @@ def run(spec: Spec, caller: Caller, dates: Dates, request: RefitRequest, *, allo
     return record_run(spec, "run", caller, build)
 
 
-def ingest(spec: Spec, caller: Caller, dates: Dates, *, allow_shrink: bool = False) -> IngestResult:
-    return record_run(spec, "ingest", caller, partial(ingest_steps.ingest, dates=dates, allow_shrink=allow_shrink))
+def ingest(
+    spec: Spec, caller: Caller, dates: Dates, *, allow_shrink: bool = False, accept: Iterable[str] = ()
+) -> IngestResult:
+    waivers = Waivers(allow_shrink, frozenset(accept))
+    return record_run(spec, "ingest", caller, partial(ingest_steps.ingest, dates=dates, waivers=waivers))
 
 
-def publish(spec: Spec, caller: Caller, request: RefitRequest) -> PublishResult:
-    return record_run(spec, "publish", caller, partial(publish_steps.publish, request=request))
+def publish(spec: Spec, caller: Caller, request: RefitRequest, *, allow_shrink: bool = False) -> PublishResult:
+    step = partial(publish_steps.publish, request=request, allow_shrink=allow_shrink)
+    return record_run(spec, "publish", caller, step)
 
 
-def plan(spec: Spec, caller: Caller, request: RefitRequest) -> PlanResult:
+def plan(
+    spec: Spec,
+    caller: Caller,
+    dates: Dates,
+    request: RefitRequest,
+    *,
+    allow_shrink: bool = False,
+    accept: Iterable[str] = (),
+    rehearse: bool | None = None,
+) -> PlanResult:
+    from shardline.audit.plan import plan_run
+
     with open_run(spec, "plan", caller, "read") as context:
-        inputs = load_inputs(context, request)
-        return explain_plan(inputs, build_plan(inputs), pending_drops(context))
+        return plan_run(context, dates, request, Waivers(allow_shrink, frozenset(accept)), rehearse)
 
 
 # Building step by step, as a scheduler's tasks do
@@ -111,14 +130,24 @@ def extract(spec: Spec, caller: Caller, period: Dates | Interval) -> ExtractResu
 
 
 def validate(
-    spec: Spec, caller: Caller, extracted: ExtractResult, *, allow_shrink: bool, backfill: bool
+    spec: Spec,
+    caller: Caller,
+    extracted: ExtractResult,
+    *,
+    allow_shrink: bool,
+    backfill: bool,
+    accept: Iterable[str] = (),
 ) -> ValidateResult:
-    step = partial(ingest_steps.validate_scheduled, extracted=extracted, allow_shrink=allow_shrink, backfill=backfill)
+    waivers = Waivers(allow_shrink, frozenset(accept))
+    step = partial(ingest_steps.validate_scheduled, extracted=extracted, waivers=waivers, backfill=backfill)
     return record_run(spec, "validate", caller, step)
 
 
-def publish_until(step: LastStep, spec: Spec, caller: Caller, request: RefitRequest) -> PublishResult:
-    return record_run(spec, step, caller, partial(publish_steps.publish, request=request, until=step))
+def publish_until(
+    step: LastStep, spec: Spec, caller: Caller, request: RefitRequest, *, allow_shrink: bool = False
+) -> PublishResult:
+    steps = partial(publish_steps.publish, request=request, until=step, allow_shrink=allow_shrink)
+    return record_run(spec, step, caller, steps)
 
 
 def unannounced(name: str, location: Location) -> list[Announcement]:

@@ -3,8 +3,9 @@
 A result's field names are its JSON keys, so they are public: add to them, and never rename one.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import Any, Literal
 
 _OPTIONAL = "optional"
 
@@ -27,6 +28,27 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Anomaly:
+    """One way in which a partition is unlike the usual ones, or its own earlier rows. Stagings store it."""
+
+    partition: str
+    column: str | None
+    kind: Literal["rows", "repeats", "nulls", "labels", "values", "tokens"]
+    message: str
+    """A sentence that names the partition and the column, with this figure and the usual one."""
+    accepted: bool = False
+
+    @property
+    def summary(self) -> str:
+        return self.message + (" It was accepted." if self.accepted else "")
+
+
+def gravest_first(anomalies: Iterable[Anomaly]) -> list[Anomaly]:
+    """The order for a list that may be cut short: those of labels, then the others, and the newest of each first."""
+    return sorted(anomalies, key=lambda anomaly: (anomaly.kind == "labels", anomaly.partition), reverse=True)
+
+
+@dataclass(frozen=True)
 class Findings:
     """What a step noticed about the data."""
 
@@ -35,10 +57,19 @@ class Findings:
     """Why each drop that could not be read was refused."""
     blocked: dict[str, str] = field(default_factory=dict)
     """Why each partition is blocked."""
+    anomalies: list[Anomaly] = field(default_factory=list)
+    held: str | None = None
+    """Why the release that is due is not published."""
 
     def followed_by(self, later: "Findings") -> "Findings":
         """Joins the findings of two steps. The later step knows best what is still blocked."""
-        return Findings(self.notes + later.notes, self.refused | later.refused, later.blocked)
+        return Findings(
+            notes=list(dict.fromkeys(self.notes + later.notes)),
+            refused=self.refused | later.refused,
+            blocked=later.blocked,
+            anomalies=list(dict.fromkeys(self.anomalies + later.anomalies)),
+            held=later.held,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +81,9 @@ class RunResult(Result):
 
     @property
     def problems(self) -> list[str]:
+        held = [self.findings.held] if self.findings.held else []
         refused = [f"{name} was refused: {reason}" for name, reason in self.findings.refused.items()]
-        return refused + [f"{name} is blocked: {reason}" for name, reason in self.findings.blocked.items()]
+        return held + refused + [f"{name} is blocked: {reason}" for name, reason in self.findings.blocked.items()]
 
     def as_json(self) -> dict[str, Any]:
         document = super().as_json()
@@ -60,6 +92,7 @@ class RunResult(Result):
             "refused": list(self.findings.refused),
             "problems": self.problems,
             "notes": self.findings.notes,
+            "anomalies": _json_value(self.findings.anomalies),
         }
 
 

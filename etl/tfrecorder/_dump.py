@@ -8,8 +8,10 @@ from typing import Any
 
 from shardline.errors import DataError
 from shardline.sources.listing import normalize_path
+from shardline.store import Store
 from tfrecorder._errors import BadCall
-from tfrecorder._job import PathArgument, new_folder
+from tfrecorder._folder import new_folder
+from tfrecorder._job import PathArgument
 from tfrecorder._load import compression_of, matching_files, records, split_files
 
 _FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP", ".gif": "GIF", ".webp": "WEBP"}
@@ -37,14 +39,20 @@ def check_tfrecords(
 
 
 def _dump(files: list[str], compression: str, count: int, output_dir: PathArgument) -> str:
+    if not isinstance(count, int):
+        raise BadCall(f"num_records is {count!r}. Give a whole number.")
+    with new_folder(normalize_path(os.fspath(output_dir)), "check-tfrecords-{}") as store:
+        _write_records(store, files, compression, count)
+    return store.url
+
+
+def _write_records(store: Store, files: list[str], compression: str, count: int) -> None:
     import pyarrow as pa
     import tensorflow as tf
 
     from shardline.audit.spreadsheet import write_csv
 
-    if not isinstance(count, int):
-        raise BadCall(f"num_records is {count!r}. Give a whole number.")
-    store, rows, taken = new_folder(normalize_path(os.fspath(output_dir)), "check-tfrecords-{}"), [], {"data.csv"}
+    rows, taken = [], {"data.csv"}
     try:
         for record in records(files, compression).take(count).as_numpy_iterator():
             row = _values(tf.train.Example.FromString(record).features.feature)
@@ -60,8 +68,6 @@ def _dump(files: list[str], compression: str, count: int, output_dir: PathArgume
     with store.scratch() as scratch:
         write_csv(scratch / "data.csv", {name: name for name in table.column_names}, [table], bom=False)
         store.put("data.csv", scratch / "data.csv")
-    store.prune()
-    return store.url
 
 
 def _values(features: Any) -> dict[str, Any]:

@@ -5,10 +5,8 @@ import logging
 import os
 import re
 import tempfile
-import time
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -19,15 +17,14 @@ import pandas as pd
 
 import shardline
 from shardline import api
-from shardline.buckets import is_url
 from shardline.dataset.faults import system_faults
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.sources.listing import normalize_path
-from shardline.store import Store, open_store
 from shardline.wording import counted
 from tfrecorder._errors import BadCall
+from tfrecorder._folder import empty_folder, new_folder
 from tfrecorder._output import lay_out
 from tfrecorder._spec import NAME, make_spec, spec_rows
 from tfrecorder.input_schema import Schema
@@ -92,19 +89,15 @@ def run_job(frame: pd.DataFrame, schema: Schema, output_dir: PathArgument, setti
         # Records that are dealt into a set number of files are compressed then.
         compression = "gzip" if settings.compression and not settings.num_shards else "none"
         spec = make_spec(schema, settings.scale, compression, Path(scratch))
-        store = new_folder(parent, f"tfrecorder-{{}}-{settings.job_label}")
-        place = api.Location(store.url_of(_WORK), f"sqlite:///{scratch}/catalog.sqlite")
-        options = settings.beam_options(store.url)
-        try:
+        with new_folder(parent, f"tfrecorder-{{}}-{settings.job_label}") as store:
+            place = api.Location(store.url_of(_WORK), f"sqlite:///{scratch}/catalog.sqlite")
+            options = settings.beam_options(store.url)
             discarded = _convert(spec, rows, place, settings.runner, options)
             work = f"{_WORK}/{NAME}"
             manifest = Manifest.loads(store.read(f"{work}/{paths.manifest(1)}"), store.url)
             lay_out(store, work, manifest, settings.num_shards, compressed=bool(settings.compression))
             store.write(_DISCARDED, _discarded_lines(frame, discarded))
-        except BaseException:
-            _remove(store, "")
-            raise
-        _remove(store, _WORK)
+        empty_folder(store, _WORK)
     if discarded:
         logging.getLogger("tfrecorder").warning(
             "Discarded %s. See %s.", counted(len(discarded), "row"), store.url_of(_DISCARDED)
@@ -115,13 +108,6 @@ def run_job(frame: pd.DataFrame, schema: Schema, output_dir: PathArgument, setti
     bad = sum(reason.startswith("image: ") for reason in discarded.values()) if schema.image_uri_key else 0
     metrics = {"rows": len(frame), "good_images": len(frame) - bad if schema.image_uri_key else 0, "bad_images": bad}
     return {"job_id": settings.runner, "metrics": metrics, "tfrecord_dir": store.url}
-
-
-def new_folder(parent: str, name: str) -> Store:
-    """An unused folder, with the time in place of the {} in `name`. It may wait for the next second."""
-    while (store := open_store(f"{parent}/{name.replace('{}', time.strftime('%Y%m%d-%H%M%S'), 1)}")).names(""):
-        time.sleep(0.2)
-    return store
 
 
 def _convert(
@@ -157,11 +143,3 @@ def _discarded_lines(frame: pd.DataFrame, reasons: Mapping[int, str]) -> bytes:
 def _worded(reason: str) -> str:
     """A reason without its hint at the keys of a spec, which TFRecorder's users do not have."""
     return reason.split(" (")[0].replace("train, validation or test", "TRAIN, VALIDATION or TEST")
-
-
-def _remove(store: Store, folder: str) -> None:
-    store.delete([entry.path for entry in store.walk(folder)])
-    store.prune()
-    if not folder and not is_url(store.url):
-        with suppress(OSError):
-            os.rmdir(store.url)

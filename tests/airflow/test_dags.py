@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.helpers import airflow_process, servers
-from tests.helpers.project import DAILY, HEAVY, REPOSITORY, Project
+from tests.helpers.project import AT_AND_ID, DAILY, HEAVY, REPOSITORY, Project
 
 pytestmark = pytest.mark.heavy
 
@@ -172,6 +172,28 @@ def test_a_blocked_day_is_red_where_it_is_covered_or_comes_late(run, project):
         assert [asset for asset, _ in done.events] == ["shardline://data/staged"]
         assert [text[:21] for text in done.problems] == ["2024-01-02 is blocked"] * (state == "failed")
     assert project.staged("x") == [1]
+
+
+def test_an_anomaly_is_logged_and_the_form_accepts_it(run, project):
+    project.declare(AT_AND_ID, partition=DAILY, anomalies="block")
+    for day, rows in enumerate([100, 100, 100, 10], 1):
+        project.day(day, rows)
+    blocked = run("ingest")
+    assert blocked.states["check"] == "failed"
+    assert "Anomaly in 2024-01-04: it has 10 rows, against the usual 100." in blocked.warnings
+    assert run("ingest", run_conf={"accept": "2024-01-04"}).states["check"] == "success"
+    assert len(project.staged("id")) == 310
+
+
+def test_a_held_release_is_red_without_retries_until_the_form_allows_it(run, project):
+    project.declare(AT_AND_ID, partition=DAILY).day(1, 100)
+    project.run()
+    project.declare(AT_AND_ID | {"x": "int"}).drop("new.csv", "at,id,x", "2024-01-02,1,1")
+    project.ingest()
+    held = run("publish")
+    assert (held.states["commit"], held.tries["commit"], project.manifest()["version"]) == ("failed", 1, 1)
+    assert run("publish", run_conf={"allow_shrink": True}).states["commit"] == "success"
+    assert project.manifest()["version"] == 2
 
 
 def test_releases_are_announced_at_least_once_and_only_releases(run, project):

@@ -1,11 +1,17 @@
 import sqlite3
+from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from shardline.catalog import open_database, tables
 from shardline.errors import UsageError
+from tests.helpers.contents import unpack_store
+from tests.helpers.project import Project
 
 
 def test_migrations_give_the_declared_tables(tmp_path):
@@ -22,3 +28,40 @@ def test_a_newer_catalog_is_refused(project):
         connection.execute(f"UPDATE {tables.VERSION_TABLE} SET version_num = '9999'")
     with pytest.raises(UsageError, match="newer Shardline"):
         project.ingest()
+
+
+@pytest.fixture
+def orders(tmp_path, monkeypatch):
+    """A project as the first release left it."""
+    monkeypatch.chdir(tmp_path)
+    unpack_store(1, tmp_path)
+    project = Project(tmp_path)
+    project.spec = tmp_path / "orders.yaml"
+    return project
+
+
+def test_plan_leaves_an_old_catalog_as_it_is(orders):
+    before = (orders.root / "catalog.sqlite").read_bytes()
+    assert not orders.plan()["publish"]
+    assert (orders.root / "catalog.sqlite").read_bytes() == before
+
+
+@pytest.mark.heavy
+def test_an_old_catalog_in_postgresql_is_migrated_whole(orders, postgres):
+    orders.catalog = postgres.new_database()
+    with (
+        sa.create_engine(f"sqlite:///{orders.root}/catalog.sqlite", poolclass=sa.NullPool).connect() as old,
+        sa.create_engine(orders.catalog, poolclass=sa.NullPool).begin() as new,
+    ):
+        config = Config(attributes={"connection": new})
+        config.set_main_option("script_location", str(Path(tables.__file__).parent / "migrations"))
+        command.upgrade(config, "0001")
+        (schema := sa.MetaData()).reflect(new)
+        for table in schema.sorted_tables:
+            if table.name != tables.VERSION_TABLE and (rows := old.execute(table.select()).mappings().all()):
+                new.execute(table.insert(), [dict(row) for row in rows])
+    report = orders.run()
+    assert (report["version"], report["published"], report["ingest"]["drops"]) == (3, False, [])
+    with sa.create_engine(orders.catalog, poolclass=sa.NullPool).connect() as new:
+        context = MigrationContext.configure(new, opts={"version_table": tables.VERSION_TABLE})
+        assert compare_metadata(context, tables.metadata) == []

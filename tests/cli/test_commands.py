@@ -33,3 +33,14 @@ def test_damage_exits_3_and_names_the_file(history):
     result = history.cli("verify", "data", "--json")
     assert (result.returncode, json.loads(result.stdout)["damaged"]) == (3, [path])
     assert f"{path} is missing" in result.stderr
+
+
+def test_many_problems_of_one_kind_do_not_hide_another(project):
+    project.declare({"x": "int"})
+    for number in range(30):
+        project.drop(f"{number}.csv", "y", "1")
+    project.drop("last.csv", b"")
+    alike, other, _ = project.cli("ingest", project.spec).stderr.splitlines()
+    assert alike.startswith("! drops/0.csv was refused: it has no column 'x'")
+    assert alike.endswith("(29 more like it.)")
+    assert other.startswith("! drops/last.csv was refused: it is empty")

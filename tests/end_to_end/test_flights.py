@@ -49,6 +49,33 @@ def test_all_flights_are_accounted_for(year):
     assert all(2 * rows["read"] == sum(rows.values()) for rows in counts)
 
 
+def test_only_the_days_of_snowstorms_are_anomalies(year):
+    assert {anomaly["partition"] for anomaly in year.report["anomalies"]} == {"2013-02-08", "2013-02-09", "2013-03-08"}
+
+
+FAULTS = {
+    "all labels 0": (lambda day: day.assign(arr_delay=day.arr_delay.clip(upper=15)), {"late"}),
+    "other units": (lambda day: day.assign(distance=(day.distance * 1.609).round().astype(int)), {"distance"}),
+    "all null": (lambda day: day.assign(tailnum=None), {"tailnum"}),
+    "swapped": (lambda day: day.assign(origin=day.dest, dest=day.origin), {"origin", "dest", "route"}),
+    "a third of the rows": (lambda day: day[::3], {None}),
+    "a new spelling": (lambda day: day.assign(carrier=day.carrier.str.lower()), {"carrier"}),
+}
+
+
+def test_each_fault_in_one_day_is_named(tmp_path):
+    """Each is put into another weekday, with sound days between them, and no suite."""
+    days = {name: rows for name, rows in daily_flights().items() if "2013-09-10" <= name <= "2013-10-31"}
+    project = flights_project(tmp_path, SPEC["source"] | {"path": "drops"}).declare(expectations=None)
+    write_drops(tmp_path / "drops", days)
+    expected = set()
+    for name, (ruin, columns) in zip(list(days)[21::5], FAULTS.values(), strict=False):
+        ruin(pd.read_csv(file := tmp_path / f"drops/{name}.csv")).to_csv(file, index=False)
+        expected |= {(name, column) for column in columns}
+    assert len({name for name, _ in expected}) == len(FAULTS)
+    assert {(anomaly["partition"], anomaly["column"]) for anomaly in project.ingest()["anomalies"]} == expected
+
+
 def test_a_sqlite_table_gives_the_same_shards(year, tmp_path):
     project = flights_project(tmp_path, {"kind": "sql", "url": "sqlite:///warehouse.db", "table": "flights"})
     write_table(f"sqlite:///{tmp_path}/warehouse.db")

@@ -5,6 +5,7 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 USERS_DAG_FILE = """
 from datetime import timedelta
@@ -30,6 +31,8 @@ def run(spec, half, environment, seconds=600, **arguments):
     from airflow.models.asset import AssetEvent
     from airflow.utils.session import create_session
 
+    from shardline.airflow import tasks as shardline_tasks
+
     os.environ.update(environment)
     folder = Path(os.environ["AIRFLOW_HOME"], "dags")
     (folder / "ours.py").write_text(USERS_DAG_FILE.format(spec=str(spec), seconds=seconds))
@@ -38,7 +41,8 @@ def run(spec, half, environment, seconds=600, **arguments):
     assert not bag.import_errors, bag.import_errors
     sync_bag_to_db(bag, "dags-folder", None)
     (dag,) = (dag for dag in bag.dags.values() if dag.dag_id.endswith(half))
-    done = dag.test(**{"logical_date": None} | arguments)
+    with mock.patch.object(shardline_tasks.log, "warning", wraps=shardline_tasks.log.warning) as warning:
+        done = dag.test(**{"logical_date": None} | arguments)
     with create_session() as session:
         events = session.query(AssetEvent).filter_by(source_run_id=done.run_id, source_dag_id=dag.dag_id)
         tasks = done.get_task_instances(session=session)
@@ -47,6 +51,7 @@ def run(spec, half, environment, seconds=600, **arguments):
             states={task.task_id: str(task.state) for task in tasks},
             tries={task.task_id: task.try_number for task in tasks},
             problems=next((t.xcom_pull("validate", session=session) for t in tasks if t.task_id == "check"), None),
+            warnings=[call.args[0] % call.args[1:] for call in warning.call_args_list],
             events=[(event.asset.name, event.extra) for event in events.order_by(AssetEvent.id)],
         )
 
@@ -80,8 +85,6 @@ def scheduled_partitions(spec, first, last):
 
 def waits(counts, waited):
     """Whether the publish goes on waiting, if Airflow reports these (queued, running) in turn."""
-    from unittest import mock
-
     import pendulum
 
     from shardline.airflow import publish

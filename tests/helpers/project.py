@@ -22,6 +22,7 @@ from shardline.spec import load_spec
 REPOSITORY = Path(__file__).parents[2]
 SHARED_DATA = REPOSITORY.parent / "shared" / "data"
 HEAVY = ("tensorflow", "apache_beam", "great_expectations")
+AT_AND_ID = {"at": {"type": "timestamp", "role": "ignore"}, "id": "int"}
 DAILY = {"column": "at", "grain": "day"}
 
 
@@ -64,11 +65,13 @@ class Project:
     def ingest(self, start=None, end=None, **flags):
         return api.ingest(load_spec(self.spec), Caller(self.location), api.Dates.parse(start, end), **flags).as_json()
 
-    def publish(self, **flags):
-        return api.publish(load_spec(self.spec), Caller(self.location), api.RefitRequest(**flags)).as_json()
+    def publish(self, allow_shrink=False, **flags):
+        request = api.RefitRequest(**flags)
+        return api.publish(load_spec(self.spec), Caller(self.location), request, allow_shrink=allow_shrink).as_json()
 
-    def plan(self, **flags):
-        return api.plan(load_spec(self.spec), Caller(self.location), api.RefitRequest(**flags)).as_json()
+    def plan(self, start=None, end=None, refit=False, reset_vocabulary=False, **flags):
+        dates, request = api.Dates.parse(start, end), api.RefitRequest(refit, reset_vocabulary)
+        return api.plan(load_spec(self.spec), Caller(self.location), dates, request, **flags).as_json()
 
     def forget(self, file):
         return api.forget(load_spec(self.spec), Caller(self.location), file).as_json()
@@ -115,6 +118,17 @@ class Project:
         picked = [tuple(row[name] for name in columns) for row in rows]
         picked.sort(key=lambda row: [(value is not None, value) for value in row])
         return [row[0] for row in picked] if len(columns) == 1 else picked
+
+    def releasable(self, *columns):
+        """As `staged`, but only the rows that the next release would hold."""
+        held = {staging.partition for staging in self.plan_inputs().contents.stagings}
+        rows = [row[1:] for row in self.staged("partition", *columns) if row[0] in held]
+        return sorted(row[0] if len(columns) == 1 else row for row in rows)
+
+    def day(self, number, count=10, name=None, month=1):
+        """Delivers a day of 2024 as `at,id`. Its ids begin at a thousand times its number."""
+        rows = (f"2024-{month:02d}-{number:02d}T12:00,{number * 1000 + n}" for n in range(count))
+        return self.drop(name or f"{month:02d}-{number:02d}.csv", "at,id", *rows)
 
     def files(self):
         """The bytes of every file of the dataset, by path."""

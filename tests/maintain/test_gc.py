@@ -1,8 +1,12 @@
+import gzip
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shardline import api
+from tests.helpers.project import AT_AND_ID, DAILY
 
 pytestmark = pytest.mark.heavy
 
@@ -36,3 +40,45 @@ def test_gc_takes_its_defaults_from_the_spec_and_erases_a_forgotten_file(history
     assert not list(history.dataset.glob("quarantine/*"))
     api.recover("data", history.location)
     assert not history.run()["published"]
+
+
+def holders(project, word):
+    """The files of the store, the catalog among them, that hold a word in their bytes or their tables."""
+
+    def content(file):
+        data = file.read_bytes()
+        if data.startswith(b"PAR1"):
+            return data + repr(pq.read_table(file).to_pylist()).encode()
+        if data.startswith(b"ARROW1"):
+            return data + repr(pa.ipc.open_file(file).read_all().to_pylist()).encode()
+        return gzip.decompress(data) if file.suffix == ".gz" else data
+
+    files = (file for file in project.root.rglob("*") if file.is_file() and word.encode() in content(file))
+    return {file.relative_to(project.root).as_posix().removeprefix("data/").partition("/")[0] for file in files}
+
+
+@pytest.mark.parametrize("since", ["nothing", "left the window", "another grain", "blocked"])
+def test_gc_leaves_nothing_of_a_forgotten_file(project, since):
+    columns = AT_AND_ID | {"name": {"type": "string", "optional": True}}
+    project.declare(columns, partition=DAILY, window=3, max_quarantined=0.3)
+    bad = ["2024-01-01T09:00,Zebulon,x", "Zebulon's day,1,x"]
+    project.drop("private.csv", "at,id,name", *(f"2024-01-01T09:00,{n},Zebulon" for n in range(9)), *bad)
+    for day in (1, 2):
+        project.day(day)
+    project.run()
+    if since == "left the window":
+        for day in (3, 4):
+            project.day(day)
+    elif since == "another grain":
+        project.declare(partition=DAILY | {"grain": "month"})
+    elif since == "blocked":
+        project.day(1, 0)
+        project.drop("worse.csv", "at,id", *["2024-01-01T09:00,x"] * 50)
+    project.run()
+    assert holders(project, "Zebulon") >= {"sources", "fragments", "staged", "ledger", "quarantine", "catalog.sqlite"}
+    project.forget("private.csv")
+    project.publish()
+    project.gc()
+    assert holders(project, "Zebulon") == set()
+    assert not project.run()["published"]
+    assert project.verify(deep=True)["ok"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.project import REPOSITORY
+from tests.helpers.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.system
 
@@ -26,12 +26,22 @@ assert not any(map(importlib.util.find_spec, ["apache_beam", "tensorflow_transfo
 releases = [open_release(f"data@{version}") for version in (1, 2)]
 raw = {"id": [0, 1, 2], "city": ["Zürich", None, "Bern"], "Größe (m)": [1.5, None, 4]}
 batches = [*(next(iter(r.dataset("train", 3))) for r in releases), releases[1].transform(raw, columns=list(raw))]
+
+import keras
+notes, words = open_release("notes/store/data"), keras.Input((None,), dtype="int64", name="words")
+notes.export(keras.Model({"words": words}, keras.layers.Identity(name="ids")(words)), "model", lists="padded")
+served = tf.saved_model.load("model").signatures["serving_raw"](at=tf.constant(["2024-03-01"]), text=tf.constant(["É"]))
+assert [notes.vocabulary("words")[number] for number in served["ids"][0]] == ["friday", "é"]
 print(json.dumps([sorted(zip(*(batch[name].numpy().tolist() for name in raw))) for batch in batches]))
 """
 
 
 def test_a_copied_folder_opens_with_tensorflow_and_the_reader_alone(built, tmp_path):
     shutil.copytree(built.dataset, tmp_path / "data")
+    words = {"type": "string", "tokenize": "words", "transform": "vocabulary", "expr": "dayname(\"at\") || ' ' || text"}
+    notes = Project(tmp_path / "notes").declare({"at": "date", "text": "string", "words": words})
+    notes.drop("a.csv", "at,text", "2024-03-08,é")
+    notes.run()
     python, requirement = (
         tmp_path / "env/bin/python",
         f"shardline-reader @ git+{REPOSITORY.as_uri()}#subdirectory=reader",

@@ -1,8 +1,7 @@
 """The examples, on two releases of real flights."""
 
 import json
-import subprocess
-import sys
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,18 +9,10 @@ import pytest
 import yaml
 
 from examples.flights_data import daily_flights, write_drops
+from tests.helpers import c_api
 from tests.helpers.project import REPOSITORY, Project
 from tests.helpers.releases import open_release
 from tests.helpers.training_cluster import run_workers
-
-SERVE = """
-import json, sys
-import tensorflow as tf
-
-serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
-raw, specs = json.load(sys.stdin), serve.structured_input_signature[1]
-print(serve(**{name: tf.constant(raw[name], spec.dtype) for name, spec in specs.items()})["output_0"].numpy().tolist())
-"""
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +33,53 @@ def test_the_model_learns_and_its_export_predicts_the_same_from_raw_rows(flights
 
     first, second = (open_release(f"{flights.dataset}@{version}") for version in (1, 2))
     assert first.features["tailnum"].vocabulary_size < second.features["tailnum"].vocabulary_size
-    model, auc = train_flights.main(str(flights.dataset), tmp_path)
+    model, auc = train_flights.main(str(flights.dataset), tmp_path, at_departure=True)
     assert auc > 0.75
     [(features, _)] = second.dataset("validation", 10_000, label="late")
-    raw = pd.DataFrame(flights.staged()).query("split == 'validation'")[list(features)].to_dict("list")
-    served = subprocess.check_output([sys.executable, "-c", SERVE, tmp_path], input=json.dumps(raw), text=True)
-    np.testing.assert_allclose(json.loads(served), model(features), atol=1e-6)
+    raw = pd.DataFrame(flights.staged()).query("split == 'validation'")[list(features)].fillna({"tailnum": ""})
+    [served] = c_api.predict(tmp_path, {"inputs": raw.to_dict("list")})
+    np.testing.assert_allclose(served["output_0"], model(features), atol=1e-6)
+
+
+@pytest.mark.heavy
+def test_all_signatures_predict_from_a_carrier_airports_and_a_time_through_the_c_api(flights, tmp_path):
+    from examples import train_flights
+
+    model, auc = train_flights.main(str(flights.dataset), tmp_path)
+    assert auc > 0.55
+    release = open_release(flights.dataset)
+    [features] = release.dataset("validation", 10_000, columns=train_flights.AT_BOOKING)
+    staged = pd.DataFrame(flights.staged()).query("split == 'validation'")
+    times = staged.time_hour.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+    rows = staged[["carrier", "origin", "dest"]].assign(time_hour=times).to_dict("records")
+    manual = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/serving.md").read_text(), re.DOTALL)
+    default, raw, examples, *of_the_manual = c_api.predict(
+        tmp_path,
+        {"inputs": staged[train_flights.AT_BOOKING].to_dict("list")},
+        {"signature_name": "serving_raw", "instances": rows},
+        c_api.examples_request(rows),
+        *map(json.loads, manual[:3]),
+    )
+    for served in (default["output_0"], raw["late"], examples["late"]):
+        np.testing.assert_allclose(served, model(features), atol=1e-6)
+    # The manual's three requests are for one flight: on a Friday, at 17:00 in New York.
+    flight = {"carrier": "UA", "origin": "EWR", "dest": "SFO", "route": "EWR-SFO", "hour": 17, "weekday": 5}
+    expected = model({name: np.array([release.vocabulary(name).index(value)]) for name, value in flight.items()})
+    for answer in of_the_manual:
+        np.testing.assert_allclose(*answer.values(), expected, atol=1e-6)
+
+
+@pytest.mark.heavy
+def test_the_text_classifier_learns_and_serves_sentences(tmp_path):
+    from examples import train_text
+
+    accuracy, teams = train_text.main(tmp_path)
+    assert (accuracy > 0.95, teams) == (True, ["billing", "delivery", "repairs"])
+    request = {"signature_name": "serving_raw", "instances": [*train_text.QUESTIONS, "", "?!"]}
+    [answer] = c_api.predict(tmp_path / "model", request)
+    vocabulary = open_release(tmp_path / "store/tickets").vocabulary("team")
+    assert [vocabulary[best] for best in answer["team"].argmax(axis=1)[:3]] == teams
+    assert np.isfinite(answer["team"]).all()
 
 
 @pytest.mark.system

@@ -51,7 +51,9 @@ def test_types_transforms_and_fills(project, draft):
         "tags": {"type": "list[int]"},
         "born": {"type": "string", "role": "ignore"},
     }
-    assert report["notes"] == ['born: dates? Then give its type, and the `format` "%d/%m/%Y" or "%m/%d/%Y".']
+    title, doubt = report["notes"]
+    assert title.startswith("a.csv: skipped 1 line above the header as a title: 'Monthly report'.")
+    assert doubt == 'born: dates? Then give its type, and the `format` "%d/%m/%Y" or "%m/%d/%Y".'
     assert project.staged("zip", "price", "day", "partition") == [("00501", 1234.5, date(2024, 1, 13), "2024-01")]
 
 
@@ -106,17 +108,27 @@ def test_a_warehouses_password_stays_out_of_the_spec(project, draft, postgres, m
 
 
 @pytest.mark.parametrize(
-    ("table", "rows"),
+    ("table", "rows", "constant"),
     [
-        pytest.param("flights", 336_776, marks=pytest.mark.system),
-        pytest.param("weather", 26_115, marks=pytest.mark.system),
-        pytest.param("planes", 3_322, marks=pytest.mark.heavy),
+        pytest.param("flights", 336_776, ["year"], marks=pytest.mark.system),
+        pytest.param("weather", 26_115, ["year"], marks=pytest.mark.system),
+        pytest.param("planes", 3_322, [], marks=pytest.mark.heavy),
     ],
 )
-def test_init_then_run_needs_no_edit(project, table, rows):
+def test_init_then_run_needs_no_edit(project, table, rows, constant):
     drafted = project.cli("init", data_file(table))
     assert f"Next: shardline run schemas/{table}.yaml" in drafted.stdout, drafted.stderr
     project.spec = project.folder / f"schemas/{table}.yaml"
     report = project.run()
     assert (report["rows"]["read"], report["rows"]["written"]) == (rows, rows)
-    assert report["problems"] + report["notes"] == []
+    assert report["problems"] == []
+    assert [note.partition(": the training rows held one value")[0] for note in report["notes"]] == constant
+
+
+def test_lists_of_lists_get_their_shape_or_are_left_out(project, draft):
+    even, uneven = [[[1, 2, 3], [4, 5, 6]]] * 2, [[[1, 2], [3]], [[4]]]
+    table = pa.table({"even": even, "text": list(map(json.dumps, even)), "uneven": uneven})
+    pq.write_table(table, project.drop("a.parquet", b""))
+    report = draft()
+    assert report["columns"] == {name: {"type": "list[int]", "shape": [2, 3]} for name in ("even", "text")}
+    assert report["notes"][0].startswith("uneven is left out")

@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardline.columns.parse import parse_table
+from shardline.columns.schema import notes_of
 from shardline.errors import DataError
 from shardline.sources.csv import cells
 from shardline.sources.csv.cells import read_csv
@@ -45,6 +46,16 @@ def read(tmp_path_factory):
         return [(row["__row"],) * traced + tuple(row[key] for key in own) for row, own in zip(rows, keys, strict=True)]
 
     return read
+
+
+@pytest.fixture
+def notes(tmp_path):
+    def notes(content, columns, **keys):
+        (tmp_path / "copy").write_bytes(content.encode())
+        declared = {name: Column.model_validate(column) for name, column in columns.items()}
+        return [note for table in read_csv(tmp_path / "copy", CsvOptions(**keys), declared) for note in notes_of(table)]
+
+    return notes
 
 
 def saved(rows=None, **dialect):
@@ -125,6 +136,101 @@ def test_a_refusal_names_the_cause(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "columns"),
+    [
+        ("a,b", "1,2", {"a": "int", "b": "int"}),
+        ("a,b", "x,y", {"a": "string", "b": "string"}),
+        ("a,b", "1,", {"a": "int", "b": "int"}),
+        ("a,b,c,d", "1,x,,y", {"a": "int", "b": "string"}),
+        ("a", "1", {"a": "int"}),
+    ],
+)
+def test_rows_above_the_header_refuse_the_file(read, header, row, columns):
+    with pytest.raises(DataError, match=r"header is in row 61, below what looks like data.*`skip_rows: 60`"):
+        read("\n".join([*[row] * 60, header, *[row] * 10]), columns)
+
+
+@pytest.mark.parametrize(
+    ("title", "table", "columns"),
+    [
+        ("Station,Oslo\nUnit,mm\nYear,2024\n", "day,rain\n1,2\n", {"day": "int", "rain": "int"}),
+        ("Report,Sales,,\nBy,Ann,,\nFor,Bo,,\n", "a,b,c,d\nw,x,y,1\n", {"a": "string", "d": "int"}),
+        ("Sales\nMarch\nDraft\n", "a,b\nx,y\n", {"a": "string", "b": "string"}),
+    ],
+)
+def test_a_title_is_skipped_with_a_note(read, notes, title, table, columns):
+    assert read(title + table, columns) == read(table, columns)
+    [note] = notes(title + table, columns)
+    assert re.match(r"skipped 3 lines above the header as a title: '(Station|Report|Sales).*`skip_rows: 3`", note)
+    assert notes(title + table, columns, skip_rows=3) == notes("\n,\n" + table, columns) == []
+
+
+def test_a_row_taken_for_a_title_is_shown_even_if_none_follows(notes):
+    assert "1 line above the header as a title: '7,8'" in notes("7,8\na,b\n", {"a": "int"})[0]
+
+
+@pytest.mark.parametrize("kind", ["int", "string"])
+@pytest.mark.parametrize(
+    "second", ["id,qty,unit_price", "QTY,Unit Price,ID", '\ufeff"qty","id","unit_price"', "qty,id,x,unit_price"]
+)
+def test_a_second_header_in_another_order_refuses_the_file(read, kind, second):
+    text = "id,unit_price,qty\n" + "1,20,3\n" * 40 + f"{second}\n2,3,20\n"
+    with pytest.raises(DataError, match=r"row 42 is a second header.*Split the file"):
+        read(text, dict.fromkeys(["id", "unit_price", "qty"], kind), block=64)
+
+
+def test_a_second_header_is_found_wherever_it_would_misplace_values(read):
+    renamed = ("a,b,c\n1,2,3\nb,a,z\n2,1,3\n", dict.fromkeys("abc", "int"))
+    one_declared = ("a,b,c\nx,y,z\nb,a,c\ny,x,z\n", {"a": "string"})
+    shorter_than_the_rows = ("a,b\n1,2,\nb,a\n2,1,\n".replace("1,2,\n", "1,2,\n" * 120), dict.fromkeys("ab", "int"))
+    for text, columns in (renamed, one_declared, shorter_than_the_rows):
+        with pytest.raises(DataError, match="second header"):
+            read(text, columns)
+
+
+def test_a_second_header_that_moves_no_declared_column_is_no_row(read):
+    assert read("a,b,c\n1,x,y\nA,c,b\n2,y,x\n", {"a": "int"}) == [(1,), (2,)]
+
+
+def test_text_that_happens_to_name_columns_is_data(read):
+    columns = {"word": "string", "text": "string", "label": "int"}
+    assert read("word,text,label\ntext,word,1\nword,text,0\n", columns) == [("text", "word", 1), ("word", "text", 0)]
+
+
+QUOTING = {"id": "int", "text": "string", "label": "int"}
+STRAY_QUOTES = 'id\ttext\tlabel\n1\tok\t1\n2\t"Well\t0\n3\tso\t1\n\n4\tbye"\t1\n5\t"hi"\t0\n'
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("delimiter", "\t|")
+def test_quotes_around_whole_rows_refuse_the_file_until_the_spec_decides(read, delimiter, ending):
+    text = STRAY_QUOTES.replace("\t", delimiter).replace("\n", ending)
+    with pytest.raises(DataError, match=r"row 3 has quotes around 3 lines.*`quote: none`.*`quote: double`"):
+        read(text, QUOTING)
+    as_text = [(1, "ok", 1), (2, '"Well', 0), (3, "so", 1), (4, 'bye"', 1), (5, '"hi"', 0)]
+    assert read(text, QUOTING, quote="none") == as_text
+    assert [row[0] for row in read(text, QUOTING, quote="double")] == [1, 2, 5]
+
+
+def test_quotes_around_whole_rows_are_found_in_a_later_block(read):
+    header, body = STRAY_QUOTES.split("\n", 1)
+    with pytest.raises(DataError, match="row 53 has quotes around 3 lines"):
+        read(header + "\n" + '0\t"a\nb"\t0\n' * 50 + body, QUOTING, block=16)
+
+
+def test_with_commas_quotes_around_whole_rows_give_a_note(notes):
+    text = STRAY_QUOTES.replace("\t", ",")
+    [note] = notes(text, QUOTING)
+    assert re.match("row 3 has quotes around 3 lines.*read as one row.*`quote: none`", note)
+    assert notes(text, QUOTING, quote="double") == []
+
+
+def test_a_line_of_quoted_text_may_have_a_rows_commas_by_chance(notes):
+    rows = [["text", "label"], ["Well, no\nthanks", 0], ["Good\nvalue", 1], ["Fast, cheap, fine\nbuy", 1]]
+    assert notes(saved(rows), {"text": "string"}) == []
+
+
 def test_an_endless_row_is_refused(read, monkeypatch):
     monkeypatch.setattr(cells, "MAX_CELL_BYTES", 5000)
     with pytest.raises(DataError, match=r"row 3 is longer than the limit .* quote"):
@@ -137,7 +243,8 @@ def test_bad_rows_keep_their_spreadsheet_numbers_and_cost_no_other_row(read):
     assert [row[0] for row in found] == [3, 5, 6, 7, 8, 9, 10]
     assert found[1] == (5, "too few cells for the 3 columns", "2")
     assert (found[2][1][:14], found[2][2]) == ("too many cells", "3,x,y,z")
-    assert found[3] == (7, "a quote is not closed where its cell ends", '4,"open,')
+    assert re.match("a quote is not closed where its cell ends.*`quote: none`", found[3][1])
+    assert found[3][2] == '4,"open,'
     assert found[4:] == [(8, 5, '5" nail'), (9, 6, '"Al" Y'), (10, None, None)]
 
 

@@ -10,6 +10,7 @@ from shardline import api
 from shardline.dataset.caller import Caller
 from shardline.errors import RetryableError, UsageError
 from shardline.spec import load_spec
+from tests.helpers.house import House
 from tests.helpers.servers import PASSWORD, free_port
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -17,34 +18,6 @@ POSTGRES = pytest.param("postgresql", marks=pytest.mark.heavy)
 DUCKDB = pytest.param("duckdb", marks=pytest.mark.heavy)
 typed = pytest.mark.parametrize("house", [POSTGRES, DUCKDB], indirect=True)
 on_postgres = pytest.mark.parametrize("house", [POSTGRES], indirect=True)
-
-
-class House:
-    """A database with the table `events`, and a project that reads it by the day."""
-
-    def __init__(self, project, url):
-        self.project, self.url = project, url
-        self.execute('CREATE TABLE events (id bigint, "at" timestamp, extra text)')
-        self.declare()
-
-    def execute(self, *statements):
-        engine = sa.create_engine(self.url, poolclass=sa.NullPool)
-        with engine.begin() as connection:
-            for statement in statements:
-                connection.execute(sa.text(statement))
-
-    def add(self, **days):
-        """Each keyword such as d3=[7, 8] puts ids at noon of that day of January."""
-        rows = (f"({n}, '2024-01-{int(day[1:]):02d} 12:00:00')" for day, ids in days.items() for n in ids)
-        self.execute(f'INSERT INTO events (id, "at") VALUES {", ".join(rows)}')
-
-    def declare(self, columns=None, partition=None, **source):
-        relation = {} if "query" in source else {"table": "events"}
-        self.project.declare(
-            {"id": "int", "at": {"type": "timestamp", "role": "ignore"}} | (columns or {}),
-            source={"kind": "sql", "url": self.url} | relation | source,
-            partition={"column": "at", "start": "2024-01-01"} | (partition or {}),
-        )
 
 
 @pytest.fixture(params=["sqlite", DUCKDB, POSTGRES])

@@ -28,6 +28,7 @@ def test_the_flights_spec_loads():
         ("name: a\nsource: {kind: xls}\ncolumns: {x: int}", "source.*kind"),
         ("name: a\nsource: {kind: csv, pth: x}\ncolumns: {x: int}", "source.pth: .*'path'"),
         ("name: ../a\nsource: {kind: csv, path: x}\ncolumns: {x: int}", "name: use up to"),
+        ("name: données\nsource: {kind: csv, path: x}\ncolumns: {x: int}", "name: .*A-Z, a-z, 0-9, - and _ .ASCII"),
         (HEAD + "columns: {x: {type: string, transform: zscore}}", "columns.x.transform: zscore takes"),
         (HEAD + "columns: {x: {type: int, top_k: 3}}", "columns.x.top_k: .*vocabulary"),
         (HEAD + "columns: {x: {type: int, fill: abc}}", "columns.x.fill: 'abc' is not a valid int"),

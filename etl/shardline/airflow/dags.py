@@ -34,7 +34,7 @@ _PUBLISH_DOC = """\
 Makes a release of **{name}** from the staged partitions, once `{name}_ingest` is idle, and announces it on the asset
 `shardline://{name}`. If nothing has changed, there is no release and **Announce** is skipped.
 
-**Trigger** it to force a refit.
+**Trigger** it to force a refit, or to let through a release that a red **Commit** has held back for losing rows.
 
 Spec: `{file}`
 """
@@ -62,7 +62,15 @@ def build_dags(
 
 
 def _ingest_dag(spec: Spec, staged: Asset, given: dict[str, Any]) -> DAG:
-    form = {"allow_shrink": _switch("Allow shrinking", "Accept a partition that loses over half its rows.")}
+    form = {
+        "allow_shrink": _switch("Allow shrinking", "Accept a partition, and a release, that loses over half its rows."),
+        "accept": Param(
+            None,
+            type=["null", "string"],
+            title="Accept anomalies",
+            description="The partitions to let through in spite of their anomalies, with commas between them.",
+        ),
+    }
     if spec.partition:
         form = {
             "start": _day("First date", f"In {spec.zone.key}. Replaces the data interval. Backfills ignore it."),
@@ -89,6 +97,7 @@ def _publish_dag(spec: Spec, staged: Asset, ingest_id: str, max_wait: timedelta,
         "params": {
             "refit": _switch("Refit", "Fit the transform again, and convert every partition."),
             "reset_vocabulary": _switch("Reset vocabularies", "Renumber tokens. Trained embeddings no longer fit."),
+            "allow_shrink": _switch("Allow shrinking", "Publish a release that has under half of the last one's rows."),
         },
         "description": f"Fits, converts, commits and announces releases of {spec.name}.",
         "doc_md": _PUBLISH_DOC.format(name=spec.name, file=spec.file),

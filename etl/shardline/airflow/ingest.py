@@ -45,8 +45,11 @@ def validate(spec: str, extracted: dict[str, Any]) -> list[str]:
             drops=extracted["drops"],
             findings=Findings(refused=extracted["refused"]),
         )
-        allow_shrink, backfill = context["params"]["allow_shrink"], context["dag_run"].run_type == "backfill"
-        return api.validate(loaded, caller, earlier, allow_shrink=allow_shrink, backfill=backfill)
+        form, backfill = context["params"], context["dag_run"].run_type == "backfill"
+        accept = (form.get("accept") or "").replace(",", " ").split()
+        return api.validate(
+            loaded, caller, earlier, allow_shrink=form["allow_shrink"], accept=accept, backfill=backfill
+        )
 
     result = call(command, spec)
     rows = ", ".join(f"{count:,} {fate}" for fate, count in asdict(result.ingest.rows).items())

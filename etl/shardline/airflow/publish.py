@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import get_current_context
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from shardline.airflow.tasks import call, failing_for_good, location, log
 from shardline.errors import RetryableError
@@ -59,6 +59,8 @@ def commit(spec: str) -> list[dict[str, Any]]:
     from shardline import api
 
     result = _publish_until("commit", spec)
+    if result.findings.held:
+        raise AirflowFailException(result.findings.held)
     if result.published:
         log.info("Published %s@%s: %s.", result.dataset, result.version, counted(result.rows.written, "row"))
         log.info("Partitions: %s converted, %s reused.", result.partitions.converted, result.partitions.reused)
@@ -106,4 +108,4 @@ def _publish_until(step: "api.LastStep", spec: str) -> "api.PublishResult":
 
     form = get_current_context()["params"]
     request = api.RefitRequest(form["refit"], form["reset_vocabulary"])
-    return call(partial(api.publish_until, step, request=request), spec)
+    return call(partial(api.publish_until, step, request=request, allow_shrink=form.get("allow_shrink", False)), spec)

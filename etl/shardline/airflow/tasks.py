@@ -62,6 +62,8 @@ def call(command: Callable[[Spec, "api.Caller"], R], spec_file: str, *, reads_so
         result = command(spec, api.Caller(location(), _LoggedProgress(), run.dag_id, run.run_id))
     for note in result.findings.notes:
         log.info("%s", note)
+    for anomaly in result.findings.anomalies:
+        log.warning("Anomaly in %s", anomaly.summary)
     return result
 
 

@@ -1,14 +1,20 @@
 """What changed between two releases, and whether a model trained on the first can read the second."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from shardline.audit.loaded_release import LoadedRelease
+from shardline.formats.manifest import SPLITS
 from shardline.formats.transform import FittedTransform
 from shardline.profiles.drift import ColumnDrift, compare
 from shardline.publish.plan.compatibility import FeatureChanges, compare_features
-from shardline.results import Result
+from shardline.publish.plan.meanings import source_edits
+from shardline.results import Anomaly, Result, gravest_first
+from shardline.spec.base import SpecKeys
+from shardline.store.records import SpecDocument
 from shardline.wording import listed
+
+Ids = dict[str, list[str | None]]
 
 _SHOWN_TOKENS = 20
 
@@ -34,6 +40,8 @@ class VocabularyChange:
     size: tuple[int, int]
     added: list[str | None]
     """The first few new tokens."""
+    removed: list[str | None]
+    """The first few tokens that lost their ids, as only `--reset-vocabulary` makes them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +58,10 @@ class DiffResult(Result):
     from_: str
     to: str
     partitions: PartitionChanges
+    anomalies: list[Anomaly]
+    """Those that the later release has gained, or that block one of its partitions. The newest come first."""
+    boundaries: dict[str, tuple[str | None, str | None]]
+    """For each dated split that begins elsewhere, the first partition with rows of it."""
     rows: dict[str, tuple[int, int]]
     spec: list[str]
     """The keys that changed."""
@@ -64,22 +76,56 @@ class DiffResult(Result):
 def compare_releases(old: LoadedRelease, new: LoadedRelease) -> DiffResult:
     old_ids, new_ids = old.ids(), new.ids()
     old_rows, new_rows = asdict(old.manifest.rows), asdict(new.manifest.rows)
+    before, after = (release.dataset.catalog.history.spec(release.manifest.spec) for release in (old, new))
+    specs = (before.spec, after.spec)
+    if not all(specs):  # a transform's recipe holds most of a lost spec's columns
+        specs = ({"columns": old.fitted.recipe.columns}, {"columns": new.fitted.recipe.columns})
     features = compare_features(old.manifest.features, new.manifest.features, old_ids, new_ids)
     return DiffResult(
         from_=old.name,
         to=new.name,
         partitions=_partition_changes(old, new),
+        anomalies=_new_anomalies(old, new),
+        boundaries=_moved_boundaries(old, new, after.spec),
         rows={key: (old_rows[key], new_rows[key]) for key in old_rows},
-        spec=_spec_changes(old, new),
+        spec=_spec_changes(before, after),
         refit=new.fitted.reasons if old.fitted.id != new.fitted.id else [],
         drift=_drift(old, new),
-        vocabularies={
-            name: VocabularyChange((len(old_ids[name]), len(ids)), ids[len(old_ids[name]) :][:_SHOWN_TOKENS])
-            for name, ids in new_ids.items()
-            if name in old_ids and len(ids) != len(old_ids[name])
-        },
-        model=_model_verdict(old.fitted, new.fitted, features),
+        vocabularies=_vocabulary_changes(old_ids, new_ids),
+        model=_model_verdict(
+            old.fitted, new.fitted, features.with_edits(*specs, old.fitted.needs), reread=bool(source_edits(*specs))
+        ),
     )
+
+
+def _new_anomalies(old: LoadedRelease, new: LoadedRelease) -> list[Anomaly]:
+    known = {anomaly for staging in old.stagings.values() for anomaly in staging.anomalies}
+    stagings = [*new.stagings.values(), *new.dataset.catalog.history.stagings(new.manifest.blocked.values()).values()]
+    return gravest_first(anomaly for staging in stagings for anomaly in staging.anomalies if anomaly not in known)
+
+
+def _vocabulary_changes(old_ids: Ids, new_ids: Ids) -> dict[str, VocabularyChange]:
+    def only_in(ids: list[str | None], others: list[str | None]) -> list[str | None]:
+        known = {None, *others}
+        return [token for token in ids if token not in known][:_SHOWN_TOKENS]
+
+    changes = {}
+    for name, new in new_ids.items():
+        old = old_ids.get(name, new)
+        if old != new:
+            changes[name] = VocabularyChange((len(old), len(new)), only_in(new, old), only_in(old, new))
+    return changes
+
+
+def _moved_boundaries(
+    old: LoadedRelease, new: LoadedRelease, spec: SpecKeys
+) -> dict[str, tuple[str | None, str | None]]:
+    def first_partition(release: LoadedRelease, split: str) -> str | None:
+        return min((name for name, staging in release.stagings.items() if staging.count(split)), default=None)
+
+    dated = spec.get("split", {}).get("dates", {})
+    starts = {split: (first_partition(old, split), first_partition(new, split)) for split in SPLITS if split in dated}
+    return {split: (before, after) for split, (before, after) in starts.items() if before != after}
 
 
 def _partition_changes(old: LoadedRelease, new: LoadedRelease) -> PartitionChanges:
@@ -106,12 +152,11 @@ def _drift(old: LoadedRelease, new: LoadedRelease) -> dict[str, ColumnDrift]:
     # A file is staged as its path, which has no distribution.
     compared = new.fitted.inputs.keys() - new.fitted.file_inputs
     shared = [name for name in new.profile.columns if name in old.profile.columns and name in compared]
-    drift = {name: compare(old.profile.summary([name]), new.profile.summary([name])) for name in shared}
+    drift = {name: compare(old.summary(name), new.summary(name)) for name in shared}
     return dict(sorted(drift.items(), key=lambda item: -item[1].distance))
 
 
-def _spec_changes(old: LoadedRelease, new: LoadedRelease) -> list[str]:
-    before, after = (release.dataset.catalog.history.spec(release.manifest.spec) for release in (old, new))
+def _spec_changes(before: SpecDocument, after: SpecDocument) -> list[str]:
     changes = _changed_keys(before.spec, after.spec)
     if before.suite != after.suite:
         changes.append("the suite")
@@ -125,33 +170,28 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> list[str]:
     return [found for below in keys for found in below]
 
 
-def _meaning(fitted: FittedTransform, name: str) -> list[Any]:
-    return [fitted.recipe.columns[name].get(key) for key in ("transform", "expr")]
-
-
-def _model_verdict(old: FittedTransform, new: FittedTransform, found: FeatureChanges) -> ModelVerdict:
+def _model_verdict(old: FittedTransform, new: FittedTransform, found: FeatureChanges, *, reread: bool) -> ModelVerdict:
     reshaped = any(
         name not in new.features
         or (feature.dtype, feature.shape) != (new.features[name].dtype, new.features[name].shape)
         for name, feature in old.features.items()
     )
     kept = [name for name in old.recipe.written if name in new.recipe.written]
-    redefined = [name for name in kept if _meaning(old, name) != _meaning(new, name)]
     rescaled = [name for name in kept if old.recipe.scales.get(name) != new.recipe.scales.get(name)]
     preprocess_changed = old.id != new.id and (old.recipe.preprocess != new.recipe.preprocess or new.analyzed)
-    changes = found.changes + [f"{name} is computed in another way" for name in redefined]
+    changes = list(found.changes)
     if rescaled:
         changes.append(f"{listed(rescaled)} fitted to new statistics")
     if preprocess_changed:
         changes.append("the outputs of `preprocess` were fitted anew")
-    if reshaped or found.ids_change or redefined:
+    if reshaped or found.ids_change or found.meanings_change:
         answer = "no: its features have changed"
     elif found.ids_added:
         answer = "after its embeddings have grown: old ids stay, and there are new ones"
+    elif reread:
+        answer = "only if the source, which is read in another way, gives values that mean the same"
     elif preprocess_changed:
         answer = "only if the outputs of `preprocess` keep their meaning"
     else:
         answer = "yes"
-    return ModelVerdict(
-        found.shapes_change, found.ids_change, found.ids_added, changes, compatible=answer == "yes", can_read=answer
-    )
+    return ModelVerdict(**vars(replace(found, changes=changes)), compatible=answer == "yes", can_read=answer)

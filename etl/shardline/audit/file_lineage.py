@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardline.audit.image_lineage import image_versions, images_named_like
 from shardline.audit.lineage import FileVersion
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.ledger import find_name
+from shardline.dataset.ledger import counting_drops, find_name, newest_by_name
 from shardline.results import Result
 from shardline.store.records import Drop
 
@@ -20,7 +20,7 @@ class FileLineageResult(Result):
 
 
 def trace_file(dataset: Dataset, file: str) -> FileLineageResult:
-    images, ledger = images_named_like(dataset, file), dataset.catalog.ledger()
+    images, ledger = images_named_like(dataset, file), newest_by_name(dataset.catalog.ledger())
     name = find_name(file, [*dataset.catalog.history.drop_names(), *images], dataset.name)
     versions = [*image_versions(dataset, images.get(name, []), ledger), *_drop_versions(dataset, name, ledger)]
     releases = sorted({release for version in versions for release in version.releases})
@@ -29,11 +29,11 @@ def trace_file(dataset: Dataset, file: str) -> FileLineageResult:
 
 def _drop_versions(dataset: Dataset, name: str, ledger: Mapping[str, Drop]) -> Iterator[FileVersion]:
     history, stored = dataset.catalog.history, dataset.versions()
-    # Of several files with the same bytes, releases hold the rows under the first name.
-    counting = {drop.sha256: drop for drop in reversed(list(ledger.values())) if drop.state == "active"}
+    # Of several files with the same content, releases hold the rows under the first name.
+    counting = {drop.identity: drop for drop in counting_drops(ledger.values())}
     for drop in history.versions_of(name):
         releases = set(history.holders(drop, stored))
-        if drop.state == "active" and (first := counting.get(drop.sha256)) and first.name != name:
+        if drop.state == "active" and (first := counting.get(drop.identity)) and first.name != name:
             releases.update(history.holders(first, stored))
         state = ledger[name].state if drop.sha256 == ledger[name].sha256 else "replaced"
         yield FileVersion.of(drop, state=state, partitions=sorted(drop.fragments), releases=sorted(releases))

@@ -2,7 +2,9 @@
 
 from shardline.dataset.dataset import Dataset
 from shardline.formats.manifest import Manifest
-from shardline.profiles.stored import load_profile
+from shardline.profiles.profile import Summary
+from shardline.profiles.stored import entry_of, load_profile
+from shardline.spec import Column
 from shardline.store.transforms import load_tokens
 
 
@@ -13,9 +15,17 @@ class LoadedRelease:
         self.name = f"{manifest.dataset}@{manifest.version}"
         self.fitted = dataset.fitted(manifest)
         self.stagings = {staging.partition: staging for staging in dataset.stagings(manifest)}
-        self.profile = load_profile(
-            dataset.store, (part for staging in self.stagings.values() for part in staging.parts)
-        )
+        self._texts = {
+            name: Column(**keys)
+            for name, keys in self.fitted.recipe.columns.items()
+            if "tokenize" in keys and keys.get("transform") == "vocabulary" and keys.get("role") != "ignore"
+        }
+        parts = (part for staging in self.stagings.values() for part in staging.parts)
+        self.profile = load_profile(dataset.store, parts, self._texts)
+
+    def summary(self, name: str, split: str = "train") -> Summary:
+        """A column's statistics. Those of a text whose words are numbered are of the words."""
+        return self.profile.summary([entry_of(name, self._texts[name]) if name in self._texts else name], [split])
 
     def ids(self) -> dict[str, list[str | None]]:
         return self.fitted.recipe.ids(load_tokens(self.dataset.store, self.fitted))

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from shardline.audit.spreadsheet import write_csv
 from shardline.columns.schema import FILE, REASON, ROW, VALUE
 from shardline.dataset.dataset import Dataset
+from shardline.dataset.ledger import counting_drops, newest_by_name
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.results import Result
@@ -79,7 +80,7 @@ def owners_of(dataset: Dataset, manifest: Manifest | None) -> list[tuple[str, st
         drops = list(catalog.history.drops(manifest.unassigned_in).values())
     else:
         stagings = [state.attempt for state in catalog.partitions().values()]
-        drops = list({d.sha256: d for d in reversed(catalog.ledger().values()) if d.state == "active"}.values())
+        drops = counting_drops(newest_by_name(catalog.ledger()).values())
     owners = [(staging.partition, staging.id) for staging in stagings if staging.rows.quarantined]
     return sorted(owners) + [(UNASSIGNED, drop.fragment_file) for drop in drops if drop.unassigned]
 

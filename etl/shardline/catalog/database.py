@@ -1,32 +1,39 @@
 """Connects to the catalog, migrates it, and gives transactions and leases."""
 
 import fcntl
+import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
 from shardline.catalog.tables import REVISION, VERSION_TABLE
+from shardline.database_urls import has_bare_at_sign, without_passwords
 from shardline.errors import DataError, RetryableError, UsageError
 
 _BUSY_SECONDS = 120
-_EMPTY = sa.make_url("sqlite://")
+_IN_MEMORY = sa.make_url("sqlite://")
+_WITHOUT_TIMEOUTS = sa.text(
+    "SELECT set_config(name, '0', true) FROM pg_settings "
+    "WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')"
+)
+
+
+class LeaseTakenError(RetryableError):
+    """The exclusive lease cannot be had, since another process holds the lease."""
 
 
 class Database:
     def __init__(self, url: sa.URL) -> None:
         self.name = url.set(query={}).render_as_string(hide_password=True)
-        self._password = url.password
+        self._url = url
         self._sqlite = url.get_backend_name() == "sqlite"
-        self._file = url.database if self._sqlite else None
-        if self._sqlite:
-            # The driver begins no transaction by itself, so that `writing` can take the lock up front.
-            arguments = {"timeout": _BUSY_SECONDS, "isolation_level": None}
-            self._engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
-        else:
-            self._engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+        self._engine = _engine(url)
+        self._lease: sa.Connection | None = None
+        """The connection whose transaction holds a PostgreSQL lease."""
 
     def close(self) -> None:
         self._engine.dispose()
@@ -41,39 +48,40 @@ class Database:
         """A transaction. A dataset's writers take turns, so a check and its write cannot be parted."""
         with self._worded(), self._engine.begin() as connection:
             if self._sqlite:
+                connection.exec_driver_sql("PRAGMA secure_delete = ON")  # or free pages would keep forgotten cells
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_id("write", dataset))))
+            self.check_lease()
             yield connection
 
     @contextmanager
     def lease(self, dataset: str, *, exclusive: bool) -> Iterator[None]:
         """A lock that ends with the process. A shared one waits; an exclusive one gives up at once."""
-        busy = RetryableError(f"An ingest or publish of {dataset} is running. Try again when it has ended.")
-        if self._sqlite:
-            with open(f"{self._file}.{dataset}.lock", "a+") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
-                except BlockingIOError:
-                    raise busy from None
-                yield
-            return
-        lock = sa.func.pg_try_advisory_lock if exclusive else sa.func.pg_advisory_lock_shared
-        with self._worded():
-            connection = self._engine.connect()
-            connection.detach()  # so that closing it ends the session, and with it the lock
-        with connection:
-            with self._worded():
-                granted = connection.scalar(sa.select(lock(_lock_id("lease", dataset))))
-                connection.commit()
-            if granted is False:
-                raise busy
+        lock = self._file_lock if self._sqlite else self._advisory_lock
+        with lock(dataset, exclusive) as granted:
+            if not granted:
+                raise LeaseTakenError(f"An ingest or publish of {dataset} is running. Try again when it has ended.")
             yield
 
-    def migrate(self) -> None:
+    def check_lease(self) -> None:
+        """Raises if the lease has been lost. Another process may then have deleted files, or may need them."""
+        try:
+            if self._lease is not None:
+                self._lease.execute(sa.select(1))
+        except sa.exc.SQLAlchemyError:
+            raise RetryableError(
+                f"The connection that held the lease in {self.name} was lost, so nothing more was committed or "
+                "deleted. Run again. If this recurs, let that connection stay idle in its transaction."
+            ) from None
+
+    def migrate(self, *, keep_file: bool) -> None:
+        """With `keep_file`, an outdated SQLite file is left as it is, and a migrated copy in memory stands in."""
         with self.reading() as connection:
             if _revision(connection) == REVISION:
                 return
+        if keep_file and self._sqlite and self._url.database:
+            self._move_to_memory(self._url.database)
         from alembic import command
         from alembic.config import Config
 
@@ -84,13 +92,51 @@ class Database:
             config.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
             command.upgrade(config, "head")
 
+    def _move_to_memory(self, file: str) -> None:
+        self._engine.dispose()
+        self._engine = _engine(_IN_MEMORY)
+        with closing(sqlite3.connect(file, timeout=_BUSY_SECONDS)) as source, self.reading() as connection:
+            memory: Any = connection.connection.driver_connection
+            try:
+                source.backup(memory)
+            except sqlite3.Error as error:
+                raise sa.exc.DBAPIError.instance(None, None, error, sqlite3.Error) from None
+
+    @contextmanager
+    def _file_lock(self, dataset: str, exclusive: bool) -> Iterator[bool]:
+        with open(f"{self._url.database}.{dataset}.lock", "a+") as file:
+            granted = False
+            with suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
+                granted = True
+            yield granted
+
+    @contextmanager
+    def _advisory_lock(self, dataset: str, exclusive: bool) -> Iterator[bool]:
+        """The lock belongs to a transaction that stays open, since a pooler gives a session to others between two."""
+        lock = sa.func.pg_try_advisory_xact_lock if exclusive else sa.func.pg_advisory_xact_lock_shared
+        with self._worded():
+            connection = self._engine.connect()
+        try:
+            with self._worded():
+                connection.execute(_WITHOUT_TIMEOUTS)
+                granted = connection.scalar(sa.select(lock(_lock_id("lease", dataset)))) is not False
+            self._lease = connection
+            if granted and exclusive:
+                with self.writing(dataset):  # waits for a writer that lost its lease just after checking it
+                    pass
+            yield granted
+        finally:
+            self._lease = None
+            with suppress(sa.exc.SQLAlchemyError):
+                connection.close()
+
     @contextmanager
     def _worded(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.DBAPIError as error:
-            cause = " ".join(str(error.orig).split())
-            cause = cause.replace(self._password, "***") if self._password else cause
+            cause = without_passwords(str(error.orig), self._url)
             if type(error) is sa.exc.DatabaseError and self._sqlite:
                 raise DataError(
                     f"The catalog {self.name} is damaged ({cause}). Move it away, and run `shardline recover`."
@@ -100,20 +146,33 @@ class Database:
 
 @contextmanager
 def open_database(address: str | None, *, create: bool) -> Iterator[Database]:
-    """No address reads as an empty catalog. Unless `create`, so does a SQLite file that does not exist."""
-    url = _url(address, create=create) if address else _EMPTY
+    """No address gives an empty catalog in memory. Unless `create`, so does a SQLite file that does not exist."""
+    url = _url(address, create=create) if address else _IN_MEMORY
     try:
         database = Database(url)
     except (ImportError, sa.exc.NoSuchModuleError):
         raise UsageError("--catalog: its driver is missing. Run: pip install 'shardline[postgres]'") from None
     try:
-        database.migrate()
+        database.migrate(keep_file=not create)
         yield database
     finally:
         database.close()
 
 
+def _engine(url: sa.URL) -> sa.Engine:
+    arguments: dict[str, Any] = {}
+    if url.get_backend_name() == "sqlite":
+        # The driver begins no transaction by itself, so that `writing` can take the lock up front.
+        arguments = {"timeout": _BUSY_SECONDS, "isolation_level": None}
+        return sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+    if url.get_driver_name() == "psycopg":
+        arguments = {"prepare_threshold": None}  # a prepared statement belongs to a session, which a pooler swaps
+    return sa.create_engine(url, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
+
+
 def _url(address: str, *, create: bool) -> sa.URL:
+    if has_bare_at_sign(address):
+        raise UsageError("--catalog: write an @ in the password as %40.")
     try:
         url = sa.make_url(address)
     except (sa.exc.ArgumentError, ValueError):
@@ -126,7 +185,7 @@ def _url(address: str, *, create: bool) -> sa.URL:
         if create:
             Path(url.database).parent.mkdir(parents=True, exist_ok=True)
         elif not Path(url.database).exists():
-            return _EMPTY
+            return _IN_MEMORY
     return url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
 
 

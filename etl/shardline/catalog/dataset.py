@@ -1,6 +1,7 @@
 """What the catalog knows of one dataset: its identity, runs, ledger and partitions."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
@@ -34,6 +35,16 @@ class Registration:
     ingested_at: str | None
 
 
+@dataclass(frozen=True)
+class ShrinkPermit:
+    """What an ingest with --allow-shrink leaves for the publish that follows it."""
+
+    release: int | None
+    """The release that was the newest. The permit ends with the next."""
+    rows: int
+    """The rows that were staged for release."""
+
+
 class Catalog(DatasetScope):
     def __init__(self, database: Database, dataset: str) -> None:
         super().__init__(database, dataset)
@@ -64,9 +75,21 @@ class Catalog(DatasetScope):
             return None
         return datetime.fromisoformat(registration.ingested_at)
 
-    def mark_ingested(self, now: datetime) -> None:
+    def mark_ingested(self, now: datetime) -> datetime:
+        """Moves that clock on, and returns it. It never moves back, so a slow run cannot reopen a partition."""
         with self.writing() as connection:
+            marked = connection.scalar(self.select(tables.datasets).with_only_columns(tables.datasets.c.ingested_at))
+            now = max(now, datetime.fromisoformat(marked)) if marked else now
             connection.execute(self.update(tables.datasets).values(ingested_at=now.isoformat()))
+            return now
+
+    def shrink_permit(self) -> ShrinkPermit | None:
+        rows = self.fetch(self.select(tables.datasets))
+        return ShrinkPermit(**rows[0]["shrink_permit"]) if rows and rows[0]["shrink_permit"] else None
+
+    def permit_shrink(self, permit: ShrinkPermit) -> None:
+        with self.writing() as connection:
+            connection.execute(self.update(tables.datasets).values(shrink_permit=asdict(permit)))
 
     def save_run(self, run: Run, spec: SpecDocument | None = None) -> None:
         with self.writing() as connection:
@@ -74,23 +97,30 @@ class Catalog(DatasetScope):
             if spec is not None:
                 self.upsert(connection, tables.specs, {"id": run.spec, "document": spec.model_dump()})
 
-    def ledger(self) -> dict[str, Drop]:
-        """The newest drop of each name."""
-        rows = self.fetch(self._newest_drops().order_by(tables.drops.c.name))
-        return {row["name"]: Drop(**row) for row in rows}
+    def ledger(self) -> list[Drop]:
+        """The newest drop of each origin and name, by name and then by the time of reading."""
+        drops = [Drop(**row) for row in self.fetch(self._newest_drops())]
+        return sorted(drops, key=lambda drop: (drop.name, drop.read_at))
+
+    def forgotten(self) -> list[Drop]:
+        """Every entry that marks a drop as forgotten, oldest first, even if its name has other content by now."""
+        query = self.select(tables.drops, tables.drops.c.state == "forgotten").order_by(tables.drops.c.recorded_at)
+        return [Drop(**row) for row in self.fetch(query)]
 
     def add_drop(self, drop: Drop) -> None:
+        same = (tables.ledger.c.origin == drop.origin, tables.ledger.c.name == drop.name)
         with self.writing() as connection:
-            newest = connection.execute(self._newest_drops(tables.ledger.c.name == drop.name)).mappings().first()
+            newest = connection.execute(self._newest_drops(*same)).mappings().first()
             self.insert(connection, tables.drops, drop.model_dump())
             if newest is None or drop.supersedes(Drop(**newest)):
-                self.upsert(connection, tables.ledger, {"name": drop.name, "drop_id": drop.id})
+                self.upsert(connection, tables.ledger, {"origin": drop.origin, "name": drop.name, "drop_id": drop.id})
 
-    def restamp(self, drop: Drop) -> None:
-        """Notes that a later reading found the same bytes."""
+    def restamp(self, *drops: Drop) -> None:
+        """Notes what a later look found of unchanged drops. A catalog that lacks it only has to look again."""
         with self.writing() as connection:
-            same = self.update(tables.drops, tables.drops.c.id == drop.id)
-            connection.execute(same.values(stamp=drop.stamp, read_at=drop.read_at))
+            for drop in drops:
+                same = self.update(tables.drops, tables.drops.c.id == drop.id)
+                connection.execute(same.values(stamp=drop.stamp, read_at=drop.read_at, content=drop.content))
 
     def partitions(self) -> dict[str, PartitionState]:
         pointers, stagings = tables.partitions.c, tables.stagings.c
@@ -116,6 +146,26 @@ class Catalog(DatasetScope):
                 {"partition": staging.partition, "attempt": staging.id, "good": good},
             )
             return True
+
+    def reset_partitions(self, states: Mapping[str, PartitionState | None]) -> None:
+        """Points partitions at other stagings, or at none. Only safe under the exclusive lease."""
+        with self.writing() as connection:
+            for name, state in states.items():
+                connection.execute(self.delete(tables.partitions, tables.partitions.c.partition == name))
+                if state:
+                    pointers = {"attempt": state.attempt.id, "good": state.good and state.good.id}
+                    self.insert(connection, tables.partitions, {"partition": name, **pointers})
+
+    def copy_to(self, database: Database) -> "Catalog":
+        """A copy of all that ingest and planning read. It lacks the lists of what each release holds."""
+        copy = Catalog(database, self.dataset)
+        with copy.writing() as connection:
+            # Rows that point to others come first, so that a run meanwhile leaves no dead link in the copy.
+            for table in (tables.datasets, tables.releases, tables.partitions, tables.ledger):
+                copy.insert(connection, table, *self.fetch(self.select(table)))
+            for table in (tables.stagings, tables.drops, tables.runs, tables.specs):
+                copy.insert(connection, table, *self.fetch(self.select(table)))
+        return copy
 
     def _newest_drops(self, *conditions: Any) -> sa.Select[Any]:
         ids = self.select(tables.ledger, *conditions).with_only_columns(tables.ledger.c.drop_id)

@@ -28,7 +28,7 @@ class History(DatasetScope):
         return SpecDocument(**rows[0]["document"]) if rows else SpecDocument()
 
     def drop_names(self) -> list[str]:
-        return sorted(row["name"] for row in self.fetch(self.select(tables.ledger)))
+        return sorted({row["name"] for row in self.fetch(self.select(tables.ledger))})
 
     def versions_of(self, name: str) -> list[Drop]:
         """Every ledger entry of one name, oldest first."""
@@ -48,6 +48,21 @@ class History(DatasetScope):
             if row["drops"].get(drop.name) == drop.id
         ]
         return [version for version in versions if any(first <= version <= last for first, last in spans)]
+
+    def running(self) -> list[Run]:
+        """The runs that have recorded no end."""
+        return [Run(**row) for row in self.fetch(self.select(tables.runs, tables.runs.c.status == "running"))]
+
+    def discard_except(self, staging_ids: Collection[str], drop_ids: Collection[str]) -> None:
+        """Removes all other stagings, and the example of a bad cell from all other drops. Both may quote rows."""
+        stagings, drops = tables.stagings, tables.drops
+        with self.writing() as connection:
+            found = connection.scalars(self.select(stagings).with_only_columns(stagings.c.id))
+            for chunk in _chunks(set(found) - set(staging_ids)):
+                connection.execute(self.delete(stagings, stagings.c.id.in_(chunk)))
+            found = connection.scalars(self.select(drops, drops.c.example.is_not(None)).with_only_columns(drops.c.id))
+            for chunk in _chunks(set(found) - set(drop_ids)):
+                connection.execute(self.update(drops, drops.c.id.in_(chunk)).values(example=None))
 
     def _by_id(self, table: sa.Table, ids: Iterable[str | None]) -> list[dict[str, Any]]:
         chunks = _chunks(set(filter(None, ids)))

@@ -31,6 +31,7 @@ def restore(catalog: Catalog, records: StoredRecords | None) -> None:
             return
         identity = {"store_id": records.store_id, "catalog_id": records.catalog_id, "bound": True}
         drops = sorted(records.drops, key=lambda drop: (drop.read_at, drop.recorded_at))
+        newest = {(drop.origin, drop.name): drop.id for drop in drops}
         stagings = sorted(records.stagings, key=lambda staging: staging.created_at)
         attempts = {staging.partition: staging.id for staging in stagings}
         good = {staging.partition: staging.id for staging in stagings if staging.reason is None}
@@ -39,7 +40,7 @@ def restore(catalog: Catalog, records: StoredRecords | None) -> None:
             tables.specs: ({"id": spec_id, "document": document} for spec_id, document in records.specs.items()),
             tables.runs: (run.model_dump() for run in records.runs),
             tables.drops: (drop.model_dump() for drop in drops),
-            tables.ledger: {drop.name: {"name": drop.name, "drop_id": drop.id} for drop in drops}.values(),
+            tables.ledger: ({"origin": origin, "name": name, "drop_id": id_} for (origin, name), id_ in newest.items()),
             tables.stagings: (staging.model_dump() for staging in stagings),
             tables.partitions: ({"partition": n, "attempt": a, "good": good.get(n)} for n, a in attempts.items()),
         }

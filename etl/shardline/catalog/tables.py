@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, Text
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "shardline_version"
 
 metadata = sa.MetaData()
@@ -35,6 +35,7 @@ datasets = sa.Table(
     *_required(Text, "store_id", "catalog_id"),
     *_required(Boolean, "bound"),
     *_optional(Text, "ingested_at"),
+    *_optional(JSON, "shrink_permit"),
 )
 specs = _table("specs", "id", *_required(JSON, "document"))
 runs = _table(
@@ -50,15 +51,17 @@ drops = _table(
     *_required(Text, "read_at", "recorded_at", "run"),
     *_required(BigInteger, "bytes", "rows", "unparsed", "unassigned"),
     *_required(JSON, "fragments"),
-    *_optional(Text, "query", "partition", "example", "images"),
+    *_optional(Text, "query", "partition", "example", "images", "content"),
 )
-# The newest drop of each name.
-ledger = _table("ledger", "name", *_required(Text, "drop_id"))
+# The newest drop of each origin and name.
+ledger = _table("newest_drops", "origin", Column("name", Text, primary_key=True), *_required(Text, "drop_id"))
 stagings = _table(
     "stagings",
     "id",
     *_required(Text, "partition", "settings", "inputs", "fingerprint", "training", "created_at", "run"),
     *_required(JSON, "drops", "rows", "parts", "checks", "reasons"),
+    Column("anomalies", JSON, nullable=False, server_default="[]"),
+    Column("unended", Boolean, nullable=False, server_default=sa.false()),
     *_required(BigInteger, "differing"),
     *_optional(Text, "reason"),
 )

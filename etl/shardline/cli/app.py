@@ -1,13 +1,34 @@
 """Gathers the commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from shardline import __version__
 from shardline.cli import audit, build, init, maintain
 
+
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Typer's help shows `<bool>` beside a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     help="Turn tables and images that keep arriving into versioned, validated TFRecord datasets.",
     epilog="Exit codes: 0 done, 1 a fault that a retry may cure, 2 bad call or spec, 3 data refused or damaged.",
     no_args_is_help=True,
@@ -19,7 +40,7 @@ app = typer.Typer(
 _PANELS = {"Build": init.COMMANDS + build.COMMANDS, "Look": audit.COMMANDS, "Maintain": maintain.COMMANDS}
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(cls=_Command, rich_help_panel=panel)(command)
 
 
 def _print_version(asked: bool) -> None:

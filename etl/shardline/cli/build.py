@@ -10,7 +10,7 @@ from rich.console import Console
 from shardline.cli.command import command
 from shardline.cli.terminal import say, say_each, show_table
 from shardline.errors import UsageError
-from shardline.results import RunResult
+from shardline.results import RunResult, gravest_first
 from shardline.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The dataset's YAML file.")]
 Start = Annotated[str | None, typer.Option(metavar="DATE", help="Rebuild the partitions from this date.")]
 End = Annotated[str | None, typer.Option(metavar="DATE", help="Rebuild the partitions up to and with this date.")]
-AllowShrink = Annotated[bool, typer.Option("--allow-shrink", help="Let a partition lose over half its rows.")]
+AllowShrink = Annotated[
+    bool, typer.Option("--allow-shrink", help="Let a partition, or the release, lose over half its rows.")
+]
+Accept = Annotated[list[str] | None, typer.Option(metavar="PARTITION", help="Accept its anomalies. Repeatable.")]
+Rehearse = Annotated[
+    bool | None,
+    typer.Option(help="Try the ingest on a scratch copy. Default: if it reads little.", show_default=False),
+]
 Refit = Annotated[bool, typer.Option("--refit", help="Fit the transform again, whatever the policy.")]
 Reset = Annotated[bool, typer.Option("--reset-vocabulary", help="Number all tokens anew. Old embeddings will not fit.")]
 Runner = Annotated[str | None, typer.Option(metavar="NAME", help="A Beam runner. Default: this process.")]
@@ -46,7 +53,8 @@ def _show_publish(console: Console, result: "api.PublishResult") -> None:
         return
     release = f"{result.dataset}@{result.version}"
     if not result.published:
-        say(console, f"Nothing to publish: {release} is the newest release.", style="bold")
+        outcome = "Held back" if result.findings.held else "Nothing to publish"
+        say(console, f"{outcome}: {release} is the newest release.", style="bold")
         return
     rows, partitions = result.rows, result.partitions
     fates = {"quarantined": rows.quarantined, "filtered": rows.filtered, "duplicate": rows.duplicate}
@@ -68,22 +76,29 @@ def _staged(ingest: "api.IngestSummary") -> str | None:
 
 def _show_notes(console: Console, result: RunResult) -> None:
     say_each(console, result.findings.notes, 12, label="-", style="yellow")
+    anomalies = [anomaly for anomaly in result.findings.anomalies if anomaly.partition not in result.findings.blocked]
+    say_each(
+        console, [anomaly.summary for anomaly in gravest_first(anomalies)], 12, label="Anomaly:", style="bold yellow"
+    )
 
 
 def _show_plan(console: Console, result: "api.PlanResult") -> None:
+    _show_notes(console, result)
     if not result.work:
         newest = f"{result.dataset}@{result.version} is up to date" if result.version else "nothing is staged"
-        say(console, f"Nothing to do: {newest}.", style="bold")
+        outcome = "A run would publish nothing." if result.findings.held else f"Nothing to do: {newest}."
+        say(console, outcome, style="bold")
         return
     groups = groupby(result.work, key=lambda step: (step.action, step.reason))
     rows = [(action, listed([step.subject for step in steps], 2), why) for (action, why), steps in groups]
     show_table(console, ["work", "on", "because"], rows)
-    if any(step.action in ("read", "validate") for step in result.work):
-        say(console, "\nWhat ingest stages is planned once it has run.")
-    if result.version:
+    if result.exact and not result.publish:
+        say(console, "\nA run would publish nothing.", style="bold")
+    elif result.version:
         model = result.model
-        shapes, ids = ("CHANGE" if changes else "stay" for changes in (model.shapes_change, model.ids_change))
-        say(console, f"\nFor a model trained on release {result.version}: shapes {shapes}, ids {ids}.", style="bold")
+        aspects = {"shapes": model.shapes_change, "ids": model.ids_change, "meanings": model.meanings_change}
+        verdict = ", ".join(f"{aspect} {'CHANGE' if changes else 'stay'}" for aspect, changes in aspects.items())
+        say(console, f"\nFor a model trained on release {result.version}: {verdict}.", style="bold")
         for change in model.changes:
             say(console, change, label="-", style="yellow")
 
@@ -97,6 +112,7 @@ def run(
     refit: Refit = False,
     reset_vocabulary: Reset = False,
     allow_shrink: AllowShrink = False,
+    accept: Accept = None,
     runner: Runner = None,
     beam_option: BeamOption = None,
 ) -> "api.BuildResult":
@@ -104,7 +120,8 @@ def run(
     from shardline import api
 
     dates, request = api.Dates.parse(start, end, prefix="--"), api.RefitRequest(refit, reset_vocabulary)
-    return api.run(_load(spec, runner, beam_option), caller, dates, request, allow_shrink=allow_shrink)
+    loaded = _load(spec, runner, beam_option)
+    return api.run(loaded, caller, dates, request, allow_shrink=allow_shrink, accept=accept or ())
 
 
 @command(_show_ingest)
@@ -114,14 +131,15 @@ def ingest(
     start: Start = None,
     end: End = None,
     allow_shrink: AllowShrink = False,
+    accept: Accept = None,
     runner: Runner = None,
     beam_option: BeamOption = None,
 ) -> "api.IngestResult":
     """Extract, validate and stage what is new."""
     from shardline import api
 
-    loaded = _load(spec, runner, beam_option)
-    return api.ingest(loaded, caller, api.Dates.parse(start, end, prefix="--"), allow_shrink=allow_shrink)
+    loaded, dates = _load(spec, runner, beam_option), api.Dates.parse(start, end, prefix="--")
+    return api.ingest(loaded, caller, dates, allow_shrink=allow_shrink, accept=accept or ())
 
 
 @command(_show_publish)
@@ -130,23 +148,36 @@ def publish(
     spec: SpecFile,
     refit: Refit = False,
     reset_vocabulary: Reset = False,
+    allow_shrink: AllowShrink = False,
     runner: Runner = None,
     beam_option: BeamOption = None,
 ) -> "api.PublishResult":
     """Fit, convert and commit what is staged."""
     from shardline import api
 
-    return api.publish(_load(spec, runner, beam_option), caller, api.RefitRequest(refit, reset_vocabulary))
+    request = api.RefitRequest(refit, reset_vocabulary)
+    return api.publish(_load(spec, runner, beam_option), caller, request, allow_shrink=allow_shrink)
 
 
 @command(_show_plan, problems_fail=False)
 def plan(
-    caller: "api.Caller", spec: SpecFile, refit: Refit = False, reset_vocabulary: Reset = False
+    caller: "api.Caller",
+    spec: SpecFile,
+    start: Start = None,
+    end: End = None,
+    refit: Refit = False,
+    reset_vocabulary: Reset = False,
+    allow_shrink: AllowShrink = False,
+    accept: Accept = None,
+    rehearse: Rehearse = None,
 ) -> "api.PlanResult":
-    """Show what a run would do, and why."""
+    """Show what a run would do, and why. It changes nothing."""
     from shardline import api
 
-    return api.plan(_load(spec), caller, api.RefitRequest(refit, reset_vocabulary))
+    dates, request = api.Dates.parse(start, end, prefix="--"), api.RefitRequest(refit, reset_vocabulary)
+    return api.plan(
+        _load(spec), caller, dates, request, allow_shrink=allow_shrink, accept=accept or (), rehearse=rehearse
+    )
 
 
 @command(_show_ingest)

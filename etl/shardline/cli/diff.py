@@ -36,12 +36,20 @@ def _changes(result: "api.DiffResult") -> Iterator[tuple[str, str]]:
         yield "changed", f"{name}: {_pair(change.written, ',')} rows{cause}"
     if len(partitions.changed) > _MOST_ROWS:
         yield "changed", f"and {len(partitions.changed) - _MOST_ROWS:,} more"
+    for anomaly in result.anomalies[:_MOST_ROWS]:
+        yield "anomaly", anomaly.summary
+    if len(result.anomalies) > _MOST_ROWS:
+        yield "anomaly", f"and {len(result.anomalies) - _MOST_ROWS:,} more; --json lists all"
+    for split, (old, new) in result.boundaries.items():
+        yield "split", f"the start of {split} moved: {old or 'no rows'} -> {new or 'no rows'}"
     yield "unchanged", counted(partitions.unchanged, "partition")
     if result.spec:
         yield "spec", listed(result.spec, 8)
     yield "transform", f"refitted because {listed(result.refit)}" if result.refit else "the same"
-    for name, growth in result.vocabularies.items():
-        yield "ids", f"{name}: {_pair(growth.size, ',')}, such as {', '.join(map(str, growth.added[:4]))}"
+    for name, ids in result.vocabularies.items():
+        tokens = {"gained": ids.added, "lost": ids.removed}
+        details = [f"{fate} tokens such as {', '.join(map(str, some[:4]))}" for fate, some in tokens.items() if some]
+        yield "ids", f"{name}: {_pair(ids.size, ',')}; {'; '.join(details) or 'the same tokens under other ids'}"
 
 
 def _show_diff(console: Console, result: "api.DiffResult") -> None:

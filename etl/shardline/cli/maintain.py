@@ -8,8 +8,8 @@ from rich.filesize import decimal
 
 from shardline.cli.build import forget
 from shardline.cli.command import Reference, command
-from shardline.cli.terminal import say
-from shardline.wording import counted, spans
+from shardline.cli.terminal import say, say_each
+from shardline.wording import counted, listed, spans
 
 if TYPE_CHECKING:
     from shardline import api
@@ -28,13 +28,16 @@ def _show_verify(console: Console, result: "api.VerifyResult") -> None:
     say(console, f"{release} is whole: {contents}.", style="bold green")
     if result.sampled:
         say(console, f"{counted(result.sampled, 'staged row')} gave the shards' values through the saved graph.")
+    if result.derived:
+        say(console, f"So did computing {listed(result.derived, 8)} from source columns.")
+    say_each(console, result.notes, 12, label="-", style="yellow")
 
 
 @command(_show_verify)
 def verify(
     caller: "api.Caller",
     name: Reference,
-    deep: Annotated[bool, typer.Option("--deep", help="Also run sampled staged rows through the graph.")] = False,
+    deep: Annotated[bool, typer.Option("--deep", help="Also serve sampled rows, and compare the values.")] = False,
     repair: Annotated[bool, typer.Option("--repair", help="Rebuild damaged files to the same bytes.")] = False,
 ) -> "api.VerifyResult":
     """Check a release's sizes, hashes and counts."""

@@ -56,11 +56,16 @@ def say(console: Console, message: str, *, label: str = "", style: str = "") -> 
 
 
 def say_each(console: Console, messages: Sequence[str], most: int, *, label: str, style: str) -> None:
-    """Prints the first few messages, and how many more there are."""
-    for message in messages[:most]:
-        say(console, message, label=label, style=style)
+    """Prints the messages. Of too many, one stands for all that differ only in numbers and dates."""
+    groups: dict[str | int, list[str]] = {}
+    for index, message in enumerate(messages):
+        groups.setdefault(re.sub(r"\d+", "", message) if len(messages) > most else index, []).append(message)
+    shown = list(groups.values())[:most]
+    for first, *alike in shown:
+        say(console, f"{first} ({len(alike):,} more like it.)" if alike else first, label=label, style=style)
     if len(messages) > most:
-        say(console, f"and {len(messages) - most:,} more; --json lists all.", label=label, style=style)
+        rest = len(messages) - sum(map(len, shown))
+        say(console, f"and {rest:,} more; --json lists all." if rest else "--json lists all.", label=label, style=style)
 
 
 def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -7,10 +7,29 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.columns.arrays import Mask, combined, mask_of
+from shardline.columns.expression_syntax import clock_reads
 from shardline.columns.parse import PLAIN, parse_into
 from shardline.columns.schema import arrow_type, reject, traced_schema
 from shardline.errors import UsageError
 from shardline.spec import Spec
+from shardline.wording import listed
+
+# DuckDB's words for these speak of the WHERE and TRY that `_check` adds, which the user never wrote.
+_BEYOND_THE_ROW = {
+    "cannot contain window functions": "a window function reads other rows",
+    "cannot contain aggregates": "an aggregate reads other rows",
+    "with a scalar subquery": "a subquery reads other rows",
+    "with a volatile function": "a function such as random() or uuid() gives another value each time",
+    "UNNEST not supported": "unnest makes several rows of one",
+}
+
+
+def open_engine(zone: str, **settings: str) -> duckdb.DuckDBPyConnection:
+    """A database that reaches no file or network."""
+    database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, **settings})
+    database.execute("SET TimeZone = ?", [zone])
+    database.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return database
 
 
 class Expressions:
@@ -25,6 +44,18 @@ class Expressions:
             empty = empty.append_column(name, pa.array([], arrow_type(column)))
         if spec.where and not pa.types.is_boolean(self._check(empty, "where", spec.where)):
             raise UsageError(f"{spec.file}: where: this must be true or false for a row. Add a comparison.")
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """A sentence for each expression that reads the clock. Such an expression still runs."""
+        places = [(f"columns.{name}.expr", c.expr, f"the values of {name}") for name, c in self._derived.items()]
+        places.append(("where", self._spec.where, "which rows are kept"))
+        return tuple(
+            f"{key} reads the clock, through {listed(reads)}, so staging a partition again changes {effect}. "
+            "Use a time column or a fixed date in its place."
+            for key, expression, effect in places
+            if expression and (reads := clock_reads(expression, self._spec.columns))
+        )
 
     def derive(self, table: pa.Table) -> pa.Table:
         """Adds the `expr` columns. A column that the table does not have yet counts as null."""
@@ -47,30 +78,33 @@ class Expressions:
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
-        database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
-        database.execute("SET TimeZone = ?", [self._spec.zone.key])
-        database.execute("SET enable_external_access = false; SET lock_configuration = true")
-        return database
+        return open_engine(self._spec.zone.key)
+
+    def _declared(self, table: pa.Table) -> duckdb.DuckDBPyRelation:
+        """The table without the columns that travel beside the spec's."""
+        names = [name for name in table.column_names if name in self._spec.columns]
+        return self._database.from_arrow(table.select(names))
 
     def _select(self, table: pa.Table, selection: str) -> pa.Table:
-        declared = [name for name in table.column_names if name in self._spec.columns]
-        return self._database.from_arrow(table.select(declared)).project(selection).to_arrow_table()
+        return self._declared(table).project(selection).to_arrow_table()
 
     def _evaluate(self, table: pa.Table, expression: str) -> tuple[pa.Array, Mask]:
         try:
             return combined(self._select(table, f"({expression}\n)")[0]), np.zeros(len(table), bool)
         except (duckdb.Error, OSError, pa.ArrowException):
-            result = self._select(table, f"TRY({expression}\n), TRY(({expression}\n) IS NULL) IS NULL")
-            return combined(result[0]), mask_of(result[1])
+            # A null result leaves the struct around it whole, and a failure does not.
+            result = combined(self._select(table, f"TRY(struct_pack(value := ({expression}\n)))")[0])
+            return result.flatten()[0], mask_of(result.is_null())
 
     def _check(self, empty: pa.Table, key: str, expression: str) -> pa.DataType:
         try:
             # TRY refuses volatile functions and subqueries, and a filter refuses aggregates and windows:
             # everything that would make a row's value depend on more than the row.
-            self._database.from_arrow(empty).filter(f"TRY({expression}\n) IS NULL").to_arrow_table()
+            self._declared(empty).filter(f"TRY({expression}\n) IS NULL").to_arrow_table()
             return self._select(empty, f"({expression}\n)").schema[0].type
         except duckdb.Error as error:
             cause = " ".join(str(error).split("\n\n")[0].split("\nLINE")[0].split())
+            cause = next((plain for words, plain in _BEYOND_THE_ROW.items() if words in cause), cause)
             raise UsageError(
                 f"{self._spec.file}: {key}: {cause}. Write a SQL expression over one row's declared columns; "
                 'put "double quotes" around unusual names.'

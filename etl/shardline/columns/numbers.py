@@ -66,7 +66,18 @@ def _exact_int(word: str) -> int | None:
         number = Decimal(word)
     except InvalidOperation:
         return None
-    return int(number) if number.copy_abs() < 2**63 and number == number.to_integral_value() else None
+    whole = number.copy_abs() < 2**63 and number == number.to_integral_value()
+    return int(number) if whole and not _may_be_rounded(word, number) else None
+
+
+def _may_be_rounded(word: str, number: Decimal) -> bool:
+    """Whether the exponent stands for last digits that need not have been zeros."""
+    if int(number.as_tuple().exponent) <= 0:
+        return False
+    if "E+" in word:  # as a spreadsheet writes it, which rounds a number that is too wide for its column
+        return number.copy_abs() >= 10**8
+    # R's 1.2e+07 and Java's 1.7040672E12 have all the digits of a double, which is exact up to 2**53.
+    return "." in word and number.copy_abs() >= 2**53
 
 
 def _without_marks(text: pa.Array, options: CellOptions) -> pa.Array:

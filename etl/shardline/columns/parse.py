@@ -22,9 +22,8 @@ from shardline.columns.lists import to_lists
 from shardline.columns.numbers import to_bool, to_float, to_int
 from shardline.columns.schema import arrow_type, as_text, reject, traced_schema, with_column
 from shardline.columns.times import to_date, to_timestamp
-from shardline.formats.values import TIMES, UNICODE_FORM
+from shardline.formats.values import FLOATS, TIMES, UNICODE_FORM, text_of
 from shardline.spec import Column
-from shardline.spec.column import text_of
 from shardline.spec.source import CellOptions
 
 PLAIN = CellOptions(trim=False)
@@ -51,7 +50,7 @@ def parse_into(
     table = with_column(table, name, values)
     if not bad.any():
         return table
-    return reject(table, bad, _reasons(name, column, as_text(cells.filter(bad), bad)), cells)
+    return reject(table, bad, _reasons(name, column, options, as_text(cells.filter(bad), bad)), cells)
 
 
 def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> tuple[pa.Array, Mask]:
@@ -61,7 +60,7 @@ def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str
         options = options.model_copy(update={"decimal": ".", "thousands": None, "currency": []})
     if column.is_list:
         cells = _cleaned(cells, options)
-        lists = to_lists(cells, column)
+        lists = to_lists(cells, column, options)
         offsets, elements = list_parts(lists)
         elements, failed = parse_cells(elements, column.model_copy(update={"type": column.element}), options, zone)
         valid = mask_of(lists.is_valid())
@@ -151,7 +150,7 @@ def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str)
     match column.type:
         case "int":
             return to_int(cells, options)
-        case "float":
+        case "float" | "double":
             return to_float(cells, options)
         case "bool":
             return to_bool(cells)
@@ -187,7 +186,7 @@ def _composed(text: pa.Array) -> pa.Array:
     return pc.coalesce(composed.take(words.indices), text)
 
 
-def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
+def _reasons(name: str, column: Column, options: CellOptions, text: pa.Array) -> pa.Array:
     """One reason for each kind of failure, with the key that would cure it."""
     stated = f"{name}: not a valid {column.type}"
     hints = [
@@ -196,13 +195,14 @@ def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
             "if it means null, list it in `null_values`",
         )
     ]
-    if column.shape:
-        hints.append((".", f"it must hold {'x'.join(map(str, column.shape))} values"))
-    elif column.is_list:
-        hints.append((r"^\s*[^\[\s]", "give a JSON array, or set the column's `separator`"))
+    if column.element == "int":
+        rounded = "its last digits may be lost, as when Excel rounds a long id; export it with all digits"
+        hints.append((r"[0-9](E\+(0?[89]|1[0-8])|[eE]\+?1[5-8])\b", rounded))
+    if column.is_list:
+        hints += _list_hints(column, options)
     elif column.type in TIMES:
         hints.append((".", "it fits no pattern in `format`" if column.format else "set `format` unless it is ISO 8601"))
-    elif column.type in ("int", "float"):
+    elif column.type in ("int", *FLOATS):
         marks = "declare `thousands`, `decimal` and `currency` in `source`"
         fraction = f"if fractions are right, use `type: float`; else {marks}" if column.type == "int" else marks
         hints.append((r"^\s*[+-]?[0-9]+\.[0-9]*\s*$", fraction))
@@ -217,3 +217,19 @@ def _reasons(name: str, column: Column, text: pa.Array) -> pa.Array:
         hints.append((".", "`map` can turn other words into true and false"))
     conditions = pc.make_struct(*(pc.match_substring_regex(text, pattern) for pattern, _ in hints))
     return pc.case_when(conditions, *(f"{stated} ({hint})" for _, hint in hints), stated)
+
+
+def _list_hints(column: Column, options: CellOptions) -> list[tuple[str, str]]:
+    """Patterns for the text of a list that failed, each with its cure. The first that matches is given."""
+    if column.shape:
+        return [(".", f"it must hold {'x'.join(map(str, column.shape))} values")]
+    if column.separator:
+        return []
+    hints = [
+        (r"^\s*(\{\s*\{|\[(.*[,\]])?\s*\[)", "a list of lists needs `shape`, and inner lists of one length"),
+        (r"^\s*(\[[^\]]*|\{[^}]*)$", "its bracket is not closed"),
+        (r"(^|[\[{,])\s*,|,\s*([\]}]|$)", "an element is missing beside a comma; write null for it"),
+    ]
+    if column.element != "string" and "," in (options.decimal, options.thousands):
+        hints.append(("[0-9],[0-9]", "a comma may be part of a number; give no brackets, and set `separator`"))
+    return [*hints, (r"^\s*[^\[\s]", "give a JSON array, or set the column's `separator`")]

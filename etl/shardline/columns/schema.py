@@ -1,5 +1,6 @@
 """The Arrow types of declared columns, and the columns that travel beside them."""
 
+import json
 from collections.abc import Mapping
 
 import numpy as np
@@ -21,12 +22,15 @@ SPLIT = "__split"
 """An index into SPLITS."""
 HASH = "__hash"
 
+_NOTES = b"shardline.notes"
+
 MAX_CELL_BYTES = 64 * 2**20
 
 TIMESTAMP = pa.timestamp("us", "UTC")
 _TYPES = {
     "int": pa.int64(),
     "float": pa.float64(),
+    "double": pa.float64(),
     "bool": pa.bool_(),
     "string": pa.string(),
     "bytes": pa.binary(),
@@ -37,7 +41,7 @@ _TYPES = {
 
 
 def arrow_type(column: Column, *, staged: bool = False) -> pa.DataType:
-    """Floats stay double through expressions and expectations, and are staged as float32."""
+    """A `float` keeps 64 bits through expressions and expectations, and is staged with 32."""
     element = pa.float32() if staged and column.element == "float" else _TYPES[column.element]
     return pa.list_(element) if column.is_list else element
 
@@ -61,6 +65,15 @@ def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) 
 
 def with_split(table: pa.Table, split: str) -> pa.Table:
     return with_column(table, SPLIT, pa.array(np.full(len(table), SPLITS.index(split), np.int8)))
+
+
+def with_notes(table: pa.Table, notes: list[str]) -> pa.Table:
+    """Lets a source's cells carry sentences for the run's summary, in words that follow the drop's name."""
+    return table.replace_schema_metadata({_NOTES: json.dumps(notes)}) if notes else table
+
+
+def notes_of(table: pa.Table) -> list[str]:
+    return json.loads((table.schema.metadata or {}).get(_NOTES, "[]"))
 
 
 def reject(table: pa.Table, bad: Mask, reason: str | pa.Array, values: pa.Array | None = None) -> pa.Table:

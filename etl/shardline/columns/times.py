@@ -1,5 +1,6 @@
 """Text to times, and times to partitions. What does not parse becomes null."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -12,13 +13,15 @@ from shardline.columns.arrays import as_numbers, mask_of, null_unless
 from shardline.columns.numbers import to_float
 from shardline.columns.schema import TIMESTAMP
 from shardline.errors import UsageError
-from shardline.formats.values import EPOCH, EPOCH_UNITS, USABLE_YEARS
+from shardline.formats.values import EPOCH, EPOCH_UNITS, SECOND, USABLE_YEARS
+from shardline.reader.core.zones import zone_table
 from shardline.spec import Partitioning
 from shardline.spec.source import CellOptions
 
 _NAIVE = pa.timestamp("us")
 _YEAR_FIRST = r"^[0-9]{4}([-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{4})($|[T ])"
 _ZONED = r"[T ][0-9:.,]+ ?(Z|[+-][0-9]{2}(:?[0-9]{2})?)$"
+_END_OF_ARROWS_RULES = datetime(2038, 1, 1, tzinfo=UTC).timestamp() * SECOND
 _FIRST, _LAST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (USABLE_YEARS.start, USABLE_YEARS.stop))
 
 
@@ -33,8 +36,9 @@ def to_timestamp(values: pa.Array, formats: list[str], zone: str) -> pa.Array:
 def to_date(values: pa.Array, formats: list[str], zone: str) -> pa.Array:
     if pa.types.is_date(values.type):
         return values.cast(pa.date32())
-    moments = to_timestamp(values, formats, zone).cast(pa.timestamp("us", zone))
-    return pc.local_timestamp(moments).cast(pa.date32())
+    moments = to_timestamp(values, formats, zone)
+    local = pc.local_timestamp(moments.cast(pa.timestamp("us", zone)))
+    return _past_arrows_rules(moments, local, lambda micros: zone_table(zone).wall(micros)).cast(pa.date32())
 
 
 def partitions_of(times: pa.Array, partitioning: Partitioning) -> tuple[NDArray[np.intp], list[str | None]]:
@@ -62,7 +66,18 @@ def _in_utc(times: pa.Array, zone: str) -> pa.Array:
     if getattr(times.type, "tz", None) is None:
         naive = times.cast(_NAIVE, safe=False)
         times = pc.assume_timezone(naive, zone, ambiguous="earliest", nonexistent="latest")
+        times = _past_arrows_rules(naive, times, lambda micros: zone_table(zone).instant(micros))
     return times.cast(TIMESTAMP, safe=False)
+
+
+def _past_arrows_rules(
+    given: pa.Array, converted: pa.Array, convert: Callable[[NDArray[np.int64]], NDArray[np.int64]]
+) -> pa.Array:
+    """Converts times again if some are after 2037, where Arrow knows of no daylight saving."""
+    micros = given.cast(pa.int64())
+    if (pc.max(micros).as_py() or 0) < _END_OF_ARROWS_RULES:
+        return converted
+    return pa.array(convert(micros.fill_null(0).to_numpy()), mask=mask_of(given.is_null())).cast(converted.type)
 
 
 def _iso(text: pa.Array, zone: str) -> pa.Array:

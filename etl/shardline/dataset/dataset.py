@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from shardline.catalog import Catalog, open_database
+from shardline.catalog import Catalog, LeaseTakenError, open_database
 from shardline.dataset.faults import system_faults
 from shardline.dataset.location import Location
 from shardline.errors import DataError, UsageError
@@ -100,6 +100,8 @@ def open_dataset(name: str, location: Location, access: Access, *, check: bool =
         raise UsageError("A store in a bucket needs --catalog (or SHARDLINE_CATALOG): a SQLite or PostgreSQL URL.")
     with system_faults(), open_database(location.catalog_url, create=access != "read") as database:
         dataset = Dataset(name, location.store(name), Catalog(database, name))
+        if check and access != "read":
+            _end_killed_runs(dataset)
         with nullcontext() if access == "read" else database.lease(name, exclusive=access == "exclusive"):
             if check:
                 _check_identity(dataset, bind=access == "write")
@@ -107,6 +109,20 @@ def open_dataset(name: str, location: Location, access: Access, *, check: bool =
             if check and access != "read":
                 dataset.write_manifests()
             yield dataset
+
+
+def _end_killed_runs(dataset: Dataset) -> None:
+    """Marks as failed the runs that have recorded no end, if nobody holds the lease. A live run would."""
+    catalog = dataset.catalog
+    if not catalog.history.running():
+        return
+    with suppress(LeaseTakenError), catalog.database.lease(dataset.name, exclusive=True):
+        _check_identity(dataset, bind=False)
+        for run in catalog.history.running():
+            ended = run.model_copy(update={"status": "failed", "error": "It was killed, or lost its catalog."})
+            if dataset.store.exists(paths.run(run.id)):
+                dataset.store.write(paths.run(run.id), ended.model_dump_json().encode())
+            catalog.save_run(ended)
 
 
 def _check_identity(dataset: Dataset, *, bind: bool) -> None:

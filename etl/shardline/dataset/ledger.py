@@ -1,21 +1,60 @@
 """The ledger: the newest entry of each drop that a dataset has read."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from shardline.dataset.runs import RunContext
-from shardline.errors import UsageError, suggest
+from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
 from shardline.sources.base import Source
-from shardline.store.records import Drop, new_id, timestamp
+from shardline.store.records import Drop, Staging, new_id, timestamp
 from shardline.wording import listed
 
 
 def known_drops(context: RunContext) -> dict[str, Drop]:
     """By name, the drops that were read under the source's present origin."""
     origin = context.source.origin
-    return {name: drop for name, drop in context.catalog.ledger().items() if drop.origin == origin}
+    return {drop.name: drop for drop in context.catalog.ledger() if drop.origin == origin}
+
+
+def newest_by_name(ledger: Iterable[Drop]) -> dict[str, Drop]:
+    """Of `Catalog.ledger`, the drop of each name that was read last, under whichever origin."""
+    return {drop.name: drop for drop in ledger}
+
+
+def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
+    """The drops whose rows count: the active ones, and of those with the same content the first by name."""
+    counting: dict[tuple[str, str | None], Drop] = {}
+    for drop in sorted(drops, key=lambda drop: drop.name):
+        if drop.state == "active":
+            counting.setdefault(drop.identity, drop)
+    return list(counting.values())
+
+
+class Forgotten:
+    """Tells which stagings hold rows of a forgotten drop."""
+
+    def __init__(self, ledger: Iterable[Drop], marks: Iterable[Drop]) -> None:
+        """`marks` is `Catalog.forgotten`."""
+        self._still = {drop.name for drop in ledger if drop.state == "forgotten"}
+        self._last_at = {drop.name: drop.recorded_at for drop in marks}
+
+    def held_by(self, staging: Staging) -> list[str]:
+        """The names of its drops that are forgotten, or were after it was made."""
+        return [
+            name for name in staging.drops if name in self._still or self._last_at.get(name, "") > staging.created_at
+        ]
+
+
+def stored_content(context: RunContext, drop: Drop) -> str | None:
+    """A drop's content hash, from its stored copy if the entry lacks it. It is None if gc has taken that."""
+    if drop.content or not context.store.exists(paths.copy(drop.sha256)):
+        return drop.content
+    with context.store.local(paths.copy(drop.sha256)) as copy, suppress(DataError):
+        return context.source.content_hash(copy) or drop.sha256
+    return drop.sha256
 
 
 def readable_drops(source: Source, ledger: Mapping[str, Drop]) -> dict[str, Drop]:

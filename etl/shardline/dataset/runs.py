@@ -120,5 +120,4 @@ def _save_ending(context: RunContext, ended: Run) -> None:
 
 
 def _document(spec: Spec, suite: Suite | None) -> SpecDocument:
-    described = {"name": suite.name, "expectations": suite.expectations} if suite else None
-    return SpecDocument(spec=spec.describe(), suite=described)
+    return SpecDocument(spec=spec.describe(), suite=suite.describe() if suite else None)

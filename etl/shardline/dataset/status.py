@@ -5,18 +5,23 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from shardline.catalog import PartitionState
-from shardline.dataset.ledger import known_drops
+from shardline.dataset.anchor import Anchor, find_anchor
+from shardline.dataset.ledger import Forgotten, counting_drops
 from shardline.dataset.runs import RunContext
 from shardline.formats.digest import digest
 from shardline.spec import ALL, Spec
 from shardline.spec.suite import Suite
 from shardline.spec.windows import Window
 from shardline.store.records import Drop, Staging
+from shardline.wording import counted, listed
 
 
 @dataclass(frozen=True)
 class PartitionStatus:
     name: str
+    window: Window | None
+    """Its span of time, unless the spec has no `partition`."""
+    ended: bool
     drops: list[Drop]
     """The drops that have rows for it, in the order of their names."""
     starts: dict[str, int | None]
@@ -29,6 +34,13 @@ class PartitionStatus:
     in_window: bool
     withdrawn: bool
     """Whether its last good rows come in part from a forgotten drop."""
+    stray: bool
+    """Whether it lies after the real data, with rows so few that their dates are likely mistyped."""
+
+    @property
+    def delivered(self) -> int:
+        """How many rows its drops have for it."""
+        return _delivered(self.name, self.drops)
 
     @property
     def attempted(self) -> bool:
@@ -55,59 +67,90 @@ class DatasetStatus:
     partitions: list[PartitionStatus]
     """Every partition that has drops or has been staged, in the order of time."""
     drops: list[Drop]
-    """The drops that count: the active ones, and of those with the same bytes the first by name."""
+    """The drops that count."""
     ledger: Mapping[str, Drop]
+    """The entries of the source's origin."""
+    forgotten: Forgotten
+    anchor: Anchor
 
 
 def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     # Partitions first: whoever swaps one in after this has at least the ledger that is read next.
-    states = context.catalog.partitions()
-    return partition_status(context.spec, context.suite, known_drops(context), states, now)
+    states, entries = context.catalog.partitions(), context.catalog.ledger()
+    origin = context.source.origin
+    ledger = {drop.name: drop for drop in entries if drop.origin == origin}
+    forgotten = Forgotten(ledger.values(), context.catalog.forgotten())
+    return partition_status(context.spec, context.suite, ledger, forgotten, states, now)
 
 
 def partition_status(
     spec: Spec,
     suite: Suite | None,
     ledger: Mapping[str, Drop],
+    forgotten: Forgotten,
     states: Mapping[str, PartitionState],
     now: datetime,
 ) -> DatasetStatus:
     """Works out every partition's status, without I/O. `ledger` has the entries of the source's origin."""
-    counting: dict[tuple[str, str | None], Drop] = {}
-    for name in sorted(ledger):
-        if ledger[name].state == "active":
-            counting.setdefault((ledger[name].sha256, ledger[name].partition), ledger[name])
+    counting = counting_drops(ledger.values())
     members: dict[str, list[Drop]] = {name: [] for name in states}
-    for drop in counting.values():
+    for drop in counting:
         for name in drop.fragments:
             members.setdefault(name, []).append(drop)
-
     windows = _windows(spec, members)
-    anchor = _anchor(windows, members, now)
-    released = _released(spec, anchor)
+    withdrawn = {name for name, state in states.items() if state.good and forgotten.held_by(state.good)}
+
+    # A partition whose delivery was cut keeps its last good rows, and so its weight.
+    held = {name: state.good.rows.read for name, state in states.items() if state.good and name not in withdrawn}
+    weights = {
+        window: max(_delivered(name, members[name]), held.get(name, 0)) for name, window in windows.items() if window
+    }
+    anchor = find_anchor(weights, now)
+    released, strays = _released(spec, anchor.window), set(anchor.strays)
     boundaries = {}
     if spec.split and spec.partition:
-        boundaries = spec.split.boundaries(spec.partition, anchor.end if anchor else None)
-    shared = digest(spec.staging(), suite and suite.fingerprint)
-    forgotten = {name for name, drop in ledger.items() if drop.state == "forgotten"}
+        boundaries = spec.split.boundaries(spec.partition, anchor.window.end if anchor.window else None)
 
+    shared = digest(spec.staging(), suite and suite.fingerprint)
     partitions = []
     for name, window in sorted(windows.items()):
         starts = _starts(boundaries, window) if window else {}
-        settings, state = digest(shared, starts), states.get(name)
+        settings = digest(shared, starts)
         partitions.append(
             PartitionStatus(
                 name=name,
+                window=window,
+                ended=window is None or window.end <= now,
                 drops=members[name],
                 starts=starts,
                 settings=settings,
                 inputs=digest(settings, [[d.name, d.sha256, d.settings, d.images] for d in members[name]]),
-                state=state,
+                state=states.get(name),
                 in_window=released is None or name in released,
-                withdrawn=bool(state and state.good and forgotten.intersection(state.good.drops)),
+                withdrawn=name in withdrawn,
+                stray=name in strays,
             )
         )
-    return DatasetStatus(partitions, list(counting.values()), ledger)
+    return DatasetStatus(partitions, counting, ledger, forgotten, anchor)
+
+
+def stray_notes(spec: Spec, status: DatasetStatus) -> list[str]:
+    """Names the stray partitions, where something counts back from the newest one."""
+    strays = [partition for partition in status.partitions if partition.stray and partition.delivered]
+    if not strays or not (spec.window or (spec.split and spec.split.is_relative)):
+        return []
+    rows = counted(sum(partition.delivered for partition in strays), "row")
+    drops = sorted({drop.name for partition in strays for drop in partition.drops})
+    what = "`window`, which leaves them out" if spec.window else "the split dates"
+    return [
+        f"Stray dates: {listed([partition.name for partition in strays], 8)}, with {rows} from {listed(drops, 2)}. "
+        f"They come after a gap, and a usual partition has {status.anchor.usual_rows:,} rows, so they do not move "
+        f"{what}. If they are mistyped, correct them."
+    ]
+
+
+def _delivered(name: str, drops: list[Drop]) -> int:
+    return sum(drop.fragments[name].rows for drop in drops)
 
 
 def _windows(spec: Spec, names: Mapping[str, object]) -> dict[str, Window | None]:
@@ -115,12 +158,6 @@ def _windows(spec: Spec, names: Mapping[str, object]) -> dict[str, Window | None
     if spec.partition is None:
         return {ALL: None} if ALL in names else {}
     return {name: window for name in names if (window := spec.partition.window_named(name))}
-
-
-def _anchor(windows: Mapping[str, Window | None], members: Mapping[str, list[Drop]], now: datetime) -> Window | None:
-    """The newest window that has ended and has rows. `window` and relative split dates count back from it."""
-    filled = [window for name, window in windows.items() if any(drop.fragments[name].rows for drop in members[name])]
-    return max((window for window in filled if window and window.end <= now), default=None)
 
 
 def _released(spec: Spec, anchor: Window | None) -> set[str] | None:

@@ -101,6 +101,7 @@ class Manifest:
     unassigned: int = 0
     unassigned_in: list[str] = field(default_factory=list)  # the ids of the drops that hold those rows
     blocked: dict[str, str] = field(default_factory=dict)  # partition to the id of its blocked staging
+    trim: bool = False  # whether the source's text was trimmed, as a request's then is
     spec: str | None = None
     run: str | None = None
 

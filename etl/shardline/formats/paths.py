@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 IDENTITY = "dataset.json"
 TRANSFORM_JSON = "transform.json"
+TRANSFORM_FN = "transform_fn"
+DERIVE_FN = "derive_fn"
 TEMPORARY = "tmp"
 IMAGE_INDEXES = "images"
 PACKS = "packs"

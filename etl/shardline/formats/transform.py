@@ -21,6 +21,11 @@ class Scale:
     min: float
     max: float
     boundaries: list[float] = field(default_factory=list)
+    unit: float | None = None
+    """What `zscore` and `minmax` divide by where the values have no spread. 0 turns every value into 0.
+
+    A transform that was fitted without it divides by 1.
+    """
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,20 @@ class Vocabulary:
     """How many ids come before the first token."""
     tokens: int
     sha256: str
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """How serving comes by the inputs that have an `expr`."""
+
+    reads: dict[str, list[str]]
+    """For each column that `derive_fn` computes, the columns that its function takes."""
+    given: dict[str, str]
+    """For each that the caller must give, what puts its expression outside the subset."""
+    columns: dict[str, dict[str, Any]]
+    """The spec's keys for the columns that expressions read, and that are no input of the graph."""
+    engine: str = ""
+    """The version of DuckDB, whose time zones and letter case the functions hold."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +67,13 @@ class Recipe:
     vocabularies: dict[str, Vocabulary]
     numbering: dict[str, str]
     """Each column's vocabulary. This and `vocabularies` keep columns that have left the spec, in case they return."""
+    derivation: Derivation | None = None
+    """None if no input has an `expr`, or if the transform was fitted by a version that served none."""
 
     @cached_property
     def id(self) -> str:
         """The transform's id. A field that is added must stay out of it while it has its default."""
-        document = asdict(self)
+        document = asdict(self, dict_factory=_members)
         for scale in document["scales"].values():
             if not scale["boundaries"]:
                 del scale["boundaries"]
@@ -107,18 +128,20 @@ class FittedTransform:
         return [name for name, graph_input in self.inputs.items() if graph_input.is_file]
 
     def dumps(self) -> str:
-        return json.dumps(asdict(self), ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(asdict(self, dict_factory=_members), ensure_ascii=False, separators=(",", ":"))
 
     @classmethod
     def loads(cls, text: str | bytes, origin: str) -> "FittedTransform":
         """Parses a `transform.json`. `origin` names it in errors."""
         try:
             raw = json.loads(text)
+            derivation = raw["recipe"].get("derivation")
             recipe = known_fields(
                 Recipe,
                 raw["recipe"],
                 scales=_each(Scale, raw["recipe"]["scales"]),
                 vocabularies=_each(Vocabulary, raw["recipe"]["vocabularies"]),
+                derivation=derivation and known_fields(Derivation, derivation),
             )
             inputs, features = _each(GraphInput, raw["inputs"]), _each(Feature, raw["features"])
             return known_fields(cls, raw, recipe=recipe, inputs=inputs, features=features)
@@ -132,6 +155,11 @@ class FittedTransform:
 def dump_tokens(tokens: list[str]) -> bytes:
     """The content of a vocabulary's file."""
     return json.dumps(tokens, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A record's fields, without the optional ones that are not set."""
+    return {key: value for key, value in pairs if value is not None or key not in ("unit", "derivation")}
 
 
 def _each(cls: type[Any], raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """The reasons for which a partition is blocked, or a drop refused, in words. Each function gives None for no reason."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from shardline.formats.manifest import Rows
+from shardline.results import Anomaly
 from shardline.sources.base import Source
 from shardline.spec import Spec
 from shardline.store.records import Drop
@@ -26,10 +27,11 @@ def too_many_unassigned(spec: Spec, unassigned: int, rows: int, example: str | N
     return None
 
 
-def unreadable(source: Source, drops: Iterable[Drop]) -> str | None:
+def unreadable(source: Source, drops: Iterable[Drop], refused: Mapping[str, str]) -> str | None:
     for drop in drops:
         if drop.settings != source.settings(drop.name):
-            return f"{drop.name} cannot be read under the current spec. Correct either, or `forget` the file."
+            cause = refused.get(drop.name, "correct either, or `forget` the file.")
+            return f"{drop.name} cannot be read under the current spec: {cause}"
     return None
 
 
@@ -54,6 +56,15 @@ def shrunk(baseline: ShrinkBaseline | None, rows: Rows) -> str | None:
     if 2 * after >= baseline.rows:
         return None
     return f"it would shrink from {baseline.rows:,} to {after:,} rows. Deliver it whole, or run with --allow-shrink."
+
+
+def anomalous(anomalies: list[Anomaly]) -> str | None:
+    if not (found := [anomaly for anomaly in anomalies if not anomaly.accepted]):
+        return None
+    partition = found[0].partition
+    shown = " ".join(anomaly.message.removeprefix(f"{partition}: ") for anomaly in found[:3])
+    more = f" It has {len(found):,} anomalies in all." if len(found) > 3 else ""
+    return f"{shown}{more} Correct the source, or run with --accept {partition}."
 
 
 def _excess(spec: Spec, bad: int, read: int) -> str | None:

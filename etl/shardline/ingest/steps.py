@@ -4,13 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
 from shardline.formats.manifest import Rows
 from shardline.ingest.extract.drops import ExtractResult, extract_drops
 from shardline.ingest.periods import Dates, Interval, windows_in
 from shardline.ingest.stage.due import stage_due_partitions
-from shardline.results import Findings, RunResult, optional
-from shardline.spec import ALL
+from shardline.ingest.waivers import Waivers
+from shardline.results import RunResult, optional
+from shardline.spec import ALL, Spec
 from shardline.store.records import Staging
 from shardline.wording import counted, listed
 
@@ -42,20 +44,23 @@ class ValidateResult(IngestResult):
     """The blocked partitions that another scheduled run reports. They are not among this run's problems."""
 
 
-def ingest(context: RunContext, dates: Dates, *, allow_shrink: bool) -> IngestResult:
-    return validate(context, extract(context, dates), allow_shrink=allow_shrink)
+def ingest(context: RunContext, dates: Dates, waivers: Waivers) -> IngestResult:
+    return validate(context, extract(context, dates), waivers)
 
 
 def extract(context: RunContext, period: Dates | Interval) -> ExtractResult:
     return extract_drops(context, windows_in(context, period))
 
 
-def validate(context: RunContext, extracted: ExtractResult, *, allow_shrink: bool = False) -> IngestResult:
+def forced_partitions(spec: Spec, dated: list[str] | None) -> set[str]:
+    """The partitions that a run with dates stages again, whether or not they have changed."""
+    return {ALL} if dated is not None and spec.partition is None else set(dated or ())
+
+
+def validate(context: RunContext, extracted: ExtractResult, waivers: Waivers) -> IngestResult:
     """Stages what the extract changed, the partitions that it was given dates for, and whatever else is due."""
-    forced = set(extracted.partitions or ())
-    if extracted.partitions is not None and context.spec.partition is None:
-        forced = {ALL}
-    staged = stage_due_partitions(context, forced, allow_shrink=allow_shrink)
+    forced = forced_partitions(context.spec, extracted.partitions)
+    staged = stage_due_partitions(context, forced, waivers, extracted.findings.refused)
     good = [staging for staging in staged.stagings if staging.reason is None]
     summary = IngestSummary(
         drops=extracted.drops,
@@ -64,12 +69,12 @@ def validate(context: RunContext, extracted: ExtractResult, *, allow_shrink: boo
         rows=Rows.total(staging.rows for staging in good),
         differing=sum(staging.differing for staging in good),
     )
-    findings = extracted.findings.followed_by(Findings(_notes(good), blocked=staged.blocked))
+    findings = extracted.findings.followed_by(replace(staged.findings, notes=staged.findings.notes + _notes(good)))
     return IngestResult(dataset=context.spec.name, ingest=summary, findings=findings)
 
 
 def validate_scheduled(
-    context: RunContext, extracted: ExtractResult, *, allow_shrink: bool, backfill: bool
+    context: RunContext, extracted: ExtractResult, waivers: Waivers, *, backfill: bool
 ) -> ValidateResult:
     """Validates for one of a scheduler's many runs, which each report only the blocked partitions of their own.
 
@@ -79,11 +84,11 @@ def validate_scheduled(
     if context.spec.partition is None:
         extracted = replace(extracted, partitions=None)
     settings = {name: state.attempt.settings for name, state in context.catalog.partitions().items()}
-    result = validate(context, extracted, allow_shrink=allow_shrink)
+    result = validate(context, extracted, waivers)
     blocked = result.findings.blocked
     own = set(blocked if extracted.partitions is None else extracted.partitions)
     if extracted.partitions is not None and not backfill:
-        ledger, states = context.catalog.ledger(), context.catalog.partitions()
+        ledger, states = known_drops(context), context.catalog.partitions()
         own.update(name for drop in extracted.drops for name in ledger[drop].fragments)
         own.update(name for name, earlier in settings.items() if states[name].attempt.settings != earlier)
     return ValidateResult(

@@ -3,6 +3,7 @@
 import hashlib
 import zipfile
 import zlib
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from shardline.errors import DataError
@@ -14,6 +15,17 @@ from shardline.store import Store
 
 Damage = dict[str, str]
 """What is wrong with each damaged file, by its path."""
+
+
+@dataclass(frozen=True)
+class DeepFindings:
+    sampled: int = 0
+    damage: Damage = field(default_factory=dict)
+    derived: list[str] = field(default_factory=list)
+    """The columns that were computed from source columns."""
+    skewed: dict[str, str] = field(default_factory=dict)
+    """Those of them that serving gets wrong, each with a partition that shows it."""
+    notes: list[str] = field(default_factory=list)
 
 
 def count_damage(manifest: Manifest) -> Damage:

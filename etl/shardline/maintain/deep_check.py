@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from shardline.dataset.dataset import Dataset
 from shardline.formats.manifest import Manifest
-from shardline.maintain.damage import Damage
-from shardline.publish.convert.block import FeatureBlock, FeatureValues
+from shardline.maintain.damage import DeepFindings
+from shardline.maintain.derived_check import DerivedCheck
+from shardline.publish.convert.block import FeatureValues
 from shardline.publish.convert.graph import Graph, load_graph, values_of
 from shardline.publish.staged_rows import StagedRows
 from shardline.reader import open_release
+from shardline.reader.core.folder import Folder
+from shardline.reader.serving.transform import ServingTransform
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
 from shardline.store.records import Part
@@ -23,16 +26,19 @@ _PARTITIONS = 12
 _ROWS = 512
 
 
-def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) -> tuple[int, Damage]:
-    """Returns how many rows were compared, and the files that disagree."""
+def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) -> DeepFindings:
     stagings = [staging for staging in dataset.stagings(manifest) if staging.parts]
     chosen = random.sample(stagings, min(_PARTITIONS, len(stagings)))
     release = open_release(dataset.manifest_url(manifest.version))
+    serving = ServingTransform(Folder.at(dataset.store.url), manifest)
+    derived = DerivedCheck(serving)
     graph, sampled, damage = load_graph(dataset.store, manifest.transform.id), 0, {}
     with progress.step("Comparing samples", len(chosen)) as advance:
         for staging in chosen:
             try:
-                for split, count, expected in _transformed_samples(dataset.store, staging.parts[0], graph):
+                for split, rows in _samples(dataset.store, staging.parts[0], graph):
+                    count, expected = len(rows), graph.apply(rows)
+                    derived.see(staging.partition, rows)
                     batches = release.dataset(split, batch_size=count, shuffle=False, partitions=[staging.partition])
                     batch = next(iter(batches))
                     if wrong := [
@@ -44,15 +50,14 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
             except DamagedFileError as error:
                 damage[error.path] = "is missing or damaged"
             advance(1)
-    return sampled, damage
+    return DeepFindings(sampled, damage, list(serving.derivation.reads), derived.wrong, derived.notes)
 
 
-def _transformed_samples(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, int, FeatureBlock]]:
-    """Each split's first rows, and how many they are. Rows are ordered by hash, so those are a fair sample."""
+def _samples(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, pa.Table]]:
+    """Each split's first rows. Rows are ordered by hash, so those are a fair sample."""
     rows, start = StagedRows(store, part, None, graph.fitted.file_inputs), 0  # all columns, so that any damage shows
     for split, total in part.splits.items():
-        count = min(total, _ROWS)
-        yield split, count, graph.apply(rows.slice(start, count))
+        yield split, rows.slice(start, min(total, _ROWS))
         start += total
 
 

@@ -1,17 +1,21 @@
 """Frees the files that no kept release, and no later run, needs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from shardline.catalog import PartitionState
 from shardline.dataset.dataset import Dataset
+from shardline.dataset.ledger import Forgotten, newest_by_name
 from shardline.dataset.references import tags_of
 from shardline.formats import paths
+from shardline.formats.manifest import Manifest
 from shardline.images.packs import needed_image_files
 from shardline.results import Result
 from shardline.spec.dataset import Retention
 from shardline.store import Store
 from shardline.store.base import StoredFile
+from shardline.store.records import Staging
 
 # In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
 _FOLDERS = (
@@ -19,6 +23,7 @@ _FOLDERS = (
     *("staged", "profiles", "validations", "quarantine", "fragments", "sources"),
     *(paths.IMAGE_INDEXES, paths.PACKS, "runs", "specs", paths.TEMPORARY),
 )
+_FILES_AT_ONCE = 200  # between two checks of the lease
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,15 @@ class GcResult(Result):
     bytes: int
 
 
+@dataclass(frozen=True)
+class _Needed:
+    files: set[str]
+    """A transform's folder stands for all files in it."""
+    stagings: set[str]
+    drops: set[str]
+    """The ids of the drops whose rows are needed."""
+
+
 def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | None, dry_run: bool) -> GcResult:
     """A limit that is not given comes from the `retention` of the newest release's spec."""
     newest = dataset.newest()
@@ -44,9 +58,17 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
     grace = timedelta(retention.grace_days if grace_days is None else grace_days)
     kept = _kept(dataset, retention.releases if keep is None else keep, grace)
     removed = [version for version in dataset.versions() if version not in kept]
-    unneeded = _unneeded(dataset.store, _needed(dataset, kept))
+    partitions = dataset.catalog.partitions()
+    resets = _without_withdrawn_rows(dataset, partitions, newest)
+    states = [state for state in (partitions | resets).values() if state]
+    needed = _needed(dataset, kept, states)
+    unneeded = _unneeded(dataset.store, needed.files)
     if not dry_run:
-        dataset.store.delete(file.path for file in unneeded)
+        dataset.catalog.reset_partitions(resets)
+        for start in range(0, len(unneeded), _FILES_AT_ONCE):
+            dataset.catalog.database.check_lease()
+            dataset.store.delete(file.path for file in unneeded[start : start + _FILES_AT_ONCE])
+        _discard_examples(dataset, needed)
         dataset.store.prune()
     return GcResult(
         dataset=dataset.name,
@@ -56,6 +78,40 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
         files=len(unneeded),
         bytes=sum(file.bytes for file in unneeded),
     )
+
+
+def _without_withdrawn_rows(
+    dataset: Dataset, partitions: Mapping[str, PartitionState], newest: Manifest | None
+) -> dict[str, PartitionState | None]:
+    """New states for the partitions that still point at forgotten or replaced drops, as no run may stage them again.
+
+    Such a partition has left `window`, has another grain than the spec's, or is blocked.
+    """
+    catalog, ledger = dataset.catalog, dataset.catalog.ledger()
+    forgotten = Forgotten(ledger, catalog.forgotten())
+    replaced = {drop.name for drop in newest_by_name(ledger).values() if drop.state == "replaced"}
+    released = {partition.staging for partition in newest.partitions.values()} if newest else set()
+
+    def kept(staging: Staging | None) -> Staging | None:
+        withdrawn = staging and (forgotten.held_by(staging) or replaced.intersection(staging.drops))
+        return None if staging and withdrawn and staging.id not in released else staging
+
+    resets: dict[str, PartitionState | None] = {}
+    for name, state in partitions.items():
+        attempt, good = kept(state.attempt), kept(state.good)
+        if (attempt, good) != (state.attempt, state.good):
+            resets[name] = PartitionState(last, good) if (last := attempt or good) else None
+    return resets
+
+
+def _discard_examples(dataset: Dataset, needed: _Needed) -> None:
+    """Removes the bad cells that records quote, where nothing needs the rows that they came from."""
+    for drop in dataset.catalog.ledger() + dataset.catalog.forgotten():
+        if drop.example and drop.id not in needed.drops:
+            dataset.store.write(
+                paths.drop(drop.id), drop.model_copy(update={"example": None}).model_dump_json().encode()
+            )
+    dataset.catalog.history.discard_except(needed.stagings, needed.drops)
 
 
 def _unneeded(store: Store, needed: set[str]) -> list[StoredFile]:
@@ -84,10 +140,10 @@ def _kept(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
     return kept | {version: f"tagged {tag}" for tag, version in tags_of(dataset).items() if version in versions}
 
 
-def _needed(dataset: Dataset, versions: Iterable[int]) -> set[str]:
-    """The files, and the folders of transforms, that these releases and the next run rely on."""
+def _needed(dataset: Dataset, versions: Iterable[int], states: Iterable[PartitionState]) -> _Needed:
+    """What these releases, and the next run from these states, rely on."""
     catalog, needed = dataset.catalog, set[str]()
-    states, ledger = catalog.partitions().values(), catalog.ledger().values()
+    ledger = catalog.ledger() + catalog.forgotten()
     staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
     drop_ids = {drop.id for drop in ledger if drop.state == "active"}
     run_ids: set[str | None] = {drop.run for drop in ledger}
@@ -113,4 +169,4 @@ def _needed(dataset: Dataset, versions: Iterable[int]) -> set[str]:
     needed |= {paths.drop(drop.id) for drop in ledger}
     for run in catalog.history.runs(run_ids).values():
         needed |= {paths.run(run.id), paths.spec(run.spec)}
-    return needed
+    return _Needed(needed, set(filter(None, staging_ids)), drop_ids)

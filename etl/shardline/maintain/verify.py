@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardline.dataset.dataset import Dataset
+from shardline.formats import paths
 from shardline.formats.manifest import Manifest
-from shardline.maintain.damage import count_damage, shard_damage, transform_damage
+from shardline.maintain.damage import DeepFindings, count_damage, shard_damage, transform_damage
 from shardline.maintain.repair import repair_release
 from shardline.results import Result
 from shardline.telemetry.library_logging import heavy_imports
 from shardline.telemetry.progress import Progress
+from shardline.wording import listed
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class VerifyResult(Result):
     records: int
     sampled: int
     """How many staged rows the deep check compared."""
+    derived: list[str]
+    """The columns that it also computed from source columns, as serving does."""
+    notes: list[str]
     repaired: list[str]
     damaged: dict[str, str]
     """For each file that is still damaged, what is wrong and what to do."""
@@ -45,19 +50,30 @@ def verify_release(
                 damage[shard.path] = finding
             advance(1)
     left = repair_release(dataset, manifest, damage) if repair and damage else damage
-    sampled = 0
+    found = DeepFindings()
     if deep and not left:
         with heavy_imports():
             from shardline.maintain.deep_check import compare_samples
-        sampled, left = compare_samples(dataset, manifest, progress)
+        found = compare_samples(dataset, manifest, progress)
+        left = found.damage
     step = "Restore it from a backup, or publish anew." if repair else "Try `verify --repair`."
+    damaged = {path: f"{dataset.store.url_of(path)} {finding}. {step}" for path, finding in left.items()}
+    if found.skewed:
+        path, partition = f"{manifest.transform.path}/{paths.DERIVE_FN}", next(iter(found.skewed.values()))
+        damaged[path] = (
+            f"{dataset.store.url_of(path)} gives other values of {listed(list(found.skewed))} than {partition} was "
+            "staged with, as when DuckDB or its time zones have changed between the two. Stage and fit again, with "
+            "`run --start FIRST --end LAST --refit`. Until then, give these columns at serving."
+        )
     return VerifyResult(
         dataset=dataset.name,
         version=manifest.version,
-        ok=not left,
+        ok=not damaged,
         shards=len(manifest.shards),
         records=sum(shard.records for shard in manifest.shards),
-        sampled=sampled,
+        sampled=found.sampled,
+        derived=found.derived,
+        notes=found.notes,
         repaired=[path for path in damage if path not in left],
-        damaged={path: f"{dataset.store.url_of(path)} {finding}. {step}" for path, finding in left.items()},
+        damaged=damaged,
     )

@@ -122,7 +122,7 @@ class Profile:
 
     def counts_tokens_of(self, columns: Collection[str]) -> bool:
         uncounted = self.table["column"].filter(self.table["tokens"].is_null())
-        return set(columns).isdisjoint(uncounted.to_pylist())
+        return set(columns) <= set(self.columns) - set(uncounted.to_pylist())
 
     def summary(self, columns: Collection[str], splits: Collection[str] = ("train",)) -> Summary:
         """Merges the statistics of some splits. Several columns merge too, as a shared vocabulary needs."""
@@ -135,7 +135,7 @@ class Profile:
         count = int(counts.sum())
         points, weights = (pc.list_flatten(rows[name]).to_numpy() for name in ("points", "weights"))
         order = np.argsort(points, kind="stable")
-        points, weights = _sketch(points[order], np.cumsum(weights[order]), _MERGED_POINTS)
+        points, weights = sketch(points[order], np.cumsum(weights[order]), _MERGED_POINTS)
         mean, squares = _moments(points, means, counts)
         tokens = None
         if not rows["tokens"].null_count:
@@ -163,7 +163,7 @@ def _summarise(array: pa.Array, all_tokens: bool) -> Summary:
     if is_bytes(values.type) or not len(values):
         return Summary(len(values), nulls, 0.0, 0.0, np.zeros(0), np.zeros(0, np.int64), tokens)
     numbers = np.sort(as_numbers(values).to_numpy()).astype(np.float64)
-    points, weights = _sketch(numbers, None, _SKETCH_POINTS)
+    points, weights = sketch(numbers, None, _SKETCH_POINTS)
     mean = numbers[0] if len(points) == 1 else numbers.mean()
     return Summary(len(numbers), nulls, mean, np.square(numbers - mean).sum(), points, weights, tokens)
 
@@ -176,7 +176,7 @@ def _moments(points: Floats, means: Floats, counts: NDArray[np.int64]) -> tuple[
     return mean, math.fsum(np.square(means - mean) * counts)
 
 
-def _sketch(values: Floats, ranks: NDArray[np.int64] | None, most: int) -> tuple[Floats, NDArray[np.int64]]:
+def sketch(values: Floats, ranks: NDArray[np.int64] | None, most: int) -> tuple[Floats, NDArray[np.int64]]:
     """A quantile sketch of sorted values. Beyond `most` distinct ones, a rank is off by at most 1/`most`."""
     if not len(values):
         return values, np.zeros(0, np.int64)

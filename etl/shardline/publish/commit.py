@@ -30,6 +30,7 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
         unassigned=contents.unassigned,
         unassigned_in=[drop.id for drop in contents.timeless],
         blocked=contents.blocked_stagings,
+        trim=spec.source.trims,
         spec=context.run.spec,
         run=context.run.id,
     )

@@ -11,6 +11,7 @@ from shardline.spec import Column, Spec
 from shardline.wording import listed
 
 _UNRELATED_KEYS = ("from", "optional", "on_null", "path", "max_pixels")
+_REQUEST_KEYS = ("type", "format", "map", "expr", "shape", "max_length", "tokenize")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ def column_settings(spec: Spec) -> dict[str, dict[str, Any]]:
         for name, column in input_columns(spec).items()
     }
     return {name: {k: v for k, v in dump.items() if k not in _UNRELATED_KEYS} for name, dump in dumps.items()}
+
+
+def request_settings(column: Column) -> dict[str, Any]:
+    """The keys that decide what an expression gets from a column that is no input of the graph."""
+    return column.settings(*_REQUEST_KEYS)
 
 
 def preprocess_target(spec: Spec) -> tuple[str, str]:
@@ -61,11 +67,11 @@ def builtin_features(spec: Spec, recipe: Recipe) -> dict[str, Feature]:
         if column.transform == "vocabulary":
             vocabulary = recipe.vocabularies.get(recipe.numbering.get(name, ""))
             size = column.reserved_ids + (vocabulary.tokens if vocabulary else 0)
-        dtype = column.raw_dtype
+        dtype = "float32" if column.raw_dtype == "float64" else column.raw_dtype
         if column.transform != "keep":
             dtype = "float32" if size is None else "int64"
         role: Literal["feature", "label"] = "label" if column.role == "label" else "feature"
-        features[name] = Feature(dtype, column.raw_shape, role, size, contents.get(name))
+        features[name] = Feature(dtype, column.feature_shape, role, size, contents.get(name))
     return features
 
 
@@ -73,6 +79,9 @@ def changed_features(spec: Spec, preprocess: str | None, last: Recipe) -> list[s
     """The reasons for a refit that lie in the spec."""
     columns = column_settings(spec)
     names = [name for name in columns | last.columns if columns.get(name) != last.columns.get(name)]
+    for name, settings in last.derivation.columns.items() if last.derivation else ():
+        if name not in names and (name not in spec.columns or request_settings(spec.columns[name]) != settings):
+            names.append(name)
     reasons = [f"the spec of {listed(names)} changed"] if names else []
     if preprocess != last.preprocess:
         reasons.append("`preprocess` changed")

@@ -37,10 +37,12 @@ class PublishResult(RunResult):
     rows: ReleaseRows
 
 
-def publish(context: RunContext, request: RefitRequest, until: LastStep = "commit") -> PublishResult:
+def publish(
+    context: RunContext, request: RefitRequest, until: LastStep = "commit", *, allow_shrink: bool = False
+) -> PublishResult:
     """Makes a release if one is due. Each step skips what is done, so stopping at `until` loses nothing."""
     for _ in range(_MOST_ATTEMPTS):
-        plan = build_plan(load_inputs(context, request, save_profiles=True))
+        plan = build_plan(load_inputs(context, request, allow_shrink=allow_shrink, save_profiles=True))
         if stale := plan.contents.stale:
             raise DataError(
                 f"The spec or suite has changed since {listed(stale)} was staged, so nothing was published. "
@@ -100,8 +102,8 @@ def _receipts(job: Job, item_ids: Collection[str]) -> dict[str, ShardsBySplit]:
 def _result(context: RunContext, plan: Plan, published: Manifest | None) -> PublishResult:
     newest, blocked = published or plan.last, plan.contents.blocked
     converted = len(plan.convert) if published else 0
-    notes = []
-    if not plan.items:
+    notes = list(plan.notes)
+    if not plan.items and not plan.held:
         notes.append("There are no rows to publish.")
     if published and plan.refit and plan.last:
         notes.append(f"Refitted because {listed(plan.refit.reasons)}.")
@@ -113,5 +115,5 @@ def _result(context: RunContext, plan: Plan, published: Manifest | None) -> Publ
         manifest=context.dataset.manifest_url(newest.version) if newest else None,
         partitions=PartitionCounts(converted, len(newest.partitions) - converted if newest else 0, list(blocked)),
         rows=newest.rows if newest else ReleaseRows(unassigned=plan.contents.unassigned),
-        findings=Findings(notes, blocked=blocked),
+        findings=Findings(notes, blocked=blocked, anomalies=plan.anomalies if published else [], held=plan.held),
     )

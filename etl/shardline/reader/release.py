@@ -17,6 +17,7 @@ from shardline.reader.core.options import Lists, Names, ReadOptions, checked_int
 from shardline.reader.core.stream import selected
 from shardline.reader.image.batch import Steps
 from shardline.reader.serving.export import export_model
+from shardline.reader.serving.request import transform_request
 from shardline.reader.serving.transform import ServingTransform
 from shardline.reader.tf.pipeline import Batches, InputPipeline
 
@@ -146,7 +147,7 @@ class Release:
         images: Steps | None = None,
     ) -> dict[str, Any]:
         """Raw values in, as columns or as rows, and the features that the shards would hold out."""
-        return self._transform.features(raw, columns, lists, images)
+        return transform_request(self._transform, raw, columns, lists, images)
 
     def export(
         self,
@@ -157,7 +158,7 @@ class Release:
         lists: Lists = "ragged",
         images: Steps | None = None,
     ) -> None:
-        """Writes the transform and a Keras 3 model as one SavedModel, whose `serve` takes raw values."""
+        """Writes the transform and a Keras 3 model as one SavedModel, whose signatures take raw values."""
         export_model(self._transform, model, os.fspath(path), columns, lists, images)
 
     @functools.cached_property

@@ -1,5 +1,7 @@
 """Guesses types and the marks in numbers. The parser that a run uses is the judge."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,10 +70,24 @@ def guess_type(cells: pa.Array, kind: pa.DataType | None, options: CellOptions) 
     else:
         candidates = [keys for keys in _for_type(kind) if can_hold(Column(**keys), kind)]
     for keys in candidates:
+        if keys["type"].startswith("list"):
+            keys = keys | _nested_shape(cells)
         probed = _read(cells[:_PROBE_ROWS], keys, options, 0.2) is not None
         if probed and (values := _read(cells, keys, options, 0 if keys["type"] == "int" else _TOLERANCE)) is not None:
             return TypeGuess(keys, values, doubt)
     raise TypeError(kind)
+
+
+def _nested_shape(cells: pa.Array) -> SpecKeys:
+    """The `shape` of the first cell, if that is a list of lists."""
+    value, sizes = next(iter(cells.drop_null()[:1].to_pylist()), None), []
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    while isinstance(value, list) and value:
+        sizes.append(len(value))
+        value = value[0]
+    return {"shape": sizes} if len(sizes) > 1 else {}
 
 
 def _for_type(kind: pa.DataType) -> list[SpecKeys]:

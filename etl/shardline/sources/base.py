@@ -1,7 +1,7 @@
 """What every source can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -12,10 +12,22 @@ from shardline.formats.digest import digest
 from shardline.spec import Spec
 from shardline.spec.source import CellOptions, SourceSection
 from shardline.spec.windows import Window
+from shardline.store import Store
 from shardline.store.records import Drop
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Archive:
+    """What the store holds besides the known drops. It is private, and for Shardline's own sources."""
+
+    store: Store
+    former: list[Drop]
+    """The ledger's entries of other origins than the source's."""
+    replaced: list[Drop] = field(default_factory=list)
+    """A source adds the former drops whose rows it has offered anew."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Request:
     """A source adds sentences for the run's summary here."""
     refused: dict[str, str] = field(default_factory=dict)
     """Why each drop that could not be read was refused."""
+    archive: Archive | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,22 @@ class Source(ABC):
     def pending(self, known: Mapping[str, Drop]) -> list[str]:
         """The names that a run would read, where that can be told without reading."""
         return []
+
+    def wanted_drops(self, known: Mapping[str, Drop], windows: list[Window] | None, now: datetime) -> dict[str, str]:
+        """The names that a run would ask for, each with the reason. The arguments are those of a `Request`."""
+        return dict.fromkeys(self.pending(known), "it is new, or has been touched")
+
+    def wanted_bytes(self, ledger: Collection[Drop], names: Collection[str]) -> int | None:
+        """About how large the copies of these names would be. None means that only a run may read them."""
+        return None
+
+    def out_of_reach(self) -> str | None:
+        """Why this process cannot read the source, though another may."""
+        return None
+
+    def content_hash(self, file: Path) -> str | None:
+        """A hash of what a copy holds, whatever its packing. None stands for the hash of its bytes."""
+        return None
 
     def vanished(self, name: str) -> bool:
         """Whether `offers` found a known name gone."""

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar, cast
@@ -16,6 +16,7 @@ from shardline.sources.listing import FileStatus, Listing, covers
 from shardline.spec import Spec
 from shardline.spec.source import FileSource, Place, SourceSection
 from shardline.store.records import Drop, new_id, timestamp
+from shardline.wording import counted, listed
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -45,7 +46,11 @@ class Files(Source):
         for place in self._places:
             if self._source.files and not any(covers(place.path, name) for name in [*self._found, *request.known]):
                 request.notes.append(f"No file matches {place.path}.")
-        for name in self.pending(request.known):
+        pending = self.pending(request.known)
+        unchanged = (request.known[name] for name in sorted(self._found.keys() - set(pending)))
+        if forgotten := [drop.name for drop in unchanged if drop.state == "forgotten"]:
+            request.notes.append(f"Passed over {counted(len(forgotten), 'forgotten file')}: {listed(forgotten)}.")
+        for name in pending:
             status, copy, read_at = self._found[name], request.scratch / new_id(), timestamp()
             if waiting := self._waiting_for(name, status.modified, request.now.timestamp()):
                 request.notes.append(f"{name} is left for the next run: {waiting}.")
@@ -64,6 +69,9 @@ class Files(Source):
 
     def pending(self, known: Mapping[str, Drop]) -> list[str]:
         return [name for name, status in self._found.items() if name not in known or known[name].stamp != status.stamp]
+
+    def wanted_bytes(self, ledger: Collection[Drop], names: Collection[str]) -> int:
+        return sum(self._found[name].bytes for name in names if name in self._found)
 
     def vanished(self, name: str) -> bool:
         return name not in self._found

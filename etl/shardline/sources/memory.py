@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.errors import DataError, UsageError
+from shardline.formats.values import fits_shape
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import match_columns
 from shardline.sources.parquet import read_parquet
@@ -87,9 +88,7 @@ def _fixed_lists(name: str, values: np.ndarray, column: Column) -> pa.Array | pa
     shape, size = list(values.shape[1:]), math.prod(values.shape[1:])
     if not column.is_list and size == 1:
         return _as_array(name, values.reshape(-1), column)
-    given, declared = ([n for n in sizes if n != 1] for sizes in (shape, column.shape or shape))
-    flat = min(len(given), len(declared)) < 2 and size == math.prod(declared)
-    if not column.is_list or not (given == declared or flat):
+    if not column.is_list or not fits_shape(shape, column.shape or shape):
         raise DataError(f"each row of {name!r} has shape {shape}. Declare a list type with `shape: {shape}`.")
     elements = _as_array(name, values.reshape(-1), column)
     return pa.LargeListArray.from_arrays(np.arange(len(values) + 1) * size, elements)

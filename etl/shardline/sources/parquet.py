@@ -1,6 +1,6 @@
 """Parquet files, read in batches of bounded size. Arrow is imported only once there is a file to read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 _BATCH_BYTES = 32 * 2**20
 _BATCH_ROWS = 131_072
+# Microseconds from the year 0 to the end of 10000, which leaves room for 0001-01-01 and 9999-12-31 of any zone. Far
+# beyond, writers and readers of INT96 overflow, each in its own way.
+_INT96_RANGE = (-62_167_219_200 * 10**6, 253_433_923_200 * 10**6)
 
 
 class ParquetFiles(Files):
@@ -34,12 +37,11 @@ class ParquetFiles(Files):
 
 def read_parquet(file: Path, columns: Mapping[str, Column]) -> Iterator["pa.Table"]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     from shardline.columns.parse import can_hold
 
     try:
-        with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as parquet:
+        with _open(file) as parquet:
             schema = parquet.schema_arrow
             fields = {name: schema[position] for name, position in match_columns(schema.names, columns).items()}
             for name, field in fields.items():
@@ -50,7 +52,10 @@ def read_parquet(file: Path, columns: Mapping[str, Column]) -> Iterator["pa.Tabl
                     )
             names = list(dict.fromkeys(field.name for field in fields.values()))
             batches = parquet.iter_batches(_batch_rows(parquet.metadata), columns=names, use_threads=False)
-            yield from declared_cells(map(_validated, batches), columns)
+            int96 = _int96_columns(parquet)
+            instants = [name for name, field in fields.items() if field.name in int96]
+            for table in declared_cells(map(_validated, batches), columns):
+                yield _with_instants(table, instants)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):  # the machine's fault, not the file's
             raise
@@ -60,19 +65,53 @@ def read_parquet(file: Path, columns: Mapping[str, Column]) -> Iterator["pa.Tabl
 
 def _open_for_sample(file: Path) -> "OpenedFile":
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
     from shardline.sources.sample import OpenedFile, usable_columns
 
-    schema = pq.read_schema(file)
+    with _open(file) as parquet:
+        schema, int96 = parquet.schema_arrow, _int96_columns(parquet)
     names = [name for name in usable_columns(schema.names) if not name.startswith("__index_level")]
 
     def tables() -> Iterator[pa.Table]:
-        with pq.ParquetFile(file) as parquet:
+        with _open(file) as parquet:
             for batch in parquet.iter_batches(4096, columns=names):
-                yield pa.Table.from_batches([batch])
+                yield _with_instants(pa.Table.from_batches([batch]), int96.intersection(names)).select(names)
 
     return OpenedFile(schema.names, tables(), {name: schema.field(name).type for name in names})
+
+
+def _open(file: Path) -> "pq.ParquetFile":
+    import pyarrow.parquet as pq
+
+    # In nanoseconds, which are Arrow's default, an INT96 time after 2262 wraps around.
+    return pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
+
+
+def _int96_columns(parquet: "pq.ParquetFile") -> set[str]:
+    leaves = map(parquet.schema.column, range(len(parquet.schema)))
+    return {
+        leaf.name
+        for leaf in leaves
+        if leaf.physical_type == "INT96" and leaf.path == leaf.name and not leaf.max_repetition_level
+    }
+
+
+def _with_instants(table: "pa.Table", names: Iterable[str]) -> "pa.Table":
+    """Gives INT96 columns their zone: Spark and Hive write them in UTC, and the file does not say so."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from shardline.columns.arrays import combined, mask_of, null_unless
+    from shardline.columns.schema import REASON, TIMESTAMP, reject, with_column
+
+    for name in names:
+        micros = combined(table[name]).cast(pa.int64())
+        sound = pc.and_(pc.greater_equal(micros, _INT96_RANGE[0]), pc.less(micros, _INT96_RANGE[1]))
+        table = with_column(table, name, null_unless(sound, micros).cast(TIMESTAMP))
+        if REASON not in table.column_names:
+            table = table.append_column(REASON, pa.nulls(len(table), pa.string()))
+        table = reject(table, mask_of(pc.invert(sound)), f"{name}: an INT96 time outside the years 1 to 9999")
+    return table
 
 
 def _validated(batch: "pa.RecordBatch") -> "pa.RecordBatch":

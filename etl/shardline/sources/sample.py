@@ -48,6 +48,8 @@ class OpenedFile:
     tables: Iterator[pa.Table]
     types: dict[str, pa.DataType] = field(default_factory=dict)
     delimiter: str | None = None
+    notes: list[str] = field(default_factory=list)
+    """Sentences that follow the file's name."""
 
 
 class Sampler(Protocol):
@@ -65,7 +67,7 @@ def sample_files(
     listing = Listing(spec.file.parent, suffixes)
     names = sorted(listing.files(spec.source.path or ""))
     chosen = names[:: math.ceil(len(names) / _MOST_FILES) or 1]
-    opened, tables = [], []
+    opened, tables, notes = [], [], []
     for name in chosen:
         file = scratch / "copy" if is_url(name) else spec.path_of(name)
         if is_url(name):
@@ -73,6 +75,7 @@ def sample_files(
         try:
             opened.append(open_file(file))
             tables += first_tables(opened[-1].tables, len(chosen))
+            notes += [f"{Path(name).name}: {note}" for note in opened[-1].notes]
         except (DataError, pa.ArrowException) as error:
             raise DataError(f"{Path(name).name}: {error} Options for `source` go in --set KEY=VALUE.") from None
     try:
@@ -83,7 +86,7 @@ def sample_files(
         cells={name: combined(table[name]) for name in table.column_names},
         types={name: kind for found in opened for name, kind in found.types.items()},
         header=opened[-1].header if opened else [],
-        notes=header_notes(found.header for found in opened),
+        notes=header_notes(found.header for found in opened) + notes,
         partial={name for name in table.column_names if any(name not in part.column_names for part in tables)},
         files=len(names),
         delimiter=opened[-1].delimiter if opened else None,

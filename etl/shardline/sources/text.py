@@ -2,13 +2,14 @@
 
 import codecs
 import errno
+import hashlib
 import io
 import json
 import os
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,23 @@ _MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
 
 def text_chunks(file: Path, encoding: str | None, size: int, suffixes: tuple[str, ...]) -> Iterator[bytes]:
     """Yields up to `size` characters at a time. In a zip of several files, `suffixes` tell which is the table."""
+    with _unpacking(file, suffixes) as stream:
+        yield from _decoded(stream, encoding, size)
+
+
+def unpacked_sha256(file: Path, suffixes: tuple[str, ...]) -> str | None:
+    """The hash of a compressed file's own bytes, or None if it is not compressed."""
+    with _unpacking(file, suffixes) as stream:
+        if isinstance(getattr(stream, "raw", None), io.FileIO):
+            return None
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def _unpacking(file: Path, suffixes: tuple[str, ...]) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
-            yield from _decoded(_unpacked(file, suffixes, stack), encoding, size)
+            yield _unpacked(file, suffixes, stack)
     except (DataError, MemoryError):
         raise
     except Exception as error:  # each decompressor has errors of its own

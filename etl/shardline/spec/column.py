@@ -6,12 +6,23 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from shardline.formats.values import NULL_INT, NUMBERS, TIMES, Dtype, dtype_of, element_of, graph_value
+from shardline.formats.values import (
+    NULL_INT,
+    NUMBERS,
+    TIMES,
+    Dtype,
+    dtype_of,
+    element_of,
+    graph_value,
+    has_null_value,
+    text_of,
+)
 from shardline.spec.base import Section, Texts, fault
 
 Type = Literal[
-    "int", "float", "bool", "string", "bytes", "date", "timestamp", "image", "list[int]", "list[float]", "list[string]"
-]
+    "int", "float", "double", "bool", "string", "bytes", "date", "timestamp", "image",
+    "list[int]", "list[float]", "list[double]", "list[string]",
+]  # fmt: skip
 Value = bool | int | float | str
 
 SCALED = ("zscore", "minmax", "log")
@@ -38,7 +49,8 @@ class Column(Section):
     map: dict[str, Value | None] = Field({}, description="Values to replace before parsing.")
     expr: str | None = Field(None, description="A SQL expression over the other columns.")
     shape: list[PositiveInt] | None = Field(None, min_length=1, description="Fixes a list's shape.")
-    max_length: PositiveInt | None = Field(None, description="Cuts longer lists.")
+    max_length: PositiveInt | None = Field(None, description="Cuts longer lists, and the words of `tokenize`.")
+    tokenize: Literal["words"] | None = Field(None, description="Makes a list of a text's words, in lower case.")
     separator: str | None = Field(None, min_length=1, description="Splits text into a list, in place of JSON.")
     path: str = Field("{}", description="An image's path, with {} for the cell: `photos/{}.jpg`.")
     mode: Literal["RGB", "L", "RGBA", "keep"] = Field("RGB", description="L is gray. `keep` is L or RGB, as each is.")
@@ -76,6 +88,10 @@ class Column(Section):
         return [None] if self.is_list else []
 
     @property
+    def feature_shape(self) -> list[int | None]:
+        return [None] if self.tokenize else self.raw_shape
+
+    @property
     def null_policy(self) -> Literal["fill", "drop", "quarantine"]:
         if self.on_null:
             return self.on_null
@@ -90,9 +106,7 @@ class Column(Section):
 
     @property
     def _has_null_value(self) -> bool:
-        if self.transform == "keep":
-            return self.raw_dtype != "int64" and self.type != "image"
-        return self.transform != "vocabulary" or self.reserved_ids > 0
+        return has_null_value(self.element, self.transform, numbered_from_zero=not self.reserved_ids)
 
     def raw_value(self, value: Value, zone: ZoneInfo) -> int | float | str:
         """A value from the spec, as the graph takes it. Raises ValueError if it is not of this type."""
@@ -139,7 +153,9 @@ class Column(Section):
             raise fault("buckets", "`bucketize` takes from 2 to 1000 buckets.")
         rules = [
             (_VOCABULARY_KEYS, self.transform == "vocabulary", "needs `transform: vocabulary`"),
-            (("shape", "max_length", "separator"), self.is_list, "is for list types"),
+            (("shape", "separator"), self.is_list, "is for list types"),
+            (("max_length",), self.is_list or self.tokenize, "is for list types and `tokenize`"),
+            (("tokenize",), self.type == "string", "is for `type: string`"),
             (("max_length",), not self.shape, "cannot go with `shape`"),
             (("format",), self.type in TIMES, "is for dates and timestamps"),
             (IMAGE_KEYS, self.type == "image", "is for images"),
@@ -181,8 +197,3 @@ class Column(Section):
                     f"{value!r} is both a replacement and replaced. Map each value straight to its "
                     "final one, or use `expr`.",
                 )
-
-
-def text_of(value: Value) -> str:
-    """A YAML scalar as a file would spell it."""
-    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -55,6 +55,9 @@ class Spec(Section):
     split: Splitting | None = None
     expectations: str | None = Field(None, description="A Great Expectations suite, as JSON.")
     max_quarantined: float = Field(0.05, ge=0, le=1, description="Of rows read, per partition and file.")
+    anomalies: Literal["warn", "block", "ignore"] = Field(
+        "warn", description="What becomes of a partition that is unlike the usual ones."
+    )
     preprocess: str | None = Field(None, description="`file.py:function`, a TFT preprocessing_fn.")
     refit: Literal["drift", "never", "always"] = "drift"
     drift: Drift = Drift()
@@ -113,8 +116,8 @@ class Spec(Section):
         return found
 
     @property
-    def token_columns(self) -> list[str]:
-        return [name for columns in self.vocabularies.values() for name in columns]
+    def token_columns(self) -> dict[str, Column]:
+        return {name: column for columns in self.vocabularies.values() for name, column in columns.items()}
 
     def path_of(self, relative: str) -> Path:
         return self.file.parent / os.path.expanduser(relative)
@@ -158,7 +161,7 @@ class Spec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not NAME.fullmatch(self.name):
-            raise fault("name", "use up to 100 letters, digits, - and _, and begin with a letter or digit.")
+            raise fault("name", "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _.")
         self._check_columns()
         self._check_references()
         self._check_time()

@@ -43,6 +43,11 @@ class SourceSection(CellOptions):
 
     kind: str
 
+    @property
+    def trims(self) -> bool:
+        """Whether all of its text is trimmed."""
+        return self.trim
+
 
 class FileEntry(CellOptions):
     path: str = Field(min_length=1, pattern=r"^[^\x00]*$")
@@ -75,6 +80,10 @@ class FileSource(SourceSection):
                 raise fault(("files", index), "`thousands` is also the decimal mark here. Set both in this entry.")
         return self
 
+    @property
+    def trims(self) -> bool:
+        return all(place.options.trim for place in self.places())
+
     def places(self) -> list[Place]:
         places = []
         for entry in self.files or [FileEntry(path=self.path or "")]:
@@ -88,6 +97,9 @@ class FileSource(SourceSection):
 
 class CsvOptions(CellOptions):
     delimiter: str | None = Field(None, description="Default: whichever of , ; | and tab splits the header.")
+    quote: Literal["double", "none"] | None = Field(
+        None, description="`double`: quotes enclose cells. `none`: they are text. Default: double, if beyond doubt."
+    )
     encoding: str | None = Field(None, description="Default: UTF-8, or what a byte order mark says.")
     skip_rows: NonNegativeInt | None = Field(None, description="Lines to skip. A title is skipped without it.")
     names: list[str] | None = Field(None, min_length=1, description="Column names, for files without a header.")

@@ -35,6 +35,11 @@ class Splitting(Section):
             raise fault("dates", "validation must begin before test.")
         return self
 
+    @property
+    def is_relative(self) -> bool:
+        """Whether a split begins at a distance from the newest partition."""
+        return any(map(_RELATIVE.fullmatch, self.dates.values()))
+
     def boundaries(self, partitioning: Partitioning, anchor: datetime | None) -> dict[str, datetime]:
         """Where the dated splits begin. Relative ones count back from `anchor`, and wait for one."""
         found: dict[str, datetime] = {}

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Rows
+from shardline.results import Anomaly
 
 
 def new_id() -> str:
@@ -62,11 +63,13 @@ class Drop(Record):
 
     id: str = Field(default_factory=new_id)
     name: str
-    state: Literal["active", "forgotten", "renamed"] = "active"
+    # The rows of a renamed drop count under another name, and those of a replaced one under another origin.
+    state: Literal["active", "forgotten", "renamed", "replaced"] = "active"
     origin: str  # drops of another origin than the spec's source do not count
     sha256: str
+    content: str | None = None  # a hash that packing does not change. Entries that lack it go by `sha256`
     bytes: int
-    stamp: str  # changes whenever the bytes may have
+    stamp: str  # changes whenever the bytes may have. It is empty once the file has gone
     query: str | None = None
     partition: str | None = None  # where the source knows it without reading a row
     settings: str
@@ -80,6 +83,11 @@ class Drop(Record):
     read_at: str
     recorded_at: str = Field(default_factory=timestamp)
     run: str
+
+    @property
+    def identity(self) -> tuple[str, str | None]:
+        """Drops with the same identity are one delivery, however they are named or compressed."""
+        return self.content or self.sha256, self.partition
 
     def supersedes(self, other: "Drop") -> bool:
         """The time of reading decides, so that a slow run cannot put older rows over newer ones."""
@@ -120,6 +128,8 @@ class Staging(Record):
     parts: list[Part] = []
     checks: list[Check] = []
     reasons: dict[str, int] = {}  # quarantined rows by reason
+    anomalies: list[Anomaly] = []  # a blocked staging has them only if they are what blocks it
+    unended: bool = False  # its partition had not ended, so most of the anomaly checks are still to come
     created_at: str = Field(default_factory=timestamp)
     run: str
 

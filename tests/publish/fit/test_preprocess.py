@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from shardline.errors import UsageError
+from tests.helpers.releases import open_release
 
 pytestmark = pytest.mark.heavy
 
@@ -68,3 +69,25 @@ def test_analyzers_see_the_training_rows_and_outputs_join_the_builtin_ones(proje
 def test_a_faulty_function_is_named(project, body, message):
     with pytest.raises(UsageError, match=message):
         own(project, body).run()
+
+
+def test_a_double_reaches_the_function_and_its_analyzers_with_all_its_bits(project):
+    (project.folder / "own.py").write_text(
+        "import tensorflow_transform as tft\n"
+        "def preprocessing_fn(inputs):\n"
+        "    return {'since': inputs['clock'] - tft.min(inputs['clock']), 'twice': inputs['half'] * 2}\n"
+    )
+    columns = {
+        "id": "int",
+        "clock": "double",
+        "both": {"type": "list[double]", "transform": "minmax", "expr": "[clock, clock + 1]"},
+        "half": {"type": "float", "role": "ignore", "expr": "id / 2"},
+    }
+    project.declare(columns, preprocess="own.py").drop("a.csv", "id,clock", "1,1700000000.5", "2,1700000001.5")
+    project.run()
+    assert [(row["since"], row["both"], row["clock"]) for row in project.records(by="id")] == [
+        ([0], [0, 0.5], [1.7e9]),
+        ([1], [0.5, 1], [1.7e9]),
+    ]
+    served = open_release(project.dataset).transform({"id": [3], "clock": [1700000003.0]})
+    assert (served["since"].numpy().tolist(), served["twice"].numpy().tolist()) == ([2.5], [3])

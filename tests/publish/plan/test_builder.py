@@ -12,7 +12,7 @@ def test_a_plan_is_built_and_explained_from_its_inputs_alone(project):
     plan = build_plan(inputs)
     assert (plan.refit.tokens, plan.convert) == ({"word": ["b", "a"]}, {"all": "it is new"})
     assert build_plan(inputs) == plan
-    assert explain_plan(inputs, plan, {}).as_json() == printed
+    assert explain_plan(inputs, plan, [], exact=True).as_json() == printed
 
 
 def test_planning_writes_nothing_when_it_has_to_count_tokens(project):

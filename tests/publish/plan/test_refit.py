@@ -99,9 +99,14 @@ def test_plan_tells_what_a_served_model_would_notice(released):
         "ids_change": False,
         "ids_added": True,
         "changes": ["w goes from 4 to 5 ids"],
+        "meanings_change": False,
     }
     released.declare(COLUMNS | {"x": "int"})  # not ingested yet
-    assert released.plan()["model"]["changes"] == ["x changes from float32[] to int64[]"]
+    assert released.plan()["model"]["changes"] == [
+        "x changes from float32[] to int64[]",
+        "w goes from 4 to 5 ids",
+        "x changes its meaning, by columns.x.transform",
+    ]
 
 
 def test_a_refit_reads_no_staged_rows(released):
@@ -123,6 +128,7 @@ def test_ids_outlive_their_rows_and_their_column(released):
     assert np.bincount([row["w"][0] for row in released.records()]).tolist() == [0, 0, 0, 25, 75]
 
 
+@pytest.mark.system
 def test_no_token_changes_its_id_in_sixty_nights_of_flights(project):
     """docs/increments.md states this number of refits."""
     from shardline.reader import open_release

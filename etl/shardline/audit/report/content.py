@@ -17,6 +17,7 @@ from shardline.dataset.dataset import Dataset
 from shardline.dataset.references import tags_of
 from shardline.formats.manifest import Manifest
 from shardline.formats.values import TIMES
+from shardline.results import Anomaly, gravest_first
 from shardline.spec import Partitioning
 from shardline.spec.base import SpecKeys
 from shardline.store.records import Check, Staging
@@ -62,6 +63,8 @@ class ReportContent:
     changes: DiffResult | None
     """Since the release before it."""
     blocked: dict[str, str]
+    anomalies: list[Anomaly]
+    """Of all its partitions and the blocked ones, the newest first."""
     timeline: charts.Timeline
     features: list[FeatureCard]
     images: list[Thumbnail]
@@ -83,6 +86,11 @@ def gather_content(dataset: Dataset, manifest: Manifest) -> ReportContent:
         lineage=lineage,
         changes=compare_releases(parent, release) if parent else None,
         blocked=blocked,
+        anomalies=gravest_first(
+            dict.fromkeys(
+                anomaly for staging in (*release.stagings.values(), *attempts) for anomaly in staging.anomalies
+            )
+        ),
         timeline=charts.timeline(_slots(manifest, set(blocked), spec.get("partition"))),
         features=_features(release, parent),
         images=sample_images(release),
@@ -124,11 +132,13 @@ def _features(release: LoadedRelease, parent: LoadedRelease | None) -> list[Feat
     for name, settings in release.fitted.recipe.columns.items():
         if release.fitted.inputs[name].is_file:
             continue
-        series = {split: release.profile.summary([name], [split]) for split in release.manifest.splits}
-        nulls = next(iter(series.values())).null_share
+        series = {split: release.summary(name, split) for split in release.manifest.splits}
+        first = next(iter(series))
+        # A text's series count its words, and its nulls are a share of rows.
+        nulls = (release.profile.summary([name], [first]) if "tokenize" in settings else series[first]).null_share
         if parent:
-            series["parent"] = parent.profile.summary([name])
-        about = ", ".join(settings[key] for key in ("type", "transform", "role") if key in settings)
+            series["parent"] = parent.summary(name)
+        about = ", ".join(settings[key] for key in ("type", "tokenize", "transform", "role") if key in settings)
         cards.append(FeatureCard(name, about, nulls, charts.distribution(series, times=settings["type"] in TIMES)))
     return cards
 

@@ -1,6 +1,6 @@
 """Keeps a copy of each new drop, has it cut into fragments, and enters it in the ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +12,9 @@ from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.digest import file_sha256
+from shardline.ingest.extract.identity import LedgerKeeper
 from shardline.results import Findings, RunResult
-from shardline.sources.base import Offer, Request
+from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.spec.windows import Window
 from shardline.store.records import Drop
 from shardline.wording import counted
@@ -39,6 +40,7 @@ def extract_drops(context: RunContext, windows: list[Window] | None) -> ExtractR
         extraction.read_outdated_copies()
         if context.spec.images:
             extraction.index_images()
+        extraction.settle_ledger()
     return ExtractResult(
         dataset=context.spec.name,
         partitions=None if windows is None else [window.name for window in windows],
@@ -47,15 +49,21 @@ def extract_drops(context: RunContext, windows: list[Window] | None) -> ExtractR
     )
 
 
-def pending_drops(context: RunContext) -> dict[str, str]:
+def pending_drops(context: RunContext, windows: list[Window] | None) -> dict[str, str]:
     """The drops that an extract would read, each with the reason, as far as that can be told without reading."""
     known = known_drops(context)
-    pending = dict.fromkeys(context.source.pending(known), "it is new, or has been touched")
+    pending = context.source.wanted_drops(known, windows, context.now)
     if context.spec.images:
         from shardline.ingest.extract.images import touched_drops
 
         pending |= touched_drops(context, {name: drop for name, drop in known.items() if name not in pending})
+    for drop in _outdated(context.source, known.values()):
+        pending.setdefault(drop.name, "the spec reads its stored copy in another way")
     return pending
+
+
+def _outdated(source: Source, drops: Iterable[Drop]) -> list[Drop]:
+    return [drop for drop in drops if drop.state == "active" and drop.settings != source.settings(drop.name)]
 
 
 class _Extraction:
@@ -64,8 +72,11 @@ class _Extraction:
         self.notes: list[str] = []
         self.refused: dict[str, str] = {}
         self._context = context
-        self._known = known_drops(context)
-        self._request = Request(dict(self._known), windows, context.now, scratch, self.notes, self.refused)
+        entries, origin = context.catalog.ledger(), context.source.origin
+        known = {drop.name: drop for drop in entries if drop.origin == origin}
+        self._archive = Archive(context.store, [drop for drop in entries if drop.origin != origin])
+        self._request = Request(dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive)
+        self._ledger = LedgerKeeper(context, known, self.notes)
         self._unindexed: dict[str, Drop] = {}
         """Drops that have their fragments, but enter the ledger only once their images are loaded."""
 
@@ -80,43 +91,50 @@ class _Extraction:
 
     def read_outdated_copies(self) -> None:
         context = self._context
-        active = [drop for drop in (self._known | self._unindexed).values() if drop.state == "active"]
-        outdated = [drop for drop in active if drop.settings != context.source.settings(drop.name)]
+        outdated = _outdated(context.source, (self._ledger.known | self._unindexed).values())
         with context.progress.step("Reading stored copies again", len(outdated)) as advance:
             for drop in outdated:
                 with context.store.local(paths.copy(drop.sha256)) as copy, self._refusing(drop.name):
                     fragmented = self._fragment(drop.name, copy, drop.partition)
-                    self._enter_when_ready(drop.model_copy(update=vars(fragmented) | {"images": None}))
+                    self._enter_when_ready(drop.model_copy(update=fragmented.ledger_fields() | {"images": None}))
                 advance(1)
 
     def index_images(self) -> None:
         from shardline.ingest.extract.images import index_drops
 
-        indexed = index_drops(self._context, self._known, self._unindexed)
+        indexed = index_drops(self._context, self._ledger.known, self._unindexed)
         self.notes += indexed.notes
         for drop in indexed.drops:
             self._enter(drop)
             if drop.name not in self.changed and drop.name not in self._unindexed:
                 self.changed.append(drop.name)
 
+    def settle_ledger(self) -> None:
+        """Notes the files that have gone, and retires the drops of other origins that the present ones replace."""
+        self._ledger.note_gone(self.changed)
+        files = [drop for drop in self._archive.former if drop.query is None and drop.name in self._ledger.known]
+        for drop in [*files, *([] if self.refused else self._archive.replaced)]:
+            if drop.state == "active":
+                record_drop(self._context, drop, state="replaced", stamp="")
+
     def _take(self, offer: Offer) -> None:
-        context, sha256, old = self._context, file_sha256(offer.file), self._known.get(offer.name)
-        if old and old.sha256 == sha256 and old.state != "renamed":
-            self._known[old.name] = old.model_copy(update={"stamp": offer.stamp, "read_at": offer.read_at})
-            context.catalog.restamp(self._known[old.name])
+        context, sha256 = self._context, file_sha256(offer.file)
+        if self._ledger.recognises(offer, sha256):
             return
         fragmented = self._fragment(offer.name, offer.file, offer.partition)
         drop = Drop(
             name=offer.name,
             origin=context.source.origin,
             sha256=sha256,
+            # A warehouse's window has one name, so its content matters only once it is forgotten.
+            content=None if offer.query else context.source.content_hash(offer.file) or sha256,
             bytes=offer.file.stat().st_size,
             stamp=offer.stamp,
             query=offer.query,
             partition=offer.partition,
             read_at=offer.read_at,
             run=context.run.id,
-            **vars(fragmented),
+            **fragmented.ledger_fields(),
         )
         context.store.put(paths.copy(sha256), offer.file)
         self.changed.append(drop.name)
@@ -131,7 +149,9 @@ class _Extraction:
     def _fragment(self, name: str, copy: Path, partition: str | None) -> "FragmentedDrop":
         from shardline.ingest.extract.fragments import fragment_drop
 
-        return fragment_drop(self._context.store, self._rules, self._context.source, name, copy, partition)
+        fragmented = fragment_drop(self._context.store, self._rules, self._context.source, name, copy, partition)
+        self.notes += fragmented.notes
+        return fragmented
 
     @cached_property
     def _rules(self) -> "RowRules":
@@ -154,15 +174,4 @@ class _Extraction:
             self._enter(drop)
 
     def _enter(self, drop: Drop) -> None:
-        self._known[drop.name] = record_drop(self._context, drop)
-        if drop.name in self.changed and drop.rows and drop.query is None:
-            self._note_duplicates(drop)
-
-    def _note_duplicates(self, drop: Drop) -> None:
-        """Finds other names with the drop's bytes. One whose file is gone was renamed, and must not keep its rows."""
-        for other in list(self._known.values()):
-            if other.sha256 != drop.sha256 or other.name == drop.name or other.state != "active":
-                continue
-            if self._context.source.vanished(other.name):
-                self._known[other.name] = record_drop(self._context, other, state="renamed", stamp="")
-            self.notes.append(f"{drop.name} has the same bytes as {other.name}, and counts once.")
+        self._ledger.enter(drop, delivered=drop.name in self.changed)

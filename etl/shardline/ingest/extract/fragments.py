@@ -1,8 +1,9 @@
 """Cuts one drop into fragments, one for each partition. It needs the store, and never the catalog."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,10 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import combined
 from shardline.columns.parse import parse_table
-from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, first_fault, reject, traced_schema
+from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, first_fault, notes_of, reject, traced_schema
 from shardline.columns.spill import SpillBuffer
 from shardline.columns.times import partitions_of
+from shardline.columns.two_digit_years import FutureYears
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.ingest import block_reasons
@@ -28,7 +30,7 @@ from shardline.store.records import Fragment, new_id
 
 @dataclass(frozen=True)
 class FragmentedDrop:
-    """The fields of a drop's ledger entry that describe its fragments."""
+    """What cutting a drop into fragments found."""
 
     settings: str
     rows: int
@@ -37,6 +39,11 @@ class FragmentedDrop:
     example: str | None
     fragment_file: str
     fragments: dict[str, Fragment]
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the run's summary. Each names the drop."""
+
+    def ledger_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "notes"}
 
 
 def fragment_drop(
@@ -49,7 +56,7 @@ def fragment_drop(
     spec, file_id = rules.spec, new_id()
     with store.scratch() as scratch:
         buffer: SpillBuffer[str | None] = SpillBuffer(scratch / "fragments", traced_schema(spec.read_columns))
-        unparsed, example = _parse_into(buffer, source.read(name, copy), rules, source.options(name))
+        unparsed, example, notes = _parse_into(buffer, source.read(name, copy), rules, source.options(name))
         rows, unassigned = sum(buffer.rows.values()), buffer.rows.get(None, 0)
         limited = source.limits_unassigned(name)
         if limited and (reason := block_reasons.too_many_unassigned(spec, unassigned, rows, example)):
@@ -69,21 +76,27 @@ def fragment_drop(
             quarantine.take(table)
         quarantine.save(store, file_id)
         store.put(paths.fragments(file_id), buffer.file)
-    return FragmentedDrop(source.settings(name), rows, unparsed, unassigned, example, file_id, fragments)
+    notes = [f"{name}: {note}" for note in notes]
+    return FragmentedDrop(source.settings(name), rows, unparsed, unassigned, example, file_id, fragments, notes)
 
 
 def _parse_into(
     buffer: SpillBuffer[str | None], cells: Iterable[pa.Table], rules: RowRules, options: CellOptions
-) -> tuple[int, str | None]:
+) -> tuple[int, str | None, list[str]]:
     """Writes typed rows by partition, and those without a usable time under None.
 
-    Returns how many rows did not parse, and a description of the first.
+    Returns how many rows did not parse, a description of the first, and notes on how the drop was read.
     """
     spec = rules.spec
-    unparsed, example = 0, None
-    for batch in filter(len, cells):
+    unparsed, example, notes = 0, None, []
+    future = FutureYears(spec.read_columns, options, spec.zone.key)
+    for batch in cells:
+        notes += notes_of(batch)
+        if not len(batch):
+            continue
         _check_sizes(batch)
         table = parse_table(batch, spec.read_columns, options, spec.zone.key)
+        future.see(batch, table)
         if spec.partition is None:
             buffer.add(ALL, table)
         else:
@@ -100,7 +113,7 @@ def _parse_into(
         unparsed += len(table) - table[REASON].null_count
         example = example or first_fault(table)
     buffer.close(to_file=True)
-    return unparsed, example
+    return unparsed, example, notes + future.notes()
 
 
 def _check_empty(rules: RowRules) -> None:

@@ -1,16 +1,21 @@
 """Turns a suite's entries into Great Expectations' objects, strictly: its own loader drops unknown ones."""
 
-import json
+import copy
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from great_expectations.core.suite_parameters import build_suite_parameters
+from great_expectations.exceptions import SuiteParameterError
+from great_expectations.execution_engine import PandasExecutionEngine
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.registry import list_registered_expectation_implementations
+from great_expectations.expectations.row_conditions import PassThroughCondition
 
 from shardline.errors import UsageError, suggest
+from shardline.ingest.quality.literals import typed_condition, typed_kwargs
 from shardline.spec import Spec
-from shardline.spec.suite import Suite
+from shardline.spec.suite import Suite, parameter_expression
 
 POSITION = "shardline_position"
 _KEYS = ("type", "kwargs", "severity", "meta", "notes", "description", "id", "rendered_content")
@@ -26,6 +31,15 @@ class Expectation:
     needs: list[str]
     """The declared columns whose values it reads."""
 
+    @property
+    def is_about_type(self) -> bool:
+        return bool(self.configuration.kwargs.keys() & {"type_", "type_list"})
+
+    @property
+    def reads_text(self) -> bool:
+        """Whether it judges how its column's values are spelled."""
+        return "regex" in self.configuration.type or "value_lengths" in self.configuration.type
+
 
 def load_expectations(suite: Suite, spec: Spec) -> list[Expectation]:
     return [_load(entry, position, suite, spec) for position, entry in enumerate(suite.expectations)]
@@ -40,31 +54,42 @@ def _load(entry: dict[str, Any], position: int, suite: Suite, spec: Spec) -> Exp
         if key not in _KEYS:
             raise UsageError(f"{place}: unknown key {key!r}. {suggest(key, _KEYS)}")
     try:
-        kwargs = _with_zoned_bounds(dict(entry.get("kwargs", {})), spec)
+        kwargs = typed_kwargs(_with_parameters(dict(entry.get("kwargs", {})), suite), spec)
         kwargs.pop("result_format", None)
         given = {key: entry[key] for key in ("type", "severity", "description") if entry.get(key)}
         checked = ExpectationConfiguration(**given, kwargs=kwargs, meta={POSITION: position}).to_domain_obj()
+        query = _query(getattr(checked, "row_condition", None))
+        if (typed := typed_condition(query, spec)) != query:
+            checked.row_condition = PassThroughCondition(pass_through_filter=typed)
+    except SuiteParameterError as error:
+        cause = " ".join(str(error).split())
+        raise UsageError(f'{place}: {cause}. Give each parameter a value under "suite_parameters".') from None
     except Exception as error:  # GX raises pydantic's errors, builtin ones and many of its own
         cause = " ".join(str(error).split())
         raise UsageError(f"{place}: {entry['type']}: {cause}. Correct its kwargs or severity.") from None
     subjects = [kwargs[key] for key in ("column", "column_A", "column_B") if key in kwargs]
     if not entry["type"].startswith("expect_table_"):
         subjects += kwargs.get("column_list", [])
-    condition = json.dumps(kwargs.get("row_condition") or "", ensure_ascii=False, default=str)
     return Expectation(
         configuration=checked.configuration,
         label=entry["type"] + (f"({', '.join(subjects)})" if subjects else ""),
         severity=checked.severity.value,
         subjects=subjects,
-        needs=[name for name in spec.columns if name in subjects or name in condition],
+        needs=[name for name in spec.columns if name in subjects or name in query.replace("``", "`")],
     )
 
 
-def _with_zoned_bounds(kwargs: dict[str, Any], spec: Spec) -> dict[str, Any]:
-    """Gives a time bound without a zone the dataset's zone, as any other time has."""
-    column = spec.columns.get(kwargs.get("column", ""))
-    for key in ("min_value", "max_value"):
-        if column and column.type == "timestamp" and isinstance(kwargs.get(key), str):
-            moment = datetime.fromisoformat(kwargs[key])
-            kwargs[key] = (moment if moment.tzinfo else moment.replace(tzinfo=spec.zone)).isoformat()
-    return kwargs
+def _with_parameters(kwargs: dict[str, Any], suite: Suite) -> dict[str, Any]:
+    found, substituted = build_suite_parameters(copy.deepcopy(kwargs), suite.parameters)
+    for key, value in substituted.items():
+        # GX's now() is this machine's time, without its zone.
+        if isinstance(value, str) and "now(" in parameter_expression(kwargs[key]):
+            found[key] = datetime.fromisoformat(value).astimezone().isoformat()
+    return found
+
+
+def _query(condition: Any) -> str:
+    """A row condition of any form, as GX hands it to pandas."""
+    if isinstance(condition, PassThroughCondition):
+        return condition.pass_through_filter
+    return PandasExecutionEngine().condition_to_filter_clause(condition) if condition else ""

@@ -1,14 +1,14 @@
 """Runs a suite on one partition. Verdicts come from pandas; the values that are staged never do."""
 
+import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import great_expectations as gx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from great_expectations.core.batch import Batch
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.execution_engine import PandasExecutionEngine
@@ -16,6 +16,7 @@ from great_expectations.validator.validator import Validator
 
 from shardline.ingest.quality.expectations import POSITION, Expectation, load_expectations
 from shardline.ingest.quality.quarantine import Failure
+from shardline.ingest.quality.series import as_series, in_each_dtype
 from shardline.spec import Spec
 from shardline.spec.suite import Suite
 from shardline.store.records import Check
@@ -40,6 +41,7 @@ class Gate:
     def __init__(self, suite: Suite, spec: Spec) -> None:
         self._spec = spec
         self._expectations = load_expectations(suite, spec)
+        self._spelled = {name for one in self._expectations if one.reads_text for name in one.subjects}
         self._context = gx.get_context(mode="ephemeral")
         self._context.variables.progress_bars = ProgressBarsConfig(globally=False)
 
@@ -48,11 +50,13 @@ class Gate:
         verdict = Verdict()
         together = rows * len(_needs(self._expectations)) <= _TOGETHER_CELLS
         for group in [self._expectations] if together else [[one] for one in self._expectations]:
-            self._check_group(verdict, group, self._frame(rows, _needs(group), load))
+            self._check_group(verdict, group, self._frame(rows, _needs(group), load), load)
         return verdict
 
-    def _check_group(self, verdict: Verdict, group: list[Expectation], frame: pd.DataFrame) -> None:
+    def _check_group(self, verdict: Verdict, group: list[Expectation], frame: pd.DataFrame, load: Load) -> None:
         for expectation, result in zip(group, self._validate(frame, group, "BASIC"), strict=True):
+            if expectation.is_about_type and not result.success:
+                result = self._in_another_dtype(expectation, load) or result
             raised = _raised(result)
             unexpected = result.result.get("unexpected_count") or 0
             detail = self._explain(expectation, raised) if raised else _detail(result.result)
@@ -75,6 +79,17 @@ class Gate:
                 failed[complete.result["unexpected_index_list"]] = True
                 verdict.failures.append(Failure(expectation.label, failed, expectation.subjects[0]))
 
+    def _in_another_dtype(self, expectation: Expectation, load: Load) -> Any:
+        """A type expectation's result in a dtype of its column that passes, if there is one."""
+        name = expectation.subjects[0]
+        if name not in self._spec.columns:
+            return None
+        whole = replace(expectation, configuration=copy.deepcopy(expectation.configuration))
+        whole.configuration.kwargs.pop("row_condition", None)  # a column has one type in all its rows
+        frames = (pd.DataFrame({name: series}) for series in in_each_dtype(load([name])[name]))
+        results = (self._validate(frame, [whole], "BASIC")[0] for frame in frames)
+        return next((result for result in results if result.success), None)
+
     def _validate(self, frame: pd.DataFrame, group: list[Expectation], detail: str) -> list[Any]:
         validator = Validator(PandasExecutionEngine(), batches=[Batch(data=frame)], data_context=self._context)
         options = {
@@ -89,10 +104,11 @@ class Gate:
         return sorted(results, key=lambda result: result.expectation_config.meta[POSITION])
 
     def _frame(self, rows: int, needs: list[str], load: Load) -> pd.DataFrame:
-        table = load(needs) if needs else None
         # Expectations about the table's columns need their names alone.
-        blank = np.broadcast_to(np.int8(0), rows)
-        columns = {name: _series(table[name]) if name in needs else blank for name in self._spec.columns}  # type: ignore[index]
+        columns: dict[str, Any] = dict.fromkeys(self._spec.columns, np.broadcast_to(np.int8(0), rows))
+        if needs:
+            table = load(needs)
+            columns |= {name: as_series(table[name], spelled=name in self._spelled) for name in needs}
         return pd.DataFrame(columns, copy=False)
 
     def _explain(self, expectation: Expectation, message: str) -> str:
@@ -106,12 +122,6 @@ def _needs(group: list[Expectation]) -> list[str]:
     return list(dict.fromkeys(name for expectation in group for name in expectation.needs))
 
 
-def _series(column: pa.ChunkedArray) -> pd.Series:
-    if pa.types.is_integer(column.type) and column.null_count and (pc.max(pc.abs(column)).as_py() or 0) > 2**53:
-        return column.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)  # floats would round them
-    return column.to_pandas()
-
-
 def _raised(result: Any) -> str | None:
     info = result.exception_info or {}
     for entry in [info] if "raised_exception" in info else info.values():
@@ -122,7 +132,7 @@ def _raised(result: Any) -> str | None:
 
 def _detail(result: dict[str, Any]) -> str:
     if count := result.get("unexpected_count"):
-        examples = dict.fromkeys(str(value)[:60] for value in result.get("partial_unexpected_list") or [])
+        examples = dict.fromkeys(_text(value)[:60] for value in result.get("partial_unexpected_list") or [])
         return f"{count:,} of {result.get('element_count', 0):,} rows" + (
             f", such as {', '.join(list(examples)[:3])}" if examples else ""
         )
@@ -130,4 +140,9 @@ def _detail(result: dict[str, Any]) -> str:
 
 
 def _brief(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else str(value)[:200]
+    return f"{value:.6g}" if isinstance(value, float) else _text(value)[:200]
+
+
+def _text(value: Any) -> str:
+    is_date = isinstance(value, pd.Timestamp) and value.tzinfo is None
+    return str(value.date() if is_date else value)

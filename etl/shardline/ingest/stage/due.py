@@ -1,14 +1,18 @@
 """Stages every partition whose drops or settings have changed, and swaps each into the catalog."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from shardline.catalog import ShrinkPermit
 from shardline.dataset.runs import RunContext
-from shardline.dataset.status import PartitionStatus, load_status
-from shardline.errors import RetryableError
+from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status, stray_notes
+from shardline.errors import RetryableError, UsageError, suggest
 from shardline.formats import paths
 from shardline.ingest import block_reasons
 from shardline.ingest.block_reasons import ShrinkBaseline
+from shardline.ingest.waivers import Waivers
+from shardline.results import Anomaly, Findings
+from shardline.spec import Spec
 from shardline.store.records import Drop, Staging
 
 _MOST_ROUNDS = 20
@@ -18,40 +22,92 @@ _MOST_ROUNDS = 20
 class StageResult:
     stagings: list[Staging]
     """The newest staging that this run made of each partition, blocked or not."""
-    blocked: dict[str, str]
-    """Why each partition is blocked, whichever run blocked it."""
+    findings: Findings
+    """It has every blocked partition, whichever run blocked it, but only the anomalies that are new."""
 
 
-def stage_due_partitions(context: RunContext, forced: Collection[str], *, allow_shrink: bool) -> StageResult:
+@dataclass
+class _Staged:
+    stagings: dict[str, Staging] = field(default_factory=dict)
+    anomalies: list[Anomaly] = field(default_factory=list)
+    warnings: tuple[str, ...] = ()
+
+
+def stage_due_partitions(
+    context: RunContext, forced: Collection[str], waivers: Waivers, refused: Mapping[str, str]
+) -> StageResult:
     """Stages what is due, and the `forced` partitions. It looks again after each round, since runs may overlap."""
-    context.catalog.mark_ingested(context.now)
-    staged: dict[str, Staging] = {}
+    now, staged = context.catalog.mark_ingested(context.now), _Staged()
+    for _ in range(_MOST_ROUNDS):
+        current = load_status(context, now)
+        due = due_partitions(context.spec, current, forced, waivers, done=staged.stagings)
+        if not due:
+            break
+        _stage_round(context, current, due, waivers, refused, staged)
+    else:
+        raise RetryableError(
+            "Other runs keep restaging the same partitions. Check that all use one spec, and run again."
+        )
+    if waivers.allow_shrink:
+        kept = (status.good for status in current.partitions if status.in_window and not status.stale)
+        rows = sum(staging.rows.written for staging in kept if staging)
+        context.catalog.permit_shrink(ShrinkPermit(context.catalog.releases.newest(), rows))
+    relevant = (status for status in current.partitions if status.in_window or status.name in forced)
+    findings = Findings(
+        notes=[*staged.warnings, *stray_notes(context.spec, current)],
+        blocked={status.name: status.blocked for status in relevant if status.blocked},
+        anomalies=list(dict.fromkeys(staged.anomalies)),
+    )
+    return StageResult(list(staged.stagings.values()), findings)
+
+
+def due_partitions(
+    spec: Spec, current: DatasetStatus, forced: Collection[str], waivers: Waivers, done: Collection[str] = ()
+) -> list[PartitionStatus]:
+    """The partitions to stage. Those that this run has `done` are due again only if their inputs have changed."""
+    _check_accepted(waivers, current)
 
     def is_due(status: PartitionStatus) -> bool:
-        again = status.name in forced or (allow_shrink and status.blocked is not None)
-        return (again and status.name not in staged) or (status.in_window and not status.attempted)
+        # A stray's old rows would go on counting towards the anchor.
+        if not status.attempted and (status.in_window or (status.stray and status.good)):
+            return True
+        if status.name in done:
+            return False
+        if status.name in forced or status.name in waivers.accept or (waivers.allow_shrink and status.blocked):
+            return True
+        if status.state is None or not status.in_window:
+            return False
+        attempt = status.state.attempt
+        unblocked = bool(attempt.reason and attempt.anomalies) and spec.anomalies != "block"
+        return unblocked or (attempt.unended and status.ended)
 
-    for _ in range(_MOST_ROUNDS):
-        current = load_status(context, context.now)
-        due = [status for status in current.partitions if is_due(status)]
-        if not due:
-            relevant = (status for status in current.partitions if status.in_window or status.name in forced)
-            return StageResult(
-                list(staged.values()), {status.name: status.blocked for status in relevant if status.blocked}
-            )
-        staged |= _stage_round(context, due, current.ledger, allow_shrink=allow_shrink)
-    raise RetryableError("Other runs keep restaging the same partitions. Check that all use one spec, and run again.")
+    return list(filter(is_due, current.partitions))
+
+
+def _check_accepted(waivers: Waivers, current: DatasetStatus) -> None:
+    names = [status.name for status in current.partitions]
+    for name in sorted(waivers.accept.difference(names)):
+        blocked = [status.name for status in current.partitions if status.blocked]
+        raise UsageError(f"--accept: there is no partition {name!r}. {suggest(name, blocked or names)}")
 
 
 def _stage_round(
-    context: RunContext, due: list[PartitionStatus], ledger: Mapping[str, Drop], *, allow_shrink: bool
-) -> dict[str, Staging]:
-    """Returns the stagings that were swapped in. One is discarded if another run staged its partition meanwhile."""
+    context: RunContext,
+    current: DatasetStatus,
+    due: list[PartitionStatus],
+    waivers: Waivers,
+    refused: Mapping[str, str],
+    staged: _Staged,
+) -> None:
+    """Adds to `staged`. A staging is discarded if another run staged its partition meanwhile."""
     # These import Arrow and DuckDB, which an idle run does without.
     from shardline.ingest.rules import RowRules
+    from shardline.ingest.stage.anomalies import AnomalyCheck
     from shardline.ingest.stage.partition import StagingTask, stage_partition
 
-    rules, swapped = RowRules(context.spec, context.suite), {}
+    rules = RowRules(context.spec, context.suite)
+    check = AnomalyCheck(context.store, context.spec, current.partitions, waivers)
+    staged.warnings = rules.expressions.warnings
     with context.progress.step("Validating", len(due)) as advance:
         for status in due:
             staging = Staging(
@@ -59,28 +115,38 @@ def _stage_round(
                 settings=status.settings,
                 inputs=status.inputs,
                 drops={drop.name: drop.id for drop in status.drops},
-                reason=block_reasons.unreadable(context.source, status.drops),
+                reason=block_reasons.unreadable(context.source, status.drops, refused),
                 run=context.run.id,
             )
             if staging.reason is None:
-                baseline = None if allow_shrink else _shrink_baseline(status, ledger)
+                earlier = _earlier_drops(context, status)
+                baseline = None if waivers.allow_shrink else _shrink_baseline(status, earlier, current.ledger)
                 task = StagingTask(staging, status.drops, status.starts, context.source.ordered, baseline)
-                staging = stage_partition(context.store, rules, task)
+                staging = check.judge(stage_partition(context.store, rules, task), status, earlier)
             context.writer.write(paths.staging(staging.id), staging)
             if context.catalog.swap_partition(staging, status.state):
-                swapped[status.name] = staging
+                staged.stagings[status.name] = staging
+                known = status.good.anomalies if status.good else []
+                staged.anomalies += [anomaly for anomaly in staging.anomalies if anomaly not in known]
             else:
                 context.store.delete([paths.staging(staging.id)])
             advance(1)
-    return swapped
 
 
-def _shrink_baseline(status: PartitionStatus, ledger: Mapping[str, Drop]) -> ShrinkBaseline | None:
+def _earlier_drops(context: RunContext, status: PartitionStatus) -> list[Drop]:
+    """The drops that the partition's last good rows came from."""
+    ids = set(status.good.drops.values()) if status.good else set()
+    kept = [drop for drop in status.drops if drop.id in ids]
+    return [*kept, *context.catalog.history.drops(ids.difference(drop.id for drop in kept)).values()]
+
+
+def _shrink_baseline(status: PartitionStatus, earlier: list[Drop], ledger: Mapping[str, Drop]) -> ShrinkBaseline | None:
     """What the partition's new rows are compared with. Rows that `forget` or a spec edit removes are meant to go."""
     good = status.good
-    if good is None or status.withdrawn:
+    if good is None or status.withdrawn or status.stray:
         return None
     if good.settings == status.settings:
         return ShrinkBaseline("written", good.rows.written)
-    redelivered = any(name in ledger and ledger[name].id != drop_id for name, drop_id in good.drops.items())
+    pairs = ((old, ledger.get(old.name)) for old in earlier)
+    redelivered = any(new and new.origin == old.origin and new.sha256 != old.sha256 for old, new in pairs)
     return ShrinkBaseline("read", good.rows.read) if redelivered else None

@@ -19,6 +19,7 @@ from shardline.ingest.quality.quarantine import Quarantine
 from shardline.ingest.rules import RowRules
 from shardline.ingest.stage.candidates import Candidates
 from shardline.ingest.stage.parts import PartSorter, write_part
+from shardline.ingest.stage.repeats import RepeatedRows
 from shardline.ingest.stage.splits import assign_splits
 from shardline.profiles.stored import save_profile
 from shardline.store import Store
@@ -54,7 +55,8 @@ def stage_partition(store: Store, rules: RowRules, task: StagingTask) -> Staging
             candidates.quarantine(verdict.failures)
             store.write(paths.validation(staging.id), json.dumps(verdict.results).encode())
         quarantine = Quarantine(list(spec.columns), list(staging.drops), scratch / "quarantine")
-        sorter = PartSorter(spec, candidates.bytes, scratch / "sorted")
+        repeats = RepeatedRows(list(staging.drops))
+        sorter = PartSorter(spec, candidates.bytes, scratch / "sorted", repeats)
         for table in candidates.outcome():
             sorter.add(quarantine.take(assign_splits(table, spec, task.split_starts)))
         quarantine.save(store, staging.id)
@@ -80,6 +82,7 @@ def stage_partition(store: Store, rules: RowRules, task: StagingTask) -> Staging
         "parts": parts,
         "checks": checks,
         "reasons": dict(quarantine.reasons),
+        "anomalies": repeats.anomalies(staging.partition),
     }
     return staging.model_copy(update=outcome)
 

@@ -16,10 +16,11 @@ import pyarrow.parquet as pq
 
 from shardline.columns.arrays import combined, is_bytes
 from shardline.columns.hashing import ORDER_SEED, row_hashes
-from shardline.columns.schema import HASH, SPLIT, staged_schema
+from shardline.columns.schema import FILE, HASH, SPLIT, staged_schema
 from shardline.columns.spill import SpillBuffer
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
+from shardline.ingest.stage.repeats import RepeatedRows
 from shardline.spec import Spec
 from shardline.store.records import Part
 
@@ -29,28 +30,29 @@ PART_BYTES = 32 * 2**20
 class PartSorter:
     """Collects a partition's rows, and gives them back in order, a part at a time."""
 
-    def __init__(self, spec: Spec, most_bytes: int, file: Path) -> None:
-        """`most_bytes` is an upper bound on the `value_bytes` of all rows to come."""
+    def __init__(self, spec: Spec, most_bytes: int, file: Path, repeats: RepeatedRows) -> None:
+        """`most_bytes` is an upper bound on the `value_bytes` of all rows to come. `repeats` is shown each part."""
+        self._repeats = repeats
         self._columns = list(spec.columns)
         self._file_sizes = spec.file_sizes
         self._schema = staged_schema(spec.columns)
         self._kinds = {name: column.settings("type", "shape") for name, column in spec.columns.items()}
         self._bits = _prefix_bits(most_bytes)
-        self._buffer: SpillBuffer[int] = SpillBuffer(
-            file, self._schema.append(pa.field(HASH, pa.uint64())), compressed=False
-        )
+        traced = self._schema.append(pa.field(HASH, pa.uint64())).append(pa.field(FILE, pa.int32()))
+        self._buffer: SpillBuffer[int] = SpillBuffer(file, traced, compressed=False)
         self._bytes = 0
         self._training = 0
         self.rows = 0
 
     def add(self, table: pa.Table) -> None:
-        table = table.select(self._schema.names).cast(self._schema, safe=False)
+        drops, table = table[FILE], table.select(self._schema.names).cast(self._schema, safe=False)
         hashes = row_hashes(table, self._columns, ORDER_SEED)
         self.rows += len(table)
         self._bytes += value_bytes(table, self._file_sizes)
         self._training += int(hashes[table[SPLIT].to_numpy() == 0].sum())
         prefixes = ((hashes >> np.uint64(32)) >> np.uint64(32 - self._bits)).astype(np.int64)
-        self._buffer.scatter(table.append_column(HASH, pa.array(hashes)), prefixes, range(2**self._bits))
+        table = table.append_column(HASH, pa.array(hashes)).append_column(FILE, drops)
+        self._buffer.scatter(table, prefixes, range(2**self._bits))
 
     @property
     def training(self) -> str:
@@ -66,8 +68,9 @@ class PartSorter:
                 continue
             hashes, splits = table[HASH].to_numpy(), table[SPLIT].to_numpy()
             order = np.argsort(hashes)
+            self._repeats.see(hashes[order], table[FILE].to_numpy()[order])
             order = order[np.argsort(splits[order], kind="stable")]
-            table = table.drop_columns(HASH).take(order)
+            table = table.drop_columns([HASH, FILE]).take(order)
             counts = {name: int(n) for name, n in zip(SPLITS, np.bincount(splits), strict=False) if n}
             fingerprint = digest(self._kinds, counts, hashlib.sha256(hashes[order].astype("<u8")).hexdigest())
             yield Part(fingerprint=fingerprint, splits=counts, bytes=value_bytes(table, self._file_sizes)), table

@@ -24,13 +24,15 @@ _loading = threading.Lock()
 class Graph:
     def __init__(self, folder: Path) -> None:
         self.fitted = FittedTransform.loads((folder / paths.TRANSFORM_JSON).read_bytes(), paths.TRANSFORM_JSON)
-        self._model = tf.saved_model.load(str(folder / "transform_fn"))
+        self._model = tf.saved_model.load(str(folder / paths.TRANSFORM_FN))
         # A built-in lookup sees each value alone, so it need only see each distinct word once.
         recipe = self.fitted.recipe
         self._by_word = [
             name
-            for name, column in recipe.columns.items()
-            if column["type"] == "string" and "transform" in column and name in recipe.written and not recipe.preprocess
+            for name in ([] if recipe.preprocess else recipe.written)
+            if (column := recipe.columns[name])["type"] == "string"
+            and "transform" in column
+            and "tokenize" not in column
         ]
 
     def apply(self, table: pa.Table) -> FeatureBlock:

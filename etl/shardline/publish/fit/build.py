@@ -17,17 +17,19 @@ from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 from shardline.columns.arrays import combined, graph_values
 from shardline.formats import paths
 from shardline.formats.transform import FittedTransform, GraphInput, dump_tokens
+from shardline.publish.derive.graph import save_derive_fn
 from shardline.publish.fit import archive
-from shardline.publish.fit.builtins import BuiltinTransforms, Tensor
+from shardline.publish.fit.builtins import BuiltinTransforms
 from shardline.publish.fit.preprocess import Preprocess
 from shardline.publish.recipe import Refit, builtin_features, input_columns
 from shardline.publish.staged_rows import StagedRows
+from shardline.reader.serving.ops.tensors import Tensor
 from shardline.spec import Spec
 from shardline.store import Store
 from shardline.store.records import Part
 from shardline.workers.beam_runner import local_pipeline
 
-_ARROW = {"int64": pa.int64(), "float32": pa.float32(), "string": pa.large_binary()}
+_ARROW = {"int64": pa.int64(), "float32": pa.float32(), "float64": pa.float64(), "string": pa.large_binary()}
 _ANALYZER_ROWS = 32_768
 
 
@@ -64,6 +66,8 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
             raise
         with own.blamed():
             raise
+    if (derivation := refit.recipe.derivation) and derivation.reads:
+        save_derive_fn(spec, derivation, out / paths.DERIVE_FN)
     for name, vocabulary in refit.recipe.vocabularies.items():
         (out / vocabulary.file).parent.mkdir(exist_ok=True)
         (out / vocabulary.file).write_bytes(dump_tokens(refit.tokens[name]))
@@ -108,9 +112,11 @@ def _training_batches(
 
 
 def _feature_spec(name: str, raw: GraphInput) -> Any:
+    """A schema has one kind of float. The graph's own inputs get their types from the rows."""
+    dtype = tf.as_dtype(raw.dtype.replace("float64", "float32"))
     if None in raw.shape:
-        return tf.io.RaggedFeature(tf.as_dtype(raw.dtype), value_key=name, row_splits_dtype=tf.int64)
-    return tf.io.FixedLenFeature(raw.shape, tf.as_dtype(raw.dtype))
+        return tf.io.RaggedFeature(dtype, value_key=name, row_splits_dtype=tf.int64)
+    return tf.io.FixedLenFeature(raw.shape, dtype)
 
 
 def _type_spec(raw: GraphInput) -> Any:

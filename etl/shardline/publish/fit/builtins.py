@@ -1,9 +1,10 @@
 """The built-in transforms, as TensorFlow operations on constants from a recipe."""
 
 import base64
+import itertools
 import math
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -13,9 +14,9 @@ import tensorflow_transform as tft
 
 from shardline.formats.transform import Recipe, Scale
 from shardline.formats.values import NULLS
+from shardline.publish.fit.words import words_of
+from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped
 from shardline.spec import Column, Spec
-
-Tensor = Any
 
 
 class BuiltinTransforms:
@@ -29,23 +30,26 @@ class BuiltinTransforms:
         with self._ids.open("wb") as file:
             file.write(b"-\t-1\n")  # an empty table cannot be loaded
             for name, prefix in self._prefixes.items():
-                for number, token in enumerate(tokens[name], recipe.vocabularies[name].reserved):
-                    for form in (token,) if token.isascii() else _forms(token):
-                        file.write(b"%s%s\t%d\n" % (prefix.encode(), base64.urlsafe_b64encode(form.encode()), number))
+                for form, number in _forms(tokens[name], recipe.vocabularies[name].reserved):
+                    file.write(b"%s%s\t%d\n" % (prefix.encode(), base64.urlsafe_b64encode(form.encode()), number))
 
     def cleaned(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The raw inputs after `max_length`, `map` and `fill`. The first two change no staged value."""
         cleaned = {}
         for name, tensor in inputs.items():
             column = self._spec.columns[name]
-            if column.max_length:
+            if column.max_length and column.is_list:
                 tensor = tensor[:, : column.max_length]
-            cleaned[name] = _each(tensor, _cleaned, column, self._spec.zone)
+            cleaned[name] = elementwise(_cleaned, tensor, column, self._spec.zone)
         return cleaned
 
     def features(self, cleaned: Mapping[str, Tensor]) -> dict[str, Tensor]:
         table = self._table() if self._prefixes else None
-        return {name: _each(cleaned[name], self._feature, name, table) for name in self._spec.written_columns}
+        features = {}
+        for name, column in self._spec.written_columns.items():
+            values = words_of(cleaned[name], column.max_length) if column.tokenize else cleaned[name]
+            features[name] = elementwise(self._feature, values, name, table)
+        return features
 
     def _table(self) -> Any:
         def make() -> Any:
@@ -59,7 +63,7 @@ class BuiltinTransforms:
         null = is_null(values)
         match column.transform:
             case "keep":
-                return values
+                return tf.cast(values, tf.float32) if values.dtype == tf.float64 else values
             case "hash":
                 ids = 1 + tf.strings.to_hash_bucket_fast(_text(values), column.buckets)
             case "bucketize":
@@ -80,32 +84,16 @@ class BuiltinTransforms:
         return tf.ensure_shape(tf.where(null, tf.constant(0, tf.int64), ids), values.shape)
 
 
-def is_null(values: Tensor) -> Tensor:
-    if values.dtype == tf.float32:
-        return tf.math.is_nan(values)
-    return tf.equal(values, tf.constant(NULLS[values.dtype.name], values.dtype))
-
-
 def without_null_ints(tensor: Tensor) -> Tensor:
     """Turns null ints into 0 for a user's function, whose analyzers would take the marker for a huge number."""
     if tensor.dtype != tf.int64:
         return tensor
-    return _each(tensor, lambda values: tf.where(is_null(values), tf.constant(0, tf.int64), values))
-
-
-def _each(tensor: Tensor, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
-    if isinstance(tensor, tf.RaggedTensor):
-        return tensor.with_flat_values(function(tensor.flat_values, *arguments))
-    return function(tensor, *arguments)
+    return elementwise(lambda values: tf.where(is_null(values), tf.constant(0, tf.int64), values), tensor)
 
 
 def _cleaned(values: Tensor, column: Column, zone: ZoneInfo) -> Tensor:
-    if served := column.served_map(zone):
-        null = NULLS[column.raw_dtype]
-        targets = tf.constant([null if value is None else value for value in served.values()], values.dtype)
-        hits = tf.equal(values[..., None], tf.constant(list(served), values.dtype))
-        mapped = tf.gather(targets, tf.argmax(tf.cast(hits, tf.int8), axis=-1))
-        values = tf.where(tf.reduce_any(hits, axis=-1), mapped, values)
+    null = NULLS[column.raw_dtype]
+    values = mapped(values, {key: null if value is None else value for key, value in column.served_map(zone).items()})
     if column.fill is not None:
         values = tf.where(is_null(values), tf.constant(column.raw_value(column.fill, zone), values.dtype), values)
     return values
@@ -121,13 +109,18 @@ def _scaled(values: Tensor, null: Tensor, transform: str, scale: Scale) -> Tenso
     if transform == "log":
         return tf.cast(tf.sign(x) * tf.math.log1p(tf.abs(x)), tf.float32)
     origin, unit = (scale.mean, scale.std) if transform == "zscore" else (scale.min, scale.max - scale.min)
-    return tf.cast((x - number(origin)) / number(unit or 1.0), tf.float32)
+    if scale.unit == 0:
+        return tf.zeros_like(x, tf.float32)
+    return tf.cast((x - number(origin)) / number(unit or scale.unit or 1.0), tf.float32)
 
 
 def _text(values: Tensor) -> Tensor:
     return values if values.dtype == tf.string else tf.strings.as_string(values)
 
 
-def _forms(token: str) -> list[str]:
-    """A token in its composed and decomposed forms. TensorFlow cannot compose, so the table knows both."""
-    return list(dict.fromkeys([token, unicodedata.normalize("NFD", token)]))
+def _forms(tokens: list[str], first: int) -> Iterator[tuple[str, int]]:
+    """Each token with its id, and its decomposed form too, for callers of the bare graph, which does not compose."""
+    yield from zip(tokens, itertools.count(first))
+    accented = {token: number for number, token in enumerate(tokens, first) if not token.isascii()}
+    decomposed = {unicodedata.normalize("NFD", token): number for token, number in accented.items()}
+    yield from ((form, number) for form, number in decomposed.items() if form not in accented)

@@ -13,8 +13,9 @@ from tensorflow_transform import impl_helper
 
 from shardline.errors import ShardlineError, UsageError, suggest
 from shardline.formats.manifest import Feature
-from shardline.publish.fit.builtins import Tensor, without_null_ints
+from shardline.publish.fit.builtins import without_null_ints
 from shardline.publish.recipe import preprocess_target
+from shardline.reader.serving.ops.tensors import Tensor
 from shardline.spec import Spec
 
 

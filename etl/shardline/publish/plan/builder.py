@@ -8,7 +8,9 @@ from shardline.formats.manifest import Manifest
 from shardline.publish.convert.item import WorkItem, items_of
 from shardline.publish.plan.contents import ReleaseContents
 from shardline.publish.plan.inputs import PlanInputs
+from shardline.publish.plan.notes import transform_notes
 from shardline.publish.recipe import Refit
+from shardline.results import Anomaly
 from shardline.store.records import Staging
 
 
@@ -23,6 +25,20 @@ class Plan:
     """The work items of all the release's shards, with those that the last release has already."""
     convert: dict[str, str] = field(default_factory=dict)
     """Each partition that has work, and why."""
+    notes: list[str] = field(default_factory=list)
+    held: str | None = None
+    """Why a release that is due is not made."""
+
+    @property
+    def anomalies(self) -> list[Anomaly]:
+        """Those of the partitions that the release adds or changes."""
+        released = self.last.partitions if self.last else {}
+        return [
+            anomaly
+            for staging in self.contents.stagings
+            if staging.partition not in released or released[staging.partition].fingerprint != staging.fingerprint
+            for anomaly in staging.anomalies
+        ]
 
     @property
     def removed(self) -> list[str]:
@@ -41,14 +57,14 @@ class Plan:
 def build_plan(inputs: PlanInputs) -> Plan:
     """A pure function, so `plan` and `publish` cannot differ."""
     last, contents = inputs.last, inputs.contents
-    if not contents.publishable:
-        return Plan(last, contents)
+    if inputs.shrink.held or not contents.publishable:
+        return Plan(last, contents, notes=inputs.notes, held=inputs.shrink.held)
     refit = _refit(inputs)
     if refit:
-        transform = refit.recipe.id
+        transform, recipe = refit.recipe.id, refit.recipe
     else:
-        assert last, "a first release is always fitted"
-        transform = last.transform.id
+        assert inputs.fitted, "a first release is always fitted"
+        transform, recipe = inputs.fitted.id, inputs.fitted.recipe
     done = {shard.item for shard in last.shards} if last else set()
     items, convert = [], {}
     for staging in contents.stagings:
@@ -56,7 +72,8 @@ def build_plan(inputs: PlanInputs) -> Plan:
             items.append(item)
             if item.id not in done:
                 convert[staging.partition] = _conversion_reason(staging, last, refit)
-    return Plan(last, contents, refit, transform, items, convert)
+    notes = [*inputs.notes, *filter(None, [inputs.shrink.note]), *transform_notes(recipe)]
+    return Plan(last, contents, refit, transform, items, convert, notes)
 
 
 def _refit(inputs: PlanInputs) -> Refit | None:

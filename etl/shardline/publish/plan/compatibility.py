@@ -1,9 +1,11 @@
 """What a model that was trained on one release would notice in another."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shardline.formats.manifest import Feature
+from shardline.publish.plan.meanings import redefined_features, source_edits
+from shardline.spec.base import SpecKeys
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,14 @@ class FeatureChanges:
     ids_added: bool = False
     changes: list[str] = field(default_factory=list)
     """Each change, in words."""
+    meanings_change: bool = False
+    """Whether an edit of the spec gives a feature other values for the same source row."""
+
+    def with_edits(self, old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]]) -> "FeatureChanges":
+        """Adds what two spec documents show. `needs` has the columns of each feature that the model knows."""
+        redefined = redefined_features(old, new, needs)
+        changes = [*self.changes, *redefined, *source_edits(old, new)]
+        return replace(self, meanings_change=bool(redefined), changes=changes)
 
 
 def compare_features(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shardline.dataset.status import DatasetStatus
-from shardline.formats.manifest import Manifest, Partition
+from shardline.formats.manifest import Manifest, Partition, Rows
 from shardline.store.records import Drop, Part, Staging
 
 
@@ -18,8 +18,6 @@ class ReleaseContents:
     """The id of each blocked partition's newest staging."""
     stale: list[str]
     """The partitions that were staged under other settings, and not tried since. They hold back any release."""
-    waiting: list[str]
-    """The partitions whose newest drops are not validated yet."""
 
     @property
     def parts(self) -> list[Part]:
@@ -29,6 +27,10 @@ class ReleaseContents:
     def publishable(self) -> bool:
         """A release without rows is never made: it could only break the jobs that read the newest."""
         return not self.stale and any(staging.parts for staging in self.stagings)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows.total(staging.rows for staging in self.stagings)
 
     @property
     def unassigned(self) -> int:
@@ -48,7 +50,7 @@ class ReleaseContents:
 
 def choose_contents(status: DatasetStatus) -> ReleaseContents:
     """Takes the last good rows of each partition within the spec's `window`."""
-    stagings, stale, waiting = [], [], []
+    stagings, stale = [], []
     blocked, blocked_stagings = {}, {}
     for partition in status.partitions:
         if not partition.in_window:
@@ -61,7 +63,5 @@ def choose_contents(status: DatasetStatus) -> ReleaseContents:
             blocked_stagings[partition.name] = partition.state.attempt.id
         if not partition.attempted and partition.stale:
             stale.append(partition.name)
-        elif not partition.attempted:
-            waiting.append(partition.name)
     timeless = [drop for drop in status.drops if drop.unassigned]
-    return ReleaseContents(stagings, timeless, blocked, blocked_stagings, stale, waiting)
+    return ReleaseContents(stagings, timeless, blocked, blocked_stagings, stale)

@@ -1,6 +1,6 @@
 """A plan as people read it: each piece of work with its reason, and what a trained model would notice."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -30,6 +30,8 @@ class PartitionCounts:
 class PlanResult(RunResult):
     version: int | None
     """The newest release."""
+    exact: bool
+    """False if there are rows to ingest that were not looked at. What follows is then about the staged ones alone."""
     publish: bool
     refit: bool
     work: list[PlannedStep]
@@ -37,13 +39,11 @@ class PlanResult(RunResult):
     model: FeatureChanges
 
 
-def explain_plan(inputs: PlanInputs, plan: Plan, pending: Mapping[str, str]) -> PlanResult:
-    """Lists a plan's steps. `pending` has the drops that an ingest would read first, each with its reason."""
+def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], *, exact: bool) -> PlanResult:
+    """Lists a plan's steps, after those of the `ingest` that comes first."""
     contents, reasons = plan.contents, _refit_reasons(inputs, plan)
     version = plan.last.version if plan.last else None
-    steps = [PlannedStep("read", name, reason) for name, reason in pending.items()]
-    steps += [PlannedStep("validate", name, "its drops changed") for name in contents.waiting]
-    steps += [PlannedStep("validate", name, "the spec, the suite or a split's date changed") for name in contents.stale]
+    steps = list(ingest)
     steps += [PlannedStep("fit", "transform", reason) for reason in reasons]
     steps += [PlannedStep("convert", name, reason) for name, reason in plan.convert.items()]
     if plan.items:
@@ -51,17 +51,21 @@ def explain_plan(inputs: PlanInputs, plan: Plan, pending: Mapping[str, str]) -> 
     if plan.publishes:
         reason = "its shards or row counts differ" if version else "it is the first"
         steps.append(PlannedStep("commit", f"release {(version or 0) + 1}", reason))
+    model = _feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges()
+    if inputs.fitted and inputs.last_spec and (plan.publishes or contents.stale):
+        model = model.with_edits(inputs.last_spec, inputs.spec.describe(), inputs.fitted.needs)
     return PlanResult(
         dataset=inputs.spec.name,
         version=version,
+        exact=exact,
         publish=plan.publishes,
         refit=bool(reasons),
         work=steps,
         partitions=PartitionCounts(
             len(plan.convert), len(contents.stagings) - len(plan.convert), list(contents.blocked)
         ),
-        model=_feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges(),
-        findings=Findings(blocked=contents.blocked),
+        model=model,
+        findings=Findings(plan.notes, blocked=contents.blocked, anomalies=plan.anomalies, held=plan.held),
     )
 
 

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 from shardline.formats.manifest import Manifest
 from shardline.formats.transform import FittedTransform
 from shardline.publish.plan.contents import ReleaseContents
+from shardline.publish.plan.shrink import ShrinkVerdict
 from shardline.spec import Spec
+from shardline.spec.base import SpecKeys
 
 if TYPE_CHECKING:
     from shardline.profiles.profile import Profile
@@ -26,6 +28,9 @@ class PlanInputs:
     request: RefitRequest
     contents: ReleaseContents
     last: Manifest | None
+    shrink: ShrinkVerdict = field(default_factory=ShrinkVerdict)
+    notes: list[str] = field(default_factory=list)
+    """What the partitions' status has to tell."""
     fitted: FittedTransform | None = None
     """The last release's transform."""
     tokens: dict[str, list[str]] = field(default_factory=dict)
@@ -34,3 +39,5 @@ class PlanInputs:
     """A fingerprint of the user's `preprocess` function."""
     profile: "Profile | None" = None
     """The statistics of the contents, or None where no refit can be due."""
+    last_spec: SpecKeys = field(default_factory=dict)
+    """The spec of the last release, where it is known and is not this one."""

@@ -4,11 +4,14 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from shardline.errors import DataError
 from shardline.formats.transform import FittedTransform, Recipe, Scale, Vocabulary, dump_tokens
 from shardline.formats.values import NUMBERS
 from shardline.profiles.drift import shift
 from shardline.profiles.profile import Profile, Summary
+from shardline.publish.derive.derivation import derivation_of
 from shardline.publish.plan.vocabulary import Growth, grow
 from shardline.publish.recipe import Refit, changed_features, column_settings, input_columns
 from shardline.spec import Spec
@@ -84,6 +87,8 @@ def _drifted(
         matters = name in last.analyzed or spec.columns[name].transform in (*SCALED, "bucketize")
         if matters and (moved := shift(fitted.mean, fitted.std, summary, spec.drift.shift)):
             reasons.append(f"{name}: {moved}")
+        elif fitted.unit == 0 and _unit(spec, name, summary) != 0:
+            reasons.append(f"{name}: it is no longer constant")
     return reasons
 
 
@@ -115,6 +120,7 @@ def _refit(
         },
         numbering=(kept.numbering if kept else {})
         | {column: name for name, columns in spec.vocabularies.items() for column in columns},
+        derivation=derivation_of(spec),
     )
     return Refit(recipe, tokens, reasons)
 
@@ -124,4 +130,16 @@ def _scale(spec: Spec, name: str, summary: Summary) -> Scale:
     low, high = summary.quantiles([0, 1]) or (0.0, 0.0)
     buckets = (column.buckets or 0) if column.transform == "bucketize" else 0
     boundaries = sorted(set(summary.quantiles(index / buckets for index in range(1, buckets))))
-    return Scale(mean=summary.mean, std=summary.std, min=low, max=high, boundaries=boundaries)
+    return Scale(summary.mean, summary.std, low, high, boundaries, _unit(spec, name, summary))
+
+
+def _unit(spec: Spec, name: str, summary: Summary) -> float | None:
+    """The unit of a scaled column whose present training values have no spread, and None for any other."""
+    column = spec.columns[name]
+    if column.transform not in ("zscore", "minmax") or len(summary.points) > 1:
+        return None
+    # A column of 1 or blank, with `fill: 0`, does vary. A profile does not count the nulls inside lists.
+    if column.fill is None or not summary.count or not (summary.nulls or column.is_list):
+        return 0.0
+    fill = column.raw_value(column.fill, spec.zone)
+    return abs(float(np.float32(fill) if column.element == "float" else fill) - summary.mean)

@@ -1,17 +1,18 @@
 """Append-only vocabularies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.columns.words import words_of
 from shardline.errors import UsageError
 from shardline.formats.manifest import SPLITS
 from shardline.formats.transform import Recipe
 from shardline.profiles.profile import Profile
+from shardline.profiles.stored import entry_of
 from shardline.spec import Column, Spec
-from shardline.spec.column import Value
 
 
 @dataclass(frozen=True)
@@ -47,30 +48,34 @@ def _grow(spec: Spec, columns: Mapping[str, Column], profile: Profile, old: list
     splits = ("train",) if first.reserved_ids else SPLITS
     min_count = max(column.min_count for column in columns.values())
     top_k = next((column.top_k for column in columns.values() if column.top_k), None)
-    start = next((column.tokens for column in columns.values() if column.tokens), [])
-    fills = [column.fill for column in columns.values() if column.fill is not None]
-
-    def spelled(values: Sequence[Value]) -> list[str]:
-        return [text for value in values if (text := str(first.raw_value(value, spec.zone)))]
-
-    tokens = list(dict.fromkeys([*spelled(start), *old, *spelled(fills)])) if start or fills else old
-    counts = _counts(profile, list(columns), splits)
+    listed = next((column.tokens for column in columns.values() if column.tokens), [])
+    start = [str(first.raw_value(token, spec.zone)) for token in listed]
+    fills = [token for column in columns.values() for token in _fill_tokens(column, spec)]
+    tokens = list(dict.fromkeys([*start, *old, *fills])) if start or fills else old
+    counts = _counts(profile, columns, splits)
     unknown = pc.invert(pc.is_in(counts["token"], pa.array(tokens, pa.large_string())))
     added = counts.filter(pc.and_(unknown, pc.greater_equal(counts["count"], min_count)))["token"]
     added = added[: max(top_k - len(tokens), 0)] if top_k else added
     if not len(added):
         return Growth(first.reserved_ids, list(tokens), [], {})
     gaining = {}
-    for name in columns:
-        own = counts if len(columns) == 1 else _counts(profile, [name], splits)
+    for name, column in columns.items():
+        own = counts if len(columns) == 1 else _counts(profile, {name: column}, splits)
         gained = pc.sum(own["count"].filter(pc.is_in(own["token"], added.combine_chunks()))).as_py()
         gaining[name] = gained / pc.sum(own["count"]).as_py() if gained else 0.0
     new = added.to_pylist()
     return Growth(first.reserved_ids, tokens + new, new, gaining)
 
 
-def _counts(profile: Profile, columns: list[str], splits: tuple[str, ...]) -> pa.Table:
-    tokens = profile.summary(columns, splits).tokens
+def _fill_tokens(column: Column, spec: Spec) -> list[str]:
+    text = "" if column.fill is None else str(column.raw_value(column.fill, spec.zone))
+    if column.tokenize:
+        return words_of(pa.array([text]), column.max_length)[0].as_py()
+    return [text] if text else []
+
+
+def _counts(profile: Profile, columns: Mapping[str, Column], splits: tuple[str, ...]) -> pa.Table:
+    tokens = profile.summary([entry_of(*item) for item in columns.items()], splits).tokens
     assert tokens is not None, "the profile was loaded without this vocabulary's counts"
     return tokens
 

@@ -1,9 +1,9 @@
-"""A release's fitted transform, run with TensorFlow alone."""
+"""A release's fitted transform, with the expressions before it, run with TensorFlow alone."""
 
 import functools
 import json
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,46 +12,38 @@ import tensorflow as tf
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
-from shardline.formats.transform import FittedTransform
+from shardline.formats.transform import Derivation, FittedTransform
 from shardline.reader.core.folder import Folder
-from shardline.reader.core.options import Lists, Names
-from shardline.reader.image.batch import Steps
-from shardline.reader.serving.inputs import RawInput
-from shardline.reader.tf.batch_format import BatchFormat
+from shardline.reader.serving.columns import RequestColumn, Values
+from shardline.reader.serving.ops.tensors import Tensor
+
+_FAILS = "its `expr` fails on this row or gives no {type}, and training quarantines such rows. Correct the request."
 
 
 class ServingTransform:
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self._folder = folder
         self._path = manifest.transform.path
+        self._copies: list[tempfile.TemporaryDirectory[str]] = []
         self.outputs = manifest.features
         description = f"{self._path}/{paths.TRANSFORM_JSON}"
         fitted = FittedTransform.loads(folder.read(description), folder.url_of(description))
         self._recipe = recipe = fitted.recipe
         self._needs = fitted.needs
-        self.inputs = {
-            name: RawInput(name, raw.type, raw.dtype, raw.shape, recipe.columns[name], recipe.timezone)
-            for name, raw in fitted.inputs.items()
+        self.derivation = recipe.derivation or Derivation({}, {}, {})
+        self.columns = {
+            name: RequestColumn(name, settings, recipe.timezone, trim=manifest.trim and "expr" not in settings)
+            for name, settings in (recipe.columns | self.derivation.columns).items()
         }
+        """The inputs of the graph, and the columns that their expressions read."""
 
     @functools.cached_property
     def graph(self) -> Any:
-        """The graph, from a private copy: TensorFlow must open no bucket, and an export reads the assets again."""
-        source = f"{self._path}/transform_fn"
-        copy = tempfile.TemporaryDirectory(prefix="shardline-")
-        for name in {"saved_model.pb", *self._folder.files(source)}:
-            (file := Path(copy.name, name)).parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(self._folder.read(f"{source}/{name}"))
-        try:
-            with tf.init_scope():
-                graph = tf.saved_model.load(copy.name)
-        except (OSError, tf.errors.OpError) as error:
-            url = self._folder.url_of(source)
-            raise DataError(
-                f"{url} does not load ({type(error).__name__}). Copy the dataset's folder again."
-            ) from error
-        self._copy = copy
-        return graph
+        return self._load(paths.TRANSFORM_FN)
+
+    @functools.cached_property
+    def _derive_fn(self) -> dict[str, Any]:
+        return dict(zip(sorted(self.derivation.reads), self._load(paths.DERIVE_FN).functions, strict=True))
 
     def vocabulary(self, name: str) -> list[Any]:
         columns = self._recipe.columns
@@ -62,43 +54,66 @@ class ServingTransform:
         tokens = json.loads(self._folder.read(f"{self._path}/{vocabulary.file}"))
         return [
             *[None] * vocabulary.reserved,
-            *(tokens if self.inputs[name].dtype == "string" else map(int, tokens)),
+            *(tokens if self.columns[name].dtype == "string" else map(int, tokens)),
         ]
 
     def needs(self, features: Iterable[str]) -> list[str]:
+        """The inputs of the graph that some features are made from."""
         return sorted({name for feature in features for name in self._needs[feature]})
 
-    def features(
-        self,
-        raw: Mapping[str, Any] | Sequence[Mapping[str, Any]],
-        columns: Names | None,
-        lists: Lists,
-        images: Steps | None,
-    ) -> dict[str, Any]:
-        given = _by_column(raw)
-        if columns is None:
-            outputs = self.outputs.items()
-            columns = [name for name, f in outputs if f.role != "label" or given.keys() >= set(self._needs[name])]
-        form = BatchFormat(self.outputs, columns, None, lists, images)
-        needed = self.needs(form.features)
-        if missing := [name for name in needed if name not in given]:
-            raise UsageError(
-                f"The raw values lack {', '.join(map(repr, missing))}. Give each column, with None for a null. "
-                "A column with `expr` takes the derived value."
-            )
-        tensors = {name: self.inputs[name].tensor(given[name]) for name in needed}
-        counts = {name: tensor.shape[0] for name, tensor in tensors.items() if tensor.shape[0] is not None}
-        if len(set(counts.values())) > 1:
-            raise UsageError(f"The columns have different numbers of rows: {counts}. Give a value for each row.")
-        first = tensors[needed[0]]
-        rows = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first, tf.int64)[0]
-        inputs = {name: tensors[name] if name in tensors else it.nulls(rows) for name, it in self.inputs.items()}
-        return form(self.graph.transform_fn(inputs))
+    def sources(self, columns: Iterable[str], given: Collection[str] = ()) -> list[str]:
+        """The columns from which these can be had, where those that are `given` are not derived."""
+        derived = self.in_order(columns := list(columns), given)
+        return sorted({*columns, *(read for name in derived for read in self.derivation.reads[name])} - set(derived))
 
+    def in_order(self, columns: Iterable[str], given: Collection[str] = ()) -> list[str]:
+        """The columns that must be computed to have these, each after those that it reads."""
+        found: dict[str, None] = {}
 
-def _by_column(raw: Any) -> dict[str, Any]:
-    if hasattr(raw, "keys"):
-        return dict(raw)
-    if not isinstance(raw, Sequence) or not all(isinstance(row, Mapping) for row in raw):
-        raise UsageError("Give the raw values as a dict of columns, a DataFrame, or a list with a dict for each row.")
-    return {name: [row.get(name) for row in raw] for name in {name for row in raw for name in row}}
+        def visit(name: str) -> None:
+            if name in self.derivation.reads and name not in given and name not in found:
+                for read in self.derivation.reads[name]:
+                    visit(read)
+                found[name] = None
+
+        for name in columns:
+            visit(name)
+        return list(found)
+
+    def computed(self, name: str, values: Mapping[str, Values], rows: Tensor) -> tuple[Values, Tensor]:
+        """A derived column, and the rows on which its expression fails."""
+        read = [self.columns[source].for_expression(values[source]) for source in self.derivation.reads[name]]
+        data, null, failed = self._derive_fn[name](rows, read)
+        return Values(data, null), failed
+
+    def apply(self, given: Mapping[str, Values], features: Iterable[str]) -> dict[str, Tensor]:
+        """The graph's outputs, of which only the `features` are meaningful."""
+        values, needed = dict(given), self.needs(features)
+        rows = tf.size(next(iter(values.values())).null, tf.int64)
+        for name in self.in_order(needed, given):
+            (data, null), failed = self.computed(name, values, rows)
+            column = self.columns[name]
+            values[name] = Values(column.checked(data, failed, _FAILS.format(type=column.type)), null)
+        inputs = {
+            name: self.columns[name].for_graph(values[name]) if name in needed else self.columns[name].unneeded(rows)
+            for name in self._recipe.columns
+        }
+        return self.graph.transform_fn(inputs)
+
+    def _load(self, name: str) -> Any:
+        """Loads from a private copy: TensorFlow must open no bucket, and an export reads the assets again."""
+        source = f"{self._path}/{name}"
+        copy = tempfile.TemporaryDirectory(prefix="shardline-")
+        for path in {"saved_model.pb", *self._folder.files(source)}:
+            (file := Path(copy.name, path)).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(self._folder.read(f"{source}/{path}"))
+        try:
+            with tf.init_scope():
+                loaded = tf.saved_model.load(copy.name)
+        except (OSError, tf.errors.OpError) as error:
+            url = self._folder.url_of(source)
+            raise DataError(
+                f"{url} does not load ({type(error).__name__}). Copy the dataset's folder again."
+            ) from error
+        self._copies.append(copy)
+        return loaded

@@ -22,6 +22,11 @@ class CsvFiles(Files):
 
         return read_csv(file, options, self.spec.read_columns)
 
+    def content_hash(self, file: Path) -> str | None:
+        from shardline.sources.text import unpacked_sha256
+
+        return unpacked_sha256(file, (".csv", ".tsv"))
+
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.csv.cells import open_for_sample
         from shardline.sources.sample import sample_files

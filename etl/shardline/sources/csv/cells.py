@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardline.columns.arrays import Mask, mask_of
-from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, VALUE
+from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, VALUE, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.decimal_point import DecimalPointCheck
+from shardline.sources.csv.later_headers import LaterHeaders
 from shardline.sources.csv.layout import CsvLayout, find_layout
-from shardline.sources.csv.rows import CsvBlock
+from shardline.sources.csv.merged_lines import MergedLinesCheck
+from shardline.sources.csv.rows import PADDING, CsvBlock
 from shardline.sources.header import match_columns
 from shardline.sources.sample import OpenedFile, usable_columns
 from shardline.sources.text import text_chunks
@@ -24,13 +26,17 @@ from shardline.spec.source import CsvOptions
 _BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 2**20
 _SHOWN_CHARACTERS = 10_000
-_PADDING = " \t\u00a0\ufeff\x1a"  # the last ends a DOS file
+_UNCLOSED = "a quote is not closed where its cell ends (if quotes are part of the text, set `quote: none`)"
 
 
 def read_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
     layout, chunks = _open_csv(file, options, columns)
     points = DecimalPointCheck(columns, options, layout.dialect.delimiter)
-    for table in _read_cells(chunks, layout, match_columns(layout.header, columns)):
+    positions = match_columns(layout.header, columns)
+    if layout.notes:  # on a table of their own, since the file may have no rows
+        schema = pa.schema([*((name, pa.string()) for name in positions), (ROW, pa.int64())])
+        yield with_notes(schema.empty_table(), layout.notes)
+    for table in _read_cells(chunks, layout, positions, columns, options):
         points.see(table)
         yield table
     points.finish()
@@ -45,11 +51,11 @@ def open_for_sample(file: Path, options: CsvOptions) -> OpenedFile:
     def sound_rows() -> Iterator[pa.Table]:
         if not positions:
             return
-        for table in _read_cells(chunks, layout, positions):
+        for table in _read_cells(chunks, layout, positions, dict.fromkeys(positions, Column(type="string")), options):
             sound = table.filter(pc.is_null(table[REASON])) if REASON in table.column_names else table
             yield sound.select(list(positions))
 
-    return OpenedFile(header, sound_rows(), delimiter=layout.dialect.delimiter)
+    return OpenedFile(header, sound_rows(), delimiter=layout.dialect.delimiter, notes=layout.notes)
 
 
 def _open_csv(
@@ -67,42 +73,56 @@ def _open_csv(
     return layout, chain([head[layout.start :]], chunks)
 
 
-def _read_cells(chunks: Iterable[bytes], layout: CsvLayout, positions: Mapping[str, int]) -> Iterator[pa.Table]:
+def _read_cells(
+    chunks: Iterable[bytes],
+    layout: CsvLayout,
+    positions: Mapping[str, int],
+    columns: Mapping[str, Column],
+    options: CsvOptions,
+) -> Iterator[pa.Table]:
+    headers, merged = LaterHeaders(layout.header, columns), MergedLinesCheck(layout, options.quote)
     row, rest = layout.rows + 1, b""
     for chunk in chain(chunks, [None]):
         rest += chunk or b""
         block = layout.dialect.block(rest, final=chunk is None)
         rest = rest[block.used :]
         if block.text:
-            table, count = _read_block(block, layout, positions, row)
+            table, count = _read_block(block, layout, positions, headers, row)
+            sound = table[REASON].null_count if REASON in table.column_names else len(table)
+            yield with_notes(table, merged.see(block.text, row, count, sound))
             row += count
-            yield table
         if len(rest) > MAX_CELL_BYTES:
             raise _too_long(row)
 
 
-def _read_block(block: CsvBlock, layout: CsvLayout, positions: Mapping[str, int], first: int) -> tuple[pa.Table, int]:
+def _read_block(
+    block: CsvBlock, layout: CsvLayout, positions: Mapping[str, int], headers: LaterHeaders, first: int
+) -> tuple[pa.Table, int]:
     """The block's rows, and how many row numbers they take."""
     surplus = range(len(layout.header), layout.width)
     parsed, ragged = _parse(block.text, layout, {*positions.values(), *surplus})
     count = len(parsed) + len(ragged)
     table = pa.table({name: parsed[str(position)] for name, position in positions.items()})
     table = table.append_column(ROW, pa.array(np.delete(np.arange(first, first + count), list(ragged))))
-    faults = {
-        index: ("a quote is not closed where its cell ends", text.decode()) for index, text in block.broken.items()
-    }
+    faults = {index: (_UNCLOSED, text.decode()) for index, text in block.broken.items()}
+    delimiter = layout.dialect.delimiter
     for index, row in ragged.items():
-        if row.text.strip(_PADDING + layout.dialect.delimiter + '"'):
+        filled = row.text.strip(PADDING + delimiter + ('"' if layout.dialect.quoted else ""))
+        if filled and not headers.is_repeat(row.text.split(delimiter), first + index):
             faults[index] = (_miscount(row.actual_columns, layout), row.text)
-    dropped = _without_data(parsed, layout)
+    dropped = _blank(parsed, layout)
+    # In a lone column, the header may well be a value.
+    joined = layout.width > 1 and headers.may_be_in(parsed)
     overlong = np.zeros(len(parsed), bool)
     for position in surplus:
-        overlong |= mask_of(pc.not_equal(pc.utf8_trim(parsed[str(position)], _PADDING), ""))
-    if dropped.any() or overlong.any():
+        overlong |= mask_of(pc.not_equal(pc.utf8_trim(parsed[str(position)], PADDING), ""))
+    if dropped.any() or overlong.any() or joined:
         parsed = _parse(block.text, layout, range(layout.width))[0]
-        dropped = _without_data(parsed, layout) | overlong
+        dropped = _blank(parsed, layout) | overlong
+        if joined:
+            dropped |= headers.repeats(parsed, table[ROW])
         for number, cells in zip(table[ROW].filter(overlong), parsed.filter(overlong).to_pylist(), strict=True):
-            line = layout.dialect.delimiter.join(cell or "" for cell in cells.values())
+            line = delimiter.join(cell or "" for cell in cells.values())
             faults[number.as_py() - first] = (_miscount(layout.width, layout), line)
         table = table.filter(~dropped)
     if faults:
@@ -127,6 +147,7 @@ def _parse(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> tuple[pa
     reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
     parsing = csv.ParseOptions(
         delimiter=layout.dialect.delimiter,
+        quote_char='"' if layout.dialect.quoted else False,
         newlines_in_values=True,
         ignore_empty_lines=False,
         invalid_row_handler=set_aside,
@@ -145,20 +166,17 @@ def _parse(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> tuple[pa
         raise DataError(f"it cannot be read as CSV ({error}). Correct it, or check the source's options.") from None
 
 
-def _without_data(parsed: pa.Table, layout: CsvLayout) -> Mask:
-    """The rows that are blank, or repeat the header as joined files do, in all the columns given."""
-    if layout.width == 1:  # here "" is how a null is written, and the header may well be a value
+def _blank(parsed: pa.Table, layout: CsvLayout) -> Mask:
+    """The rows that are blank in all the columns given."""
+    if layout.width == 1:  # here "" is how a null is written
         cells = parsed[0]
-        return mask_of(pc.or_kleene(cells.is_null(), pc.match_substring_regex(cells, f"^[{_PADDING}]+$")))
-    blank, repeated = np.ones(len(parsed), bool), np.ones(len(parsed), bool)
-    for position, cells in zip(map(int, parsed.column_names), parsed.columns, strict=True):
-        name = layout.header[position].strip(_PADDING) if position < len(layout.header) else ""
-        cells = pc.utf8_trim(cells, _PADDING).fill_null("")
-        blank &= mask_of(pc.equal(cells, ""))
-        repeated &= mask_of(pc.equal(cells, name))
-        if not (blank.any() or repeated.any()):
+        return mask_of(pc.or_kleene(cells.is_null(), pc.match_substring_regex(cells, f"^[{PADDING}]+$")))
+    blank = np.ones(len(parsed), bool)
+    for cells in parsed.columns:
+        blank &= mask_of(pc.equal(pc.utf8_trim(cells, PADDING).fill_null(""), ""))
+        if not blank.any():
             break
-    return blank | repeated
+    return blank
 
 
 def _miscount(cells: int, layout: CsvLayout) -> str:
@@ -171,5 +189,5 @@ def _miscount(cells: int, layout: CsvLayout) -> str:
 def _too_long(row: int) -> DataError:
     return DataError(
         f"row {row:,} is longer than the limit of {MAX_CELL_BYTES // 2**20} MiB. Look there for a quote that is "
-        "never closed."
+        "never closed. If quotes are part of the text, set `quote: none`."
     )

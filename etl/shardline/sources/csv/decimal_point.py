@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from shardline.columns.arrays import combined, has_byte
 from shardline.columns.schema import ROW
 from shardline.errors import DataError
+from shardline.formats.values import FLOATS
 from shardline.spec import Column
 from shardline.spec.source import CellOptions
 
@@ -22,7 +23,7 @@ class DecimalPointCheck:
     """
 
     def __init__(self, columns: Mapping[str, Column], options: CellOptions, delimiter: str) -> None:
-        self._numbers = [name for name, column in columns.items() if column.type in ("int", "float")]
+        self._numbers = [name for name, column in columns.items() if column.type in ("int", *FLOATS)]
         self._doubted = {name for name in self._numbers if delimiter == ";" or columns[name].type == "int"}
         self._settled = bool(options.decimal or options.thousands or not self._doubted)
         self._example: str | None = None

@@ -6,14 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
+import pyarrow as pa
+
+from shardline.columns.arrays import mask_of
+from shardline.columns.parse import parse_cells
 from shardline.errors import DataError
+from shardline.formats.values import TEXTS
 from shardline.sources.csv.rows import Dialect
 from shardline.sources.header import find_columns, match_columns
 from shardline.spec import Column
 from shardline.spec.dataset import MAX_COLUMNS
 from shardline.spec.source import CsvOptions
+from shardline.wording import counted, listed
 
 _HEAD_ROWS = 100
+_MOST_ROWLIKE_TITLES = 2
 _NO_HEADER = (
     " If it has no header, give `names`; for an unusual separator, `delimiter`; for another format, its kind, such as "
     "`kind: parquet`."
@@ -30,6 +38,8 @@ class CsvLayout:
     """How many rows come before the data."""
     start: int
     """The data's first byte."""
+    notes: list[str]
+    """What was taken for a title, and left out."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +56,8 @@ class _Line:
 class _Head:
     """The first lines that are not blank, as one delimiter splits them."""
 
-    def __init__(self, text: bytes, delimiter: str, skip: int, final: bool) -> None:
-        self.dialect = Dialect(delimiter)
+    def __init__(self, text: bytes, dialect: Dialect, skip: int, final: bool) -> None:
+        self.dialect = dialect
         self.skipped = _Line([], 0, 0)
         self.lines: list[_Line] = []
         end = 0
@@ -71,7 +81,19 @@ class _Head:
         if len(rows) > 1 and all(len(cells) == len(rows[0]) for cells in rows):
             surplus = header[len(rows[0]) :] + [cell for cells in rows for cell in cells[width:]]
             width = width if "".join(surplus).strip() else len(rows[0])
-        return CsvLayout(self.dialect, header[:width], width, above.number, above.end)
+        return CsvLayout(self.dialect, header[:width], width, above.number, above.end, self._title_notes(above))
+
+    def lines_above(self, header: _Line) -> list[_Line]:
+        return [line for line in self.lines if line.number < header.number]
+
+    def _title_notes(self, header: _Line) -> list[str]:
+        mark = self.dialect.delimiter
+        if not (titles := [repr(mark.join(line.cells).rstrip(mark)[:60]) for line in self.lines_above(header)]):
+            return []
+        return [
+            f"skipped {counted(len(titles), 'line')} above the header as a title: {listed(titles, 3)}. "
+            f"If that is no data, `skip_rows: {header.number - 1}` skips it without this note."
+        ]
 
 
 def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] | None, *, final: bool) -> CsvLayout:
@@ -79,7 +101,8 @@ def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] 
     if re.match(rb"[^\r\n]*?\0\w", text):  # as in a tar archive, whose entries would otherwise pass for rows
         raise DataError("its first line holds zero bytes amid its text, so it is no CSV. Unpack it, or check `kind`.")
     delimiters = options.delimiter or (";\t|," if options.decimal == "," else ",;\t|")
-    heads = [_Head(text, delimiter, options.skip_rows or 0, final) for delimiter in delimiters]
+    dialects = [Dialect(delimiter, quoted=options.quote != "none") for delimiter in delimiters]
+    heads = [_Head(text, dialect, options.skip_rows or 0, final) for dialect in dialects]
     if options.names:
         count = len(options.names)
         head = max(heads, key=lambda head: (head.width == count, head.width > 1 and count > 1))
@@ -87,13 +110,33 @@ def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] 
     if not (heads := [head for head in heads if head.lines]):
         raise DataError("it is empty: not even a header is there. Deliver it again, or remove it.")
     head, line = _likely_header(heads) if columns is None else _declared_header(heads, columns)
-    rows_above = [above for above in head.lines if above.number < line.number and above.filled >= line.filled > 2]
-    if len(rows_above) > 2:
+    if _count_rowlike(head.lines_above(line), line, columns or {}, options) > _MOST_ROWLIKE_TITLES:
         raise DataError(
             f"its header is in row {line.number}, below what looks like data. Correct the file, or set "
             f"`skip_rows: {line.number - 1}`."
         )
     return head.layout(line, line.cells)
+
+
+def _count_rowlike(lines: list[_Line], header: _Line, columns: Mapping[str, Column], options: CsvOptions) -> int:
+    """How many of the lines above a header look like data.
+
+    Three cells or more that fill the header's width do. With fewer, or with gaps, a line may as well be a title such
+    as `Station,Oslo`, and the declared types decide.
+    """
+    if not lines:
+        return 0
+    parsed, failed = np.zeros(len(lines), bool), np.zeros(len(lines), bool)
+    for name, found in find_columns(header.cells, columns).items():
+        if found and columns[name].type not in TEXTS:
+            cells = pa.array([line.cells[found[0]] if found[0] < len(line.cells) else "" for line in lines])
+            values, bad = parse_cells(cells, columns[name], options, "UTC")
+            parsed |= mask_of(values.is_valid())
+            failed |= bad
+    filled = np.array([line.filled for line in lines])
+    full = (filled >= header.filled) & (~failed | (header.filled > 2))
+    with_gaps = (2 * filled >= header.filled) & parsed & ~failed
+    return int(np.sum(full | with_gaps))
 
 
 def _declared_header(heads: list[_Head], columns: Mapping[str, Column]) -> tuple[_Head, _Line]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+PADDING = " \t\u00a0\ufeff\x1a"  # the last ends a DOS file
 _QUOTE = ord('"')
 
 
@@ -31,8 +32,9 @@ class CsvBlock:
 
 
 class Dialect:
-    def __init__(self, delimiter: str) -> None:
+    def __init__(self, delimiter: str, *, quoted: bool) -> None:
         self.delimiter = delimiter
+        self.quoted = quoted
         self._mark = delimiter.encode()
         mark, pad = re.escape(self._mark), b"" if delimiter == " " else b" *+"
         inside = rb'(?:[^"]++|"")*+'
@@ -54,7 +56,7 @@ class Dialect:
             assert line
             cells: list[bytes] | None = line[1].split(self._mark)
             end = line.end()
-            if b'"' in line[1]:
+            if self.quoted and b'"' in line[1]:
                 cells, stop = self._quoted_row(text, start)
                 if cells is None and not final and self._open.match(text, stop):
                     return
@@ -82,7 +84,7 @@ class Dialect:
     def _regular_end(self, text: bytes, final: bool) -> int | None:
         """Where the last whole row ends. None unless each quote opens a cell, closes one or is doubled."""
         quotes = np.zeros(0, np.intp)
-        if b'"' in text:
+        if self.quoted and b'"' in text:
             data = np.frombuffer(text, np.uint8)
             quotes = np.flatnonzero(data == _QUOTE)
             # At either end of the text, clipping gives the quote itself, which is an edge.

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
+from shardline.database_urls import has_bare_at_sign, without_passwords
 from shardline.errors import RetryableError, ShardlineError, UsageError
 from shardline.sources.sql.client import SqlClient
 from shardline.sources.sql.dialects import BigQuery, DuckDb, MySql
@@ -69,22 +70,19 @@ def _fault(spec: Spec, url: sa.URL, error: sa.exc.DBAPIError) -> ShardlineError:
 
 
 def _cause(url: sa.URL, error: BaseException | None) -> str:
-    text = re.split(r"\n+LINE \d+:", str(error))[0]
-    for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
-        text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
-    return " ".join(text.split()).rstrip(".")
+    return without_passwords(re.split(r"\n+LINE \d+:", str(error))[0], url)
 
 
 def resolved_url(spec: Spec, source: SqlSource) -> sa.URL:
     if source.url is None:
         raise UsageError(f"{spec.file}: source.connection: only Airflow knows it. Outside Airflow, use `url`.")
     text = _expanded(spec, source.url) if source.url_is_template else source.url
+    if has_bare_at_sign(text):
+        raise UsageError(f"{spec.file}: source.url: write an @ in the password as %40, or use ${{NAME}} for it.")
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         raise UsageError(f"{spec.file}: source.url: this is no SQLAlchemy URL, such as sqlite:///data.db.") from None
-    if "@" in (url.host or ""):  # the driver's message would show the rest of the password
-        raise UsageError(f"{spec.file}: source.url: write an @ in the password as %40, or use ${{NAME}} for it.")
     url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
     if url.get_backend_name() in ("sqlite", "duckdb") and url.database == ":memory:":
         return url._replace(database=None)

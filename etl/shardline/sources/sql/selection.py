@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from shardline.columns.arrays import is_list
 from shardline.columns.parse import can_hold
 from shardline.errors import DataError, UsageError
-from shardline.formats.values import EPOCH_UNITS
+from shardline.formats.values import EPOCH_UNITS, USABLE_YEARS
 from shardline.sources.header import match_columns
 from shardline.sources.sql.client import ColumnType, SqlClient
 from shardline.spec import Spec
@@ -19,6 +21,8 @@ from shardline.spec.source import SqlSource
 
 NUMBER = {b"shardline": b"number"}
 """Marks a field whose text the database spelled, with a decimal point."""
+_LARGEST = 2**63 - 1
+_DAYS_AT_ONCE = 200
 
 
 def relation_of(spec: Spec, source: SqlSource, client: SqlClient) -> tuple[Any, list[str]]:
@@ -85,15 +89,39 @@ class Selection:
         kind = sa.TIMESTAMP(timezone=True) if getattr(bounds["start"], "tzinfo", None) else None
         first, after = (sa.literal(bound, kind) for bound in bounds.values())
         within = self._select.where(self._time >= first, self._time < after)
-        return self._client.tables(within, {}, self.schema)
+        return map(self._without_odd_days, self._client.tables(within, {}, self.schema))
 
-    def timeless(self) -> Iterator[pa.Table]:
-        """The rows that no span of time would return."""
+    def unsorted(self) -> Iterator[pa.Table]:
+        """The rows that `between` never gives: those without a time, and those whose time does not sort as one."""
         condition = self._time.is_(None)
-        if isinstance(self._sample, str):
-            # Without the dashes, SQLite would compare these as numbers, which sort before all text.
-            condition |= (self._time < "1000-") | (self._time >= "9000-")
-        return self._client.tables(self._select.where(condition), self._always, self.schema)
+        if self._unit:
+            # In SQLite all text sorts after all numbers, so this finds words too.
+            years = (datetime(year, 1, 1, tzinfo=UTC) for year in (USABLE_YEARS.start, USABLE_YEARS.stop))
+            first, last = (int(year.timestamp()) * self._unit for year in years)
+            condition |= (self._time < max(first, -_LARGEST)) | (self._time >= min(last, _LARGEST))
+        yield from self._client.tables(self._select.where(condition), {}, self.schema)
+        for start in range(0, len(self._odd_days), _DAYS_AT_ONCE):
+            some = sa.or_(*(self._day == day for day in self._odd_days[start : start + _DAYS_AT_ONCE]))
+            yield from self._client.tables(self._select.where(some), {}, self.schema)
+
+    @property
+    def _day(self) -> Any:
+        return sa.func.substring(self._time, sa.literal_column("1"), sa.literal_column("10"))
+
+    @cached_property
+    def _odd_days(self) -> list[str]:
+        """The first ten characters of text times, where they are no ISO date, as in `2026/01/02`."""
+        if not isinstance(self._sample, str):
+            return []
+        days = self._select.with_only_columns(self._day.label("day")).where(self._time.is_not(None)).distinct()
+        tables = self._client.tables(days, {}, pa.schema({"day": pa.string()}))
+        return sorted({day for table in tables for day in table[0].to_pylist() if not _is_iso_date(day)})
+
+    def _without_odd_days(self, table: pa.Table) -> pa.Table:
+        if not self._odd_days:
+            return table
+        days = pc.utf8_slice_codeunits(table[self.time_name].cast(pa.string()), 0, 10)
+        return table.filter(pc.invert(pc.is_in(days, pa.array(self._odd_days))))
 
     def _field(self, name: str, given: str, found: ColumnType) -> pa.Field:
         column, kind = self._spec.columns[name], found.arrow
@@ -131,3 +159,11 @@ class Selection:
             day = moment.date() + timedelta(2 if outward > 0 else -1)
             return day.isoformat() if not self._formats and re.match(r"\d{4}-\d\d-\d\d", sample) else None
         return None
+
+
+def _is_iso_date(text: str) -> bool:
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        return False
+    return day.isoformat() == text and day.year in USABLE_YEARS

@@ -1,41 +1,39 @@
 """A warehouse table or query. Each partition's rows are one drop, kept as Parquet."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import islice
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardline.columns.arrays import combined
-from shardline.columns.parse import parse_cells
+from shardline.columns.hashing import KEY_SEED, ORDER_SEED, row_hashes
 from shardline.columns.schema import with_column
-from shardline.columns.spill import SpillBuffer
-from shardline.columns.times import partitions_of, to_timestamp
-from shardline.errors import UsageError
+from shardline.errors import DataError, RetryableError, UsageError
 from shardline.formats.digest import digest
+from shardline.formats.values import FLOATS
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import match_columns
 from shardline.sources.parquet import read_parquet
 from shardline.sources.sample import Sample
 from shardline.sources.sql.connection import connect
+from shardline.sources.sql.placing import Placer
+from shardline.sources.sql.purged import PurgedRows
 from shardline.sources.sql.sample import sample_warehouse
 from shardline.sources.sql.selection import NUMBER, Selection
+from shardline.sources.sql.wanted import Reading, wanted_windows
 from shardline.spec import ALL, Partitioning, Spec
-from shardline.spec.dataset import MAX_PARTITIONS
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
 from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import counted, listed
 
 TIMELESS = "no time"
-"""The drop of the rows whose time column is NULL."""
-
+"""The drop of the rows that have no usable time."""
 _SPAN_WINDOWS = 32  # per query, so that a lost connection loses little of a long backfill
 
 
@@ -45,9 +43,8 @@ class Warehouse(Source):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self._source = source = cast(SqlSource, spec.source)
-        self._relation = digest(source.table, source.query)
-        self._columns = sorted({digest(column.from_ or [name]) for name, column in spec.read_columns.items()})
+        self._source = cast(SqlSource, spec.source)
+        self._reading = Reading.of_spec(spec, self._source)
 
     @property
     def origin(self) -> str:
@@ -57,13 +54,44 @@ class Warehouse(Source):
     def limits_unassigned(self, name: str) -> bool:
         return name != TIMELESS
 
+    def wanted_drops(self, known: Mapping[str, Drop], windows: list[Window] | None, now: datetime) -> dict[str, str]:
+        if self.spec.partition is None:
+            return {ALL: "without `partition`, each run reads the whole table"}
+        return {w.name: reason for w, reason in wanted_windows(self.spec, self._reading, known, windows, now).items()}
+
+    def wanted_bytes(self, ledger: Collection[Drop], names: Collection[str]) -> int | None:
+        origin, stored = self.origin, [drop for drop in ledger if drop.query and drop.rows and drop.state == "active"]
+        sizes = {drop.name: drop.bytes for drop in stored if drop.origin == origin and drop.name != TIMELESS}
+        if not sizes:  # under another `partition` the same rows are read again
+            return sum(drop.bytes for drop in stored) or None
+        newest = max(sizes)  # a gap before it is likely to stay one
+        return sum(name in sizes or name > newest for name in names) * sum(sizes.values()) // len(sizes)
+
+    def out_of_reach(self) -> str | None:
+        try:
+            with connect(self.spec, self._source):
+                return None
+        except (RetryableError, UsageError) as error:
+            return str(error)
+
+    def content_hash(self, file: Path) -> str:
+        """A hash of the rows in any order, since a warehouse has none."""
+        parquet, sums = pq.ParquetFile(file), dict.fromkeys((ORDER_SEED, KEY_SEED), 0)
+        names = parquet.schema_arrow.names
+        for batch in parquet.iter_batches():
+            for seed in sums:
+                sums[seed] += int(row_hashes(pa.table(batch), names, seed).sum())
+        return digest(sorted(names), [total % 2**64 for total in sums.values()])
+
     def offers(self, request: Request) -> Iterator[Offer]:
         with connect(self.spec, self._source) as client:
             selection = Selection(self.spec, self._source, client)
-            if self.spec.partition is None:
-                yield self._offer(ALL, selection.everything(), selection, request, timestamp())
-            else:
+            if self.spec.partition:
                 yield from self._windows(selection, self.spec.partition, request)
+                return
+            yield self._offer(ALL, selection.everything(), selection, request, timestamp())
+        if request.archive and ALL not in request.known and any(drop.query for drop in request.archive.former):
+            request.notes.append("Without `partition`, only the rows that the warehouse has now count.")
 
     def read(self, name: str, file: Path) -> Iterator[pa.Table]:
         schema = pq.read_schema(file)
@@ -71,7 +99,7 @@ class Warehouse(Source):
         numbers = [name for name, position in positions.items() if schema[position].metadata == NUMBER]
         for table in read_parquet(file, self.spec.read_columns):
             for column in numbers:
-                if self._source.decimal == "," and self.spec.columns[column].type in ("int", "float"):
+                if self._source.decimal == "," and self.spec.columns[column].type in ("int", *FLOATS):
                     table = with_column(table, column, pc.replace_substring(table[column], ".", ","))
             yield table
 
@@ -79,89 +107,37 @@ class Warehouse(Source):
         return sample_warehouse(self.spec, self._source)
 
     def _windows(self, selection: Selection, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
-        wanted = self._wanted(partitioning, request)
-        dated = {window.name for window in request.windows or []}
-        empty, size = [], _SPAN_WINDOWS
-        while wanted:
-            span = wanted
-            if selection.can_narrow:
-                span = _first_span(wanted, 1 if selection.binds else size)
-            wanted, read_at = wanted[len(span) :], timestamp()
-            rows = self._fetch(selection, partitioning, span, request.scratch)
-            names = [window.name for window in span]
-            if not selection.can_narrow:
-                names.append(TIMELESS)
-            for name in names:
-                if name in rows.rows or name in dated or name in request.known:
-                    yield self._offer(name, rows.read(name), selection, request, read_at)
-            empty += [window.name for window in span if window.name not in rows.rows]
-            size = _SPAN_WINDOWS if rows.rows else size * 4
-            rows.file.unlink(missing_ok=True)
-        if selection.can_narrow and not selection.binds:
-            offer = self._offer(TIMELESS, selection.timeless(), selection, request, timestamp())
-            if TIMELESS in request.known or pq.read_metadata(offer.file).num_rows:
-                yield offer
+        assert partitioning.start
+        placer = Placer(self.spec, partitioning, selection, request.scratch)
+        purged = PurgedRows(self.spec, self._reading, selection, placer, request)
+        former = {window for name in purged.former_windows if (window := partitioning.window_named(name))}
+        wanted = sorted(
+            {*wanted_windows(self.spec, self._reading, request.known, request.windows, request.now), *former}
+        )
+        # Another zone or grain can move stored rows before `start`. They stay, and no others join them.
+        early = [window for window in wanted if window.end <= partitioning.midnight(partitioning.start)]
+        fetched = chain(
+            ((window.name, None, timestamp()) for window in early),
+            _fetch(selection, placer, wanted[len(early) :]),
+        )
+        # These are offered even without rows, so that an emptied partition is seen.
+        known = (name for name, drop in request.known.items() if drop.state != "replaced")
+        offered = {*known, *(window.name for window in [*former, *(request.windows or [])])}
+        empty = []
+        for name, rows, read_at in fetched:
+            if rows is None and name != TIMELESS and name not in purged.former_windows:
+                empty.append(name)
+            try:
+                if rows is not None or name in offered:
+                    tables = rows or () if name == TIMELESS else purged.join(name, rows or ())
+                    yield self._offer(name, tables, selection, request, read_at)
+            except DataError as error:
+                request.refused[name] = str(error)
+        request.notes.extend(purged.finish())
         if empty:
             request.notes.append(
                 f"The warehouse has no rows for {counted(len(empty), 'partition')}: {listed(empty, 2)}."
             )
-
-    def _wanted(self, partitioning: Partitioning, request: Request) -> list[Window]:
-        """The windows to ask for. An empty one is asked for again, so that a gap closes once its rows arrive."""
-        assert partitioning.start
-        start = partitioning.midnight(partitioning.start)
-        drops = {window: drop for name, drop in request.known.items() if (window := partitioning.window_named(name))}
-        filled = {window for window, drop in drops.items() if drop.rows}
-        if request.windows is None:
-            ended = [
-                w for w in islice(partitioning.windows(start, request.now), MAX_PARTITIONS + 1) if w.end <= request.now
-            ]
-            if len(ended) > MAX_PARTITIONS:
-                raise UsageError(
-                    f"{self.spec.file}: partition.start: over {MAX_PARTITIONS:,} partitions have ended since, which is "
-                    "the limit. Start later, or choose a coarser `grain`."
-                )
-            wanted = {w for w in ended if w not in drops or not drops[w].rows or drops[w].read_at < _text(w.end)}
-            newest = [partitioning.window_at(max(filled).end)] if filled else []
-        else:
-            wanted, newest = set(request.windows), request.windows[:1]
-        wanted.update(earlier for window in newest for earlier in partitioning.before(window, partitioning.lookback))
-        wanted.update(window for window in filled if not self._serves(drops[window]))
-        return sorted(window for window in wanted if window.end > start)
-
-    def _serves(self, drop: Drop) -> bool:
-        """Whether the copy came from this table or query, and has the columns that the spec reads."""
-        relation, columns = json.loads(drop.stamp)
-        return relation == self._relation and set(self._columns) <= set(columns)
-
-    def _fetch(
-        self, selection: Selection, partitioning: Partitioning, span: list[Window], scratch: Path
-    ) -> SpillBuffer[str]:
-        """Reads a whole span before any of it is offered, so that a lost connection leaves no partial partition."""
-        buffer: SpillBuffer[str] = SpillBuffer(scratch / new_id(), selection.schema)
-        names = {window.name for window in span}
-        tables = selection.between(span[0].start, span[-1].end) if selection.can_narrow else selection.everything()
-        column, zone = self.spec.columns[partitioning.column], partitioning.timezone
-        # Rows without a usable time go with the window that the query was given, or else to a drop of their own.
-        # A query that narrows by time leaves them out here, since `Selection.timeless` reads them.
-        nowhere: str | None = None
-        if selection.binds:
-            nowhere = span[0].name
-        elif not selection.can_narrow:
-            nowhere = TIMELESS
-        for table in tables:
-            cells = combined(table[selection.time_name])
-            times = to_timestamp(parse_cells(cells, column, self._source, zone)[0], [], zone)
-            if times.null_count and selection.can_narrow:
-                # A bad time that begins with a date goes with that day's drop, and is unassigned there.
-                day = pc.utf8_slice_codeunits(cells.cast(pa.string()), 0, 10)
-                times = pc.coalesce(times, to_timestamp(day, [], zone))
-            codes, found = partitions_of(times, partitioning)
-            keys = [name if name in names else None for name in found[:-1]] + [nowhere]
-            kept = np.array([key is not None for key in keys])[codes]
-            buffer.scatter(table.filter(kept), codes[kept], [key or "" for key in keys])
-        buffer.close()
-        return buffer
 
     def _offer(
         self, name: str, tables: Iterable[pa.Table], selection: Selection, request: Request, read_at: str
@@ -170,8 +146,40 @@ class Warehouse(Source):
         with pq.ParquetWriter(file, selection.schema, compression="zstd") as writer:
             for table in tables:
                 writer.write_table(table.combine_chunks())
-        stamp = json.dumps([self._relation, self._columns])
-        return Offer(name, file, stamp, read_at, None if name == TIMELESS else name, selection.text)
+        return Offer(name, file, self._reading.stamp, read_at, None if name == TIMELESS else name, selection.text)
+
+
+def _fetch(
+    selection: Selection, placer: Placer, wanted: list[Window]
+) -> Iterator[tuple[str, Iterable[pa.Table] | None, str]]:
+    """Each window's name, its rows if it has any, and the time of reading. Last come the rows without a usable time.
+
+    A whole span is read before any of it is given, so that a lost connection leaves no partial partition.
+    """
+    sorts, began = selection.can_narrow and not selection.binds, timestamp()
+    unsorted = placer.place(selection.unsorted() if sorts else (), lambda name: name or TIMELESS)
+    size = _SPAN_WINDOWS
+    while wanted:
+        span = _first_span(wanted, 1 if selection.binds else size) if selection.can_narrow else wanted
+        wanted, read_at = wanted[len(span) :], timestamp()
+        names = [window.name for window in span] + ([] if selection.can_narrow else [TIMELESS])
+        # Rows without a usable time go with the window that the query was given, or else to a drop of their own.
+        nowhere = None if sorts else names[-1]
+        tables = selection.between(span[0].start, span[-1].end) if selection.can_narrow else selection.everything()
+        rows = placer.place(tables, partial(_key_among, set(names), nowhere))
+        for name in names:
+            found = name in rows.rows or name in unsorted.rows
+            yield name, chain(rows.read(name), unsorted.read(name)) if found else None, read_at
+        size = _SPAN_WINDOWS if rows.rows else size * 4
+        rows.file.unlink(missing_ok=True)
+    if sorts:
+        yield TIMELESS, unsorted.read(TIMELESS) if TIMELESS in unsorted.rows else None, began
+
+
+def _key_among(names: set[str], nowhere: str | None, name: str | None) -> str | None:
+    if name is None:
+        return nowhere
+    return name if name in names else None
 
 
 def _first_span(windows: Sequence[Window], most: int) -> list[Window]:
@@ -180,7 +188,3 @@ def _first_span(windows: Sequence[Window], most: int) -> list[Window]:
     while length < min(most, len(windows)) and windows[length].start == windows[length - 1].end:
         length += 1
     return list(windows[:length])
-
-
-def _text(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%S")

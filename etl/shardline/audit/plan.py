@@ -1,0 +1,116 @@
+"""Tells what a run would do. Its ingest is rehearsed, on a scratch copy, where that is cheap."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from shardline.catalog import open_database
+from shardline.dataset.dataset import Dataset
+from shardline.dataset.runs import RunContext, RunWriter
+from shardline.dataset.status import PartitionStatus, load_status
+from shardline.ingest import steps as ingest_steps
+from shardline.ingest.extract.drops import pending_drops
+from shardline.ingest.periods import Dates, windows_in
+from shardline.ingest.stage.due import due_partitions
+from shardline.ingest.waivers import Waivers
+from shardline.publish.plan.builder import build_plan
+from shardline.publish.plan.explain import PlannedStep, PlanResult, explain_plan
+from shardline.publish.plan.inputs import RefitRequest
+from shardline.publish.plan.load import load_inputs
+from shardline.publish.plan.notes import serving_notes
+from shardline.publish.recipe import column_settings
+from shardline.results import Findings
+from shardline.spec import Spec
+from shardline.store.overlay import OverlayStore
+
+REHEARSED_BYTES = 256_000_000
+
+
+def plan_run(
+    context: RunContext, dates: Dates, request: RefitRequest, waivers: Waivers, rehearse: bool | None
+) -> PlanResult:
+    """Writes nothing to the store or the catalog. Without a word on whether to `rehearse`, the size decides."""
+    findings = Findings(_expression_warnings(context.spec))
+    windows = windows_in(context, dates)
+    pending = pending_drops(context, windows)
+    before = load_status(context, max(context.now, context.catalog.ingested_at() or context.now))
+    forced = ingest_steps.forced_partitions(context.spec, None if windows is None else [w.name for w in windows])
+    # A partition to accept may come with the drops that are not read yet.
+    known = replace(waivers, accept=waivers.accept & {status.name for status in before.partitions})
+    due = due_partitions(context.spec, before, forced, known if pending else waivers)
+    steps = [PlannedStep("read", name, reason) for name, reason in pending.items()]
+
+    def explained(staged_in: RunContext, partitions: list[PartitionStatus], found: Findings, exact: bool) -> PlanResult:
+        earlier = {status.name: status for status in before.partitions}
+        validated = [PlannedStep("validate", p.name, _why_validated(p, earlier.get(p.name))) for p in partitions]
+        inputs = load_inputs(staged_in, request, allow_shrink=waivers.allow_shrink)
+        result = explain_plan(inputs, build_plan(inputs), steps + validated, exact=exact)
+        return replace(result, findings=found.followed_by(result.findings))
+
+    if not pending and not due:
+        return explained(context, [], findings, exact=True)
+    if obstacle := _obstacle(context, pending, due, rehearse):
+        note = f"The ingest was not rehearsed, since {obstacle} What it stages may add to this plan."
+        notes = [*findings.notes, *_unserved(context.spec), note]
+        return explained(context, due, replace(findings, notes=notes), exact=False)
+    with _rehearsal(context) as copy:
+        ingested = ingest_steps.ingest(copy, dates, waivers)
+        tried = {*ingested.ingest.staged, *ingested.ingest.rejected}
+        staged = [status for status in load_status(copy, context.now).partitions if status.name in tried]
+        return explained(copy, staged, findings.followed_by(ingested.findings), exact=True)
+
+
+def _expression_warnings(spec: Spec) -> list[str]:
+    """Raises UsageError for an expression that a run would refuse."""
+    if not spec.where and spec.underived_columns.keys() == spec.columns.keys():
+        return []
+    from shardline.columns.expressions import Expressions  # Arrow and DuckDB, which other specs do without
+
+    return list(Expressions(spec).warnings)
+
+
+def _unserved(spec: Spec) -> list[str]:
+    """The notes on serving that a fit would give."""
+    from shardline.publish.derive.derivation import derivation_of  # Arrow and DuckDB, as above
+
+    return serving_notes(column_settings(spec), derivation_of(spec))
+
+
+def _obstacle(
+    context: RunContext, pending: Mapping[str, str], due: list[PartitionStatus], rehearse: bool | None
+) -> str | None:
+    """Why the ingest is not rehearsed."""
+    if rehearse is False:
+        return "--no-rehearse was given."
+    if context.spec.images:
+        return "it would have to load images."
+    if rehearse is None:
+        fresh = context.source.wanted_bytes(context.catalog.ledger(), pending) if pending else 0
+        if fresh is None:
+            return "the size of what it would read is not known. Give --rehearse to read it all the same."
+        stored = {drop.name: drop.bytes for partition in due for drop in partition.drops if drop.name not in pending}
+        if (size := fresh + sum(stored.values())) > REHEARSED_BYTES:
+            return f"it would read about {size / 1e6:,.0f} MB. Give --rehearse to read it all the same."
+    if cause := context.source.out_of_reach():
+        return f"the source cannot be read from here: {cause}"
+    return None
+
+
+@contextmanager
+def _rehearsal(context: RunContext) -> Iterator[RunContext]:
+    """The same run on a copy of the catalog in memory, and a store whose writes are thrown away."""
+    with tempfile.TemporaryDirectory(prefix="shardline-") as folder, open_database(None, create=False) as database:
+        store = OverlayStore(context.store, Path(folder))
+        dataset = Dataset(context.dataset.name, store, context.catalog.copy_to(database))
+        yield replace(context, dataset=dataset, writer=RunWriter(store, context.run, context.writer.document))
+
+
+def _why_validated(status: PartitionStatus, earlier: PartitionStatus | None) -> str:
+    attempt = earlier.state.attempt if earlier and earlier.state else None
+    if attempt and attempt.settings != status.settings:
+        return "the spec, the suite or a split's date changed"
+    if attempt is None or attempt.inputs != status.inputs:
+        return "its drops changed"
+    return "it has ended" if attempt.unended and status.ended else "it is to be checked again"

@@ -1,0 +1,23 @@
+"""Keeps a database URL's password out of messages, for catalogs and warehouses alike."""
+
+import re
+from urllib.parse import quote
+
+import sqlalchemy as sa
+
+
+def has_bare_at_sign(address: str) -> bool:
+    """Whether a password holds an @ that is not encoded. The rest of it would be taken for the host, and shown."""
+    after_password = re.fullmatch(r"[^:]*://[^:/]*:[^@]*@(.*)", address, re.DOTALL)
+    if after_password is None:
+        return False
+    place, _, query = after_password[1].partition("?")
+    # A parameter's value may hold an @, as in ?user=me@example.com.
+    return "@" in place or re.search(r"(^|&)[^=&]*@", query) is not None
+
+
+def without_passwords(text: str, url: sa.URL) -> str:
+    """A driver's message on one line, with the URL's passwords hidden."""
+    for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
+        text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
+    return " ".join(text.split()).rstrip(".")

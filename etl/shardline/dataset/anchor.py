@@ -1,0 +1,43 @@
+"""Finds the newest partition of the real data. `window` and relative split dates count back from it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from statistics import median_high
+
+from shardline.spec.windows import Window
+
+_RECENT = 14
+_STRAY_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Anchor:
+    window: Window | None = None
+    """The newest window that has ended and holds real data."""
+    strays: list[str] = field(default_factory=list)
+    """The partitions after the real data, whose few rows are taken for mistyped dates."""
+    usual_rows: int = 0
+
+
+def find_anchor(rows: Mapping[Window, int], now: datetime) -> Anchor:
+    """After a gap, adjacent partitions are strays until together they have over a quarter of a usual one's rows."""
+    real: list[Window] = []
+    strays: list[str] = []
+    usual = 0
+    for stretch in _stretches(sorted(window for window, count in rows.items() if count)):
+        if sum(rows[window] for window in stretch) <= _STRAY_SHARE * usual:
+            strays += [window.name for window in stretch]
+        else:
+            real += stretch
+            strays, usual = [], median_high(rows[window] for window in real[-_RECENT:])
+    return Anchor(max((window for window in real if window.end <= now), default=None), strays, usual)
+
+
+def _stretches(windows: list[Window]) -> Iterator[list[Window]]:
+    """The runs of windows that follow each other without a gap."""
+    first = 0
+    for index, window in enumerate(windows, 1):
+        if index == len(windows) or windows[index].start != window.end:
+            yield windows[first:index]
+            first = index

@@ -1,0 +1,137 @@
+"""Enters drops in the ledger by their content: tells copies, renames, corrections and forgotten drops apart."""
+
+import posixpath
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+from shardline.dataset.ledger import record_drop, stored_content
+from shardline.dataset.runs import RunContext
+from shardline.errors import DataError
+from shardline.sources.base import Offer
+from shardline.store.records import Drop
+from shardline.wording import counted, listed
+
+
+class LedgerKeeper:
+    """The ledger as one extract leaves it, and notes on what that made of each name."""
+
+    def __init__(self, context: RunContext, known: dict[str, Drop], notes: list[str]) -> None:
+        self._context = context
+        self.known = known
+        self._notes = notes
+
+    def recognises(self, offer: Offer, sha256: str) -> bool:
+        """Whether an offer is what its name had before, or a forgotten drop. Either way it has nothing new."""
+        old = self.known.get(offer.name)
+        if old and old.sha256 == sha256 and old.state == "active":
+            self._restamp(old, stamp=offer.stamp, read_at=offer.read_at)
+            return True
+        forgotten = self._forgotten_as(offer, sha256)
+        if forgotten is None:
+            if old and old.state == "forgotten":
+                self._notes.append(f"{offer.name} was forgotten, but has other content now, so it counts again.")
+            return False
+        if old and old.state == "active":
+            raise DataError(
+                f"it has the content of {forgotten.name}, which was forgotten. Deliver other rows, or `forget` it too."
+            )
+        seen = {"stamp": offer.stamp, "read_at": offer.read_at}
+        if old and old.state == "forgotten" and old.identity == forgotten.identity:
+            self._restamp(old, **seen)
+        else:
+            self._record(forgotten, name=offer.name, origin=self._context.source.origin, example=None, **seen)
+        under = "" if forgotten.name == offer.name else f" as {forgotten.name}"
+        self._notes.append(f"Passed over {offer.name}, which was forgotten{under}.")
+        return True
+
+    def enter(self, drop: Drop, *, delivered: bool) -> None:
+        """Records a drop. One that was `delivered` by the source, and not cut again, may stand in for others."""
+        if delivered and drop.query is None:
+            old = self.known.get(drop.name)
+            self._complete_contents({drop.rows, *([old.rows] if old else [])})
+            if old and old.state == "active" and old.rows:
+                self._settle_copies_of(self.known[drop.name], drop)
+        self._record(drop)
+        if delivered and drop.query is None and drop.rows:
+            for other in self._copies_of(drop):
+                if self._context.source.vanished(other.name):
+                    self._record(other, state="renamed", stamp="")
+                same = "bytes" if other.sha256 == drop.sha256 else "content"
+                self._notes.append(f"{drop.name} has the same {same} as {other.name}, and counts once.")
+
+    def note_gone(self, delivered: Collection[str]) -> None:
+        """Says once that a file has gone, and warns of a new one that looks like its correction."""
+        source = self._context.source
+        gone = [drop for drop in self.known.values() if drop.state == "active" and source.vanished(drop.name)]
+        if just_gone := [drop for drop in gone if drop.stamp]:
+            self._context.catalog.restamp(*(drop.model_copy(update={"stamp": ""}) for drop in just_gone))
+            names = [drop.name for drop in just_gone]
+            self._notes.append(
+                f"{counted(len(names), 'file')} that had been read {'has' if len(names) == 1 else 'have'} gone: "
+                f"{listed(names)}. The rows stay, unless `shardline forget` withdraws them."
+            )
+        by_stem = {_stem(drop): drop for drop in gone}
+        by_partitions = {frozenset(drop.fragments): drop for drop in just_gone}
+        for new in (self.known[name] for name in delivered if name in self.known):
+            old = by_stem.get(_stem(new)) or by_partitions.get(frozenset(new.fragments))
+            if old and old.rows and old.identity != new.identity and old.fragments.keys() & new.fragments.keys():
+                self._notes.append(
+                    f"Warning: {new.name} may be a correction of {old.name}, which has gone. Both count. If it is, "
+                    f"run `shardline forget {self._context.spec.file} {old.name}`."
+                )
+
+    def _settle_copies_of(self, old: Drop, new: Drop) -> None:
+        """A file is corrected. Its deleted copies go with its old rows, and the others begin to count by themselves."""
+        if old.identity == new.identity:
+            return
+        # A name such as latest.csv, which each night is a copy of that night's file, corrects nothing.
+        corrects = not self._copies_of(new)
+        for copy in self._copies_of(old):
+            related = copy.run != old.run or not new.rows or copy.fragments.keys() & new.fragments.keys()
+            if corrects and related and self._context.source.vanished(copy.name):
+                self._record(copy, state="renamed", stamp="")
+                self._notes.append(f"{copy.name}, a copy of {new.name} that has gone, is replaced along with it.")
+            else:
+                self._notes.append(
+                    f"Warning: {copy.name} has the rows that {new.name} had before it changed, and now counts by "
+                    f"itself. If it should not, run `shardline forget {self._context.spec.file} {copy.name}`."
+                )
+
+    def _copies_of(self, drop: Drop) -> list[Drop]:
+        others = (other for other in self.known.values() if other.state == "active" and other.name != drop.name)
+        return [other for other in others if other.identity == drop.identity]
+
+    def _complete_contents(self, row_counts: Collection[int]) -> None:
+        """Hashes the content of older entries that lack it, where their number of rows says that it may matter."""
+        for drop in list(self.known.values()):
+            if drop.content is None and drop.state == "active" and drop.rows in row_counts:
+                content = stored_content(self._context, drop)
+                (self._restamp if content in (None, drop.sha256) else self._record)(drop, content=content)
+
+    def _forgotten_as(self, offer: Offer, sha256: str) -> Drop | None:
+        marks = self._forgotten.get(offer.partition)
+        if not marks:
+            return None
+        return marks.get(sha256) or marks.get(self._context.source.content_hash(offer.file) or sha256)
+
+    @cached_property
+    def _forgotten(self) -> dict[str | None, dict[str, Drop]]:
+        """The first mark of each forgotten drop, by its partition, and then by its bytes' and its content's hash."""
+        found: dict[str | None, dict[str, Drop]] = {}
+        for drop in self._context.catalog.forgotten():
+            for key in filter(None, (drop.sha256, stored_content(self._context, drop))):
+                found.setdefault(drop.partition, {}).setdefault(key, drop)
+        return found
+
+    def _record(self, drop: Drop, **changes: Any) -> None:
+        entry = record_drop(self._context, drop, **changes)
+        self.known[entry.name] = entry
+
+    def _restamp(self, drop: Drop, **changes: Any) -> None:
+        self.known[drop.name] = drop.model_copy(update=changes)
+        self._context.catalog.restamp(self.known[drop.name])
+
+
+def _stem(drop: Drop) -> str:
+    return posixpath.basename(drop.name).partition(".")[0]

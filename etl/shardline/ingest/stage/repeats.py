@@ -1,0 +1,46 @@
+"""Finds two drops that bring a partition the same rows, although their contents differ."""
+
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardline.results import Anomaly
+from shardline.wording import counted
+
+_FEWEST_ROWS = 3
+_DISTINCT_SHARE = 0.9
+
+
+class RepeatedRows:
+    def __init__(self, drops: list[str]) -> None:
+        self._drops = drops
+        self._rows = np.zeros(len(drops), np.int64)
+        self._distinct = np.zeros(len(drops), np.int64)
+        self._shared: Counter[tuple[int, int]] = Counter()
+
+    def see(self, hashes: NDArray[np.uint64], drops: NDArray[np.integer]) -> None:
+        """Takes ascending row hashes, each with the index of its drop. Equal hashes must come in one call."""
+        if len(self._drops) < 2:
+            return
+        same = hashes[1:] == hashes[:-1]
+        repeated = np.append(same, False) | np.append(False, same)
+        pairs = np.unique(np.stack([hashes[repeated], drops[repeated].astype(np.uint64)], axis=1), axis=0)
+        owners = pairs[:, 1].astype(np.int64)
+        self._rows += np.bincount(drops, minlength=len(self._drops))
+        self._distinct += np.bincount(np.append(drops[~repeated], owners), minlength=len(self._drops))
+        shared = np.flatnonzero(pairs[1:, 0] == pairs[:-1, 0])
+        self._shared.update(zip(owners[shared].tolist(), owners[shared + 1].tolist(), strict=True))
+
+    def anomalies(self, partition: str) -> list[Anomaly]:
+        """Rows that repeat within their own drop, as those of a few coarse columns do, prove nothing."""
+        for (first, second), count in self._shared.most_common():
+            both = [first, second]
+            telling = (self._distinct[both] >= _DISTINCT_SHARE * self._rows[both]).all()
+            if telling and count >= max(_FEWEST_ROWS, self._rows[both].min() / 2):
+                message = (
+                    f"{partition}: {counted(count, 'row')} of {self._drops[second]} are in {self._drops[first]} too, "
+                    "and count twice. If one replaces the other, `forget` that one, or set `key`."
+                )
+                return [Anomaly(partition, None, "repeats", message)]
+        return []

@@ -1,0 +1,129 @@
+"""A partition's columns, each cut down to the few numbers that the anomaly checks compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardline.columns.arrays import combined
+from shardline.formats.values import TIMES
+from shardline.profiles.profile import Floats, Profile, sketch
+from shardline.spec import Column
+
+TOP_TOKENS = 1000
+_POINTS = 128
+_MOST_CLASSES = 50
+_FEWEST_NONZERO = 20
+
+
+@dataclass(frozen=True)
+class Numbers:
+    points: Floats
+    shares: Floats
+    """The share of values below the first point, which is 0, and then up to each point."""
+    mean: float
+    magnitude: float | None
+    """The median size of the values that are not 0, if there are enough of them."""
+
+    def share_up_to(self, cuts: Floats) -> Floats:
+        return self.shares[np.searchsorted(self.points, cuts, side="right")]
+
+    def share_below(self, cuts: Floats) -> Floats:
+        return self.shares[np.searchsorted(self.points, cuts, side="left")]
+
+    @cached_property
+    def deciles(self) -> Floats:
+        return self.points[np.searchsorted(self.shares[1:], np.arange(1, 10) / 10)]
+
+
+@dataclass(frozen=True)
+class Tokens:
+    counts: dict[str, int]
+    """The most frequent tokens, in that order."""
+    complete: bool
+
+    @cached_property
+    def hashes(self) -> NDArray[np.int64]:
+        return np.fromiter(map(hash, self.counts), np.int64, len(self.counts))
+
+    @cached_property
+    def weights(self) -> NDArray[np.int64]:
+        return np.fromiter(self.counts.values(), np.int64, len(self.counts))
+
+
+@dataclass(frozen=True)
+class ColumnSketch:
+    rows: int
+    nulls: int
+    values: int
+    """How many are present. In a list column they are the elements."""
+    numbers: Numbers | None
+    tokens: Tokens | None
+
+    @property
+    def draws(self) -> int:
+        """How many independent values it has. The elements of one list are not independent."""
+        return min(self.values, self.rows - self.nulls)
+
+    @property
+    def constant(self) -> bool:
+        return len(self.tokens.counts) == 1 if self.tokens else bool(self.numbers and len(self.numbers.points) == 1)
+
+
+def sketch_columns(profile: Profile, rows: int, columns: Mapping[str, Column]) -> dict[str, ColumnSketch]:
+    """Merges all splits. It is far quicker than a `Profile.summary` of each column."""
+    table = profile.table
+    entries: dict[str, list[int]] = {}
+    for index, name in enumerate(table["column"].to_pylist()):
+        entries.setdefault(name, []).append(index)
+    counts, nulls, means = (table[name].to_numpy() for name in ("count", "nulls", "mean"))
+    lists = {name: combined(table[name]) for name in ("points", "weights", "tokens", "counts")}
+    points, weights = (lists[name].to_numpy(zero_copy_only=False) for name in ("points", "weights"))
+    counted = lists["tokens"].is_valid().to_numpy(zero_copy_only=False)
+
+    sketches = {}
+    for name, column in columns.items():
+        if not (at := entries.get(name)):
+            continue
+        values, numbers, tokens = int(counts[at].sum()), None, None
+        if not values or column.element in (*TIMES, "image"):
+            pass
+        elif column.raw_dtype == "string" or column.transform == "vocabulary":
+            tokens = _tokens(lists["tokens"].take(at), lists["counts"].take(at)) if counted[at].all() else None
+        elif column.transform != "hash":
+            mean = float(means[at] @ counts[at]) / values
+            numbers = _numbers(np.concatenate(points[at]), np.concatenate(weights[at]), mean)
+            if column.element == "bool" or (column.role == "label" and column.element == "int"):
+                tokens = _classes(numbers, values, column)
+        sketches[name] = ColumnSketch(rows, int(nulls[at].sum()), values, numbers, tokens)
+    return sketches
+
+
+def _tokens(tokens: pa.Array, counts: pa.Array) -> Tokens:
+    table = pa.table({"token": tokens.flatten(), "n": counts.flatten()})
+    totals = table.group_by("token", use_threads=False).aggregate([("n", "sum")])
+    top = totals.take(np.argsort(-totals["n_sum"].to_numpy(), kind="stable")[:TOP_TOKENS])
+    return Tokens(dict(zip(top["token"].to_pylist(), top["n_sum"].to_pylist(), strict=True)), len(top) == len(totals))
+
+
+def _numbers(points: Floats, weights: NDArray[np.int64], mean: float) -> Numbers:
+    order = np.argsort(points)
+    kept, held = sketch(points[order], np.cumsum(weights[order]), _POINTS)
+    sizes, weights = np.abs(points[points != 0]), weights[points != 0]
+    magnitude = None
+    if weights.sum() >= _FEWEST_NONZERO:
+        order = np.argsort(sizes)
+        magnitude = float(sizes[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]])
+    return Numbers(kept, np.append(0, np.cumsum(held)) / held.sum(), mean, magnitude)
+
+
+def _classes(numbers: Numbers, values: int, column: Column) -> Tokens | None:
+    """A bool's values, or the few of an int label, as tokens."""
+    if len(numbers.points) > _MOST_CLASSES:
+        return None
+    names = [str(bool(point)).lower() if column.element == "bool" else str(int(point)) for point in numbers.points]
+    counts = np.rint(np.diff(numbers.shares) * values).astype(int).tolist()
+    return Tokens(dict(sorted(zip(names, counts, strict=True), key=lambda pair: -pair[1])), complete=True)

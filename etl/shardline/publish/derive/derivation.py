@@ -1,0 +1,69 @@
+"""Sorts a spec's derived inputs into those that the graph computes, and those that the caller must give."""
+
+from collections.abc import Iterable
+
+import duckdb
+
+from shardline.columns.expression_syntax import used_columns
+from shardline.formats.transform import Derivation
+from shardline.publish.derive.subset import check
+from shardline.publish.derive.tree import Node, OutsideSubsetError, bind, columns_of
+from shardline.publish.recipe import input_columns, request_settings
+from shardline.spec import Column, Spec
+
+_NUMBERS = ("int", "count", "float", "decimal", "bool")
+_TIMES = ("date", "local", "timestamp")
+# The kinds of results that the graph turns into each column type. Staging reads others by way of their text.
+_STORED_FROM = {
+    "int": _NUMBERS,
+    "float": _NUMBERS,
+    "double": _NUMBERS,
+    "bool": ("bool", "int", "float"),
+    "string": ("text", "int", "count", "bool", "date"),
+    "bytes": ("text", "bytes"),
+    "date": _TIMES,
+    "timestamp": _TIMES,
+}
+
+
+def derivation_of(spec: Spec) -> Derivation | None:
+    """None if no input of the graph has an `expr`."""
+    inputs = input_columns(spec)
+    reads, given = {}, {}
+    used: dict[str, Column] = {}
+    waiting = [name for name, column in inputs.items() if column.expr]
+    for name in waiting:
+        sources = _sources(spec, name)
+        used |= {source: spec.columns[source] for source in sources if source not in inputs}
+        try:
+            reads[name] = [column.name for column in columns_of(tree_of(spec, name))]
+        except OutsideSubsetError as part:
+            given[name] = str(part)
+        else:
+            waiting += [source for source in reads[name] if spec.columns[source].expr and source not in waiting]
+    settings = {name: request_settings(column) for name, column in used.items()}
+    return Derivation(reads, given, settings, duckdb.__version__) if waiting else None
+
+
+def tree_of(spec: Spec, name: str) -> Node:
+    """The tree of a column's expression. Raises OutsideSubsetError unless the graph can compute it."""
+    column = spec.columns[name]
+    sources = {source: spec.columns[source] for source in _sources(spec, name)}
+    if images := [source for source in sources if source in spec.images]:
+        raise OutsideSubsetError(f"the path of the image {images[0]}")
+    tree = bind(column.expr or "", sources, spec.zone.key)
+    check(tree)
+    result = tree.type.element or tree.type
+    if column.is_list != bool(tree.type.element) or result.kind not in _STORED_FROM[column.element]:
+        raise OutsideSubsetError(f"a result of type {tree.type} for a column of type {column.type}, with no CAST")
+    return tree
+
+
+def _sources(spec: Spec, name: str) -> list[str]:
+    """The columns that an expression names. It sees the source's, and those derived above it."""
+    return used_columns(spec.columns[name].expr or "", [*spec.underived_columns, *_derived_above(spec, name)])
+
+
+def _derived_above(spec: Spec, name: str) -> Iterable[str]:
+    derived = [other for other, column in spec.columns.items() if column.expr]
+    return derived[: derived.index(name)]

@@ -1,0 +1,58 @@
+"""Tells of the features to which a transform gives nothing to learn from, and of those that it cannot serve."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from shardline.formats.transform import Derivation, Recipe
+from shardline.wording import listed
+
+_GIVEN = "at serving the caller must give the value, since"
+_AT_FIT = "when the transform was fitted"
+_FLAT = f"the training rows held one value or none {_AT_FIT}"
+_ZERO = f"{_FLAT}, so every row gets 0. Check the source and `split`, or set `role: ignore`."
+_UNSCALED = f"{_FLAT}, so any other value is written unscaled, however large. Run once with --refit."
+_ONE_BUCKET = f"{_FLAT}, so the buckets tell little apart. Check the source and `split`, or set `role: ignore`."
+_NO_TOKEN = (
+    f"no token got an id {_AT_FIT}, so every value counts as unseen. "
+    "Check the source, `split` and `min_count`, or set `role: ignore`."
+)
+
+
+def transform_notes(recipe: Recipe) -> list[str]:
+    """One note for each kind of finding, with its columns."""
+    found: dict[str, list[str]] = {}
+    for name in recipe.written:
+        if finding := _finding(recipe, name):
+            found.setdefault(finding, []).append(name)
+    notes = [f"{listed(names, 8)}: {finding}" for finding, names in found.items()]
+    return notes + serving_notes(recipe.columns, recipe.derivation)
+
+
+def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:
+    """Names the derived columns that a request must hold. `inputs` has the keys of each input of the graph."""
+    derived = [name for name, keys in inputs.items() if "expr" in keys and keys.get("role") != "label"]
+    if derivation is None:
+        cure = "the transform was fitted without the `expr`. Run once with --refit."
+        return [f"{listed(derived, 8)}: {_GIVEN} {cure}"] if derived else []
+    for name in derived:
+        derived += [read for read in derivation.reads.get(name, []) if read not in derived]
+    return [
+        f"{name}: {_GIVEN} its `expr` uses {part}, which is outside the subset that the graph computes. "
+        "See docs/expressions.md."
+        for name, part in derivation.given.items()
+        if name in derived
+    ]
+
+
+def _finding(recipe: Recipe, name: str) -> str | None:
+    transform = recipe.columns[name].get("transform")
+    if transform == "vocabulary":
+        return None if recipe.vocabularies[recipe.numbering[name]].tokens else _NO_TOKEN
+    scale = recipe.scales.get(name)
+    if scale is None or scale.min != scale.max:
+        return None
+    if transform == "bucketize":
+        return _ONE_BUCKET
+    if transform not in ("zscore", "minmax") or scale.unit:
+        return None
+    return _UNSCALED if scale.unit is None else _ZERO

@@ -1,0 +1,1 @@
+"""TensorFlow operations that reading a request and computing an `expr` both need."""

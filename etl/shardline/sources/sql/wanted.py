@@ -1,0 +1,81 @@
+"""Which windows a run asks a warehouse for. It does no I/O."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Self
+
+from shardline.errors import UsageError
+from shardline.formats.digest import digest
+from shardline.spec import Spec
+from shardline.spec.dataset import MAX_PARTITIONS
+from shardline.spec.source import SqlSource
+from shardline.spec.windows import Window
+from shardline.store.records import Drop
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Fingerprints of the table or query that was read, and of its columns. They are the stamp of a drop."""
+
+    relation: str
+    columns: list[str]
+
+    @classmethod
+    def of_spec(cls, spec: Spec, source: SqlSource) -> Self:
+        columns = {digest(column.from_ or [name]) for name, column in spec.read_columns.items()}
+        return cls(digest(source.table, source.query), sorted(columns))
+
+    @property
+    def stamp(self) -> str:
+        return json.dumps([self.relation, self.columns])
+
+    def same_relation(self, drop: Drop) -> bool:
+        return bool(json.loads(drop.stamp)[0] == self.relation)
+
+    def is_served_by(self, drop: Drop) -> bool:
+        """Whether the drop's copy came from this table or query, and has these columns."""
+        return self.same_relation(drop) and set(self.columns) <= set(json.loads(drop.stamp)[1])
+
+
+def wanted_windows(
+    spec: Spec, reading: Reading, known: Mapping[str, Drop], dated: list[Window] | None, now: datetime
+) -> dict[Window, str]:
+    """Each window with its reason, oldest first. An empty one is asked for again, so that a gap can close."""
+    partitioning = spec.partition
+    assert partitioning
+    assert partitioning.start
+    start = partitioning.midnight(partitioning.start)
+    drops = {
+        window: drop
+        for name, drop in known.items()
+        if drop.state != "replaced" and (window := partitioning.window_named(name))
+    }
+    filled = {window for window, drop in drops.items() if drop.rows}
+    if dated is None:
+        ended = [w for w in islice(partitioning.windows(start, now), MAX_PARTITIONS + 1) if w.end <= now]
+        if len(ended) > MAX_PARTITIONS:
+            raise UsageError(
+                f"{spec.file}: partition.start: over {MAX_PARTITIONS:,} partitions have ended since, which is "
+                "the limit. Start later, or choose a coarser `grain`."
+            )
+        wanted = {window: reason for window in ended if (reason := _why_missing(window, drops.get(window)))}
+        newest = [partitioning.window_at(max(filled).end)] if filled else []
+    else:
+        wanted, newest = dict.fromkeys(dated, "its date was given"), dated[:1]
+    for window in (earlier for later in newest for earlier in partitioning.before(later, partitioning.lookback)):
+        wanted.setdefault(window, "it is within `lookback`")
+    for window in filled:
+        if drops[window].state == "active" and not reading.is_served_by(drops[window]):
+            wanted.setdefault(window, "the table, the query or its columns changed")
+    return {window: wanted[window] for window in sorted(wanted) if window.end > start}
+
+
+def _why_missing(window: Window, drop: Drop | None) -> str | None:
+    if drop is None or not drop.rows:
+        return "the store has no rows of it"
+    if drop.state == "active" and drop.read_at < window.end.strftime("%Y-%m-%dT%H:%M:%S"):
+        return "it was read before it had ended"
+    return None

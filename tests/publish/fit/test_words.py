@@ -1,0 +1,105 @@
+"""`tokenize: words`, against a reading of its definition in plain Python."""
+
+import itertools
+import unicodedata
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardline.columns.words import words_of
+from shardline.errors import UsageError
+from tests.helpers.releases import open_release
+
+TEXT = {"type": "string", "tokenize": "words", "transform": "vocabulary"}
+TRICKY = "aZ9 _'-\t\n\0İıΣςß\u0301\u200d\xa0½٣日ǅẞK😀Ა"
+TEXTS = st.none() | st.text(TRICKY) | st.text(st.characters(exclude_categories=["Cs", "Cn"]))
+
+
+def by_definition(text, most=None):
+    """Each letter is lowered alone, and İ becomes i."""
+    runs = itertools.groupby(text or "", lambda letter: unicodedata.category(letter)[0] in "LMN")
+    return ["".join(letter.lower()[0] for letter in run) for is_word, run in runs if is_word][:most]
+
+
+def by_graph(texts, most=None):
+    import tensorflow as tf
+
+    from shardline.publish.fit import words
+
+    found = words.words_of(tf.constant([text or "" for text in texts]), most).to_list()
+    return [[word.decode() for word in row] for row in found]
+
+
+@pytest.mark.heavy
+@given(st.lists(TEXTS, min_size=1, max_size=5), st.none() | st.integers(1, 3))
+def test_profiles_and_the_graph_find_the_words_of_the_definition(texts, most):
+    expected = [by_definition(text, most) for text in texts]
+    assert [words or [] for words in words_of(pa.array(texts, pa.string()), most).to_pylist()] == expected
+    assert by_graph(texts, most) == expected
+
+
+@pytest.mark.heavy
+def test_they_agree_on_every_code_point():
+    points = [*range(0xD800), *range(0xE000, 0x110000)]
+    texts = ["".join(f"A{chr(point)}" for point in points[start : start + 512]) for start in range(0, len(points), 512)]
+    assert by_graph(texts) == words_of(pa.array(texts), None).to_pylist()
+
+
+def tokens(project, name="text"):
+    vocabulary = open_release(project.dataset).vocabulary(name)
+    return [[vocabulary[number] for number in row[name]] for row in project.records(by="id")]
+
+
+@pytest.mark.heavy
+def test_words_keep_their_ids_and_are_served_from_raw_text(project):
+    columns = {
+        "id": "int",
+        "text": TEXT | {"max_length": 3, "vocabulary": "words"},
+        "title": TEXT | {"fill": "No title", "vocabulary": "words"},
+        "kept": {"type": "string", "tokenize": "words", "expr": "text || '-x'"},
+    }
+    project.declare(columns).drop("a.csv", "id,text,title", '1,"Café, CAFÉ! J\u030c beyond",ǰ', "2,,", "3,?!,Café")
+    project.run()
+    assert project.manifest()["features"]["text"] == {
+        "dtype": "int64",
+        "shape": [None],
+        "role": "feature",
+        "vocabulary_size": 7,
+    }
+    assert tokens(project) == [["café", "café", "j\u030c"], [], []]
+    assert tokens(project, "title") == [["ǰ"], ["no", "title"], ["café"]]
+    assert [row["kept"][-2:] for row in project.records(by="id")] == [[b"beyond", b"x"], [], [b"x"]]
+    before = open_release(project.dataset).vocabulary("text")
+
+    project.drop("b.csv", "id,text,title", "4,Thé au lait,Thé")
+    assert project.declare(columns | {"text": columns["text"] | {"max_length": 4}}).run()["refit"]
+    release = open_release(project.dataset)
+    assert release.vocabulary("text") == [*before, "thé", "lait", "beyond", "au"]
+    served = release.transform({"text": ["THE\u0301 beyond nowhere", None]}, columns="text")["text"].to_list()
+    assert served == [[7, 9, 1], []]
+    assert project.verify(deep=True)["ok"]
+    assert project.cli("report", "data", "--output", "report.html").returncode == 0
+    assert ">lait<" in (project.folder / "report.html").read_text()
+
+
+@pytest.mark.heavy
+def test_a_text_that_was_staged_before_can_be_tokenized(project):
+    project.declare({"id": "int", "text": "string"}).drop("a.csv", "id,text", "1,b a b", "2,c")
+    project.ingest()
+    report = project.declare({"id": "int", "text": TEXT | {"min_count": 2}}).run()
+    assert (report["ingest"]["staged"], tokens(project)) == ([], [["b", None, "b"], [None]])
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"type": "list[string]"}, "is for `type: string`"),
+        ({"tokenize": "letters"}, "tokenize"),
+        ({"tokenize": None, "max_length": 3}, "is for list types and `tokenize`"),
+    ],
+)
+def test_a_bad_spec_is_named(project, keys, words):
+    with pytest.raises(UsageError, match=words):
+        project.declare({"text": TEXT | keys}).ingest()

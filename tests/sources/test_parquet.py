@@ -1,0 +1,42 @@
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from shardline.columns.parse import parse_table
+from shardline.sources.parquet import read_parquet
+from shardline.spec import Column
+from shardline.spec.source import CellOptions
+
+TIMES = [datetime(2024, 1, 1, 20, 34, 56, 123456), datetime(9999, 12, 31, 3), datetime(1500, 6, 1), None]
+
+
+def read(file, times, **writing):
+    """Writes a column of times, and reads it under a spec whose zone is not UTC."""
+    pq.write_table(pa.table({"Valid To": times}), file, **writing)
+    columns = {"valid_to": Column(type="timestamp")}
+    [cells] = read_parquet(file, columns)
+    return parse_table(cells, columns, CellOptions(), "Asia/Tokyo")
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_int96_times_are_exact_instants(tmp_path, store_schema):
+    table = read(tmp_path / "a", TIMES, use_deprecated_int96_timestamps=True, store_schema=store_schema)
+    assert table["valid_to"].to_pylist() == [time and time.replace(tzinfo=UTC) for time in TIMES]
+    assert table["__reason"].null_count == len(TIMES)
+
+
+def test_int96_times_are_exact_whatever_unit_and_zone_their_writer_had(tmp_path):
+    times = pa.array(TIMES[:1], pa.timestamp("ns", "Europe/Oslo"))
+    table = read(tmp_path / "a", times, use_deprecated_int96_timestamps=True)
+    assert table["valid_to"].to_pylist() == [TIMES[0].replace(tzinfo=UTC)]
+
+
+def test_an_int96_time_beyond_the_calendar_is_quarantined(tmp_path):
+    table = read(tmp_path / "a", pa.array([0, 10**18], pa.timestamp("us")), use_deprecated_int96_timestamps=True)
+    assert table["__reason"].to_pylist() == [None, "valid_to: an INT96 time outside the years 1 to 9999"]
+
+
+def test_other_times_without_a_zone_are_local(tmp_path):
+    assert read(tmp_path / "a", TIMES[:1])["valid_to"][0].as_py().hour == 20 - 9
