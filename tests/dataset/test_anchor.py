@@ -1,16 +1,9 @@
 """`window` and relative split dates count back from the newest partition of the real data."""
 
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
-from shardline.dataset.caller import Caller
-from shardline.dataset.runs import open_run
-from shardline.ingest import steps
-from shardline.ingest.periods import Dates
-from shardline.ingest.waivers import Waivers
-from shardline.spec import load_spec
 from tests.helpers.project import AT_AND_ID, DAILY
 
 
@@ -72,12 +65,8 @@ def test_cutting_the_newest_drop_to_its_header_blocks_it_and_moves_nothing(week)
 
 
 def test_an_ingest_that_began_before_midnight_does_not_move_the_window_back(week):
-    def ingest_begun_at(*moment):
-        with open_run(load_spec(week.spec), "ingest", Caller(week.location), "write") as context:
-            steps.ingest(replace(context, now=datetime(*moment, tzinfo=UTC)), Dates(), Waivers())
-
     week.declare(split={"dates": {"validation": "-1d"}}).ingest()
     before = week.releasable("partition", "split")
-    ingest_begun_at(2024, 1, 5, 23, 59)
+    week.ingest_at(datetime(2024, 1, 5, 23, 59, tzinfo=UTC))
     assert week.releasable("partition", "split") == before
     assert before[-1] == ("2024-01-05", "validation")

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -15,6 +16,8 @@ from shardline.dataset.dataset import open_dataset
 from shardline.dataset.location import Location
 from shardline.dataset.runs import open_run
 from shardline.formats.manifest import SPLITS
+from shardline.ingest import steps as ingest_steps
+from shardline.ingest.waivers import Waivers
 from shardline.publish.plan.builder import build_plan
 from shardline.publish.plan.load import load_inputs
 from shardline.spec import load_spec
@@ -64,6 +67,11 @@ class Project:
 
     def ingest(self, start=None, end=None, **flags):
         return api.ingest(load_spec(self.spec), Caller(self.location), api.Dates.parse(start, end), **flags).as_json()
+
+    def ingest_at(self, now):
+        """An ingest that begins at the time `now`."""
+        with open_run(load_spec(self.spec), "ingest", Caller(self.location), "write") as context:
+            return ingest_steps.ingest(replace(context, now=now), api.Dates(), Waivers()).as_json()
 
     def publish(self, allow_shrink=False, **flags):
         request = api.RefitRequest(**flags)

@@ -7,6 +7,8 @@ from typing import Any
 
 import duckdb
 
+from shardline.columns.engine import open_engine
+
 Node = dict[str, Any]
 
 
@@ -62,7 +64,7 @@ def _macro_reads_clock(definition: str) -> bool:
 def _functions() -> tuple[set[str], dict[str, list[str]]]:
     """The functions that take nothing and yet change between queries, and the definitions of each macro.
 
-    Stability alone says too little: `year(at)` is unstable too, since it depends on the time zone.
+    Stability alone says too little: `year(seen)` is unstable too, since it depends on the time zone.
     """
     [(unstable,)] = _ask(
         "SELECT list(function_name) FROM duckdb_functions() "
@@ -108,4 +110,4 @@ def _ask(query: str, *parameters: str) -> list[Any]:
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, "enable_external_access": False})
+    return open_engine("UTC")

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.columns.arrays import Mask, combined, mask_of
+from shardline.columns.engine import open_engine
 from shardline.columns.expression_syntax import clock_reads
 from shardline.columns.parse import PLAIN, parse_into
 from shardline.columns.schema import arrow_type, reject, traced_schema
@@ -22,14 +23,6 @@ _BEYOND_THE_ROW = {
     "with a volatile function": "a function such as random() or uuid() gives another value each time",
     "UNNEST not supported": "unnest makes several rows of one",
 }
-
-
-def open_engine(zone: str, **settings: str) -> duckdb.DuckDBPyConnection:
-    """A database that reaches no file or network."""
-    database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, **settings})
-    database.execute("SET TimeZone = ?", [zone])
-    database.execute("SET enable_external_access = false; SET lock_configuration = true")
-    return database
 
 
 class Expressions:

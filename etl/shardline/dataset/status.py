@@ -6,7 +6,7 @@ from datetime import datetime
 
 from shardline.catalog import PartitionState
 from shardline.dataset.anchor import Anchor, find_anchor
-from shardline.dataset.ledger import Forgotten, counting_drops
+from shardline.dataset.ledger import Forgotten, counting_drops, known_drops
 from shardline.dataset.runs import RunContext
 from shardline.formats.digest import digest
 from shardline.spec import ALL, Spec
@@ -76,9 +76,7 @@ class DatasetStatus:
 
 def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     # Partitions first: whoever swaps one in after this has at least the ledger that is read next.
-    states, entries = context.catalog.partitions(), context.catalog.ledger()
-    origin = context.source.origin
-    ledger = {drop.name: drop for drop in entries if drop.origin == origin}
+    states, ledger = context.catalog.partitions(), known_drops(context)
     forgotten = Forgotten(ledger.values(), context.catalog.forgotten())
     return partition_status(context.spec, context.suite, ledger, forgotten, states, now)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from shardline.columns.arrays import combined, graph_values, list_array, list_parts, mask_of
-from shardline.columns.expressions import open_engine
+from shardline.columns.engine import open_engine
 from shardline.columns.parse import PLAIN, parse_cells
 from shardline.reader.serving.columns import Values
 from shardline.reader.serving.transform import ServingTransform

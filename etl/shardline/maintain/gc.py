@@ -15,7 +15,7 @@ from shardline.results import Result
 from shardline.spec.dataset import Retention
 from shardline.store import Store
 from shardline.store.base import StoredFile
-from shardline.store.records import Staging
+from shardline.store.records import Drop, Staging
 
 # In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
 _FOLDERS = (
@@ -59,16 +59,17 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
     kept = _kept(dataset, retention.releases if keep is None else keep, grace)
     removed = [version for version in dataset.versions() if version not in kept]
     partitions = dataset.catalog.partitions()
-    resets = _without_withdrawn_rows(dataset, partitions, newest)
+    ledger, marks = dataset.catalog.ledger(), dataset.catalog.forgotten()
+    resets = _without_withdrawn_rows(partitions, ledger, marks, newest)
     states = [state for state in (partitions | resets).values() if state]
-    needed = _needed(dataset, kept, states)
+    needed = _needed(dataset, kept, states, ledger + marks)
     unneeded = _unneeded(dataset.store, needed.files)
     if not dry_run:
         dataset.catalog.reset_partitions(resets)
         for start in range(0, len(unneeded), _FILES_AT_ONCE):
             dataset.catalog.database.check_lease()
             dataset.store.delete(file.path for file in unneeded[start : start + _FILES_AT_ONCE])
-        _discard_examples(dataset, needed)
+        _discard_examples(dataset, ledger + marks, needed)
         dataset.store.prune()
     return GcResult(
         dataset=dataset.name,
@@ -81,14 +82,13 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
 
 
 def _without_withdrawn_rows(
-    dataset: Dataset, partitions: Mapping[str, PartitionState], newest: Manifest | None
+    partitions: Mapping[str, PartitionState], ledger: list[Drop], marks: list[Drop], newest: Manifest | None
 ) -> dict[str, PartitionState | None]:
     """New states for the partitions that still point at forgotten or replaced drops, as no run may stage them again.
 
     Such a partition has left `window`, has another grain than the spec's, or is blocked.
     """
-    catalog, ledger = dataset.catalog, dataset.catalog.ledger()
-    forgotten = Forgotten(ledger, catalog.forgotten())
+    forgotten = Forgotten(ledger, marks)
     replaced = {drop.name for drop in newest_by_name(ledger).values() if drop.state == "replaced"}
     released = {partition.staging for partition in newest.partitions.values()} if newest else set()
 
@@ -104,9 +104,9 @@ def _without_withdrawn_rows(
     return resets
 
 
-def _discard_examples(dataset: Dataset, needed: _Needed) -> None:
+def _discard_examples(dataset: Dataset, ledger: list[Drop], needed: _Needed) -> None:
     """Removes the bad cells that records quote, where nothing needs the rows that they came from."""
-    for drop in dataset.catalog.ledger() + dataset.catalog.forgotten():
+    for drop in ledger:
         if drop.example and drop.id not in needed.drops:
             dataset.store.write(
                 paths.drop(drop.id), drop.model_copy(update={"example": None}).model_dump_json().encode()
@@ -140,10 +140,9 @@ def _kept(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
     return kept | {version: f"tagged {tag}" for tag, version in tags_of(dataset).items() if version in versions}
 
 
-def _needed(dataset: Dataset, versions: Iterable[int], states: Iterable[PartitionState]) -> _Needed:
+def _needed(dataset: Dataset, versions: Iterable[int], states: Iterable[PartitionState], ledger: list[Drop]) -> _Needed:
     """What these releases, and the next run from these states, rely on."""
     catalog, needed = dataset.catalog, set[str]()
-    ledger = catalog.ledger() + catalog.forgotten()
     staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
     drop_ids = {drop.id for drop in ledger if drop.state == "active"}
     run_ids: set[str | None] = {drop.run for drop in ledger}

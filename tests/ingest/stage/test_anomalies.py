@@ -1,7 +1,6 @@
 """A partition that is unlike the usual ones is named, and ordinary variety is not."""
 
 import shutil
-from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
@@ -9,13 +8,7 @@ import pandas as pd
 import pytest
 
 from shardline import api
-from shardline.dataset.caller import Caller
-from shardline.dataset.runs import open_run
 from shardline.errors import UsageError
-from shardline.ingest import steps
-from shardline.ingest.periods import Dates
-from shardline.ingest.waivers import Waivers
-from shardline.spec import load_spec
 from shardline.store.base import Store
 from tests.helpers.project import DAILY, Project
 
@@ -147,9 +140,7 @@ def test_a_partition_is_compared_with_its_own_earlier_rows(project):
 
 def test_a_partition_that_has_not_ended_is_judged_in_full_once_it_has(project):
     def ingest_at(day, hour):
-        with open_run(load_spec(project.spec), "ingest", Caller(project.location), "write") as context:
-            moment = replace(context, now=datetime(2024, 1, day, hour, tzinfo=UTC))
-            return steps.ingest(moment, Dates(), Waivers()).as_json()
+        return project.ingest_at(datetime(2024, 1, day, hour, tzinfo=UTC))
 
     project.declare(COLUMNS, partition=DAILY)
     for number in range(4):

@@ -5,7 +5,7 @@ import functools
 import duckdb
 import pyarrow as pa
 
-from shardline.columns.expressions import open_engine
+from shardline.columns.engine import open_engine
 from shardline.reader.core.zones import Times, ZoneTable
 
 
