@@ -1,6 +1,8 @@
 """The gate's verdicts against those of Great Expectations itself, on the frame that pandas reads from the same file."""
 
+import gc
 import json
+import weakref
 
 import pandas as pd
 import pytest
@@ -113,6 +115,26 @@ def test_a_suite_written_for_another_frame_passes_too(project):
     ]
     assert [check.expectation for check in checks(declared(project, *entries, *released)) if not check.success] == []
     assert all(verdicts_of_gx(entries, pd.read_csv(project.folder / "drops/a.csv", parse_dates=["day"])))
+
+
+def test_a_large_partition_has_one_expectations_columns_in_memory_at_a_time(project, monkeypatch):
+    from shardline.ingest.quality import gate
+
+    frames, alive = [], []
+
+    def watched(*arguments, make=gate.Gate._frame):
+        alive.append(sum(earlier() is not None for earlier in frames))
+        frames.append(weakref.ref(frame := make(*arguments)))
+        return frame
+
+    monkeypatch.setattr(gate, "_TOGETHER_CELLS", 0)
+    monkeypatch.setattr(gate.Gate, "_frame", watched)
+    gc.disable()
+    try:
+        checks(declared(project, *GOOD[3:7]))
+    finally:
+        gc.enable()
+    assert alive == [0, 0, 0, 0]
 
 
 def test_a_changed_parameter_validates_again(project):

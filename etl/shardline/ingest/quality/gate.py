@@ -1,6 +1,7 @@
 """Runs a suite on one partition. Verdicts come from pandas; the values that are staged never do."""
 
 import copy
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -51,6 +52,8 @@ class Gate:
         together = rows * len(_needs(self._expectations)) <= _TOGETHER_CELLS
         for group in [self._expectations] if together else [[one] for one in self._expectations]:
             self._check_group(verdict, group, self._frame(rows, _needs(group), load), load)
+            if not together:
+                gc.collect()  # GX keeps each frame in a cycle of references
         return verdict
 
     def _check_group(self, verdict: Verdict, group: list[Expectation], frame: pd.DataFrame, load: Load) -> None:
