@@ -1,31 +1,37 @@
-"""Turns the Airflow Connection that a spec names into its warehouse's URL."""
+"""Turns the Airflow Connections that a spec names into their warehouses' URLs."""
 
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from shardline.errors import UsageError
 from shardline.spec import Spec
-from shardline.spec.source import SqlSource
+from shardline.spec.source import SourceSection, SqlSource
 
 _DIALECTS = {"postgres": "postgresql"}
 _FOR_HOOKS = ("cursor", "iam", "redshift", "aws_conn_id")  # extras that no driver knows
 
 
 def with_connection(spec: Spec, *, needed: bool) -> Spec:
-    """Puts the Connection's URL in the spec. Unless `needed`, it only serves lineage events, and may be missing."""
-    source = spec.source
-    if not isinstance(source, SqlSource) or source.connection is None:
-        return spec
-    try:
-        url = url_of(Connection.get(source.connection))
-    except AirflowNotFoundException:
-        if not needed:
-            return spec
-        raise UsageError(
-            f"{spec.file}: source.connection: Airflow has no Connection {source.connection!r}. "
-            "Add it under Admin > Connections."
-        ) from None
-    return spec.model_copy(update={"source": source.model_copy(update={"url": url})})
+    """Puts each Connection's URL in the spec. Unless `needed`, they only serve lineage events, and may be missing."""
+
+    def connected(source: SourceSection, key: str) -> dict[str, SourceSection]:
+        if not isinstance(source, SqlSource) or source.connection is None:
+            return {}
+        try:
+            return {"source": source.model_copy(update={"url": url_of(Connection.get(source.connection))})}
+        except AirflowNotFoundException:
+            if not needed:
+                return {}
+            raise UsageError(
+                f"{spec.file}: {key}.connection: Airflow has no Connection {source.connection!r}. "
+                "Add it under Admin > Connections."
+            ) from None
+
+    lookups = {
+        name: lookup.model_copy(update=connected(lookup.source, f"lookups.{name}.source"))
+        for name, lookup in spec.lookups.items()
+    }
+    return spec.model_copy(update={"lookups": lookups, **connected(spec.source, "source")})
 
 
 def url_of(connection: Connection) -> str:

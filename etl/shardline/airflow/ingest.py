@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def extract(spec: str) -> dict[str, Any]:
-    """Copies new and changed files, or the run's dates of the warehouse, into the store."""
+    """Copies new and changed files, or the run's dates of the warehouse, into the store. The lookups' too."""
     from shardline import api
 
     context = get_current_context()
@@ -33,7 +33,7 @@ def extract(spec: str) -> dict[str, Any]:
 
 
 def validate(spec: str, extracted: dict[str, Any]) -> list[str]:
-    """Checks and stages every partition whose rows or settings have changed, and wakes the publish DAG."""
+    """Checks and stages every partition whose rows, lookups or settings have changed, and wakes the publish DAG."""
     from shardline import api
 
     context = get_current_context()

@@ -9,7 +9,7 @@ from shardline.formats.transform import FittedTransform
 from shardline.profiles.drift import ColumnDrift, compare
 from shardline.publish.plan.compatibility import FeatureChanges, compare_features
 from shardline.publish.plan.meanings import source_edits
-from shardline.results import Anomaly, Result, gravest_first
+from shardline.results import Anomaly, Result, gravest_first, optional
 from shardline.spec.base import SpecKeys
 from shardline.store.records import SpecDocument
 from shardline.wording import listed
@@ -71,6 +71,8 @@ class DiffResult(Result):
     """The column that moved most comes first."""
     vocabularies: dict[str, VocabularyChange]
     model: ModelVerdict
+    lookups: dict[str, list[str]] | None = optional()
+    """For each lookup, the drops that were added, removed or changed."""
 
 
 def compare_releases(old: LoadedRelease, new: LoadedRelease) -> DiffResult:
@@ -95,7 +97,14 @@ def compare_releases(old: LoadedRelease, new: LoadedRelease) -> DiffResult:
         model=_model_verdict(
             old.fitted, new.fitted, features.with_edits(*specs, old.fitted.needs), reread=bool(source_edits(*specs))
         ),
+        lookups=_lookup_changes(old, new),
     )
+
+
+def _lookup_changes(old: LoadedRelease, new: LoadedRelease) -> dict[str, list[str]] | None:
+    before, after = old.lookup_drops(), new.lookup_drops()
+    changes = {name: before.get(name, set()) ^ after.get(name, set()) for name in before | after}
+    return {name: sorted({drop for drop, _ in drops}) for name, drops in changes.items()} or None
 
 
 def _new_anomalies(old: LoadedRelease, new: LoadedRelease) -> list[Anomaly]:

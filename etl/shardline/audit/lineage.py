@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from shardline.dataset.dataset import Dataset
+from shardline.dataset.lookup_lineage import drops_by_partition, released_drops
 from shardline.errors import UsageError, suggest
 from shardline.formats.manifest import Manifest, Rows, known_fields
-from shardline.results import Result
+from shardline.results import Result, optional
 from shardline.spec.base import SpecKeys
 from shardline.store.records import Check, Drop, Run
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DropLineage:
     id: str
     name: str
@@ -23,13 +24,14 @@ class DropLineage:
     unassigned: int
     read_at: str
     run: str
+    lookup: str | None = optional()
 
     @classmethod
     def of(cls, drop: Drop, **others: Any) -> Self:
-        return known_fields(cls, vars(drop), **others)
+        return known_fields(cls, vars(drop) | {"name": drop.label}, **others)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FileVersion(DropLineage):
     """One content that a file has had."""
 
@@ -49,6 +51,16 @@ class PartitionLineage:
     """The number of rows for each reason."""
     shards: list[str]
     run: str
+    unmatched: dict[str, int] | None = optional()
+    """For each lookup, how many of the rows read found no match."""
+
+
+@dataclass(frozen=True)
+class LookupLineage:
+    drops: list[DropLineage]
+    unmatched: int
+    table: str | None
+    """The path of its embedded table."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +89,7 @@ class LineageResult(Result):
     partitions: dict[str, PartitionLineage]
     blocked: dict[str, str | None]
     runs: dict[str, Run]
+    lookups: dict[str, LookupLineage] | None = optional()
 
     def as_json(self) -> dict[str, Any]:
         return super().as_json() | {"runs": {run.id: run.model_dump(exclude={"id"}) for run in self.runs.values()}}
@@ -90,6 +103,9 @@ def trace_release(dataset: Dataset, manifest: Manifest, partition: str | None = 
     history, fitted = dataset.catalog.history, dataset.fitted(manifest)
     stagings = dataset.stagings(manifest, partition)
     drops = history.drops(drop for staging in stagings for drop in staging.drops.values())
+    joined, released = drops_by_partition(dataset, manifest, stagings), released_drops(dataset, manifest)
+    drops |= {drop.id: drop for found in (*joined.values(), *released.values()) for drop in found}
+    traced = {drop.id: DropLineage.of(drop) for drop in drops.values()}
     runs = history.runs([manifest.run, fitted.run, *(s.run for s in stagings), *(d.run for d in drops.values())])
     since = dataset.catalog.releases.first_versions(manifest.version)
     shards: dict[str, list[str]] = {}
@@ -101,13 +117,23 @@ def trace_release(dataset: Dataset, manifest: Manifest, partition: str | None = 
             fingerprint=staging.fingerprint,
             since=since.get(staging.id),
             rows=staging.rows,
-            drops=[DropLineage.of(drops[drop]) for drop in staging.drops.values() if drop in drops],
+            drops=[traced[drop] for drop in staging.drops.values() if drop in traced]
+            + [traced[drop.id] for drop in joined[staging.partition]],
             checks=staging.checks,
             quarantined=staging.reasons,
             shards=shards.get(staging.partition, []),
             run=staging.run,
+            unmatched={name: join.unmatched for name, join in staging.lookups.items()} or None,
         )
         for staging in stagings
+    }
+    lookups = {
+        name: LookupLineage(
+            drops=[traced[drop.id] for drop in released[name]],
+            unmatched=sum(staging.lookups[name].unmatched for staging in stagings),
+            table=lookup.table,
+        )
+        for name, lookup in (manifest.lookups or {}).items()
     }
     document = history.spec(manifest.spec)
     return LineageResult(
@@ -121,4 +147,5 @@ def trace_release(dataset: Dataset, manifest: Manifest, partition: str | None = 
         partitions=partitions,
         blocked={staging.partition: staging.reason for staging in history.stagings(manifest.blocked.values()).values()},
         runs={run.id: run for run in sorted(runs.values(), key=lambda run: run.started_at)},
+        lookups=lookups or None,
     )

@@ -1,10 +1,12 @@
 """A release, with the records that comparing and reporting read of it."""
 
 from shardline.dataset.dataset import Dataset
+from shardline.dataset.lookup_lineage import drops_by_partition, released_drops
 from shardline.formats.manifest import Manifest
 from shardline.profiles.profile import Summary
 from shardline.profiles.stored import entry_of, load_profile
 from shardline.spec import Column
+from shardline.store.records import Drop
 from shardline.store.transforms import load_tokens
 
 
@@ -31,7 +33,19 @@ class LoadedRelease:
         return self.fitted.recipe.ids(load_tokens(self.dataset.store, self.fitted))
 
     def drops_of(self, partitions: list[str]) -> dict[str, set[tuple[str, str]]]:
-        """The name and hash of each drop of these partitions."""
+        """The name and hash of each drop of these partitions, with those of their lookups."""
         stagings = [self.stagings[name] for name in partitions]
         drops = self.dataset.catalog.history.drops(drop for staging in stagings for drop in staging.drops.values())
-        return {s.partition: {(name, drops[drop].sha256) for name, drop in s.drops.items()} for s in stagings}
+        joined = drops_by_partition(self.dataset, self.manifest, stagings)
+        return {
+            staging.partition: _named([*(drops[drop] for drop in staging.drops.values()), *joined[staging.partition]])
+            for staging in stagings
+        }
+
+    def lookup_drops(self) -> dict[str, set[tuple[str, str]]]:
+        """The name and hash of each lookup's drops."""
+        return {name: _named(drops) for name, drops in released_drops(self.dataset, self.manifest).items()}
+
+
+def _named(drops: list[Drop]) -> set[tuple[str, str]]:
+    return {(drop.label, drop.sha256) for drop in drops}

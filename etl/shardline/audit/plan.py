@@ -8,13 +8,15 @@ from pathlib import Path
 
 from shardline.catalog import open_database
 from shardline.dataset.dataset import Dataset
+from shardline.dataset.lookups import changed_lookups, lookup_states
 from shardline.dataset.runs import RunContext, RunWriter
-from shardline.dataset.status import PartitionStatus, load_status
+from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status
 from shardline.ingest import steps as ingest_steps
-from shardline.ingest.extract.drops import pending_drops
+from shardline.ingest.extract.drops import PendingDrops, pending_drops
 from shardline.ingest.periods import Dates, windows_in
 from shardline.ingest.stage.due import due_partitions
 from shardline.ingest.waivers import Waivers
+from shardline.lookups.state import LookupState
 from shardline.publish.plan.builder import build_plan
 from shardline.publish.plan.explain import PlannedStep, PlanResult, explain_plan
 from shardline.publish.plan.inputs import RefitRequest
@@ -34,7 +36,8 @@ def plan_run(
     """Writes nothing to the store or the catalog. Without a word on whether to `rehearse`, the size decides."""
     findings = Findings(_expression_warnings(context.spec))
     windows = windows_in(context, dates)
-    pending = pending_drops(context, windows)
+    tables = pending_drops(context, windows)
+    pending = {label: reason for table in tables for label, reason in table.labelled.items()}
     before = load_status(context, max(context.now, context.catalog.ingested_at() or context.now))
     forced = ingest_steps.forced_partitions(context.spec, None if windows is None else [w.name for w in windows])
     # A partition to accept may come with the drops that are not read yet.
@@ -43,15 +46,18 @@ def plan_run(
     steps = [PlannedStep("read", name, reason) for name, reason in pending.items()]
 
     def explained(staged_in: RunContext, partitions: list[PartitionStatus], found: Findings, exact: bool) -> PlanResult:
-        earlier = {status.name: status for status in before.partitions}
-        validated = [PlannedStep("validate", p.name, _why_validated(p, earlier.get(p.name))) for p in partitions]
+        earlier, catalog = {status.name: status for status in before.partitions}, staged_in.catalog
+        lookups = lookup_states(staged_in, catalog.ledger(), catalog.forgotten())
+        validated = [
+            PlannedStep("validate", p.name, _why_validated(p, earlier.get(p.name), lookups)) for p in partitions
+        ]
         inputs = load_inputs(staged_in, request, allow_shrink=waivers.allow_shrink)
         result = explain_plan(inputs, build_plan(inputs), steps + validated, exact=exact)
         return replace(result, findings=found.followed_by(result.findings))
 
     if not pending and not due:
         return explained(context, [], findings, exact=True)
-    if obstacle := _obstacle(context, pending, due, rehearse):
+    if obstacle := _obstacle(context, tables, before, due, rehearse):
         note = f"The ingest was not rehearsed, since {obstacle} What it stages may add to this plan."
         notes = [*findings.notes, *_unserved(context.spec), note]
         return explained(context, due, replace(findings, notes=notes), exact=False)
@@ -64,7 +70,7 @@ def plan_run(
 
 def _expression_warnings(spec: Spec) -> list[str]:
     """Raises UsageError for an expression that a run would refuse."""
-    if not spec.where and spec.underived_columns.keys() == spec.columns.keys():
+    if not spec.where and spec.given_columns.keys() == spec.columns.keys():
         return []
     from shardline.columns.expressions import Expressions  # Arrow and DuckDB, which other specs do without
 
@@ -79,7 +85,11 @@ def _unserved(spec: Spec) -> list[str]:
 
 
 def _obstacle(
-    context: RunContext, pending: Mapping[str, str], due: list[PartitionStatus], rehearse: bool | None
+    context: RunContext,
+    tables: list[PendingDrops],
+    status: DatasetStatus,
+    due: list[PartitionStatus],
+    rehearse: bool | None,
 ) -> str | None:
     """Why the ingest is not rehearsed."""
     if rehearse is False:
@@ -87,15 +97,37 @@ def _obstacle(
     if context.spec.images:
         return "it would have to load images."
     if rehearse is None:
-        fresh = context.source.wanted_bytes(context.catalog.ledger(), pending) if pending else 0
-        if fresh is None:
+        if (size := _bytes_to_read(context, tables, status, due)) is None:
             return "the size of what it would read is not known. Give --rehearse to read it all the same."
-        stored = {drop.name: drop.bytes for partition in due for drop in partition.drops if drop.name not in pending}
-        if (size := fresh + sum(stored.values())) > REHEARSED_BYTES:
+        if size > REHEARSED_BYTES:
             return f"it would read about {size / 1e6:,.0f} MB. Give --rehearse to read it all the same."
-    if cause := context.source.out_of_reach():
-        return f"the source cannot be read from here: {cause}"
+    for table in context.tables:
+        if cause := table.source.out_of_reach():
+            return f"the source cannot be read from here: {cause}"
     return None
+
+
+def _bytes_to_read(
+    context: RunContext, tables: list[PendingDrops], status: DatasetStatus, due: list[PartitionStatus]
+) -> int | None:
+    """About how much an ingest would read of the sources and of the store. None means that it cannot be told."""
+    ledger, size = context.catalog.ledger(), 0
+    # Which partitions a change of a lookup reaches shows only once it is read. Without times, it may be any.
+    if any(found.reasons and found.table.lookup in _timeless(context.spec) for found in tables):
+        due = [partition for partition in status.partitions if partition.in_window]
+    for found in tables:
+        lookup = found.table.lookup
+        own = [drop for drop in ledger if drop.lookup == lookup]
+        if (fresh := found.table.source.wanted_bytes(own, found.reasons) if found.reasons else 0) is None:
+            return None
+        stored = [drop for partition in due for drop in partition.drops] if lookup is None else []
+        stored += status.lookups[lookup].drops if lookup in _timeless(context.spec) and lookup else []
+        size += fresh + sum({drop.name: drop.bytes for drop in stored if drop.name not in found.reasons}.values())
+    return size
+
+
+def _timeless(spec: Spec) -> list[str]:
+    return [name for name, lookup in spec.lookups.items() if not lookup.as_of]
 
 
 @contextmanager
@@ -107,10 +139,12 @@ def _rehearsal(context: RunContext) -> Iterator[RunContext]:
         yield replace(context, dataset=dataset, writer=RunWriter(store, context.run, context.writer.document))
 
 
-def _why_validated(status: PartitionStatus, earlier: PartitionStatus | None) -> str:
+def _why_validated(status: PartitionStatus, earlier: PartitionStatus | None, lookups: Mapping[str, LookupState]) -> str:
     attempt = earlier.state.attempt if earlier and earlier.state else None
     if attempt and attempt.settings != status.settings:
         return "the spec, the suite or a split's date changed"
     if attempt is None or attempt.inputs != status.inputs:
         return "its drops changed"
+    if earlier and (changed := changed_lookups(earlier.state, lookups)):
+        return f"the lookup {changed[0]} changed"
     return "it has ended" if attempt.unended and status.ended else "it is to be checked again"

@@ -13,6 +13,7 @@ from shardline.audit.spreadsheet import write_csv
 from shardline.columns.schema import FILE, REASON, ROW, VALUE
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import counting_drops, newest_by_name
+from shardline.dataset.lookup_lineage import released_drops
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.results import Result
@@ -73,16 +74,22 @@ def list_quarantine(
 
 
 def owners_of(dataset: Dataset, manifest: Manifest | None) -> list[tuple[str, str]]:
-    """Each partition that has quarantined rows, with the id of their file."""
+    """Each partition, or lookup, that has quarantined rows, with the id of their file."""
     catalog = dataset.catalog
     if manifest:
         stagings = dataset.stagings(manifest)
         drops = list(catalog.history.drops(manifest.unassigned_in).values())
+        drops += [drop for found in released_drops(dataset, manifest).values() for drop in found]
     else:
         stagings = [state.attempt for state in catalog.partitions().values()]
-        drops = counting_drops(newest_by_name(catalog.ledger()).values())
+        ledger, lookups = catalog.ledger(), sorted({name for staging in stagings for name in staging.lookups})
+        drops = [drop for table in (None, *lookups) for drop in counting_drops(newest_by_name(ledger, table).values())]
     owners = [(staging.partition, staging.id) for staging in stagings if staging.rows.quarantined]
-    return sorted(owners) + [(UNASSIGNED, drop.fragment_file) for drop in drops if drop.unassigned]
+    return sorted(owners) + [
+        (f"lookup:{drop.lookup}" if drop.lookup else UNASSIGNED, drop.fragment_file)
+        for drop in drops
+        if drop.unassigned
+    ]
 
 
 def quarantined(dataset: Dataset, owners: list[tuple[str, str]], reason: str | None = None) -> Iterator[pa.Table]:

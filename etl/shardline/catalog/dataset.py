@@ -1,7 +1,7 @@
 """What the catalog knows of one dataset: its identity, runs, ledger and partitions."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -22,6 +22,8 @@ class PartitionState:
 
     attempt: Staging
     good: Staging | None
+    confirmed: dict[str, str] = field(default_factory=dict)
+    """For lookups that have changed since the attempt, a later state that is known to give it the same values."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Catalog(DatasetScope):
                 self.upsert(connection, tables.specs, {"id": run.spec, "document": spec.model_dump()})
 
     def ledger(self) -> list[Drop]:
-        """The newest drop of each origin and name, by name and then by the time of reading."""
+        """The newest drop of each origin and name, the lookups' too, by name and then by the time of reading."""
         drops = [Drop(**row) for row in self.fetch(self._newest_drops())]
         return sorted(drops, key=lambda drop: (drop.name, drop.read_at))
 
@@ -126,9 +128,20 @@ class Catalog(DatasetScope):
         pointers, stagings = tables.partitions.c, tables.stagings.c
         pointed = sa.and_(pointers.dataset == stagings.dataset, pointers.partition == stagings.partition)
         query = self.select(tables.stagings, pointed, stagings.id.in_([pointers.attempt, pointers.good]))
-        rows = self.fetch(query.add_columns(pointers.attempt, pointers.good))
+        rows = self.fetch(query.add_columns(pointers.attempt, pointers.good, pointers.confirmed))
         found = {row["id"]: Staging(**row) for row in rows}
-        return {row["partition"]: PartitionState(found[row["attempt"]], found.get(row["good"])) for row in rows}
+        return {
+            row["partition"]: PartitionState(found[row["attempt"]], found.get(row["good"]), row["confirmed"] or {})
+            for row in rows
+        }
+
+    def confirm(self, states: Mapping[str, PartitionState]) -> None:
+        """Stores each partition's `confirmed`, unless it was staged since. A catalog that lacks it checks again."""
+        pointers = tables.partitions.c
+        same = (pointers.partition == sa.bindparam("name"), pointers.attempt == sa.bindparam("id"))
+        rows = [{"name": name, "id": s.attempt.id, "confirmed": s.confirmed} for name, s in states.items()]
+        with self.writing() as connection:
+            connection.execute(self.update(tables.partitions, *same), rows)
 
     def swap_partition(self, staging: Staging, expected: PartitionState | None) -> bool:
         """Compare-and-set: false if another run has staged the partition since `expected` was read."""
@@ -143,7 +156,7 @@ class Catalog(DatasetScope):
             self.upsert(
                 connection,
                 tables.partitions,
-                {"partition": staging.partition, "attempt": staging.id, "good": good},
+                {"partition": staging.partition, "attempt": staging.id, "good": good, "confirmed": None},
             )
             return True
 

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, Text
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "shardline_version"
 
 metadata = sa.MetaData()
@@ -51,7 +51,8 @@ drops = _table(
     *_required(Text, "read_at", "recorded_at", "run"),
     *_required(BigInteger, "bytes", "rows", "unparsed", "unassigned"),
     *_required(JSON, "fragments"),
-    *_optional(Text, "query", "partition", "example", "images", "content"),
+    *_optional(Text, "query", "partition", "example", "images", "content", "lookup"),
+    Column("spans", JSON, nullable=False, server_default="{}"),
 )
 # The newest drop of each origin and name.
 ledger = _table("newest_drops", "origin", Column("name", Text, primary_key=True), *_required(Text, "drop_id"))
@@ -62,11 +63,14 @@ stagings = _table(
     *_required(JSON, "drops", "rows", "parts", "checks", "reasons"),
     Column("anomalies", JSON, nullable=False, server_default="[]"),
     Column("unended", Boolean, nullable=False, server_default=sa.false()),
+    Column("lookups", JSON, nullable=False, server_default="{}"),
     *_required(BigInteger, "differing"),
     *_optional(Text, "reason"),
 )
 # Each partition's newest attempt, and its newest one that was not blocked.
-partitions = _table("partitions", "partition", *_required(Text, "attempt"), *_optional(Text, "good"))
+partitions = _table(
+    "partitions", "partition", *_required(Text, "attempt"), *_optional(Text, "good"), *_optional(JSON, "confirmed")
+)
 transforms = _table("transforms", "id", *_required(Text, "run"), *_required(Integer, "first_version"))
 releases = _table(
     "releases",

@@ -76,7 +76,9 @@ def quarantine(
     caller: "api.Caller",
     name: Reference,
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Only reasons that hold this text.")] = None,
-    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Only this partition, or `unassigned`.")] = None,
+    partition: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this partition, `unassigned` or `lookup:NAME`.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=0, help="How many rows to show.")] = 10,
     output: Output = None,
 ) -> "api.QuarantineResult":

@@ -30,7 +30,7 @@ def _show_file(console: Console, result: "api.FileLineageResult") -> None:
         (
             minute(v.read_at),
             v.sha256[:8],
-            v.state,
+            f"{v.state}, in {v.lookup}" if v.lookup else v.state,
             v.rows,
             listed(v.partitions, 2),
             spans(v.releases),
@@ -54,6 +54,10 @@ def _show_release(console: Console, result: "api.LineageResult") -> None:
     say(console, f"  spec       {(result.spec.id or '')[:8]}" + (f", with suite {suite['name']}" if suite else ""))
     say(console, f"  transform  {transform.id[:8]}, fitted by {_run(result, transform.run)}")
     say(console, f"             because {listed(transform.reasons)}")
+    read = sum(partition.rows.read for partition in result.partitions.values())
+    for name, lookup in (result.lookups or {}).items():
+        about = f"{counted(len(lookup.drops), 'drop')}{', embedded' if lookup.table else ''}"
+        say(console, f"  lookup     {name}: {about}; {lookup.unmatched:,} of {counted(read, 'row')} found no match")
     if result.blocked:
         say(console, f"  blocked    {listed(sorted(result.blocked))}")
     console.print()
@@ -66,7 +70,7 @@ def _show_release(console: Console, result: "api.LineageResult") -> None:
             p.rows.written,
             p.rows.quarantined,
             f"{sum(check.success for check in p.checks)}/{len(p.checks)}" if p.checks else "",
-            listed([drop.name for drop in p.drops], 2),
+            listed([drop.name for drop in p.drops if not drop.lookup], 2),
         )
         for name, p in partitions[:_MOST_ROWS]
     ]
@@ -81,10 +85,8 @@ def _show_partition(console: Console, result: "api.LineageResult", name: str) ->
     partition = result.partitions[name]
     say(console, f"\nStaged by {_run(result, partition.run)}")
     for drop in partition.drops:
-        say(
-            console,
-            f"  drop   {drop.query or drop.name}, sha256 {drop.sha256[:8]}, read {minute(drop.read_at)}",
-        )
+        what = f"lookup {drop.lookup}: {drop.name}" if drop.lookup else f"drop   {drop.query or drop.name}"
+        say(console, f"  {what}, sha256 {drop.sha256[:8]}, read {minute(drop.read_at)}")
     for check in partition.checks:
         detail = f": {check.detail}" if check.detail else ""
         say(console, f"  {'pass' if check.success else 'FAIL'}   {check.expectation}{detail}")

@@ -89,6 +89,23 @@ def graph_values(array: pa.Array, shape: Sequence[int | None]) -> tuple[Offsets,
     return offsets, values.fill_null(NULLS["float32" if pa.types.is_floating(values.type) else "int64"])
 
 
+def exact_values(array: pa.Array) -> tuple[Offsets, pa.Array]:
+    """As `graph_values`, but with times in microseconds, and any list ragged."""
+    if pa.types.is_date(array.type):
+        array = array.cast(pa.timestamp("us"))
+    shape = [None] if pa.types.is_list(array.type) else []
+    return graph_values(array.cast(pa.int64()) if pa.types.is_timestamp(array.type) else array, shape)
+
+
+def value_bytes(array: pa.Array) -> int:
+    """The size of the values as they are staged. It does not depend on how Arrow holds them."""
+    if pa.types.is_list(array.type):
+        return 4 * len(array) + value_bytes(array.flatten())
+    if is_bytes(array.type):
+        return 4 * len(array) + (pc.sum(pc.binary_length(array)).as_py() or 0)
+    return (4 if pa.types.is_floating(array.type) else 8) * len(array)
+
+
 def null_unless(condition: pa.Array, values: pa.Array) -> pa.Array:
     """The values, with nulls where the condition fails."""
     return values if pc.all(condition).as_py() else pc.if_else(condition, values, pa.scalar(None, values.type))
@@ -102,6 +119,16 @@ def has_byte(text: pa.Array, wanted: bytes) -> bool:
 
 def list_array(offsets: np.ndarray, elements: pa.Array, valid: Mask) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), elements, mask=pa.array(~valid))
+
+
+def cut_lists(offsets: Offsets, elements: pa.Array, valid: Mask, part: slice) -> pa.Array:
+    """Lists, of each of which only `part` is kept: its first elements, or its last. Those not `valid` are null."""
+    lengths = np.diff(offsets)
+    kept = np.where(valid, np.minimum(lengths, -part.start if part.start else part.stop or 2**31), 0)
+    if (kept != lengths).any():
+        position = np.arange(len(elements)) - np.repeat(offsets[1:] - kept if part.start else offsets[:-1], lengths)
+        elements = elements.filter((position >= 0) & (position < np.repeat(kept, lengths)))
+    return list_array(offsets_of(kept), elements, valid)
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -1,5 +1,6 @@
 """Runs `expr` and `where` on DuckDB."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import duckdb
@@ -9,6 +10,7 @@ import pyarrow as pa
 from shardline.columns.arrays import Mask, combined, mask_of
 from shardline.columns.engine import open_engine
 from shardline.columns.expression_syntax import clock_reads
+from shardline.columns.order import computing_order, visible_to
 from shardline.columns.parse import PLAIN, parse_into
 from shardline.columns.schema import arrow_type, reject, traced_schema
 from shardline.errors import UsageError
@@ -26,7 +28,7 @@ _BEYOND_THE_ROW = {
 
 
 class Expressions:
-    """A spec's expressions, checked when this is made. Each may use the source's columns and those derived above it."""
+    """A spec's expressions, checked when this is made. `visible_to` tells which columns each may use."""
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
@@ -37,6 +39,7 @@ class Expressions:
             empty = empty.append_column(name, pa.array([], arrow_type(column)))
         if spec.where and not pa.types.is_boolean(self._check(empty, "where", spec.where)):
             raise UsageError(f"{spec.file}: where: this must be true or false for a row. Add a comparison.")
+        self.order = computing_order(spec)
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
@@ -50,14 +53,16 @@ class Expressions:
             if expression and (reads := clock_reads(expression, self._spec.columns))
         )
 
-    def derive(self, table: pa.Table) -> pa.Table:
-        """Adds the `expr` columns. A column that the table does not have yet counts as null."""
-        if not self._derived:
-            return table
-        for name in self._spec.underived_columns.keys() - set(table.column_names):
-            table = table.append_column(name, pa.nulls(len(table), arrow_type(self._spec.columns[name])))
-        for name, column in self._derived.items():
-            values, failed = self._evaluate(table, column.expr or "")
+    def derive(self, table: pa.Table, names: Iterable[str] | None = None) -> pa.Table:
+        """Adds some `expr` columns, in the given order. Or all, for which a column that is not there counts as null."""
+        if names is None:
+            names = self._derived
+            for name in self._spec.underived_columns.keys() - set(table.column_names):
+                table = table.append_column(name, pa.nulls(len(table), arrow_type(self._spec.columns[name])))
+        for name in names:
+            column, visible = self._derived[name], set(visible_to(self._spec, name))
+            seen = table.select([present for present in table.column_names if present in visible])
+            values, failed = self._evaluate(seen, column.expr or "")
             table = reject(table, failed, f"{name}: `expr` fails on this row")
             table = parse_into(table, name, values, column, PLAIN, self._spec.zone.key)
         return table

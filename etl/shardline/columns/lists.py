@@ -14,13 +14,13 @@ from shardline.columns.arrays import (
     binary_from,
     byte_parts,
     combined,
+    cut_lists,
     has_byte,
     is_list,
     list_array,
     list_parts,
     mask_of,
     null_unless,
-    offsets_of,
     segment_sums,
 )
 from shardline.formats.values import FLOATS, fits_shape
@@ -73,11 +73,7 @@ def to_lists(values: pa.Array, column: Column, options: CellOptions) -> pa.Array
     lengths = np.diff(offsets)
     if column.shape:
         sound = sound & (lengths == math.prod(column.shape))
-    kept = np.where(sound, np.minimum(lengths, column.max_length or 2**31), 0)
-    if (kept != lengths).any():
-        position = np.arange(len(elements)) - np.repeat(offsets[:-1], lengths)
-        elements = elements.filter(position < np.repeat(kept, lengths))
-    return list_array(offsets_of(kept), elements, sound)
+    return cut_lists(offsets, elements, sound, column.kept)
 
 
 def _flattened(offsets: Offsets, elements: pa.Array, shape: list[int] | None) -> tuple[Offsets, pa.Array, Mask]:

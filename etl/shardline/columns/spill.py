@@ -1,6 +1,6 @@
 """Arrow rows grouped by a key, in memory while they are few and spilled to one file when they are many."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
 
@@ -80,6 +80,20 @@ class SpillBuffer(Generic[K]):
                 self._written += 1
         self._held, self._held_bytes = {}, 0
         return self._writer
+
+
+def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """Joins small tables, until they have this many rows or take twice a buffer's memory."""
+    held: list[pa.Table] = []
+    count = size = 0
+    for table in tables:
+        held.append(table)
+        count, size = count + len(table), size + table.nbytes
+        if count >= rows or size >= 2 * MEMORY_BYTES:
+            yield pa.concat_tables(held)
+            held, count, size = [], 0, 0
+    if count:
+        yield pa.concat_tables(held)
 
 
 def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:

@@ -62,6 +62,14 @@ def epoch_seconds(times: pa.Array, zone: str) -> NDArray[np.int64]:
     return as_numbers(_in_utc(times, zone)).fill_null(0).to_numpy()
 
 
+def micros_before(times: pa.Array, micros: int, zone: str) -> NDArray[np.int64]:
+    """The instants that long before the times. From a date it counts on the wall clock, so that 1d is a midnight."""
+    if pa.types.is_date(times.type):
+        wall = pc.subtract(times.cast(_NAIVE, safe=False).cast(pa.int64()), micros).cast(_NAIVE)
+        return _in_utc(wall, zone).cast(pa.int64()).fill_null(0).to_numpy()
+    return times.cast(pa.int64()).fill_null(0).to_numpy() - micros
+
+
 def _in_utc(times: pa.Array, zone: str) -> pa.Array:
     if getattr(times.type, "tz", None) is None:
         naive = times.cast(_NAIVE, safe=False)

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import mask_of
+from shardline.columns.arrays import cut_lists, list_parts, mask_of
 
 _LETTER = r"\pL\pM\pN"
 
 
-def words_of(text: pa.Array, most: int | None) -> pa.Array:
-    """Each text's first words, as a list. That of a null is null."""
+def words_of(text: pa.Array, part: slice) -> pa.Array:
+    """Each text's words, or a `part` of them, as a list. That of a null is null."""
     spaced = pc.ascii_trim_whitespace(pc.replace_substring_regex(text, f"[^{_LETTER}]+", " "))
     words = pc.ascii_split_whitespace(pc.utf8_lower(spaced))
     words = pc.if_else(pc.equal(spaced, ""), pa.scalar([], words.type), words)
-    return pc.list_slice(words, 0, most, return_fixed_size_list=False) if most else words
+    return cut_lists(*list_parts(words), mask_of(words.is_valid()), part)
 
 
 @functools.cache

@@ -1,13 +1,14 @@
 """The ledger: the newest entry of each drop that a dataset has read."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
+from shardline.lookups.state import forgotten_within
 from shardline.sources.base import Source
 from shardline.store.records import Drop, Staging, new_id, timestamp
 from shardline.wording import listed
@@ -15,13 +16,18 @@ from shardline.wording import listed
 
 def known_drops(context: RunContext) -> dict[str, Drop]:
     """By name, the drops that were read under the source's present origin."""
-    origin = context.source.origin
-    return {drop.name: drop for drop in context.catalog.ledger() if drop.origin == origin}
+    return entries_of(context, context.catalog.ledger())
 
 
-def newest_by_name(ledger: Iterable[Drop]) -> dict[str, Drop]:
-    """Of `Catalog.ledger`, the drop of each name that was read last, under whichever origin."""
-    return {drop.name: drop for drop in ledger}
+def entries_of(context: RunContext, ledger: Iterable[Drop]) -> dict[str, Drop]:
+    """As `known_drops`, of a `Catalog.ledger` that is at hand."""
+    origin = context.origin
+    return {drop.name: drop for drop in ledger if drop.origin == origin}
+
+
+def newest_by_name(ledger: Iterable[Drop], lookup: str | None = None) -> dict[str, Drop]:
+    """Of `Catalog.ledger`, one table's drop of each name that was read last, under whichever origin."""
+    return {drop.name: drop for drop in ledger if drop.lookup == lookup}
 
 
 def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
@@ -36,10 +42,18 @@ def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
 class Forgotten:
     """Tells which stagings hold rows of a forgotten drop."""
 
-    def __init__(self, ledger: Iterable[Drop], marks: Iterable[Drop]) -> None:
+    def __init__(self, ledger: Iterable[Drop], marks: Sequence[Drop]) -> None:
         """`marks` is `Catalog.forgotten`."""
-        self._still = {drop.name for drop in ledger if drop.state == "forgotten"}
-        self._last_at = {drop.name: drop.recorded_at for drop in marks}
+        self._still = {drop.name for drop in ledger if drop.state == "forgotten" and not drop.lookup}
+        self._last_at = {drop.name: drop.recorded_at for drop in marks if not drop.lookup}
+        self._of_lookups = [drop for drop in marks if drop.lookup]
+
+    def reaches(self, staging: Staging) -> bool:
+        """Whether it holds rows of a forgotten drop, or may hold values that were looked up in one."""
+        return bool(self.held_by(staging)) or any(
+            forgotten_within((drop for drop in self._of_lookups if drop.lookup == name), join.reach) > join.forgotten
+            for name, join in staging.lookups.items()
+        )
 
     def held_by(self, staging: Staging) -> list[str]:
         """The names of its drops that are forgotten, or were after it was made."""

@@ -5,6 +5,7 @@ from typing import Literal
 from shardline.dataset.dataset import Dataset
 from shardline.formats.manifest import Manifest
 from shardline.spec import Spec
+from shardline.spec.lookup_table import lookup_table
 from shardline.store.records import Run, Staging
 from shardline.telemetry.openlineage import is_configured
 
@@ -26,7 +27,9 @@ class LineageEvents:
             from shardline.telemetry.lineage_event import emit
 
             release, stagings = self._outcome(run) if state == "COMPLETE" else (None, [])
-            emit(state, run, self._spec, source_name(self._spec), stagings, self._dataset.store.url, release)
+            tables = [self._spec, *(lookup_table(self._spec, name) for name in self._spec.lookups)]
+            sources = [(table, source_name(table)) for table in tables]
+            emit(state, run, sources, stagings, self._dataset.store.url, release)
         except Exception as error:  # its text may hold the server's address, with a key
             self._enabled = False  # or else the run would sit through the transport's retries again
             return [f"No OpenLineage event was sent ({type(error).__name__}). Check the transport's settings."]

@@ -1,7 +1,7 @@
 """Opens a dataset for one run of a command, and records the run."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -17,6 +17,7 @@ from shardline.results import RunResult
 from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.spec import Spec
+from shardline.spec.lookup_table import LookupTable, lookup_table
 from shardline.spec.suite import Suite, load_suite
 from shardline.store import Store
 from shardline.store.records import Record, Run, SpecDocument, timestamp
@@ -62,6 +63,26 @@ class RunContext:
     now: datetime
     progress: Progress
     writer: RunWriter
+    lookups: Mapping[str, Source]
+
+    @property
+    def lookup(self) -> str | None:
+        """The lookup that `source` belongs to, in a context from `of_lookup`."""
+        return self.spec.lookup if isinstance(self.spec, LookupTable) else None
+
+    @property
+    def origin(self) -> str:
+        """Keeps the drops of each table apart in the ledger."""
+        return f"lookup:{self.lookup}:{self.source.origin}" if self.lookup else self.source.origin
+
+    def of_lookup(self, name: str) -> "RunContext":
+        """The same run, with a lookup's table in place of the dataset's own."""
+        return replace(self, spec=self.lookups[name].spec, suite=None, source=self.lookups[name], lookups={})
+
+    @property
+    def tables(self) -> list["RunContext"]:
+        """This context, and that of each lookup."""
+        return [self, *map(self.of_lookup, self.lookups)]
 
     @property
     def store(self) -> Store:
@@ -81,7 +102,8 @@ def open_run(spec: Spec, command: str, caller: Caller, access: Access) -> Iterat
     run = Run(command=command, spec=document.id, dag_id=caller.dag_id, dag_run_id=caller.dag_run_id)
     with quiet_libraries(), open_dataset(spec.name, caller.location, access) as dataset:
         writer = RunWriter(dataset.store, run, document)
-        yield RunContext(spec, suite, open_source(spec), dataset, run, datetime.now(UTC), caller.progress, writer)
+        source, lookups = open_source(spec), {name: open_source(lookup_table(spec, name)) for name in spec.lookups}
+        yield RunContext(spec, suite, source, dataset, run, datetime.now(UTC), caller.progress, writer, lookups)
 
 
 def record_run(spec: Spec, command: str, caller: Caller, step: Callable[[RunContext], R]) -> R:

@@ -6,9 +6,11 @@ from datetime import datetime
 
 from shardline.catalog import PartitionState
 from shardline.dataset.anchor import Anchor, find_anchor
-from shardline.dataset.ledger import Forgotten, counting_drops, known_drops
+from shardline.dataset.ledger import Forgotten, counting_drops, entries_of
+from shardline.dataset.lookups import changed_lookups, lookup_states
 from shardline.dataset.runs import RunContext
 from shardline.formats.digest import digest
+from shardline.lookups.state import LookupState
 from shardline.spec import ALL, Spec
 from shardline.spec.suite import Suite
 from shardline.spec.windows import Window
@@ -36,6 +38,8 @@ class PartitionStatus:
     """Whether its last good rows come in part from a forgotten drop."""
     stray: bool
     """Whether it lies after the real data, with rows so few that their dates are likely mistyped."""
+    changed_lookups: list[str]
+    """The lookups that have changed within its reach since its newest staging."""
 
     @property
     def delivered(self) -> int:
@@ -45,7 +49,7 @@ class PartitionStatus:
     @property
     def attempted(self) -> bool:
         """Whether it has been staged, or blocked, from its present inputs."""
-        return self.state is not None and self.state.attempt.inputs == self.inputs
+        return self.state is not None and self.state.attempt.inputs == self.inputs and not self.changed_lookups
 
     @property
     def blocked(self) -> str | None:
@@ -72,13 +76,16 @@ class DatasetStatus:
     """The entries of the source's origin."""
     forgotten: Forgotten
     anchor: Anchor
+    lookups: Mapping[str, LookupState]
 
 
 def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     # Partitions first: whoever swaps one in after this has at least the ledger that is read next.
-    states, ledger = context.catalog.partitions(), known_drops(context)
-    forgotten = Forgotten(ledger.values(), context.catalog.forgotten())
-    return partition_status(context.spec, context.suite, ledger, forgotten, states, now)
+    states, entries, marks = context.catalog.partitions(), context.catalog.ledger(), context.catalog.forgotten()
+    ledger, lookups = entries_of(context, entries), lookup_states(context, entries, marks)
+    return partition_status(
+        context.spec, context.suite, ledger, Forgotten(ledger.values(), marks), states, now, lookups
+    )
 
 
 def partition_status(
@@ -88,6 +95,7 @@ def partition_status(
     forgotten: Forgotten,
     states: Mapping[str, PartitionState],
     now: datetime,
+    lookups: Mapping[str, LookupState],
 ) -> DatasetStatus:
     """Works out every partition's status, without I/O. `ledger` has the entries of the source's origin."""
     counting = counting_drops(ledger.values())
@@ -96,7 +104,7 @@ def partition_status(
         for name in drop.fragments:
             members.setdefault(name, []).append(drop)
     windows = _windows(spec, members)
-    withdrawn = {name for name, state in states.items() if state.good and forgotten.held_by(state.good)}
+    withdrawn = {name for name, state in states.items() if state.good and forgotten.reaches(state.good)}
 
     # A partition whose delivery was cut keeps its last good rows, and so its weight.
     held = {name: state.good.rows.read for name, state in states.items() if state.good and name not in withdrawn}
@@ -127,9 +135,10 @@ def partition_status(
                 in_window=released is None or name in released,
                 withdrawn=name in withdrawn,
                 stray=name in strays,
+                changed_lookups=changed_lookups(states.get(name), lookups),
             )
         )
-    return DatasetStatus(partitions, counting, ledger, forgotten, anchor)
+    return DatasetStatus(partitions, counting, ledger, forgotten, anchor, lookups)
 
 
 def stray_notes(spec: Spec, status: DatasetStatus) -> list[str]:

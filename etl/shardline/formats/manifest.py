@@ -13,6 +13,9 @@ SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 Layout = Literal["examples", "packed"]
 Compression = Literal["gzip", "zlib", "none"]
 Content = Literal["image", "boxes", "per_box"]
+Role = Literal["feature", "label", "weight"]
+TARGETS: tuple[Role, ...] = ("label", "weight")
+"""The roles that go to the loss, and are no input of the model."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class ReleaseRows(Rows):
 class Feature:
     dtype: Literal["int64", "float32", "string"]
     shape: list[int | None]
-    role: Literal["feature", "label"]
+    role: Role
     vocabulary_size: int | None = None
     content: Content | None = None  # an encoded image, its boxes, or a value for each of those
 
@@ -85,6 +88,13 @@ class Transform:
     path: str
 
 
+@dataclass(frozen=True)
+class Lookup:
+    drops: dict[str, str]  # the name and id of each drop that the partitions reach
+    table: str | None = None  # the path of an embedded table
+    sha256: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: int = FORMAT
@@ -102,6 +112,7 @@ class Manifest:
     unassigned_in: list[str] = field(default_factory=list)  # the ids of the drops that hold those rows
     blocked: dict[str, str] = field(default_factory=dict)  # partition to the id of its blocked staging
     trim: bool = False  # whether the source's text was trimmed, as a request's then is
+    lookups: dict[str, Lookup] | None = None
     spec: str | None = None
     run: str | None = None
 
@@ -136,6 +147,7 @@ class Manifest:
                     name: known_fields(Partition, value, rows=known_fields(Rows, value["rows"]))
                     for name, value in raw["partitions"].items()
                 },
+                lookups={name: known_fields(Lookup, value) for name, value in raw.get("lookups", {}).items()} or None,
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(

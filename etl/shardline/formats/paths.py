@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from shardline.formats.digest import digest
+
 IDENTITY = "dataset.json"
 TRANSFORM_JSON = "transform.json"
 TRANSFORM_FN = "transform_fn"
@@ -9,6 +11,8 @@ DERIVE_FN = "derive_fn"
 TEMPORARY = "tmp"
 IMAGE_INDEXES = "images"
 PACKS = "packs"
+JOINS = "joins"
+EMBEDDED = "embedded"
 
 
 def manifest(version: int) -> str:
@@ -63,6 +67,24 @@ def validation(staging_id: str) -> str:
 def quarantine(owner_id: str) -> str:
     """The owner is a staging or, for rows without a usable time, a fragment file."""
     return f"quarantine/{owner_id}.parquet"
+
+
+def joins(staging_id: str) -> str:
+    """The folder of what a staging took from its lookups."""
+    return f"{JOINS}/{staging_id}"
+
+
+def joined_drops(staging_id: str) -> str:
+    return f"{joins(staging_id)}/drops.json"
+
+
+def answers(staging_id: str, lookup: str) -> str:
+    """The keys that a staging looked up. The name is hashed, since some disks do not tell letter case."""
+    return f"{joins(staging_id)}/{digest(lookup)}.arrow"
+
+
+def embedded(table_id: str) -> str:
+    return f"{EMBEDDED}/{table_id}.npz"
 
 
 def part(fingerprint: str) -> str:

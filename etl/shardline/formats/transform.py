@@ -40,16 +40,24 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Derivation:
-    """How serving comes by the inputs that have an `expr`."""
+    """How serving comes by the inputs that have an `expr`, or come from a lookup with `embed`."""
 
     reads: dict[str, list[str]]
     """For each column that `derive_fn` computes, the columns that its function takes."""
     given: dict[str, str]
     """For each that the caller must give, what puts its expression outside the subset."""
     columns: dict[str, dict[str, Any]]
-    """The spec's keys for the columns that expressions read, and that are no input of the graph."""
+    """The spec's keys for the columns that expressions and those lookups read, and that are no input of the graph."""
     engine: str = ""
     """The version of DuckDB, whose time zones and letter case the functions hold."""
+    embedded: dict[str, list[str]] | None = None
+    """For each lookup with `embed`, our columns in the order of its keys. Its table belongs to the release."""
+
+    def sources(self, inputs: Mapping[str, Mapping[str, Any]]) -> dict[str, list[str]]:
+        """For each column that serving derives or looks up, the columns that it needs. `inputs` are the graph's."""
+        embedded = self.embedded or {}
+        lookups = {name: keys.get("lookup") for name, keys in {**inputs, **self.columns}.items()}
+        return self.reads | {name: embedded[lookup] for name, lookup in lookups.items() if lookup in embedded}
 
 
 @dataclass(frozen=True)
@@ -68,7 +76,7 @@ class Recipe:
     numbering: dict[str, str]
     """Each column's vocabulary. This and `vocabularies` keep columns that have left the spec, in case they return."""
     derivation: Derivation | None = None
-    """None if no input has an `expr`, or if the transform was fitted by a version that served none."""
+    """None if there is no such input or lookup, or if the transform was fitted by a version that served none."""
 
     @cached_property
     def id(self) -> str:
@@ -159,7 +167,7 @@ def dump_tokens(tokens: list[str]) -> bytes:
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A record's fields, without the optional ones that are not set."""
-    return {key: value for key, value in pairs if value is not None or key not in ("unit", "derivation")}
+    return {key: value for key, value in pairs if value is not None or key not in ("unit", "derivation", "embedded")}
 
 
 def _each(cls: type[Any], raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,6 +60,11 @@ def has_null_value(element: str, transform: str, *, numbered_from_zero: bool) ->
     return transform != "vocabulary" or not numbered_from_zero
 
 
+def kept_part(max_length: int | None, cut: str) -> slice:
+    """The part of a list that a column's `max_length` and `cut` leave."""
+    return slice(-max_length, None) if max_length and cut == "start" else slice(max_length)
+
+
 def text_of(value: bool | int | float | str) -> str:
     """A YAML scalar as a file would spell it."""
     return str(value).lower() if isinstance(value, bool) else str(value)

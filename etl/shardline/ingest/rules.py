@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shardline.columns.expressions import Expressions
 from shardline.images.join import IndexCache
 from shardline.spec import Spec
+from shardline.spec.lookup_table import lookup_table
 from shardline.spec.suite import Suite
 from shardline.telemetry.library_logging import heavy_imports
 
@@ -21,6 +22,7 @@ class RowRules:
         self.suite = suite
         self.expressions = Expressions(spec)
         self.indexes = IndexCache()
+        self.lookup_tables = {name: lookup_table(spec, name) for name in spec.lookups}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the spec and suite travel to another process, which starts engines of its own."""

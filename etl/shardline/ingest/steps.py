@@ -28,6 +28,8 @@ class IngestSummary:
     rows: Rows
     differing: int
     """How many dropped duplicates had other values than the row that was kept."""
+    unmatched: dict[str, int] | None = optional()
+    """For each lookup, how many of the rows read found no match."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +70,10 @@ def validate(context: RunContext, extracted: ExtractResult, waivers: Waivers) ->
         rejected=[staging.partition for staging in staged.stagings if staging.reason],
         rows=Rows.total(staging.rows for staging in good),
         differing=sum(staging.differing for staging in good),
+        unmatched={name: sum(s.lookups[name].unmatched for s in good) for name in context.spec.lookups} or None,
     )
-    findings = extracted.findings.followed_by(replace(staged.findings, notes=staged.findings.notes + _notes(good)))
+    notes = [*staged.findings.notes, *_unmatched_notes(summary), *_notes(good)]
+    findings = extracted.findings.followed_by(replace(staged.findings, notes=notes))
     return IngestResult(dataset=context.spec.name, ingest=summary, findings=findings)
 
 
@@ -79,7 +83,7 @@ def validate_scheduled(
     """Validates for one of a scheduler's many runs, which each report only the blocked partitions of their own.
 
     Those are the partitions of its dates. Outside a backfill, where each partition has a run, they are also the ones
-    to which it brought late rows or a changed spec, since no later run would report them.
+    to which it brought late rows, of any table, or a changed spec, since no later run would report them.
     """
     if context.spec.partition is None:
         extracted = replace(extracted, partitions=None)
@@ -89,7 +93,8 @@ def validate_scheduled(
     own = set(blocked if extracted.partitions is None else extracted.partitions)
     if extracted.partitions is not None and not backfill:
         ledger, states = known_drops(context), context.catalog.partitions()
-        own.update(name for drop in extracted.drops for name in ledger[drop].fragments)
+        own.update(name for drop in extracted.drops if drop in ledger for name in ledger[drop].fragments)
+        own.update(result.ingest.rejected if context.spec.lookups and extracted.drops else ())
         own.update(name for name, earlier in settings.items() if states[name].attempt.settings != earlier)
     return ValidateResult(
         dataset=result.dataset,
@@ -97,6 +102,15 @@ def validate_scheduled(
         findings=replace(result.findings, blocked={name: reason for name, reason in blocked.items() if name in own}),
         blocked_elsewhere=[name for name in blocked if name not in own],
     )
+
+
+def _unmatched_notes(summary: IngestSummary) -> list[str]:
+    read = summary.rows.read
+    return [
+        f"Lookup {name}: {count:,} of {counted(read, 'row')} ({count / read:.1%}) found no match."
+        for name, count in (summary.unmatched or {}).items()
+        if count
+    ]
 
 
 def _notes(stagings: list[Staging]) -> list[str]:

@@ -22,7 +22,7 @@ class DeepFindings:
     sampled: int = 0
     damage: Damage = field(default_factory=dict)
     derived: list[str] = field(default_factory=list)
-    """The columns that were computed from source columns."""
+    """The columns that were derived or looked up from source columns."""
     skewed: dict[str, str] = field(default_factory=dict)
     """Those of them that serving gets wrong, each with a partition that shows it."""
     notes: list[str] = field(default_factory=list)
@@ -52,6 +52,17 @@ def transform_damage(store: Store, manifest: Manifest) -> Damage:
     damage = {path: "is missing" for path in expected if not store.exists(path)}
     changed = (path for path, crc in expected.items() if path not in damage and zlib.crc32(store.read(path)) != crc)
     return damage | dict.fromkeys(changed, "has changed")
+
+
+def table_damage(store: Store, manifest: Manifest) -> Damage:
+    """Checks the tables of the lookups with `embed`."""
+    damage = {}
+    for lookup in (manifest.lookups or {}).values():
+        if lookup.table and not store.exists(lookup.table):
+            damage[lookup.table] = "is missing"
+        elif lookup.table and hashlib.sha256(store.read(lookup.table)).hexdigest() != lookup.sha256:
+            damage[lookup.table] = "does not have the hash that the manifest gives"
+    return damage
 
 
 def shard_damage(store: Store, manifest: Manifest, shard: Shard) -> str | None:

@@ -38,7 +38,9 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
             try:
                 for split, rows in _samples(dataset.store, staging.parts[0], graph):
                     count, expected = len(rows), graph.apply(rows)
-                    derived.see(staging.partition, rows)
+                    # A blocked partition keeps values from an earlier table than the embedded one.
+                    if not (serving.derivation.embedded and staging.partition in manifest.blocked):
+                        derived.see(staging.partition, rows)
                     batches = release.dataset(split, batch_size=count, shuffle=False, partitions=[staging.partition])
                     batch = next(iter(batches))
                     if wrong := [
@@ -50,7 +52,7 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
             except DamagedFileError as error:
                 damage[error.path] = "is missing or damaged"
             advance(1)
-    return DeepFindings(sampled, damage, list(serving.derivation.reads), derived.wrong, derived.notes)
+    return DeepFindings(sampled, damage, list(serving.computable), derived.wrong, derived.notes)
 
 
 def _samples(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, pa.Table]]:

@@ -1,4 +1,4 @@
-"""The deep check of derived columns: computed from staged source columns, as at serving, they must equal DuckDB's."""
+"""The deep check of derived and embedded columns: computed as at serving, they must equal what DuckDB staged."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from shardline.columns.arrays import combined, graph_values, list_array, list_parts, mask_of
+from shardline.columns.arrays import combined, exact_values, list_array, list_parts, mask_of
 from shardline.columns.engine import open_engine
 from shardline.columns.parse import PLAIN, parse_cells
 from shardline.reader.serving.columns import Values
@@ -28,15 +28,15 @@ class DerivedCheck:
     def see(self, partition: str, staged: pa.Table) -> None:
         """Staged rows hold 32 bits of a `float`, as a request does. DuckDB tells whether that explains a difference."""
         transform, rows = self._transform, tf.constant(len(staged), tf.int64)
-        sources = {name: _widened(combined(staged[name])) for name in transform.sources(transform.derivation.reads)}
+        sources = {name: _widened(combined(staged[name])) for name in transform.sources(transform.computable)}
         values = {name: _values(array) for name, array in sources.items()}
         self._rows += len(staged)
-        for name in transform.in_order(transform.derivation.reads):
+        for name in transform.in_order(transform.computable):
             values[name], failed = transform.computed(name, values, rows)
             served = _plain(values[name])
             differs = failed.numpy() | _differences(served, _plain(_values(combined(staged[name]))))
             if differs.any() and self._floats(name):
-                explained = differs & ~_differences(served, _plain(_values(self._by_duckdb(name, sources))))
+                explained = differs & ~_differences(served, _plain(_values(self._by_duckdb(name, sources, staged))))
                 self._imprecise[name] += int(explained.sum())
                 differs &= ~explained
             if differs.any():
@@ -54,12 +54,15 @@ class DerivedCheck:
     def _floats(self, name: str) -> list[str]:
         return [n for n in self._transform.sources([name]) if self._transform.columns[n].element == "float"]
 
-    def _by_duckdb(self, name: str, sources: dict[str, pa.Array]) -> pa.Array:
+    def _by_duckdb(self, name: str, sources: dict[str, pa.Array], staged: pa.Table) -> pa.Array:
         """A derived column, by way of those that it reads."""
         table, zone = pa.table(sources), self._transform.columns[name].timezone
         with open_engine(zone) as database:
             for step in self._transform.in_order([name]):
                 column = Column(**self._transform.columns[step].settings)
+                if column.lookup:
+                    table = table.append_column(step, _widened(combined(staged[step])))
+                    continue
                 result = database.from_arrow(table).project(f"TRY({column.expr}\n)").to_arrow_table()[0]
                 table = table.append_column(step, parse_cells(combined(result), column, PLAIN, zone)[0])
         return combined(table[name])
@@ -75,11 +78,7 @@ def _widened(array: pa.Array) -> pa.Array:
 
 def _values(array: pa.Array) -> Values:
     null, is_list = tf.constant(mask_of(array.is_null())), pa.types.is_list(array.type)
-    if pa.types.is_date(array.type):
-        array = array.cast(pa.timestamp("us"))
-    offsets, flat = graph_values(
-        array.cast(pa.int64()) if pa.types.is_timestamp(array.type) else array, [None] * is_list
-    )
+    offsets, flat = exact_values(array)
     data = tf.constant(flat.to_numpy(zero_copy_only=False), tf.string if flat.type == pa.binary() else None)
     return Values(tf.RaggedTensor.from_row_splits(data, offsets) if is_list else data, null)
 

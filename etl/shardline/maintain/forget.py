@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shardline.dataset.ledger import find_name, known_drops, record_drop, stored_content
+from shardline.dataset.ledger import entries_of, find_name, record_drop, stored_content
 from shardline.dataset.runs import RunContext
 from shardline.ingest.extract.drops import ExtractResult
 from shardline.ingest.extract.images import image_holders, withdraw_image
@@ -13,12 +13,14 @@ from shardline.store.records import Drop, timestamp
 
 
 def forget_file(context: RunContext, file: str) -> IngestResult:
-    """A drop's copies under other names go with it. The partitions that held its rows are staged again."""
-    ledger = {name: drop for name, drop in known_drops(context).items() if drop.state in ("active", "forgotten")}
-    holders = image_holders(context, ledger)
-    name = find_name(file, [*ledger, *holders], context.spec.name)
-    if name in ledger:
-        forgotten, notes = _withdraw_drop(context, ledger[name]), []
+    """A drop goes from every table, with its copies under other names. The partitions it reached are staged again."""
+    entries = [drop for drop in context.catalog.ledger() if drop.state in ("active", "forgotten")]
+    own = entries_of(context, entries)
+    drops = [*own.values(), *(drop for drop in entries if drop.lookup)]
+    holders = image_holders(context, own)
+    name = find_name(file, list(dict.fromkeys([*(drop.label for drop in drops), *holders])), context.spec.name)
+    if chosen := [drop for drop in drops if drop.label == name or (drop.name == name and _is_own_table(context, drop))]:
+        forgotten, notes = list(dict.fromkeys(label for drop in chosen for label in _withdraw_drop(context, drop))), []
     else:
         forgotten, notes = [name], withdraw_image(context, name, holders[name])
     nothing_new = ExtractResult(dataset=context.spec.name, partitions=None, drops=[], findings=Findings(notes))
@@ -26,15 +28,26 @@ def forget_file(context: RunContext, file: str) -> IngestResult:
     return replace(restaged, ingest=replace(restaged.ingest, forgotten=forgotten))
 
 
+def _is_own_table(context: RunContext, drop: Drop) -> bool:
+    """Whether a lookup's drop was read from the dataset's own source, as a history's is."""
+    lookup, place = context.spec.lookups.get(drop.lookup or ""), ("url", "connection", "table", "query")
+    return lookup is not None and lookup.source.settings(*place) == context.spec.source.settings(*place)
+
+
 def _withdraw_drop(context: RunContext, chosen: Drop) -> list[str]:
     """Marks every name with its content, earlier names too, since a partition may hold its rows under one of those."""
-    content = stored_content(context, chosen) or chosen.sha256
+    tables = {table.lookup: table for table in context.tables}
+
+    def content_of(drop: Drop) -> str | None:
+        return stored_content(tables[drop.lookup], drop) if drop.lookup in tables else drop.content
+
+    content = content_of(chosen) or chosen.sha256
 
     def is_copy(drop: Drop) -> bool:
-        return drop.sha256 == chosen.sha256 or (drop.rows == chosen.rows and stored_content(context, drop) == content)
+        return drop.sha256 == chosen.sha256 or (drop.rows == chosen.rows and content_of(drop) == content)
 
     copies = [drop for drop in context.catalog.ledger() if drop.partition == chosen.partition and is_copy(drop)]
     for drop in copies:
         if drop.state != "forgotten":
             record_drop(context, drop, state="forgotten", content=content, example=None, read_at=timestamp())
-    return [drop.name for drop in copies if drop.origin == chosen.origin and drop.state != "renamed"]
+    return [drop.label for drop in copies if drop.origin == chosen.origin and drop.state != "renamed"]

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from shardline.catalog import PartitionState
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import Forgotten, newest_by_name
+from shardline.dataset.lookup_lineage import joined_ids
 from shardline.dataset.references import tags_of
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
@@ -19,8 +20,8 @@ from shardline.store.records import Drop, Staging
 
 # In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
 _FOLDERS = (
-    *("releases", "receipts", "stagings", "ledger", "transforms", "shards"),
-    *("staged", "profiles", "validations", "quarantine", "fragments", "sources"),
+    *("releases", "receipts", "stagings", "ledger", "transforms", paths.EMBEDDED, "shards"),
+    *("staged", "profiles", "validations", paths.JOINS, "quarantine", "fragments", "sources"),
     *(paths.IMAGE_INDEXES, paths.PACKS, "runs", "specs", paths.TEMPORARY),
 )
 _FILES_AT_ONCE = 200  # between two checks of the lease
@@ -45,7 +46,7 @@ class GcResult(Result):
 @dataclass(frozen=True)
 class _Needed:
     files: set[str]
-    """A transform's folder stands for all files in it."""
+    """The folder of a transform, or of a staging's joins, stands for all files in it."""
     stagings: set[str]
     drops: set[str]
     """The ids of the drops whose rows are needed."""
@@ -93,7 +94,7 @@ def _without_withdrawn_rows(
     released = {partition.staging for partition in newest.partitions.values()} if newest else set()
 
     def kept(staging: Staging | None) -> Staging | None:
-        withdrawn = staging and (forgotten.held_by(staging) or replaced.intersection(staging.drops))
+        withdrawn = staging and (forgotten.reaches(staging) or replaced.intersection(staging.drops))
         return None if staging and withdrawn and staging.id not in released else staging
 
     resets: dict[str, PartitionState | None] = {}
@@ -140,23 +141,29 @@ def _kept(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
     return kept | {version: f"tagged {tag}" for tag, version in tags_of(dataset).items() if version in versions}
 
 
-def _needed(dataset: Dataset, versions: Iterable[int], states: Iterable[PartitionState], ledger: list[Drop]) -> _Needed:
+def _needed(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> _Needed:
     """What these releases, and the next run from these states, rely on."""
     catalog, needed = dataset.catalog, set[str]()
     staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
     drop_ids = {drop.id for drop in ledger if drop.state == "active"}
     run_ids: set[str | None] = {drop.run for drop in ledger}
+    # A blocked partition keeps values from the lookups' earlier drops. The others have those of their release.
+    behind: set[str | None] = {state.good.id for state in states if state.good and state.attempt.reason}
     for manifest in map(dataset.manifest, {*versions, *catalog.releases.unwritten()}):
         transform = manifest.transform
         needed |= {paths.manifest(manifest.version), transform.path, paths.transform_archive(transform.id)}
         needed |= {shard.path for shard in manifest.shards}
         staging_ids |= {partition.staging for partition in manifest.partitions.values()} | {*manifest.blocked.values()}
         drop_ids |= set(manifest.unassigned_in)
+        behind |= {partition.staging for name, partition in manifest.partitions.items() if name in manifest.blocked}
+        for lookup in (manifest.lookups or {}).values():
+            drop_ids |= set(lookup.drops.values())
+            needed |= {lookup.table} if lookup.table else set()
         run_ids |= {manifest.run, dataset.fitted(manifest).run}
     for staging in catalog.history.stagings(staging_ids).values():
-        needed |= {path(staging.id) for path in (paths.staging, paths.validation, paths.quarantine)}
+        needed |= {path(staging.id) for path in (paths.staging, paths.validation, paths.quarantine, paths.joins)}
         needed |= {path(part.fingerprint) for part in staging.parts for path in (paths.part, paths.profile)}
-        drop_ids |= set(staging.drops.values())
+        drop_ids |= {*staging.drops.values(), *(joined_ids(dataset, staging) if staging.id in behind else ())}
         run_ids.add(staging.run)
     drops = catalog.history.drops(drop_ids).values()
     for drop in drops:

@@ -7,7 +7,7 @@ from typing import Any
 from shardline.dataset.dataset import Dataset
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
-from shardline.maintain.damage import DeepFindings, count_damage, shard_damage, transform_damage
+from shardline.maintain.damage import DeepFindings, count_damage, shard_damage, table_damage, transform_damage
 from shardline.maintain.repair import repair_release
 from shardline.results import Result
 from shardline.telemetry.library_logging import heavy_imports
@@ -42,7 +42,7 @@ class VerifyResult(Result):
 def verify_release(
     dataset: Dataset, manifest: Manifest, progress: Progress, *, deep: bool, repair: bool
 ) -> VerifyResult:
-    damage = transform_damage(dataset.store, manifest) | count_damage(manifest)
+    damage = transform_damage(dataset.store, manifest) | table_damage(dataset.store, manifest) | count_damage(manifest)
     with progress.step("Checking shards", len(manifest.shards)) as advance, ThreadPoolExecutor(4) as pool:
         findings = pool.map(lambda shard: shard_damage(dataset.store, manifest, shard), manifest.shards)
         for shard, finding in zip(manifest.shards, findings, strict=True):

@@ -19,7 +19,8 @@ Counted = Mapping[str, Column]
 
 def entry_of(name: str, column: Column) -> str:
     """The name under which a profile has a counted column's tokens. No column's name holds a tab."""
-    return f"{name}\t{column.max_length or 'all'} words" if column.tokenize else name
+    side = "last " if column.cut == "start" else ""
+    return f"{name}\t{side}{column.max_length or 'all'} words" if column.tokenize else name
 
 
 def save_profile(store: Store, part: Part, rows: pa.Table, counted: Counted) -> Profile:
@@ -50,5 +51,5 @@ def load_profile(store: Store, parts: Iterable[Part], counted: Counted | None = 
 def _profile(part: Part, rows: pa.Table, counted: Counted) -> Profile:
     for name, column in counted.items():
         if column.tokenize:
-            rows = rows.append_column(entry_of(name, column), words_of(combined(rows[name]), column.max_length))
+            rows = rows.append_column(entry_of(name, column), words_of(combined(rows[name]), column.kept))
     return Profile.of(rows, part.splits, [entry_of(*item) for item in counted.items()])

@@ -1,13 +1,17 @@
 """Makes the release: claims its number in the catalog, and then writes its manifest."""
 
+import hashlib
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.formats import paths
-from shardline.formats.manifest import Manifest, Split, Transform
+from shardline.formats.manifest import Lookup, Manifest, Split, Transform
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.plan.builder import Plan
+from shardline.publish.plan.lookups import ReleasedLookup
+from shardline.store import Store
 from shardline.store.transforms import load_transform
 
 
@@ -16,6 +20,8 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     spec, contents = context.spec, plan.contents
     parent = plan.last.version if plan.last else None
     splits = {name: Split(sum(shard.records for shard in found), found) for name, found in shards.items() if found}
+    earlier = (plan.last.lookups if plan.last else None) or {}
+    lookups = {name: _stored(context.store, lookup, earlier.get(name)) for name, lookup in contents.lookups.items()}
     manifest = Manifest(
         dataset=spec.name,
         version=(parent or 0) + 1,
@@ -31,6 +37,7 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
         unassigned_in=[drop.id for drop in contents.timeless],
         blocked=contents.blocked_stagings,
         trim=spec.source.trims,
+        lookups=lookups or None,
         spec=context.run.spec,
         run=context.run.id,
     )
@@ -42,3 +49,17 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
         return None
     context.dataset.write_manifests()
     return manifest
+
+
+def _stored(store: Store, lookup: ReleasedLookup, last: Lookup | None) -> Lookup:
+    """A lookup's entry in the manifest. An embedded table is stored, unless the last release has it."""
+    drops = {drop.name: drop.id for drop in lookup.drops}
+    if lookup.table is None:
+        return Lookup(drops)
+    if last and last.table == lookup.table:
+        return replace(last, drops=drops)
+    from shardline.lookups.embedded import embedded_table  # Arrow, which an idle run does without
+
+    content = embedded_table(store, lookup.drops)
+    store.write(lookup.table, content)
+    return Lookup(drops, lookup.table, hashlib.sha256(content).hexdigest())

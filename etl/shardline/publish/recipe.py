@@ -1,17 +1,18 @@
 """What a spec says about its transform's recipe. It needs no TensorFlow, so that a plan can use it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, cast
 
 from shardline.errors import UsageError
 from shardline.formats.digest import digest, file_sha256
-from shardline.formats.manifest import Feature
+from shardline.formats.manifest import Feature, Role
 from shardline.formats.transform import Recipe
 from shardline.spec import Column, Spec
+from shardline.spec.lookup_table import lookup_table
 from shardline.wording import listed
 
 _UNRELATED_KEYS = ("from", "optional", "on_null", "path", "max_pixels")
-_REQUEST_KEYS = ("type", "format", "map", "expr", "shape", "max_length", "tokenize")
+_REQUEST_KEYS = ("type", "format", "map", "expr", "shape", "max_length", "cut", "tokenize", "lookup")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ def column_settings(spec: Spec) -> dict[str, dict[str, Any]]:
 def request_settings(column: Column) -> dict[str, Any]:
     """The keys that decide what an expression gets from a column that is no input of the graph."""
     return column.settings(*_REQUEST_KEYS)
+
+
+def embedded_keys(spec: Spec) -> dict[str, list[str]]:
+    """For each lookup with `embed`, our columns in the order of its keys."""
+    embedded = (name for name, lookup in spec.lookups.items() if lookup.embed)
+    return {name: list(lookup_table(spec, name).keys.values()) for name in embedded}
 
 
 def preprocess_target(spec: Spec) -> tuple[str, str]:
@@ -70,8 +77,7 @@ def builtin_features(spec: Spec, recipe: Recipe) -> dict[str, Feature]:
         dtype = "float32" if column.raw_dtype == "float64" else column.raw_dtype
         if column.transform != "keep":
             dtype = "float32" if size is None else "int64"
-        role: Literal["feature", "label"] = "label" if column.role == "label" else "feature"
-        features[name] = Feature(dtype, column.feature_shape, role, size, contents.get(name))
+        features[name] = Feature(dtype, column.feature_shape, cast(Role, column.role), size, contents.get(name))
     return features
 
 
@@ -83,6 +89,8 @@ def changed_features(spec: Spec, preprocess: str | None, last: Recipe) -> list[s
         if name not in names and (name not in spec.columns or request_settings(spec.columns[name]) != settings):
             names.append(name)
     reasons = [f"the spec of {listed(names)} changed"] if names else []
+    if embedded_keys(spec) != ((last.derivation and last.derivation.embedded) or {}):
+        reasons.append("a lookup's `embed` or `match` changed")
     if preprocess != last.preprocess:
         reasons.append("`preprocess` changed")
     if spec.zone.key != last.timezone:

@@ -48,6 +48,11 @@ def publish(
                 f"The spec or suite has changed since {listed(stale)} was staged, so nothing was published. "
                 f"Run `shardline ingest {context.spec.file}` first, or `shardline run`."
             )
+        if behind := plan.contents.behind:
+            raise RetryableError(
+                f"A lookup has changed since {listed(behind)} was staged, so nothing was published. Wait for the "
+                f"ingest that is running, or run `shardline ingest {context.spec.file}` first."
+            )
         if not plan.publishes:
             return _result(context, plan, None)
         fit(context, plan)

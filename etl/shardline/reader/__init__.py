@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     from shardline.reader import image
     from shardline.reader.release import Release, open_release
     from shardline.reader.tf.meter import InputMeter
+    from shardline.reader.tf.warm_start import warm_start
 
-__all__ = ["InputMeter", "Release", "image", "open_release"]
+__all__ = ["InputMeter", "Release", "image", "open_release", "warm_start"]
 
-_HOMES = {"InputMeter": "tf.meter", "Release": "release", "open_release": "release"}
+_HOMES = {"InputMeter": "tf.meter", "Release": "release", "open_release": "release", "warm_start": "tf.warm_start"}
 
 
 def __getattr__(name: str) -> Any:

@@ -29,6 +29,7 @@ class ReadKeywords(TypedDict, total=False):
     seed: int
     epochs: int | None
     label: Names | None
+    weight: str | None
     columns: Names | None
     lists: Lists
     images: Steps | None
@@ -76,7 +77,10 @@ class Release:
     def dataset(
         self, split: str, batch_size: int | None, *, worker: tuple[int, int] = (0, 1), **keywords: Unpack[ReadKeywords]
     ) -> tf.data.Dataset:
-        """One worker's batches: dicts of tensors, or (features, label) with `label`. `worker` is (index, count)."""
+        """One worker's batches: dicts of tensors, (features, label) with `label`, and a weight too with `weight`.
+
+        `worker` is (index, count).
+        """
         index, workers = _worker(worker)
         pipeline = self._pipeline(split, batch_size, workers, keywords, processes=workers)
         return pipeline.mark(pipeline.dataset(index))

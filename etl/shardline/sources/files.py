@@ -42,7 +42,7 @@ class Files(Source):
     def offers(self, request: Request) -> Iterator[Offer]:
         if not self._found and not request.known:
             places = ", ".join(p.path if is_url(p.path) else str(self.spec.path_of(p.path)) for p in self._places)
-            raise UsageError(f"{self.spec.file}: source: no file matches {places}. Paths are relative to the spec.")
+            raise UsageError(f"{self.spec.source_place}: no file matches {places}. Paths are relative to the spec.")
         for place in self._places:
             if self._source.files and not any(covers(place.path, name) for name in [*self._found, *request.known]):
                 request.notes.append(f"No file matches {place.path}.")

@@ -17,6 +17,7 @@ from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import match_columns
 from shardline.sources.parquet import read_parquet
 from shardline.spec import Column
+from shardline.spec.lookup_table import LookupTable
 from shardline.spec.source import MemorySource
 from shardline.store.records import new_id, timestamp
 
@@ -28,13 +29,15 @@ class Memory(Source):
         source = cast(MemorySource, self.spec.source)
         if source.data is None:
             if not request.known:
-                raise UsageError(f"{self.spec.file}: source: give the data in Python: shardline.run(spec, source=...).")
+                is_lookup = isinstance(self.spec, LookupTable)
+                how = "as the lookup's `source`, in a dict spec" if is_lookup else "shardline.run(spec, source=...)"
+                raise UsageError(f"{self.spec.source_place}: give the data in Python: {how}.")
             return
         file = request.scratch / new_id()
         try:
             pq.write_table(_as_table(source.data, self.spec.read_columns), file, row_group_size=131_072)
         except (DataError, pa.ArrowNotImplementedError) as error:
-            raise UsageError(f"{self.spec.file}: source: {error}") from None
+            raise UsageError(f"{self.spec.source_place}: {error}") from None
         yield Offer(source.name, file, "", timestamp())
 
     def read(self, name: str, file: Path) -> Iterator[pa.Table]:

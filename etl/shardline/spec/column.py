@@ -6,7 +6,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from shardline.formats.manifest import TARGETS
 from shardline.formats.values import (
+    FLOATS,
     NULL_INT,
     NUMBERS,
     TIMES,
@@ -15,6 +17,7 @@ from shardline.formats.values import (
     element_of,
     graph_value,
     has_null_value,
+    kept_part,
     text_of,
 )
 from shardline.spec.base import Section, Texts, fault
@@ -35,21 +38,23 @@ IMAGE_KEYS = ("path", "mode", "max_side", "max_pixels")
 _MODES = {"rgb": "RGB", "rgba": "RGBA", "l": "L", "gray": "L", "grey": "L"}
 _YAML_SWITCHES = {"on": True, "off": False}
 _LARGEST_FLOAT = 3.4e38
-_VOCABULARY_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary")
+_VOCABULARY_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary", "count")
 
 
 class Column(Section):
     type: Type
-    role: Literal["feature", "label", "ignore"] = Field(
-        "feature", description="`ignore` is read and validated, but not written."
+    role: Literal["feature", "label", "weight", "ignore"] = Field(
+        "feature", description="`weight` is a row's weight in the loss. `ignore` is read and checked, but not written."
     )
     from_: Texts = Field([], alias="from", description="The source's name or names for it.")
     optional: bool = Field(False, description="A file may lack the column.")
     format: Texts = Field([], description="`epoch`, `epoch_ms` or strptime patterns. The default is ISO 8601.")
     map: dict[str, Value | None] = Field({}, description="Values to replace before parsing.")
     expr: str | None = Field(None, description="A SQL expression over the other columns.")
+    lookup: str | None = Field(None, description="The entry of `lookups` that gives the column.")
     shape: list[PositiveInt] | None = Field(None, min_length=1, description="Fixes a list's shape.")
     max_length: PositiveInt | None = Field(None, description="Cuts longer lists, and the words of `tokenize`.")
+    cut: Literal["end", "start"] = Field("end", description="The side at which `max_length` cuts.")
     tokenize: Literal["words"] | None = Field(None, description="Makes a list of a text's words, in lower case.")
     separator: str | None = Field(None, min_length=1, description="Splits text into a list, in place of JSON.")
     path: str = Field("{}", description="An image's path, with {} for the cell: `photos/{}.jpg`.")
@@ -66,6 +71,7 @@ class Column(Section):
     oov_buckets: PositiveInt | None = Field(None, lt=2**31, description="Ids for unseen tokens. Default 1.")
     tokens: list[str] = Field([], description="Tokens that take the first ids, in this order.")
     vocabulary: str | None = Field(None, description="A name, to share one vocabulary among columns.")
+    count: bool = Field(True, description="Whether its values count towards the vocabulary's tokens.")
 
     @property
     def element(self) -> str:
@@ -92,12 +98,17 @@ class Column(Section):
         return [None] if self.tokenize else self.raw_shape
 
     @property
+    def kept(self) -> slice:
+        """The part of a list, or of a text's words, that `max_length` leaves."""
+        return kept_part(self.max_length, self.cut)
+
+    @property
     def null_policy(self) -> Literal["fill", "drop", "quarantine"]:
         if self.on_null:
             return self.on_null
         if self.fill is not None or self.role == "ignore":
             return "fill"
-        return "quarantine" if self.role == "label" or not self._has_null_value else "fill"
+        return "quarantine" if self.role in TARGETS or not self._has_null_value else "fill"
 
     @property
     def reserved_ids(self) -> int:
@@ -157,17 +168,20 @@ class Column(Section):
             (("max_length",), self.is_list or self.tokenize, "is for list types and `tokenize`"),
             (("tokenize",), self.type == "string", "is for `type: string`"),
             (("max_length",), not self.shape, "cannot go with `shape`"),
+            (("cut",), self.max_length, "needs `max_length`"),
             (("format",), self.type in TIMES, "is for dates and timestamps"),
             (IMAGE_KEYS, self.type == "image", "is for images"),
-            (("fill", "expr"), self.type != "image", "is not for images (to build a path, use `path`)"),
-            (("from_", "optional", "map", "format"), not self.expr, "cannot go with `expr`"),
-            (("min_count", "top_k"), self.reserved_ids > 0, "needs `oov_buckets` on a label"),
+            (("fill", "expr", "lookup"), self.type != "image", "is not for images (to build a path, use `path`)"),
+            (("from_", "optional", "map", "format", "lookup"), not self.expr, "cannot go with `expr`"),
+            (("min_count", "top_k", "count"), self.reserved_ids > 0, "needs `oov_buckets` on a label"),
             (("fill",), self.on_null in (None, "fill"), f"cannot go with `on_null: {self.on_null}`"),
         ]
         for keys, allowed, message in rules:
             for key in keys:
                 if key in given and not allowed:
                     raise fault(key.rstrip("_"), f"this key {message}. Remove it, or change the column.")
+        if self.role == "weight":
+            self._check_weight()
         if "{}" not in self.path:
             raise fault("path", "put {} where the cell goes, as in `photos/{}.jpg`.")
         if self.on_null == "fill" and self.type == "image" and self.role != "ignore":
@@ -179,6 +193,14 @@ class Column(Section):
         if self.top_k and len(self.tokens) > self.top_k:
             raise fault("top_k", f"`tokens` alone has {len(self.tokens)} entries. Raise `top_k`.")
         return self
+
+    def _check_weight(self) -> None:
+        if self.type not in ("int", *FLOATS) or self.transform != "keep":
+            raise fault("role", "a weight is an int, float or double without a `transform`.")
+        if self.on_null == "fill" and self.fill is None:
+            raise fault("on_null", "a null weight would spoil the loss. Give a value with `fill:`.")
+        if str(self.fill).startswith("-"):
+            raise fault("fill", "a weight cannot be negative.")
 
     def check_values(self, name: str, zone: ZoneInfo) -> None:
         """Checks the values that the spec gives for this column. Times need the dataset's zone."""

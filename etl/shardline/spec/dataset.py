@@ -16,15 +16,17 @@ from shardline.spec.base import Section, Texts, fault
 from shardline.spec.column import IMAGE_KEYS, Column
 from shardline.spec.images import Measures, check_image_columns, contents_of, with_measures
 from shardline.spec.kinds import AnySource
+from shardline.spec.lookup import Lookup
 from shardline.spec.runner import Runner
 from shardline.spec.source import SqlSource
 from shardline.spec.split import Splitting
 from shardline.spec.windows import Partitioning
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
+_NAME_RULE = "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _."
 MAX_COLUMNS = 20_000
 MAX_PARTITIONS = 100_000
-_PARSING_KEYS = ("type", "from_", "optional", "format", "map", "shape", "max_length", "separator", *IMAGE_KEYS)
+_PARSING_KEYS = ("type", "from_", "optional", "format", "map", "shape", "max_length", "cut", "separator", *IMAGE_KEYS)
 
 
 class Drift(Section):
@@ -48,6 +50,7 @@ class Spec(Section):
     schedule: str | None = Field(None, description="A cron expression, in `partition.timezone`.")
     source: AnySource
     partition: Partitioning | None = None
+    lookups: dict[str, Lookup] = Field({}, description="Other tables, whose columns are joined to each row.")
     columns: dict[str, Column] = Field(min_length=1, description="Only these are read.")
     where: str | None = Field(None, description="A SQL condition. Other rows count as filtered.")
     key: Texts = Field([], description="Within a partition, one row per key is kept.")
@@ -74,6 +77,11 @@ class Spec(Section):
         return self._file
 
     @property
+    def source_place(self) -> str:
+        """What errors call the source."""
+        return f"{self.file}: source"
+
+    @property
     def zone(self) -> ZoneInfo:
         return self.partition.zone if self.partition else ZoneInfo("UTC")
 
@@ -81,11 +89,16 @@ class Spec(Section):
     def read_columns(self) -> dict[str, Column]:
         """The columns that come from the source."""
         measures = {measure for name in self.images for measure in Measures.of(name)}
-        return {name: column for name, column in self.underived_columns.items() if name not in measures}
+        return {name: column for name, column in self.given_columns.items() if name not in measures}
+
+    @property
+    def given_columns(self) -> dict[str, Column]:
+        """The columns that a row has before any `expr` or lookup."""
+        return {name: column for name, column in self.underived_columns.items() if not column.lookup}
 
     @property
     def underived_columns(self) -> dict[str, Column]:
-        """The columns that exist before any `expr` is evaluated."""
+        """The columns that any `expr` may use."""
         return {name: column for name, column in self.columns.items() if not column.expr}
 
     @property
@@ -119,6 +132,15 @@ class Spec(Section):
     def token_columns(self) -> dict[str, Column]:
         return {name: column for columns in self.vocabularies.values() for name, column in columns.items()}
 
+    def looked_up(self, lookup: str) -> dict[str, Column]:
+        return {name: column for name, column in self.columns.items() if column.lookup == lookup}
+
+    def time_of(self, lookup: str) -> str | None:
+        """Our column that the lookup's times are compared with, if it has any."""
+        if (as_of := self.lookups[lookup].as_of) is None:
+            return None
+        return as_of.time or (self.partition.column if self.partition else None)
+
     def path_of(self, relative: str) -> Path:
         return self.file.parent / os.path.expanduser(relative)
 
@@ -140,7 +162,10 @@ class Spec(Section):
     def staging(self) -> dict[str, Any]:
         """The settings that decide a partition's staged rows, besides its suite and dated splits."""
         derived = [[name, c.settings("expr", *_PARSING_KEYS)] for name, c in self.columns.items() if c.expr]
+        weights = [name for name, column in self.columns.items() if column.role == "weight"]
+        optional = {"lookups": {name: self._joining(name) for name in self.lookups}, "weights": weights}
         return self.settings("where", "key", "order_by", "max_quarantined") | {
+            **{key: value for key, value in optional.items() if value},
             "source": [self.source.kind, self.source.reading()],
             "parsing": self.parsing(),
             "derived": derived,
@@ -148,9 +173,18 @@ class Spec(Section):
             "split": self.split and self.split.settings("hash", "weights", "column"),
         }
 
+    def _joining(self, name: str) -> dict[str, Any]:
+        lookup, as_of = self.lookups[name], self.lookups[name].as_of
+        return lookup.settings("match", "format", "max_unmatched") | {
+            "source": [lookup.source.kind, lookup.source.reading()],
+            "as_of": as_of
+            and [as_of.settings("column", "time", "last", "ties"), as_of.delay_micros, as_of.within_micros],
+            "columns": {key: column.settings(*_PARSING_KEYS) for key, column in self.looked_up(name).items()},
+        }
+
     def describe(self) -> dict[str, Any]:
         """The spec as lineage keeps it: without the keys that may hold a password."""
-        secret = {"source": {"url"}, "runner": {"options"}}
+        secret: dict[str, Any] = {"source": {"url"}, "lookups": {"__all__": {"source": {"url"}}}, "runner": {"options"}}
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=secret)
 
     @model_validator(mode="before")
@@ -161,10 +195,11 @@ class Spec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not NAME.fullmatch(self.name):
-            raise fault("name", "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _.")
+            raise fault("name", _NAME_RULE)
         self._check_columns()
         self._check_references()
         self._check_time()
+        self._check_lookups()
         self._check_vocabularies()
         if self.order_by and not self.key:
             raise fault("order_by", "this key needs `key`.")
@@ -182,7 +217,7 @@ class Spec(Section):
             column.check_values(name, self.zone)
         check_image_columns(self.columns, self.source)
         if not self.read_columns:
-            raise fault("columns", "every column has `expr`. Declare the source's columns too.")
+            raise fault("columns", "every column has `expr` or `lookup`. Declare the source's columns too.")
         if not self.written_columns and not self.preprocess:
             raise fault("columns", "every column is ignored, so there is nothing to write.")
 
@@ -218,8 +253,23 @@ class Spec(Section):
             if self.columns[self.partition.column].expr:
                 raise fault(("partition", "column"), "a sql source must give this column. Derive it in `query`.")
 
+    def _check_lookups(self) -> None:
+        for name, column in self.columns.items():
+            if column.lookup is not None and column.lookup not in self.lookups:
+                advice = suggest(column.lookup, self.lookups) if self.lookups else "Declare it there."
+                raise fault(("columns", name, "lookup"), f"{column.lookup!r} is not in `lookups`. {advice}")
+        for name, lookup in self.lookups.items():
+            if not NAME.fullmatch(name):
+                raise fault(("lookups", name), _NAME_RULE)
+            lookup.check_columns(name, self.columns, self.partition.column if self.partition else None)
+
     def _check_vocabularies(self) -> None:
         for vocabulary, columns in self.vocabularies.items():
+            if not any(column.count or column.tokens for column in columns.values()):
+                raise fault(
+                    ("columns", next(iter(columns)), "count"),
+                    f"no column counts towards vocabulary {vocabulary!r}. Share it with one that does.",
+                )
             for key in ("element", "reserved_ids", "min_count", "top_k", "tokens"):
                 given = {
                     name: getattr(column, key)

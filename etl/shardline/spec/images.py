@@ -92,7 +92,7 @@ def check_image_columns(columns: Mapping[str, Column], source: SourceSection) ->
 def _check_measures(image: str, columns: Mapping[str, Column]) -> None:
     for field, name in Measures.of(image)._asdict().items():
         kind, column = "string" if field == "sha256" else "int", columns[name]
-        if column.type != kind or column.from_ or column.expr or column.map:
+        if column.type != kind or column.from_ or column.expr or column.lookup or column.map:
             raise fault(
                 ("columns", name),
                 f"this name is for the {field} of {image!r}, which is measured and has type {kind}. "
@@ -104,6 +104,8 @@ def _coco_contents(columns: Mapping[str, Column]) -> dict[str, Content]:
     """Which columns of a `coco` source are the boxes, and which have a value for each box."""
     contents: dict[str, Content] = {}
     for name, column in columns.items():
+        if column.lookup:
+            continue
         given = (column.from_ or [name])[0].lower()
         if given == "boxes" and not column.expr:
             if column.type != "list[float]" or column.settings("shape", "max_length", "transform", "map"):

@@ -57,7 +57,7 @@ def parse_spec(raw: Any, file: Path, lines: Mapping[Key, int] | None = None, dat
     if not isinstance(raw, dict):
         raise UsageError(f"{file}: a spec is a mapping with the keys `name`, `source` and `columns`.")
     try:
-        spec = Spec.model_validate(_with_data(raw, data))
+        spec = Spec.model_validate(_with_lookup_data(_with_data(raw, data)))
     except ValidationError as error:
         faults: dict[str, str] = {}
         for details in error.errors():
@@ -78,6 +78,18 @@ def _with_data(raw: dict[str, Any], data: Any) -> dict[str, Any]:
     if keys.get("kind") != "memory":
         keys = {key: keys[key] for key in CellOptions.model_fields if key in keys}
     return raw | {"source": MemorySource.model_validate(keys | {"kind": "memory"}).holding(data)}
+
+
+def _with_lookup_data(raw: dict[str, Any]) -> dict[str, Any]:
+    """A spec that is a dict may give a lookup's table itself as its source."""
+    if not isinstance(lookups := raw.get("lookups"), dict):
+        return raw
+    held = {
+        name: keys | {"source": MemorySource(kind="memory", name=name).holding(keys["source"])}
+        for name, keys in lookups.items()
+        if isinstance(keys, dict) and _is_data(keys.get("source"))
+    }
+    return raw | {"lookups": lookups | held}
 
 
 def _is_data(source: Any) -> bool:

@@ -22,6 +22,10 @@ class Window:
     start: datetime
     end: datetime
 
+    def ends_after(self, timestamp: str) -> bool:
+        """`timestamp` is a time in UTC as records hold it, such as when a drop was read."""
+        return timestamp < self.end.strftime("%Y-%m-%dT%H:%M:%S")
+
 
 class Partitioning(Section):
     column: str = Field(description="The date or timestamp column that places a row.")

@@ -58,6 +58,20 @@ class Fragment(Record):
     batches: list[int]
 
 
+class Span(Record):
+    """What a fragment of a lookup holds. Times are microseconds since the epoch, and 0 where the lookup has none."""
+
+    first: int
+    last: int
+    checksum: int  # the sum of its rows' hashes, so neither their order nor their file matters
+    bytes: int
+
+
+def drop_label(lookup: str | None, name: str, *, queried: bool) -> str:
+    """What people call a drop. A file has one name whichever tables read it, but each warehouse has its own `all`."""
+    return f"{lookup}:{name}" if lookup and queried else name
+
+
 class Drop(Record):
     """One version of a source file, or one reading of a warehouse window: an entry of the ledger."""
 
@@ -80,9 +94,15 @@ class Drop(Record):
     fragment_file: str
     fragments: dict[str, Fragment]
     images: str | None = None  # the id of its image index
+    lookup: str | None = None  # the lookup that it was read for. All its quarantined rows count as `unassigned`
+    spans: dict[str, Span] = {}  # for each fragment of a lookup's drop
     read_at: str
     recorded_at: str = Field(default_factory=timestamp)
     run: str
+
+    @property
+    def label(self) -> str:
+        return drop_label(self.lookup, self.name, queried=self.query is not None)
 
     @property
     def identity(self) -> tuple[str, str | None]:
@@ -112,6 +132,16 @@ class Check(Record):
     detail: str = ""
 
 
+class Join(Record):
+    """What a staging took from one lookup."""
+
+    reach: tuple[int, int]  # the first and the last of the lookup's times that its rows could see
+    state: str  # a fingerprint of the lookup's rows within that reach
+    forgotten: int = 0  # how many drops within it had been forgotten
+    answers: bool = False  # whether the keys that it looked up are stored
+    unmatched: int = 0
+
+
 class Staging(Record):
     """One attempt to stage a partition. It is blocked if it has a `reason`."""
 
@@ -130,6 +160,7 @@ class Staging(Record):
     reasons: dict[str, int] = {}  # quarantined rows by reason
     anomalies: list[Anomaly] = []  # a blocked staging has them only if they are what blocks it
     unended: bool = False  # its partition had not ended, so most of the anomaly checks are still to come
+    lookups: dict[str, Join] = {}
     created_at: str = Field(default_factory=timestamp)
     run: str
 

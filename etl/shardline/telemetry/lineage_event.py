@@ -1,4 +1,4 @@
-"""Describes a run as an OpenLineage event. The source is its input, and a release that it made its output."""
+"""Describes a run as an OpenLineage event. The sources are its inputs, and a release that it made its output."""
 
 import os
 import re
@@ -32,13 +32,17 @@ _SQL_WORD = re.compile(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|(\w+)(?!\w|\s*\()""")
 def emit(
     state: str,
     run: Run,
-    spec: Spec,
-    source: DatasetName,
+    sources: list[tuple[Spec, DatasetName]],
     stagings: list[Staging],
     store_url: str,
     release: Manifest | None,
 ) -> None:
-    """Sends one event. `stagings` are the partitions to report on, and `release` is the one that the run made."""
+    """Sends one event. `stagings` are the partitions to report on, and `release` is the one that the run made.
+
+    `sources` has the dataset's spec and then each lookup's table, with the names of their sources.
+    """
+    spec = sources[0][0]
+    names = dict(zip([None, *spec.lookups], (name for _, name in sources), strict=True))
     ids = {"shardline_run": run.id, "dag_id": run.dag_id, "dag_run_id": run.dag_run_id}
     tags = [tags_run.TagsRunFacetFields(key, value, "SHARDLINE") for key, value in ids.items() if value]
     facets: dict[str, Any] = {"tags": tags_run.TagsRunFacet(tags)}
@@ -49,8 +53,8 @@ def emit(
         eventTime=datetime.now(UTC).isoformat(),
         run=EventRun(str(uuid.UUID(run.id.ljust(32, "0"))), facets),
         job=Job(os.environ.get("OPENLINEAGE_NAMESPACE") or "shardline", f"{spec.name}.{run.command}"),
-        inputs=[_input(spec, source, stagings)],
-        outputs=[_output(spec, store_url, source, release)] if release else [],
+        inputs=_inputs(sources, stagings),
+        outputs=[_output(spec, store_url, names, release)] if release else [],
     )
     client = OpenLineageClient()
     try:
@@ -59,8 +63,22 @@ def emit(
         client.close(_CLOSING_SECONDS)
 
 
-def _input(spec: Spec, source: DatasetName, stagings: list[Staging]) -> InputDataset:
-    types = {_source_field(spec, name): column.type for name, column in spec.read_columns.items()}
+def _inputs(sources: list[tuple[Spec, DatasetName]], stagings: list[Staging]) -> list[InputDataset]:
+    """A source that several tables read is one input."""
+    types: dict[DatasetName, dict[str, str]] = {}
+    for table, source in sources:
+        fields = {_source_field(table, name): column.type for name, column in table.read_columns.items()}
+        types[source] = fields | types.get(source, {})
+    spec, own = sources[0]
+    return [
+        InputDataset(
+            *name, facets={"schema": _schema(fields)}, inputFacets=_quality(spec, stagings) if name == own else {}
+        )
+        for name, fields in types.items()
+    ]
+
+
+def _quality(spec: Spec, stagings: list[Staging]) -> dict[str, Any]:
     quality: dict[str, Any] = {}
     if stagings:
         rows = sum(staging.rows.read for staging in stagings)
@@ -72,7 +90,7 @@ def _input(spec: Spec, source: DatasetName, stagings: list[Staging]) -> InputDat
     if checks:
         found = [_assertion(spec, outcomes) for outcomes in checks.values()]
         quality["dataQualityAssertions"] = assertions.DataQualityAssertionsDatasetFacet(found)
-    return InputDataset(*source, facets={"schema": _schema(types)}, inputFacets=quality)
+    return quality
 
 
 def _assertion(spec: Spec, outcomes: list[Check]) -> assertions.Assertion:
@@ -87,13 +105,19 @@ def _assertion(spec: Spec, outcomes: list[Check]) -> assertions.Assertion:
     )
 
 
-def _output(spec: Spec, store_url: str, source: DatasetName, release: Manifest) -> OutputDataset:
+def _output(spec: Spec, store_url: str, sources: dict[str | None, DatasetName], release: Manifest) -> OutputDataset:
     fields = {}
     for name in release.features.keys() & spec.columns.keys():  # what `preprocess` reads is not known
         column = spec.columns[name]
         how = ", ".join(filter(None, [column.expr, None if column.transform == "keep" else column.transform]))
         step = columns.Transformation("DIRECT", "TRANSFORMATION" if how else "IDENTITY", how or None)
-        fields[name] = columns.Fields([columns.InputField(*source, field, [step]) for field in _origins(spec, name)])
+        origins = [(spec.columns[origin].lookup, origin, step) for origin in _origins(spec, name)]
+        keys = (key for lookup, _, _ in origins if lookup for key in _asked(spec, lookup))
+        join = columns.Transformation("INDIRECT", "JOIN")
+        origins += [(spec.columns[key].lookup, key, join) for key in sorted(set(keys))]
+        fields[name] = columns.Fields(
+            [columns.InputField(*sources[table], _source_field(spec, origin), [how]) for table, origin, how in origins]
+        )
     shards = release.shards
     statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
         release.rows.written, sum(shard.bytes for shard in shards), len(shards)
@@ -114,11 +138,17 @@ def _source_field(spec: Spec, name: str) -> str:
     return (spec.columns[name].from_ or [name])[0]
 
 
+def _asked(spec: Spec, lookup: str) -> list[str]:
+    """The columns by which our rows find their match."""
+    names = [*spec.lookups[lookup].match, *filter(None, [spec.time_of(lookup)])]
+    return [origin for name in names for origin in _origins(spec, name)]
+
+
 def _origins(spec: Spec, name: str) -> list[str]:
-    """The source's columns that a column comes from. An `expr` may use those and the derived ones above it."""
+    """The read and looked-up columns that a column comes from. An `expr` may use those and derived ones above it."""
     if not (expression := spec.columns[name].expr):
-        return [_source_field(spec, name)]
+        return [name]
     words = {(quoted.replace('""', '"') or bare).casefold() for quoted, bare in _SQL_WORD.findall(expression)}
     names = list(spec.columns)
-    usable = {*spec.read_columns, *names[: names.index(name)]}
+    usable = {*spec.read_columns, *(key for key in names if spec.columns[key].lookup), *names[: names.index(name)]}
     return sorted({field for used in usable if used.casefold() in words for field in _origins(spec, used)})

@@ -28,7 +28,7 @@ def by_graph(texts, most=None):
 
     from shardline.publish.fit import words
 
-    found = words.words_of(tf.constant([text or "" for text in texts]), most).to_list()
+    found = words.words_of(tf.constant([text or "" for text in texts]), slice(most)).to_list()
     return [[word.decode() for word in row] for row in found]
 
 
@@ -36,7 +36,7 @@ def by_graph(texts, most=None):
 @given(st.lists(TEXTS, min_size=1, max_size=5), st.none() | st.integers(1, 3))
 def test_profiles_and_the_graph_find_the_words_of_the_definition(texts, most):
     expected = [by_definition(text, most) for text in texts]
-    assert [words or [] for words in words_of(pa.array(texts, pa.string()), most).to_pylist()] == expected
+    assert [words or [] for words in words_of(pa.array(texts, pa.string()), slice(most)).to_pylist()] == expected
     assert by_graph(texts, most) == expected
 
 
@@ -44,7 +44,7 @@ def test_profiles_and_the_graph_find_the_words_of_the_definition(texts, most):
 def test_they_agree_on_every_code_point():
     points = [*range(0xD800), *range(0xE000, 0x110000)]
     texts = ["".join(f"A{chr(point)}" for point in points[start : start + 512]) for start in range(0, len(points), 512)]
-    assert by_graph(texts) == words_of(pa.array(texts), None).to_pylist()
+    assert by_graph(texts) == words_of(pa.array(texts), slice(None)).to_pylist()
 
 
 def tokens(project, name="text"):

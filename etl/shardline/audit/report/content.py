@@ -139,6 +139,7 @@ def _features(release: LoadedRelease, parent: LoadedRelease | None) -> list[Feat
         if parent:
             series["parent"] = parent.summary(name)
         about = ", ".join(settings[key] for key in ("type", "tokenize", "transform", "role") if key in settings)
+        about += f", from {settings['lookup']}" if "lookup" in settings else ""
         cards.append(FeatureCard(name, about, nulls, charts.distribution(series, times=settings["type"] in TIMES)))
     return cards
 

@@ -1,6 +1,6 @@
 """Cuts one drop into fragments, one for each partition. It needs the store, and never the catalog."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardline.columns.arrays import combined
 from shardline.columns.parse import parse_table
@@ -21,11 +22,10 @@ from shardline.ingest import block_reasons
 from shardline.ingest.quality.quarantine import Quarantine
 from shardline.ingest.rules import RowRules
 from shardline.sources.base import Source
-from shardline.spec import ALL
+from shardline.spec import ALL, Partitioning
 from shardline.spec.dataset import MAX_PARTITIONS
-from shardline.spec.source import CellOptions
 from shardline.store import Store
-from shardline.store.records import Fragment, new_id
+from shardline.store.records import Fragment, Span, new_id
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class FragmentedDrop:
     fragments: dict[str, Fragment]
     notes: list[str] = field(default_factory=list)
     """Sentences for the run's summary. Each names the drop."""
+    spans: dict[str, Span] = field(default_factory=dict)
 
     def ledger_fields(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "notes"}
@@ -53,10 +54,10 @@ def fragment_drop(
 
     `partition` is the one that the source read the drop for, if any. Raises DataError to refuse the drop.
     """
-    spec, file_id = rules.spec, new_id()
+    spec, file_id, notes = rules.spec, new_id(), list[str]()
     with store.scratch() as scratch:
         buffer: SpillBuffer[str | None] = SpillBuffer(scratch / "fragments", traced_schema(spec.read_columns))
-        unparsed, example, notes = _parse_into(buffer, source.read(name, copy), rules, source.options(name))
+        unparsed, example = _sort_into(buffer, parsed_tables(source, name, copy, notes), rules)
         rows, unassigned = sum(buffer.rows.values()), buffer.rows.get(None, 0)
         limited = source.limits_unassigned(name)
         if limited and (reason := block_reasons.too_many_unassigned(spec, unassigned, rows, example)):
@@ -80,40 +81,54 @@ def fragment_drop(
     return FragmentedDrop(source.settings(name), rows, unparsed, unassigned, example, file_id, fragments, notes)
 
 
-def _parse_into(
-    buffer: SpillBuffer[str | None], cells: Iterable[pa.Table], rules: RowRules, options: CellOptions
-) -> tuple[int, str | None, list[str]]:
+def parsed_tables(source: Source, name: str, copy: Path, notes: list[str]) -> Iterator[pa.Table]:
+    """A copy's typed rows. What there is to say about how it was read is added to `notes`."""
+    columns, options, zone = source.spec.read_columns, source.options(name), source.spec.zone.key
+    future = FutureYears(columns, options, zone)
+    for batch in source.read(name, copy):
+        notes += notes_of(batch)
+        if len(batch):
+            _check_sizes(batch)
+            table = parse_table(batch, columns, options, zone)
+            future.see(batch, table)
+            yield table
+    notes += future.notes()
+
+
+def placed(
+    table: pa.Table, times: pa.Array, partitioning: Partitioning, earlier: Iterable[str | None]
+) -> tuple[pa.Table, NDArray[np.intp], list[str | None]]:
+    """The rows, each one's index into a list of windows, and that list. Those without a usable time are rejected.
+
+    `earlier` has the windows of the drop's other rows.
+    """
+    name, (codes, windows) = partitioning.column, partitions_of(times, partitioning)
+    if len({*earlier, *windows} - {None}) > MAX_PARTITIONS:
+        raise DataError(
+            f"its rows span over {MAX_PARTITIONS:,} partitions, which is the limit. Check the column "
+            f"{name!r} and its `format`, or choose a coarser `partition.grain`."
+        )
+    return reject(table, codes == np.intp(len(windows) - 1), f"{name}: no usable time", times), codes, windows
+
+
+def _sort_into(buffer: SpillBuffer[str | None], tables: Iterable[pa.Table], rules: RowRules) -> tuple[int, str | None]:
     """Writes typed rows by partition, and those without a usable time under None.
 
-    Returns how many rows did not parse, a description of the first, and notes on how the drop was read.
+    Returns how many rows did not parse, and a description of the first.
     """
-    spec = rules.spec
-    unparsed, example, notes = 0, None, []
-    future = FutureYears(spec.read_columns, options, spec.zone.key)
-    for batch in cells:
-        notes += notes_of(batch)
-        if not len(batch):
-            continue
-        _check_sizes(batch)
-        table = parse_table(batch, spec.read_columns, options, spec.zone.key)
-        future.see(batch, table)
+    spec, unparsed, example = rules.spec, 0, None
+    for table in tables:
         if spec.partition is None:
             buffer.add(ALL, table)
         else:
             name = spec.partition.column
             times = combined((rules.expressions.derive(table) if spec.columns[name].expr else table)[name])
-            codes, partitions = partitions_of(times, spec.partition)
-            table = reject(table, codes == np.intp(len(partitions) - 1), f"{name}: no usable time", times)
-            if len({*buffer.rows, *partitions} - {None}) > MAX_PARTITIONS:
-                raise DataError(
-                    f"its rows span over {MAX_PARTITIONS:,} partitions, which is the limit. Check the column "
-                    f"{name!r} and its `format`, or choose a coarser `partition.grain`."
-                )
+            table, codes, partitions = placed(table, times, spec.partition, buffer.rows)
             buffer.scatter(table, codes, partitions)
         unparsed += len(table) - table[REASON].null_count
         example = example or first_fault(table)
     buffer.close(to_file=True)
-    return unparsed, example, notes + future.notes()
+    return unparsed, example
 
 
 def _check_empty(rules: RowRules) -> None:

@@ -40,7 +40,10 @@ class LedgerKeeper:
         if old and old.state == "forgotten" and old.identity == forgotten.identity:
             self._restamp(old, **seen)
         else:
-            self._record(forgotten, name=offer.name, origin=self._context.source.origin, example=None, **seen)
+            lookup = self._context.lookup
+            place = {"name": offer.name, "origin": self._context.origin, "lookup": lookup}
+            spans = forgotten.spans if forgotten.lookup == lookup else {}
+            self._record(forgotten, example=None, spans=spans, **place, **seen)
         under = "" if forgotten.name == offer.name else f" as {forgotten.name}"
         self._notes.append(f"Passed over {offer.name}, which was forgotten{under}.")
         return True

@@ -53,7 +53,8 @@ class AnomalyCheck:
 
         # Rows that were let through once stay, whatever a spec edit or `forget` makes of them.
         delivered = {drop.sha256 for drop in status.drops} - {drop.sha256 for drop in earlier}
-        changed = bool(delivered) and not (good and good.fingerprint == staging.fingerprint)
+        looked_up = good and not status.stale and _states(good) != _states(staging)
+        changed = bool(delivered or looked_up) and not (good and good.fingerprint == staging.fingerprint)
         if self._spec.anomalies == "block" and changed and (reason := block_reasons.anomalous(found)):
             return staging.model_copy(update={"reason": reason, "parts": []})
         if self._peers and status.window and status.ended and staging.rows.written and not status.stray:
@@ -104,6 +105,10 @@ class AnomalyCheck:
         except (DamagedFileError, pa.ArrowInvalid):  # staging that partition again must stay possible, to mend it
             return {}
         return sketch_columns(profile, staging.rows.written, self._spec.written_columns)
+
+
+def _states(staging: Staging) -> dict[str, str]:
+    return {name: join.state for name, join in staging.lookups.items()}
 
 
 def _usual(column: str, peers: list[tuple[Staging, dict[str, ColumnSketch]]]) -> list[ColumnSketch]:

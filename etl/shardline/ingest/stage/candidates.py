@@ -1,10 +1,11 @@
-"""A partition's rows on their way to the gate: derived, filtered, de-duplicated and checked for nulls."""
+"""A partition's rows on their way to the gate: filtered, de-duplicated and checked for nulls."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardline.columns.arrays import combined, list_parts, mask_of, segment_sums
 from shardline.columns.expressions import Expressions
@@ -12,7 +13,7 @@ from shardline.columns.schema import FILE, REASON, reject, traced_schema
 from shardline.columns.spill import SpillBuffer
 from shardline.ingest.quality.quarantine import Failure
 from shardline.ingest.stage.dedupe import Deduplicator
-from shardline.ingest.stage.parts import value_bytes
+from shardline.ingest.stage.parts import table_bytes
 from shardline.spec import Spec
 
 _LIVE, _UNPARSED, _FILTERED, _DUPLICATE, _FIRST_REASON = range(5)
@@ -39,15 +40,15 @@ class Candidates:
         fates = [np.zeros(0, np.uint16)]
         self.read = self.bytes = 0
         for table in tables:
-            table, wanted = expressions.filter(expressions.derive(table))
+            table, wanted = expressions.filter(table)
             sound = mask_of(table[REASON].is_null())
             fate = np.where(sound, np.where(wanted, _LIVE, _FILTERED), _UNPARSED).astype(np.uint16)
             if keys:
                 keys.add(table.filter(fate == _LIVE), self.read + np.flatnonzero(fate == _LIVE))
-            fates.append(self._after_nulls(table, fate))
+            fates.append(self._after_weights(table, self._after_nulls(table, fate)))
             self._buffer.add(None, table.select(schema.names).cast(schema))
             self.read += len(table)
-            self.bytes += value_bytes(table, spec.file_sizes)
+            self.bytes += table_bytes(table, spec.file_sizes)
         self._buffer.close()
         self._fate = np.concatenate(fates)
         self.differing = 0
@@ -111,6 +112,12 @@ class Candidates:
                 if null.any():
                     reason = f"{name}: null (set `fill` or `on_null` to keep or drop such rows)"
                     fate[null & (fate == _LIVE)] = _FILTERED if policy == "drop" else self._code(reason, name)
+        return fate
+
+    def _after_weights(self, table: pa.Table, fate: np.ndarray) -> np.ndarray:
+        for name, column in self._spec.columns.items():
+            if column.role == "weight" and (negative := mask_of(pc.less(table[name], 0))).any():
+                fate[negative & (fate == _LIVE)] = self._code(f"{name}: a weight cannot be negative", name)
         return fate
 
     def _code(self, reason: str, column: str) -> int:

@@ -1,16 +1,20 @@
-"""Stages every partition whose drops or settings have changed, and swaps each into the catalog."""
+"""Stages every partition whose drops, lookups or settings have changed, and swaps each into the catalog."""
 
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from shardline.catalog import ShrinkPermit
+from shardline.dataset.lookups import check_embeddable
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status, stray_notes
 from shardline.errors import RetryableError, UsageError, suggest
 from shardline.formats import paths
 from shardline.ingest import block_reasons
 from shardline.ingest.block_reasons import ShrinkBaseline
+from shardline.ingest.stage.lookup_changes import confirm_unreached
 from shardline.ingest.waivers import Waivers
+from shardline.lookups.state import EVERYTHING
 from shardline.results import Anomaly, Findings
 from shardline.spec import Spec
 from shardline.store.records import Drop, Staging
@@ -40,6 +44,9 @@ def stage_due_partitions(
     now, staged = context.catalog.mark_ingested(context.now), _Staged()
     for _ in range(_MOST_ROUNDS):
         current = load_status(context, now)
+        check_embeddable(context.spec, current.lookups)
+        if confirm_unreached(context, current):
+            current = load_status(context, now)
         due = due_partitions(context.spec, current, forced, waivers, done=staged.stagings)
         if not due:
             break
@@ -104,11 +111,13 @@ def _stage_round(
     from shardline.ingest.rules import RowRules
     from shardline.ingest.stage.anomalies import AnomalyCheck
     from shardline.ingest.stage.partition import StagingTask, stage_partition
+    from shardline.lookups.database import LookupDatabase
 
     rules = RowRules(context.spec, context.suite)
     check = AnomalyCheck(context.store, context.spec, current.partitions, waivers)
     staged.warnings = rules.expressions.warnings
-    with context.progress.step("Validating", len(due)) as advance:
+    unusable = block_reasons.unusable_lookup(current.lookups, refused)
+    with context.progress.step("Validating", len(due)) as advance, closing(LookupDatabase(context.store)) as database:
         for status in due:
             staging = Staging(
                 partition=status.name,
@@ -118,11 +127,15 @@ def _stage_round(
                 reason=block_reasons.unreadable(context.source, status.drops, refused),
                 run=context.run.id,
             )
+            if staging.reason is None and unusable and status.delivered:
+                joins = {name: lookup.join(EVERYTHING) for name, lookup in current.lookups.items()}
+                staging = staging.model_copy(update={"reason": unusable, "lookups": joins})
             if staging.reason is None:
                 earlier = _earlier_drops(context, status)
                 baseline = None if waivers.allow_shrink else _shrink_baseline(status, earlier, current.ledger)
-                task = StagingTask(staging, status.drops, status.starts, context.source.ordered, baseline)
-                staging = check.judge(stage_partition(context.store, rules, task), status, earlier)
+                ordered = context.source.ordered
+                task = StagingTask(staging, status.drops, status.starts, ordered, baseline, current.lookups)
+                staging = check.judge(stage_partition(context.store, rules, task, database), status, earlier)
             context.writer.write(paths.staging(staging.id), staging)
             if context.catalog.swap_partition(staging, status.state):
                 staged.stagings[status.name] = staging

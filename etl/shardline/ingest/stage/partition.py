@@ -1,8 +1,9 @@
 """Stages one partition from its fragments. It needs the store, and never the catalog."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +19,12 @@ from shardline.ingest.block_reasons import ShrinkBaseline
 from shardline.ingest.quality.quarantine import Quarantine
 from shardline.ingest.rules import RowRules
 from shardline.ingest.stage.candidates import Candidates
+from shardline.ingest.stage.joins import Joins
 from shardline.ingest.stage.parts import PartSorter, write_part
 from shardline.ingest.stage.repeats import RepeatedRows
 from shardline.ingest.stage.splits import assign_splits
+from shardline.lookups.database import LookupDatabase
+from shardline.lookups.state import LookupState
 from shardline.profiles.stored import save_profile
 from shardline.store import Store
 from shardline.store.records import Drop, Staging
@@ -38,16 +42,22 @@ class StagingTask:
     ordered: bool
     """Whether the source gives its rows in a fixed order, so that the later of two rows can win."""
     baseline: ShrinkBaseline | None
+    lookups: Mapping[str, LookupState] = field(default_factory=dict)
 
 
-def stage_partition(store: Store, rules: RowRules, task: StagingTask) -> Staging:
-    """Stores a partition's parts, profiles and quarantine. They count only once the catalog holds the result."""
+def stage_partition(store: Store, rules: RowRules, task: StagingTask, shared: LookupDatabase | None = None) -> Staging:
+    """Stores a partition's parts, profiles and quarantine. They count only once the catalog holds the result.
+
+    Tasks that have the same `lookups` may share a database.
+    """
     spec, staging = rules.spec, task.staging
     images = ImageJoin(store, spec, rules.indexes)
-    with store.scratch() as scratch:
+    with store.scratch() as scratch, nullcontext(shared) if shared else closing(LookupDatabase(store)) as database:
+        joins = Joins(rules, database, task.lookups, scratch)
         expected_rows = sum(drop.fragments[staging.partition].rows for drop in task.drops)
-        tables = _fragments(store, task, images)
+        tables = joins.completed(_fragments(store, task, images))
         candidates = Candidates(tables, expected_rows, spec, rules.expressions, scratch, ordered=task.ordered)
+        joined = joins.finish(staging.id)
         checks, blocking = [], []
         if rules.gate and task.drops:
             verdict = rules.gate.check(candidates.live, candidates.columns)
@@ -62,7 +72,8 @@ def stage_partition(store: Store, rules: RowRules, task: StagingTask) -> Staging
         quarantine.save(store, staging.id)
         rows = Rows(candidates.read, sorter.rows, quarantine.rows, candidates.filtered, candidates.duplicate)
         reason = (
-            block_reasons.too_many_quarantined(spec, task.drops, rows, quarantine.example)
+            joins.block_reason(joined, rows.read)
+            or block_reasons.too_many_quarantined(spec, task.drops, rows, quarantine.example)
             or block_reasons.failed_suite(blocking)
             or block_reasons.shrunk(task.baseline, rows)
         )
@@ -81,6 +92,7 @@ def stage_partition(store: Store, rules: RowRules, task: StagingTask) -> Staging
         "training": sorter.training,
         "parts": parts,
         "checks": checks,
+        "lookups": joined,
         "reasons": dict(quarantine.reasons),
         "anomalies": repeats.anomalies(staging.partition),
     }

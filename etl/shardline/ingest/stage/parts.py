@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardline.columns.arrays import combined, is_bytes
+from shardline.columns.arrays import combined, is_bytes, value_bytes
 from shardline.columns.hashing import ORDER_SEED, row_hashes
 from shardline.columns.schema import FILE, HASH, SPLIT, staged_schema
 from shardline.columns.spill import SpillBuffer
@@ -31,7 +31,7 @@ class PartSorter:
     """Collects a partition's rows, and gives them back in order, a part at a time."""
 
     def __init__(self, spec: Spec, most_bytes: int, file: Path, repeats: RepeatedRows) -> None:
-        """`most_bytes` is an upper bound on the `value_bytes` of all rows to come. `repeats` is shown each part."""
+        """`most_bytes` is an upper bound on the `table_bytes` of all rows to come. `repeats` is shown each part."""
         self._repeats = repeats
         self._columns = list(spec.columns)
         self._file_sizes = spec.file_sizes
@@ -48,7 +48,7 @@ class PartSorter:
         drops, table = table[FILE], table.select(self._schema.names).cast(self._schema, safe=False)
         hashes = row_hashes(table, self._columns, ORDER_SEED)
         self.rows += len(table)
-        self._bytes += value_bytes(table, self._file_sizes)
+        self._bytes += table_bytes(table, self._file_sizes)
         self._training += int(hashes[table[SPLIT].to_numpy() == 0].sum())
         prefixes = ((hashes >> np.uint64(32)) >> np.uint64(32 - self._bits)).astype(np.int64)
         table = table.append_column(HASH, pa.array(hashes)).append_column(FILE, drops)
@@ -73,13 +73,13 @@ class PartSorter:
             table = table.drop_columns([HASH, FILE]).take(order)
             counts = {name: int(n) for name, n in zip(SPLITS, np.bincount(splits), strict=False) if n}
             fingerprint = digest(self._kinds, counts, hashlib.sha256(hashes[order].astype("<u8")).hexdigest())
-            yield Part(fingerprint=fingerprint, splits=counts, bytes=value_bytes(table, self._file_sizes)), table
+            yield Part(fingerprint=fingerprint, splits=counts, bytes=table_bytes(table, self._file_sizes)), table
 
 
-def value_bytes(table: pa.Table, file_sizes: Iterable[str]) -> int:
-    """The size of the values and of the files that they point to. It does not depend on how Arrow holds them."""
+def table_bytes(table: pa.Table, file_sizes: Iterable[str]) -> int:
+    """The size of the values and of the files that they point to."""
     files = sum(pc.sum(table[name]).as_py() or 0 for name in file_sizes)
-    return files + sum(_value_bytes(combined(table[name])) for name in table.column_names if not name.startswith("__"))
+    return files + sum(value_bytes(combined(table[name])) for name in table.column_names if not name.startswith("__"))
 
 
 def write_part(table: pa.Table, file: Path) -> None:
@@ -92,14 +92,6 @@ def write_part(table: pa.Table, file: Path) -> None:
         write_statistics=False,
         write_page_checksum=True,
     )
-
-
-def _value_bytes(array: pa.Array) -> int:
-    if pa.types.is_list(array.type):
-        return 4 * len(array) + _value_bytes(array.flatten())
-    if is_bytes(array.type):
-        return 4 * len(array) + (pc.sum(pc.binary_length(array)).as_py() or 0)
-    return (4 if pa.types.is_floating(array.type) else 8) * len(array)
 
 
 def _prefix_bits(size: int) -> int:

@@ -1,14 +1,13 @@
 """Sorts a spec's derived inputs into those that the graph computes, and those that the caller must give."""
 
-from collections.abc import Iterable
-
 import duckdb
 
 from shardline.columns.expression_syntax import used_columns
+from shardline.columns.order import visible_to
 from shardline.formats.transform import Derivation
 from shardline.publish.derive.subset import check
 from shardline.publish.derive.tree import Node, OutsideSubsetError, bind, columns_of
-from shardline.publish.recipe import input_columns, request_settings
+from shardline.publish.recipe import embedded_keys, input_columns, request_settings
 from shardline.spec import Column, Spec
 
 _NUMBERS = ("int", "count", "float", "decimal", "bool")
@@ -27,22 +26,27 @@ _STORED_FROM = {
 
 
 def derivation_of(spec: Spec) -> Derivation | None:
-    """None if no input of the graph has an `expr`."""
-    inputs = input_columns(spec)
+    """None if no input of the graph has an `expr`, and no lookup is embedded."""
+    inputs, embedded = input_columns(spec), embedded_keys(spec)
     reads, given = {}, {}
     used: dict[str, Column] = {}
-    waiting = [name for name, column in inputs.items() if column.expr]
+
+    def is_computed(name: str) -> bool:
+        return bool(spec.columns[name].expr) or spec.columns[name].lookup in embedded
+
+    waiting = list(filter(is_computed, inputs))
     for name in waiting:
-        sources = _sources(spec, name)
+        lookup = spec.columns[name].lookup
+        sources = needed = embedded[lookup] if lookup else _sources(spec, name)
         used |= {source: spec.columns[source] for source in sources if source not in inputs}
-        try:
-            reads[name] = [column.name for column in columns_of(tree_of(spec, name))]
-        except OutsideSubsetError as part:
-            given[name] = str(part)
-        else:
-            waiting += [source for source in reads[name] if spec.columns[source].expr and source not in waiting]
+        if not lookup:
+            try:
+                needed = reads[name] = [column.name for column in columns_of(tree_of(spec, name))]
+            except OutsideSubsetError as part:
+                needed, given[name] = [], str(part)
+        waiting += [source for source in needed if is_computed(source) and source not in waiting]
     settings = {name: request_settings(column) for name, column in used.items()}
-    return Derivation(reads, given, settings, duckdb.__version__) if waiting else None
+    return Derivation(reads, given, settings, duckdb.__version__, embedded or None) if waiting or embedded else None
 
 
 def tree_of(spec: Spec, name: str) -> Node:
@@ -60,10 +64,5 @@ def tree_of(spec: Spec, name: str) -> Node:
 
 
 def _sources(spec: Spec, name: str) -> list[str]:
-    """The columns that an expression names. It sees the source's, and those derived above it."""
-    return used_columns(spec.columns[name].expr or "", [*spec.underived_columns, *_derived_above(spec, name)])
-
-
-def _derived_above(spec: Spec, name: str) -> Iterable[str]:
-    derived = [other for other, column in spec.columns.items() if column.expr]
-    return derived[: derived.index(name)]
+    """The columns that an expression names."""
+    return used_columns(spec.columns[name].expr or "", visible_to(spec, name))

@@ -39,7 +39,7 @@ class BuiltinTransforms:
         for name, tensor in inputs.items():
             column = self._spec.columns[name]
             if column.max_length and column.is_list:
-                tensor = tensor[:, : column.max_length]
+                tensor = tensor[:, column.kept]
             cleaned[name] = elementwise(_cleaned, tensor, column, self._spec.zone)
         return cleaned
 
@@ -47,7 +47,7 @@ class BuiltinTransforms:
         table = self._table() if self._prefixes else None
         features = {}
         for name, column in self._spec.written_columns.items():
-            values = words_of(cleaned[name], column.max_length) if column.tokenize else cleaned[name]
+            values = words_of(cleaned[name], column.kept) if column.tokenize else cleaned[name]
             features[name] = elementwise(self._feature, values, name, table)
         return features
 

@@ -12,7 +12,7 @@ import tensorflow_transform as tft
 from tensorflow_transform import impl_helper
 
 from shardline.errors import ShardlineError, UsageError, suggest
-from shardline.formats.manifest import Feature
+from shardline.formats.manifest import TARGETS, Feature
 from shardline.publish.fit.builtins import without_null_ints
 from shardline.publish.recipe import preprocess_target
 from shardline.reader.serving.ops.tensors import Tensor
@@ -67,9 +67,9 @@ class Preprocess:
             column = self._spec.written_columns.get(name)
             if column and column.transform != "keep":
                 raise self._fault(f"{name!r} is also made by `transform: {column.transform}`. Rename the output.")
-            label = any(self._spec.columns[source].role == "label" for source in needs[name])
+            roles = {self._spec.columns[source].role for source in needs[name]}
             shape = [None] if isinstance(tensor, tf.RaggedTensor) else tensor.shape.as_list()[1:]
-            features[name] = Feature(tensor.dtype.name, shape, "label" if label else "feature")
+            features[name] = Feature(tensor.dtype.name, shape, next((r for r in TARGETS if r in roles), "feature"))
         analyzes = graph.get_collection(tft.analyzer_nodes.TENSOR_REPLACEMENTS)
         return features, needs, sorted(tft.get_analyze_input_columns(self, specs)) if analyzes else []
 

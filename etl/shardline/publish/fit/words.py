@@ -9,7 +9,7 @@ from shardline.reader.serving.ops.unicode import code_points, encoded, replaced
 _ASCII = 128
 
 
-def words_of(text: Tensor, most: int | None) -> tf.RaggedTensor:
+def words_of(text: Tensor, part: slice) -> tf.RaggedTensor:
     points = code_points(text)
     # Most text is mostly ASCII, for which a plain table spares the two searches.
     others = tf.where(points.values >= _ASCII)
@@ -17,7 +17,7 @@ def words_of(text: Tensor, most: int | None) -> tf.RaggedTensor:
     spaced = tf.tensor_scatter_nd_update(spaced, others, _spaced(tf.gather_nd(points.values, others)))
     split = tf.raw_ops.StringSplitV2(input=encoded(points.with_values(spaced)), sep="")
     words = tf.RaggedTensor.from_value_rowids(split.values, split.indices[:, 0], points.nrows(), validate=False)
-    return words[:, :most] if most else words
+    return words if part == slice(None) else words[:, part]
 
 
 def _spaced(points: Tensor) -> Tensor:

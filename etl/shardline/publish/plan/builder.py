@@ -46,10 +46,16 @@ class Plan:
         return [name for name in self.last.partitions if name not in held] if self.last else []
 
     @property
+    def changed_lookups(self) -> list[str]:
+        """Those whose embedded table is new, or of which the last release names a forgotten drop."""
+        last = (self.last.lookups if self.last else None) or {}
+        return [name for name, lookup in self.contents.lookups.items() if lookup.replaces(last.get(name))]
+
+    @property
     def publishes(self) -> bool:
         if not self.items:
             return False
-        if self.last is None or self.convert:
+        if self.last is None or self.convert or self.changed_lookups:
             return True
         return self.contents.unassigned != self.last.unassigned or not self.contents.same_partitions(self.last)
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from shardline.dataset.status import DatasetStatus
 from shardline.formats.manifest import Manifest, Partition, Rows
+from shardline.publish.plan.lookups import ReleasedLookup, released_lookups
+from shardline.spec import Spec
 from shardline.store.records import Drop, Part, Staging
 
 
@@ -18,6 +20,9 @@ class ReleaseContents:
     """The id of each blocked partition's newest staging."""
     stale: list[str]
     """The partitions that were staged under other settings, and not tried since. They hold back any release."""
+    behind: list[str]
+    """The partitions that a change of a lookup may reach, and that no ingest has seen to yet. So do these."""
+    lookups: dict[str, ReleasedLookup]
 
     @property
     def parts(self) -> list[Part]:
@@ -26,7 +31,8 @@ class ReleaseContents:
     @property
     def publishable(self) -> bool:
         """A release without rows is never made: it could only break the jobs that read the newest."""
-        return not self.stale and any(staging.parts for staging in self.stagings)
+        embeddable = all(lookup.drops for lookup in self.lookups.values() if lookup.table)
+        return not self.stale and not self.behind and embeddable and any(staging.parts for staging in self.stagings)
 
     @property
     def rows(self) -> Rows:
@@ -48,7 +54,7 @@ class ReleaseContents:
         return held == {staging.partition: (staging.fingerprint, staging.rows) for staging in self.stagings}
 
 
-def choose_contents(status: DatasetStatus) -> ReleaseContents:
+def choose_contents(spec: Spec, status: DatasetStatus) -> ReleaseContents:
     """Takes the last good rows of each partition within the spec's `window`."""
     stagings, stale = [], []
     blocked, blocked_stagings = {}, {}
@@ -64,4 +70,6 @@ def choose_contents(status: DatasetStatus) -> ReleaseContents:
         if not partition.attempted and partition.stale:
             stale.append(partition.name)
     timeless = [drop for drop in status.drops if drop.unassigned]
-    return ReleaseContents(stagings, timeless, blocked, blocked_stagings, stale)
+    behind = [partition.name for partition in status.partitions if partition.in_window and partition.changed_lookups]
+    lookups = released_lookups(spec, status.lookups, stagings)
+    return ReleaseContents(stagings, timeless, blocked, blocked_stagings, stale, behind, lookups)

@@ -50,6 +50,8 @@ def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], 
         steps += [PlannedStep("remove", name, "it is outside `window`, withdrawn or blocked") for name in plan.removed]
     if plan.publishes:
         reason = "its shards or row counts differ" if version else "it is the first"
+        if version and plan.changed_lookups and not plan.convert:
+            reason = f"the lookup {plan.changed_lookups[0]} changed"
         steps.append(PlannedStep("commit", f"release {(version or 0) + 1}", reason))
     model = _feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges()
     if inputs.fitted and inputs.last_spec and (plan.publishes or contents.stale):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from shardline.dataset.lookups import check_embeddable
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, load_status, stray_notes
 from shardline.formats.manifest import Manifest
@@ -20,7 +21,8 @@ def load_inputs(
     # The release first: a plan that is older than it then loses the commit.
     last = context.dataset.newest()
     status = load_status(context, context.catalog.ingested_at() or context.now)
-    contents = choose_contents(status)
+    check_embeddable(spec, status.lookups)
+    contents = choose_contents(spec, status)
     inputs = PlanInputs(spec, request, contents, last, notes=stray_notes(spec, status))
     if last and not contents.stale and shrinks(contents, last):
         verdict = judge_shrink(_shrink_inputs(context, status, contents, last), allow_shrink=allow_shrink)

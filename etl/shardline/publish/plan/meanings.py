@@ -8,9 +8,10 @@ from shardline.wording import listed
 
 # Keys that choose rows or number tokens. Any other key counts, so that a new one errs towards a warning.
 _HARMLESS_KEYS = ("role", "optional", "on_null", "max_pixels")
-_NUMBERING_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary")
+_NUMBERING_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary", "count")
 # These act in the graph, after every `expr`.
 _GRAPH_KEYS = ("fill", "transform", "buckets")
+_JOIN_KEYS = ("match", "as_of", "format")
 # Keys of a source that say where its rows are and when they are whole, and not what they hold.
 _PLACE_KEYS = ("path", "files", "split", "settle", "marker", "connection", "name", "images")
 
@@ -24,9 +25,14 @@ def redefined_features(old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[st
 
 
 def source_edits(old: SpecKeys, new: SpecKeys) -> list[str]:
-    """A sentence if the source is read in another way. Whether that changes any meaning, a spec cannot tell."""
-    before, after = _reading(old.get("source", {})), _reading(new.get("source", {}))
-    keys = [f"source.{key}" for key in before | after if before.get(key) != after.get(key)]
+    """A sentence if a source is read in another way. Whether that changes any meaning, a spec cannot tell."""
+    sources = {"source": (old.get("source", {}), new.get("source", {}))}
+    for name, lookup in new.get("lookups", {}).items():
+        sources[f"lookups.{name}.source"] = old.get("lookups", {}).get(name, lookup)["source"], lookup["source"]
+    keys = []
+    for place, pair in sources.items():
+        before, after = map(_reading, pair)
+        keys += [f"{place}.{key}" for key in before | after if before.get(key) != after.get(key)]
     return [f"any value may change, by {listed(keys)}"] if keys else []
 
 
@@ -43,7 +49,7 @@ def _reading(source: SpecKeys) -> dict[str, set[str]]:
 def _feature_edits(old: SpecKeys, new: SpecKeys, inputs: list[str]) -> list[str]:
     before, after = old["columns"], new["columns"]
     edits = []
-    for name in _with_sources(inputs, before):
+    for name in _with_sources(inputs, old):
         if name not in before or name not in after:
             continue  # what used it was edited too
         skipped = (*_HARMLESS_KEYS, *_NUMBERING_KEYS, *(() if name in inputs else _GRAPH_KEYS))
@@ -53,13 +59,24 @@ def _feature_edits(old: SpecKeys, new: SpecKeys, inputs: list[str]) -> list[str]
         edits += [f"columns.{name}.{key}" for key in keys if _differs(name, key, before[name], after[name])]
         if _zone(old) != _zone(new) and _depends_on_zone(before[name]):
             edits.append("partition.timezone")
+        was, now = _lookup_of(old, name), _lookup_of(new, name)
+        edits += [
+            f"lookups.{after[name]['lookup']}.{key}" for key in _JOIN_KEYS if now and was.get(key) != now.get(key)
+        ]
     return list(dict.fromkeys(edits))
 
 
-def _with_sources(names: Iterable[str], columns: Mapping[str, SpecKeys]) -> list[str]:
-    """The columns, and all that they are derived from."""
-    found = list(names)
+def _lookup_of(spec: SpecKeys, column: str) -> SpecKeys:
+    return spec.get("lookups", {}).get(spec["columns"].get(column, {}).get("lookup"), {})
+
+
+def _with_sources(names: Iterable[str], spec: SpecKeys) -> list[str]:
+    """The columns, and all that they are derived from or looked up by."""
+    found, columns = list(names), spec["columns"]
     for name in found:
+        lookup = _lookup_of(spec, name)
+        asked = [*lookup.get("match", {}), lookup.get("as_of", {}).get("time")]
+        found += [used for used in asked if used and used not in found]
         if expression := columns.get(name, {}).get("expr"):
             from shardline.columns.expression_syntax import used_columns  # DuckDB, which most plans do without
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from shardline.formats.manifest import TARGETS
 from shardline.formats.transform import Derivation, Recipe
 from shardline.wording import listed
 
@@ -30,17 +31,19 @@ def transform_notes(recipe: Recipe) -> list[str]:
 
 def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:
     """Names the derived columns that a request must hold. `inputs` has the keys of each input of the graph."""
-    derived = [name for name, keys in inputs.items() if "expr" in keys and keys.get("role") != "label"]
+    wanted = [name for name, keys in inputs.items() if keys.get("role") not in TARGETS]
     if derivation is None:
+        derived = [name for name in wanted if "expr" in inputs[name]]
         cure = "the transform was fitted without the `expr`. Run once with --refit."
         return [f"{listed(derived, 8)}: {_GIVEN} {cure}"] if derived else []
-    for name in derived:
-        derived += [read for read in derivation.reads.get(name, []) if read not in derived]
+    sources = derivation.sources(inputs)
+    for name in wanted:
+        wanted += [source for source in sources.get(name, []) if source not in wanted]
     return [
         f"{name}: {_GIVEN} its `expr` uses {part}, which is outside the subset that the graph computes. "
         "See docs/expressions.md."
         for name, part in derivation.given.items()
-        if name in derived
+        if name in wanted
     ]
 
 

@@ -52,6 +52,9 @@ def _grow(spec: Spec, columns: Mapping[str, Column], profile: Profile, old: list
     start = [str(first.raw_value(token, spec.zone)) for token in listed]
     fills = [token for column in columns.values() for token in _fill_tokens(column, spec)]
     tokens = list(dict.fromkeys([*start, *old, *fills])) if start or fills else old
+    columns = {name: column for name, column in columns.items() if column.count}
+    if not columns:
+        return Growth(first.reserved_ids, list(tokens), [], {})
     counts = _counts(profile, columns, splits)
     unknown = pc.invert(pc.is_in(counts["token"], pa.array(tokens, pa.large_string())))
     added = counts.filter(pc.and_(unknown, pc.greater_equal(counts["count"], min_count)))["token"]
@@ -70,7 +73,7 @@ def _grow(spec: Spec, columns: Mapping[str, Column], profile: Profile, old: list
 def _fill_tokens(column: Column, spec: Spec) -> list[str]:
     text = "" if column.fill is None else str(column.raw_value(column.fill, spec.zone))
     if column.tokenize:
-        return words_of(pa.array([text]), column.max_length)[0].as_py()
+        return words_of(pa.array([text]), column.kept)[0].as_py()
     return [text] if text else []
 
 

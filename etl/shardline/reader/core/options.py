@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from shardline.errors import UsageError, suggest
 
-ListForm = Literal["ragged", "padded", "sparse"] | int
+ListForm = Literal["ragged", "padded", "sparse", "multi_hot"] | int
 Lists = ListForm | Mapping[str, ListForm]
 Names = str | Sequence[str]
 
@@ -19,6 +19,7 @@ class ReadOptions:
     seed: int = 0
     epochs: int | None = 1
     label: Names | None = None
+    weight: str | None = None
     columns: Names | None = None
     lists: Lists = "ragged"
     images: Any = None

@@ -22,6 +22,7 @@ from shardline.formats.values import (
     element_of,
     exact_value,
     has_null_value,
+    kept_part,
     text_of,
 )
 from shardline.reader.serving.ops.tensors import (
@@ -141,7 +142,9 @@ class RequestColumn:
             return Values(data, is_null(data))
         if null is None:
             null = ~any_in_row(~elementwise(is_null, data)) if self.shape else tf.fill([data.nrows()], False)
-        return Values(data[:, : self.settings["max_length"]] if "max_length" in self.settings else data, null)
+        if "max_length" in self.settings:
+            data = data[:, kept_part(self.settings["max_length"], self.settings.get("cut", "end"))]
+        return Values(data, null)
 
     def trimmed(self, text: Tensor) -> Tensor:
         return tf.strings.regex_replace(text, f"^{_SPACE}+|{_SPACE}+$", "") if self.trim else text

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from shardline.buckets import is_url
 from shardline.errors import UsageError
+from shardline.formats.manifest import TARGETS
 from shardline.reader.core.options import Lists, Names, known_names
 from shardline.reader.image.batch import Steps
 from shardline.reader.serving.columns import Values
@@ -28,7 +29,7 @@ def export_model(
         raise UsageError("The transform is a TensorFlow graph. Export with KERAS_BACKEND=tensorflow.")
     if columns is None:
         inputs = getattr(model, "input", None)
-        unlabelled = [name for name, feature in transform.outputs.items() if feature.role != "label"]
+        unlabelled = [name for name, feature in transform.outputs.items() if feature.role not in TARGETS]
         columns = list(inputs) if isinstance(inputs, Mapping) else unlabelled
     form = BatchFormat(transform.outputs, known_names(columns, transform.outputs), None, lists, images)
     needed = transform.needs(form.features)
@@ -73,6 +74,7 @@ def export_model(
     module.transform, module.serve = transform.graph, serve
     # With the model itself, each variable is saved under Keras's wrapper, where the C++ loader does not restore it.
     module.weights, module.tables = list(concrete.variables), _tables_of(model)
+    module.lookups = [table.index for table in transform.tables.values()]
     tf.saved_model.save(module, path, signatures=signatures)
 
 

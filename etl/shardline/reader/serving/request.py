@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from shardline.errors import UsageError
+from shardline.formats.manifest import TARGETS
 from shardline.reader.core.options import Lists, Names
 from shardline.reader.image.batch import Steps
 from shardline.reader.serving.columns import Values
@@ -26,7 +27,7 @@ def transform_request(
         columns = [
             name
             for name, feature in transform.outputs.items()
-            if feature.role != "label" or all(_has_values(given.get(need)) for need in transform.needs([name]))
+            if feature.role not in TARGETS or all(_has_values(given.get(need)) for need in transform.needs([name]))
         ]
     form = BatchFormat(transform.outputs, columns, None, lists, images)
     groups = {} if hasattr(raw, "keys") else _by_lacking_columns(transform, raw, given)
@@ -61,6 +62,8 @@ def _outputs(transform: ServingTransform, given: Mapping[str, Any], features: It
 
 
 def _why_not_derived(transform: ServingTransform, name: str) -> str:
+    if lookup := transform.columns[name].settings.get("lookup"):
+        return f" {name!r} takes the looked-up value, since the lookup {lookup} has no `embed`."
     if "expr" not in transform.columns[name].settings:
         return ""
     if part := transform.derivation.given.get(name):
@@ -82,7 +85,7 @@ def _by_lacking_columns(
     """Groups the rows by the derived columns that they lack and others have, since those are computed for them."""
     derivable = [
         name
-        for name in transform.derivation.reads
+        for name in transform.computable
         if name in given and given.keys() >= set(transform.sources([name], given.keys() - {name}))
     ]
     groups: dict[tuple[str, ...], list[int]] = {}
@@ -92,7 +95,7 @@ def _by_lacking_columns(
 
 
 def _has_values(column: Any) -> bool:
-    """A label's column that is all null, as in a frame of rows to score, counts as left out."""
+    """A label's or weight's column that is all null, as in a frame of rows to score, counts as left out."""
     if tf.is_tensor(column) or not isinstance(column, Collection):
         return column is not None
     return not len(column) or not all(map(is_missing, column))

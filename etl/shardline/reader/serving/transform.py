@@ -1,4 +1,4 @@
-"""A release's fitted transform, with the expressions before it, run with TensorFlow alone."""
+"""A release's fitted transform, with the expressions and embedded lookups before it, run with TensorFlow alone."""
 
 import functools
 import json
@@ -15,6 +15,7 @@ from shardline.formats.manifest import Manifest
 from shardline.formats.transform import Derivation, FittedTransform
 from shardline.reader.core.folder import Folder
 from shardline.reader.serving.columns import RequestColumn, Values
+from shardline.reader.serving.embedded import EmbeddedTable
 from shardline.reader.serving.ops.tensors import Tensor
 
 _FAILS = "its `expr` fails on this row or gives no {type}, and training quarantines such rows. Correct the request."
@@ -35,7 +36,12 @@ class ServingTransform:
             name: RequestColumn(name, settings, recipe.timezone, trim=manifest.trim and "expr" not in settings)
             for name, settings in (recipe.columns | self.derivation.columns).items()
         }
-        """The inputs of the graph, and the columns that their expressions read."""
+        """The inputs of the graph, and the columns that their expressions and embedded lookups read."""
+        self.computable = self.derivation.sources(recipe.columns)
+        """For each column that need not be given, those that it is derived from or looked up by."""
+        self._lookups = manifest.lookups or {}
+        self.tables: dict[str, EmbeddedTable] = {}
+        """The embedded tables that have been needed."""
 
     @functools.cached_property
     def graph(self) -> Any:
@@ -64,15 +70,15 @@ class ServingTransform:
     def sources(self, columns: Iterable[str], given: Collection[str] = ()) -> list[str]:
         """The columns from which these can be had, where those that are `given` are not derived."""
         derived = self.in_order(columns := list(columns), given)
-        return sorted({*columns, *(read for name in derived for read in self.derivation.reads[name])} - set(derived))
+        return sorted({*columns, *(read for name in derived for read in self.computable[name])} - set(derived))
 
     def in_order(self, columns: Iterable[str], given: Collection[str] = ()) -> list[str]:
         """The columns that must be computed to have these, each after those that it reads."""
         found: dict[str, None] = {}
 
         def visit(name: str) -> None:
-            if name in self.derivation.reads and name not in given and name not in found:
-                for read in self.derivation.reads[name]:
+            if name in self.computable and name not in given and name not in found:
+                for read in self.computable[name]:
                     visit(read)
                 found[name] = None
 
@@ -81,7 +87,12 @@ class ServingTransform:
         return list(found)
 
     def computed(self, name: str, values: Mapping[str, Values], rows: Tensor) -> tuple[Values, Tensor]:
-        """A derived column, and the rows on which its expression fails."""
+        """A derived or looked-up column, and the rows on which its expression fails."""
+        if lookup := self.columns[name].settings.get("lookup"):
+            if lookup not in self.tables:
+                self.tables[lookup] = EmbeddedTable(self._folder, self._lookups[lookup])
+            found = self.tables[lookup].column(name, [values[key] for key in self.computable[name]])
+            return found, tf.zeros_like(found.null)
         read = [self.columns[source].for_expression(values[source]) for source in self.derivation.reads[name]]
         data, null, failed = self._derive_fn[name](rows, read)
         return Values(data, null), failed

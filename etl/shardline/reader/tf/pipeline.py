@@ -26,7 +26,9 @@ class InputPipeline:
         self, folder: Folder, manifest: Manifest, split: str, division: Division, options: ReadOptions
     ) -> None:
         self.folder, self.manifest, self.options = folder, manifest, options
-        self.format = BatchFormat(manifest.features, options.columns, options.label, options.lists, options.images)
+        self.format = BatchFormat(
+            manifest.features, options.columns, options.label, options.lists, options.images, options.weight
+        )
         self._parser = ExampleParser(self.format.features)
         self.stream = BlockStream(folder, manifest, split, division, options, self.format.features, self._parser.arrays)
         self._is_serialized = isinstance(self.stream.decoder, SerializedExamples)

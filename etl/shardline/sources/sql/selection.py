@@ -36,7 +36,7 @@ def relation_of(spec: Spec, source: SqlSource, client: SqlClient) -> tuple[Any, 
     binds = sorted(query.compile().params)
     if unknown := set(binds) - ({"start", "end"} if spec.partition else set()):
         raise UsageError(
-            f"{spec.file}: source.query: it binds :{min(unknown)}. Only :start and :end can be "
+            f"{spec.source_place}.query: it binds :{min(unknown)}. Only :start and :end can be "
             r"bound, and only with `partition`. Write a literal colon as \:."
         )
     return query.columns().subquery("source"), binds
@@ -57,7 +57,7 @@ class Selection:
         try:
             names = {name: header[position] for name, position in match_columns(header, spec.read_columns).items()}
         except DataError as error:
-            raise UsageError(f"{spec.file}: source: {error}") from None
+            raise UsageError(f"{spec.source_place}: {error}") from None
         self._select: Any = sa.select(*map(client.column, dict.fromkeys(names.values()))).select_from(relation)
         types = client.types(self._select, self._always)
         fields = {given: self._field(name, given, types[given]) for name, given in names.items()}

@@ -76,6 +76,6 @@ def wanted_windows(
 def _why_missing(window: Window, drop: Drop | None) -> str | None:
     if drop is None or not drop.rows:
         return "the store has no rows of it"
-    if drop.state == "active" and drop.read_at < window.end.strftime("%Y-%m-%dT%H:%M:%S"):
+    if drop.state == "active" and window.ends_after(drop.read_at):
         return "it was read before it had ended"
     return None

@@ -43,7 +43,8 @@ def stored(result: Value, column: Column, zone: str) -> tuple[Tensor, Tensor, Te
     if column.is_list:
         lists, lengths = result.data, result.data.lengths
         kept = tf.minimum(lengths, column.max_length or 2**31) * int64(~result.null)
-        lists = lists.spans(lists.starts, lists.starts + kept)
+        starts = lists.starts + (lengths - kept if column.cut == "start" else 0)
+        lists = lists.spans(starts, starts + kept)
         elements, bad_elements = _converted(lists.elements, column.element, zone)
         values, null = lists.ragged(elements), result.null
         misshapen = ~null & tf.not_equal(lengths, math.prod(column.shape)) if column.shape else None

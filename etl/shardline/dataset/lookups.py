@@ -1,0 +1,51 @@
+"""What the ledger has of each lookup, and which of them have changed for a partition."""
+
+from collections.abc import Mapping
+
+from shardline.catalog import PartitionState
+from shardline.dataset.ledger import counting_drops, entries_of
+from shardline.dataset.runs import RunContext
+from shardline.errors import UsageError
+from shardline.lookups.state import LookupState, forgotten_within
+from shardline.spec import Spec
+from shardline.store.records import Drop
+
+MAX_EMBEDDED_ROWS = 1_000_000
+MAX_EMBEDDED_BYTES = 100_000_000
+
+
+def lookup_states(context: RunContext, ledger: list[Drop], marks: list[Drop]) -> dict[str, LookupState]:
+    """`ledger` is `Catalog.ledger`, and `marks` is `Catalog.forgotten`."""
+    states = {}
+    for name, source in context.lookups.items():
+        drops = counting_drops(entries_of(context.of_lookup(name), ledger).values())
+        unreadable = {drop.id: drop for drop in drops if drop.settings != source.settings(drop.name)}
+        states[name] = LookupState(
+            drops=[drop for drop in drops if drop.id not in unreadable],
+            unreadable=list(unreadable.values()),
+            marks=[drop for drop in marks if drop.lookup == name],
+        )
+    return states
+
+
+def changed_lookups(state: PartitionState | None, lookups: Mapping[str, LookupState]) -> list[str]:
+    """The lookups whose rows within a partition's reach are not those that its newest staging is known to fit."""
+    if state is None:
+        return []
+    return [
+        name
+        for name, join in state.attempt.lookups.items()
+        if (now := lookups.get(name))
+        if now.fingerprint(join.reach) not in (join.state, state.confirmed.get(name))
+        or forgotten_within(now.marks, join.reach) > join.forgotten
+    ]
+
+
+def check_embeddable(spec: Spec, lookups: Mapping[str, LookupState]) -> None:
+    for name, state in lookups.items():
+        if spec.lookups[name].embed and (state.rows > MAX_EMBEDDED_ROWS or state.bytes > MAX_EMBEDDED_BYTES):
+            raise UsageError(
+                f"{spec.file}: lookups.{name}.embed: the table is too large to embed. It has {state.rows:,} rows and "
+                f"{state.bytes / 1e6:,.0f} MB of values, and the limits are {MAX_EMBEDDED_ROWS:,} rows and "
+                f"{MAX_EMBEDDED_BYTES / 1e6:.0f} MB. Remove `embed`, and give its columns at serving."
+            )

@@ -1,0 +1,76 @@
+"""Cuts one drop of a lookup into fragments, by its own time. It needs the store, and never the catalog."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from shardline.columns.arrays import combined, mask_of, value_bytes
+from shardline.columns.schema import HASH, REASON
+from shardline.columns.spill import SpillBuffer
+from shardline.errors import DataError
+from shardline.formats import paths
+from shardline.ingest import block_reasons
+from shardline.ingest.extract.fragments import FragmentedDrop, parsed_tables, placed
+from shardline.ingest.quality.quarantine import Quarantine
+from shardline.lookups.layout import TIME, as_stored, key_names, stored_schema
+from shardline.sources.base import Source
+from shardline.spec import ALL
+from shardline.spec.lookup_table import LookupTable
+from shardline.store import Store
+from shardline.store.records import Fragment, Span, new_id
+from shardline.wording import counted
+
+
+def fragment_lookup_drop(store: Store, table: LookupTable, source: Source, name: str, copy: Path) -> FragmentedDrop:
+    """Its bad rows go to quarantine at once, since they belong to no partition. Raises DataError to refuse the drop."""
+    file_id, notes, rows, keyless = new_id(), list[str](), 0, 0
+    with store.scratch() as scratch:
+        buffer: SpillBuffer[str | None] = SpillBuffer(scratch / "fragments", stored_schema(table))
+        quarantine = Quarantine(list(table.columns), [name], scratch / "quarantine")
+        for parsed in parsed_tables(source, name, copy, notes):
+            rows += len(parsed)
+            codes, windows = np.zeros(len(parsed), np.intp), list[str | None]([ALL])
+            if table.times:
+                times = combined(parsed[table.times.column])
+                parsed, codes, windows = placed(parsed, times, table.times, buffer.rows)
+            sound = mask_of(parsed[REASON].is_null())
+            usable = np.logical_and.reduce([sound, *(mask_of(parsed[key].is_valid()) for key in table.keys)])
+            keyless += int((sound & ~usable).sum())
+            quarantine.take(parsed)
+            buffer.scatter(as_stored(parsed.filter(usable), table), codes[usable], windows)
+        buffer.close(to_file=True)
+        if source.limits_unassigned(name) and (
+            reason := block_reasons.too_many_unusable(table, quarantine.reasons, rows, quarantine.example)
+        ):
+            raise DataError(reason)
+        fragments = {
+            key: Fragment(rows=buffer.rows[key], batches=found) for key, found in buffer.batches.items() if key
+        }
+        spans = {key: _span(buffer, key, table) for key in fragments}
+        quarantine.save(store, file_id)
+        store.put(paths.fragments(file_id), buffer.file)
+    notes += [f"{counted(count, 'row')} quarantined: {reason}" for reason, count in quarantine.reasons.most_common(3)]
+    if keyless:
+        notes.append(f"nothing can match {counted(keyless, 'row')} with a null key.")
+    return FragmentedDrop(
+        settings=source.settings(name),
+        rows=rows,
+        unparsed=quarantine.rows,
+        unassigned=quarantine.rows,
+        example=None,
+        fragment_file=file_id,
+        fragments=fragments,
+        spans=spans,
+        notes=[f"{name}: {note}" for note in notes],
+    )
+
+
+def _span(buffer: SpillBuffer[str | None], key: str, table: LookupTable) -> Span:
+    times: list[int] = []
+    checksum = size = 0
+    for rows in buffer.read(key):
+        times += pc.min_max(rows[TIME]).as_py().values()
+        checksum += int(rows[HASH].to_numpy().sum())
+        size += sum(value_bytes(combined(rows[name])) for name in [*key_names(len(table.keys)), *table.values])
+    return Span(first=min(times), last=max(times), checksum=checksum % 2**64, bytes=size)

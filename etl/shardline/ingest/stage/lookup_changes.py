@@ -1,0 +1,46 @@
+"""Spares a partition a new staging where a changed lookup gives all its keys the same values."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from shardline.catalog import PartitionState
+from shardline.dataset.runs import RunContext
+from shardline.dataset.status import DatasetStatus, PartitionStatus
+from shardline.lookups.state import LookupState, forgotten_within
+from shardline.spec.lookup_table import lookup_table
+
+
+def confirm_unreached(context: RunContext, current: DatasetStatus) -> bool:
+    """Tells the catalog of such partitions, and returns whether there were any."""
+    confirmed: dict[str, PartitionState] = {}
+    for name, lookup in current.lookups.items():
+        doubtful = {p.name: p.state for p in current.partitions if p.state and _may_be_spared(p, name, lookup)}
+        if not doubtful:
+            continue
+        # These import Arrow and DuckDB, which an idle run does without.
+        from shardline.lookups.answers import unreached
+        from shardline.lookups.database import LookupDatabase
+
+        with (
+            context.progress.step(f"Finding what the change of {name} reaches"),
+            closing(LookupDatabase(context.store)) as database,
+        ):
+            rows = database.rows(lookup_table(context.spec, name))
+            spared = unreached(rows, lookup, {partition: state.attempt.id for partition, state in doubtful.items()})
+        for partition in spared:
+            state = confirmed.get(partition, doubtful[partition])
+            fingerprint = lookup.fingerprint(state.attempt.lookups[name].reach)
+            confirmed[partition] = replace(state, confirmed=state.confirmed | {name: fingerprint})
+    if confirmed:
+        context.catalog.confirm(confirmed)
+    return bool(confirmed)
+
+
+def _may_be_spared(status: PartitionStatus, name: str, lookup: LookupState) -> bool:
+    if not (status.state and status.in_window and name in status.changed_lookups):
+        return False
+    join = status.state.attempt.lookups[name]
+    usable = lookup.rows > 0 and not lookup.unreadable
+    # After `forget`, no staging may go on naming the drop.
+    unforgotten = forgotten_within(lookup.marks, join.reach) <= join.forgotten
+    return status.state.attempt.inputs == status.inputs and join.answers and usable and unforgotten

@@ -1,0 +1,151 @@
+"""A DuckDB database for lookups' rows. It spills to disk, so its memory is bounded however large they are."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from shardline.columns.engine import open_engine
+from shardline.columns.schema import FILE, HASH, ROW
+from shardline.columns.spill import coalesced, read_batches
+from shardline.errors import DataError, RetryableError
+from shardline.formats import paths
+from shardline.formats.values import EPOCH
+from shardline.lookups.layout import TIME, key_names, stored_schema
+from shardline.spec.lookup_table import LookupTable
+from shardline.store import Store
+from shardline.store.records import Drop
+
+MEMORY = "1GB"
+_LOADED_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """Two rows with one key, and time, and different values. The second is the later by drop and row."""
+
+    key: str
+    first: Drop
+    first_row: int
+    second: Drop
+    second_row: int
+
+
+class LookupDatabase:
+    """It starts when it is first used. The partitions of a run share it, so that no fragment is read twice."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._open = ExitStack()
+        self._tables: dict[str, LookupRows] = {}
+
+    @cached_property
+    def engine(self) -> duckdb.DuckDBPyConnection:
+        folder = self._open.enter_context(self.store.scratch())
+        settings = {"memory_limit": MEMORY, "temp_directory": str(folder / "spill")}
+        return self._open.enter_context(open_engine("UTC", preserve_insertion_order="false", **settings))
+
+    def rows(self, table: LookupTable) -> "LookupRows":
+        if table.lookup not in self._tables:
+            self._tables[table.lookup] = LookupRows(self, table, f"lookup{len(self._tables)}")
+        return self._tables[table.lookup]
+
+    def close(self) -> None:
+        self._open.close()
+
+    @contextmanager
+    def holding(self, name: str, rows: pa.Table | pa.RecordBatchReader) -> Iterator[None]:
+        self.engine.register(name, rows)
+        try:
+            yield
+        finally:
+            self.engine.unregister(name)
+
+    def query(self, text: str, *parameters: object) -> pa.Table:
+        try:
+            return self.engine.execute(text, parameters).to_arrow_table()
+        except duckdb.IOException as error:
+            raise RetryableError(
+                f"A lookup could not spill to disk ({error}). Free some space, and run again."
+            ) from None
+        except duckdb.OutOfMemoryException:
+            raise DataError(
+                f"A lookup does not fit its {MEMORY} of memory and the free disk. Look up fewer or smaller columns, "
+                "or free some space."
+            ) from None
+
+
+class LookupRows:
+    """The fragments of one lookup that have been asked for. In SQL, values go by position, as v0, v1 and so on."""
+
+    def __init__(self, database: LookupDatabase, table: LookupTable, name: str) -> None:
+        self.database, self.table, self.name = database, table, name
+        self.keys = key_names(len(table.keys))
+        self.values = [f"v{index}" for index in range(len(table.values))]
+        self._drops: list[Drop] = []
+        self._loaded: set[tuple[str, str]] = set()
+        self._bytes = self._rows = 0
+        with database.holding("fresh", self._renamed(stored_schema(table).empty_table(), 0)):
+            database.query(f"CREATE TABLE {name} AS FROM fresh")
+
+    @property
+    def row_bytes(self) -> int:
+        return self._bytes // max(self._rows, 1) + 1
+
+    def load(self, fragments: Iterable[tuple[Drop, list[str]]]) -> None:
+        """Adds the named fragments of each drop, unless they are there."""
+        for rows in coalesced(self._read(fragments), _LOADED_AT_ONCE):
+            with self.database.holding("fresh", rows):
+                self.database.query(f"INSERT INTO {self.name} FROM fresh")
+
+    def conflicts(self, relation: str) -> list[Conflict]:
+        """The first conflict of each drop with itself, or with one that was loaded before it, among some rows."""
+        if self.table.keeps_ties:
+            return []
+        group = ", ".join([*self.keys, TIME])
+        found = self.database.query(f"""
+            FROM (
+                SELECT {group}, {FILE}, {ROW}, {HASH} <> first({HASH}) OVER same AS differs,
+                    first({FILE}) OVER same AS first_file, first({ROW}) OVER same AS first_row
+                FROM {relation} SEMI JOIN (
+                    SELECT {group} FROM {relation} GROUP BY ALL HAVING min({HASH}) <> max({HASH})
+                ) USING ({group})
+                WINDOW same AS (PARTITION BY {group} ORDER BY {FILE}, {ROW})
+            )
+            WHERE differs QUALIFY row_number() OVER (PARTITION BY {FILE} ORDER BY {ROW}) = 1 ORDER BY {FILE}
+        """)
+        return [
+            Conflict(self._key(row), self._drops[row["first_file"]], row["first_row"], self._drops[row[FILE]], row[ROW])
+            for row in found.to_pylist()
+        ]
+
+    def _key(self, row: dict[str, object]) -> str:
+        """A row's key and time in words."""
+        table = self.table
+        pairs = [(name, row[key]) for name, key in zip(table.keys, self.keys, strict=True)]
+        if table.times:
+            moment = EPOCH + timedelta(microseconds=int(str(row[TIME])))
+            pairs.append((table.times.column, moment.astimezone(table.zone)))
+        shown = ((table.columns[name].from_[0], repr(v) if isinstance(v, str | bytes) else str(v)) for name, v in pairs)
+        return ", ".join(f"{name} {text[:80]}" for name, text in shown)
+
+    def _read(self, fragments: Iterable[tuple[Drop, list[str]]]) -> Iterator[pa.Table]:
+        for drop, names in fragments:
+            if not (missing := [name for name in names if (drop.id, name) not in self._loaded]):
+                continue
+            self._drops.append(drop)
+            self._loaded.update((drop.id, name) for name in missing)
+            self._bytes += sum(drop.spans[name].bytes for name in missing)
+            self._rows += sum(drop.fragments[name].rows for name in missing)
+            with self.database.store.open(paths.fragments(drop.fragment_file)) as file:
+                for rows in read_batches(file, [index for name in missing for index in drop.fragments[name].batches]):
+                    yield self._renamed(rows, len(self._drops) - 1)
+
+    def _renamed(self, rows: pa.Table, drop: int) -> pa.Table:
+        rows = rows.rename_columns(dict(zip(self.table.values, self.values, strict=True)))
+        return rows.append_column(FILE, pa.array(np.full(len(rows), drop, np.int32)))
