@@ -11,8 +11,9 @@ import yaml
 
 from benchmarks import tables
 from benchmarks.images import images
+from benchmarks.lookups import large_lookups, lookup_nights
 from benchmarks.measure import ROOT, Cost, build, heading, median, python, require, shard_bytes, show
-from examples.flights_data import daily_flights, write_drops
+from examples.flights_data import write_all_drops
 
 Ratios = dict[str, str]
 
@@ -147,9 +148,9 @@ def large(folder: Path, times: int) -> Ratios:
 
 
 def serving(folder: Path, times: int) -> Ratios:
-    write_drops(folder / "drops", {day: rows for day, rows in daily_flights().items() if day < "2013-02"})
-    spec = yaml.safe_load((ROOT / "schemas/flights.yaml").read_text())
-    spec |= {"source": spec["source"] | {"path": "drops"}, "expectations": None}
+    write_all_drops(folder / "drops", last="2013-01-31")
+    spec = yaml.safe_load((ROOT / "schemas/flights.yaml").read_text().replace("../drops", "drops"))
+    spec |= {"expectations": None}
     (file := folder / "flights.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
     build(file)
     printed = python("-m", "benchmarks.serving", dataset(file), folder / "model").printed
@@ -161,7 +162,7 @@ def serving(folder: Path, times: int) -> Ratios:
 
 
 BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
-    f.__name__: f for f in (writing, nights, reading, lists, images, large, serving)
+    f.__name__: f for f in (writing, nights, reading, lists, images, large, large_lookups, lookup_nights, serving)
 }
 
 

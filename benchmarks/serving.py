@@ -17,8 +17,8 @@ import tensorflow as tf
 from examples.train_flights import AT_BOOKING, build_model
 from shardline.reader import open_release
 
-FLIGHT = {"carrier": "UA", "origin": "EWR", "dest": "SFO", "time_hour": "2013-03-01T22:00:00Z"}
-DERIVED = {"carrier": "UA", "origin": "EWR", "dest": "SFO", "route": "EWR-SFO", "hour": 17, "weekday": 5}
+FLIGHT = {"carrier": "UA", "origin": "EWR", "dest": "SFO", "time_hour": "2013-03-01T22:00:00Z", "tailnum": "N14228"}
+DERIVED = {"carrier": "UA", "origin": "EWR", "dest": "SFO", "route": "EWR-SFO", "hour": 17, "weekday": 5, "seats": 149}
 REQUESTS = 2000
 
 

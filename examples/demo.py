@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flights_data import daily_flights, write_drops
+from flights_data import write_all_drops
 
 ROOT = Path(__file__).resolve().parent.parent
 DEMO = Path("build/demo")
@@ -72,14 +72,13 @@ def main() -> None:
     for file in ("schemas/flights.yaml", "expectations/flights.json"):
         (DEMO / file).parent.mkdir(parents=True)
         shutil.copy(file, DEMO / file)
-    days = daily_flights()
 
-    heading("January's flights arrive as 31 CSV drops")
-    write_drops(DEMO / "drops/flights", {day: rows for day, rows in days.items() if day < "2013-02"})
+    heading("January's flights arrive as 31 CSV drops, with their weather and a table of planes")
+    write_all_drops(DEMO / "drops", last="2013-01-31")
     shardline("run", SPEC)
 
     heading("1 February arrives, and Airflow runs that night's DAGs")
-    write_drops(DEMO / "drops/flights", {"2013-02-01": days["2013-02-01"]})
+    write_all_drops(DEMO / "drops", "2013-02-01", "2013-02-01")
     airflow("db", "migrate")
     airflow("dags", "test", "flights_ingest", "2013-02-02T02:00:00-05:00")
     airflow("dags", "test", "flights_publish")

@@ -1,4 +1,4 @@
-"""Puts the flights in a warehouse table, writes a spec that reads it, and adds the Airflow Connection.
+"""Puts the flights' tables in a warehouse, writes a spec that reads them, and adds the Airflow Connection.
 
 WAREHOUSE_URL=postgresql+psycopg://... python examples/flights_warehouse.py FOLDER
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 import yaml
-from flights_data import write_table
+from flights_data import write_tables
 
 ROOT = Path(__file__).resolve().parent.parent
 CONNECTION = "flights_warehouse"
@@ -26,11 +26,12 @@ def set_up(url: str, folder: Path) -> date:
     """Returns the first day, which is four to five weeks ago. The table reaches about a month ahead."""
     first = date(2013, 1, 1)
     shift = timedelta(weeks=(date.today() - first).days // 7 - 4)
-    write_table(url, until="2013-03-01", days_later=shift.days)
+    write_tables(url, until="2013-03-01", days_later=shift.days)
     _add_connection(sa.make_url(url))
 
     spec = yaml.safe_load((ROOT / "schemas/flights.yaml").read_text())
-    spec["source"] = {"kind": "sql", "connection": CONNECTION, "table": "flights"}
+    for table, section in {"flights": spec, **spec["lookups"]}.items():
+        section["source"] = {"kind": "sql", "connection": CONNECTION, "table": table}
     spec["partition"]["start"] = first + shift
     spec |= {"expectations": "flights.json", "retention": {"releases": 5}}
     folder.mkdir(parents=True, exist_ok=True)

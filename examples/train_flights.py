@@ -2,8 +2,9 @@
 
 python examples/train_flights.py build/demo/store/flights build/model     (after `make demo`)
 
-The model knows what a traveller knows when booking. Its export takes `carrier`, `origin`, `dest` and `time_hour`, and
-derives the hour, weekday and route itself. With --at-departure it takes every feature, such as the departure's delay.
+The model knows what the schedule says. Its export takes `carrier`, `origin`, `dest`, `time_hour` and `tailnum`. It
+derives the hour, weekday and route, and looks up the plane's seats. With --at-departure it takes every feature, such as
+the weather and the departure's delay.
 """
 
 import argparse
@@ -11,11 +12,11 @@ from pathlib import Path
 
 import keras
 
-from shardline.reader import InputMeter, Release, open_release
+from shardline.reader import InputMeter, Release, open_release, warm_start
 
 LABEL = "late"
 BATCH_SIZE = 256
-AT_BOOKING = ["carrier", "origin", "dest", "route", "hour", "weekday"]
+AT_BOOKING = ["carrier", "origin", "dest", "route", "hour", "weekday", "seats"]
 
 
 def build_model(release: Release, columns: list[str] | None = None) -> keras.Model:
@@ -33,16 +34,6 @@ def build_model(release: Release, columns: list[str] | None = None) -> keras.Mod
     model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid", name=LABEL)(hidden))
     model.compile(keras.optimizers.Adam(3e-3), "binary_crossentropy", metrics=[keras.metrics.AUC(name="auc")])
     return model
-
-
-def warm_start(model: keras.Model, earlier: keras.Model) -> None:
-    """Tokens keep their ids in later releases, so a grown embedding starts with the rows of the old one."""
-    for layer in model.layers:
-        if layer.weights:
-            weights = layer.get_weights()
-            for new, old in zip(weights, earlier.get_layer(layer.name).get_weights(), strict=True):
-                new[: len(old)] = old
-            layer.set_weights(weights)
 
 
 def train(model: keras.Model, release: Release, epochs: int, since: int | None = None) -> float:

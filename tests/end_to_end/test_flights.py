@@ -5,26 +5,26 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 
-from examples.flights_data import daily_flights, data_file, write_drops, write_table
+from examples.flights_data import daily_flights, data_file, write_all_drops, write_drops, write_tables
+from tests.helpers.flights import flights_spec
 from tests.helpers.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.heavy
 
-SPEC = yaml.safe_load((REPOSITORY / "schemas/flights.yaml").read_text()) | {"name": "data"}
+SPEC = flights_spec(lookups=True)
 
 
-def flights_project(folder, source):
+def flights_project(folder, **keys):
     project = Project(folder)
     shutil.copy(REPOSITORY / "expectations/flights.json", project.folder)
-    return project.declare(**SPEC | {"source": source, "expectations": "flights.json"})
+    return project.declare(**SPEC | keys | {"expectations": "flights.json"})
 
 
 @pytest.fixture(scope="module")
 def year(tmp_path_factory):
-    project = flights_project(tmp_path_factory.mktemp("csv"), SPEC["source"] | {"path": "drops"})
-    write_drops(project.folder / "drops", daily_flights())
+    project = flights_project(tmp_path_factory.mktemp("csv"))
+    write_all_drops(project.folder / "drops")
     project.report = project.run()
     return project
 
@@ -49,8 +49,33 @@ def test_all_flights_are_accounted_for(year):
     assert all(2 * rows["read"] == sum(rows.values()) for rows in counts)
 
 
-def test_only_the_days_of_snowstorms_are_anomalies(year):
-    assert {anomaly["partition"] for anomaly in year.report["anomalies"]} == {"2013-02-08", "2013-02-09", "2013-03-08"}
+def test_planes_and_weather_equal_the_merges_of_pandas(year):
+    flights, planes, weather = (pd.read_csv(data_file(table)) for table in ("flights", "planes", "weather"))
+    flights, weather = (
+        rows.assign(time_hour=pd.to_datetime(rows.time_hour)).sort_values("time_hour", kind="stable")
+        for rows in (flights, weather)
+    )
+    joined = pd.merge_asof(
+        flights.merge(planes[["tailnum", "seats"]], on="tailnum", how="left"),
+        weather[["origin", "time_hour", "wind_speed", "visib"]],
+        on="time_hour",
+        by="origin",
+        tolerance=pd.Timedelta(hours=3),
+    )
+    assert year.report["ingest"]["unmatched"] == {
+        "planes": joined.seats.isna().sum(),
+        "weather": joined.visib.isna().sum(),
+    }
+    expected = joined[joined.arr_delay.notna()].drop_duplicates(SPEC["key"], keep="last")
+    both = pd.DataFrame(year.staged()).merge(expected, on=SPEC["key"], suffixes=("", "_of_pandas"))
+    assert len(both) == year.report["rows"]["written"]
+    for ours, theirs in (("seats", "seats_of_pandas"), ("wind", "wind_speed"), ("visibility", "visib")):
+        np.testing.assert_array_equal(both[ours].astype("f4"), both[theirs].astype("f4"))
+
+
+def test_only_snowstorms_and_the_day_without_weather_are_anomalies(year):
+    days = {anomaly["partition"] for anomaly in year.report["anomalies"]}
+    assert days == {"2013-02-08", "2013-02-09", "2013-03-08", "2013-12-31"}
 
 
 FAULTS = {
@@ -66,7 +91,7 @@ FAULTS = {
 def test_each_fault_in_one_day_is_named(tmp_path):
     """Each is put into another weekday, with sound days between them, and no suite."""
     days = {name: rows for name, rows in daily_flights().items() if "2013-09-10" <= name <= "2013-10-31"}
-    project = flights_project(tmp_path, SPEC["source"] | {"path": "drops"}).declare(expectations=None)
+    project = Project(tmp_path).declare(**flights_spec())
     write_drops(tmp_path / "drops", days)
     expected = set()
     for name, (ruin, columns) in zip(list(days)[21::5], FAULTS.values(), strict=False):
@@ -76,9 +101,12 @@ def test_each_fault_in_one_day_is_named(tmp_path):
     assert {(anomaly["partition"], anomaly["column"]) for anomaly in project.ingest()["anomalies"]} == expected
 
 
-def test_a_sqlite_table_gives_the_same_shards(year, tmp_path):
-    project = flights_project(tmp_path, {"kind": "sql", "url": "sqlite:///warehouse.db", "table": "flights"})
-    write_table(f"sqlite:///{tmp_path}/warehouse.db")
+@pytest.mark.system
+def test_sqlite_tables_give_the_same_shards(year, tmp_path):
+    source = {"kind": "sql", "url": "sqlite:///warehouse.db", "table": "flights"}
+    lookups = {name: keys | {"source": source | {"table": name}} for name, keys in SPEC["lookups"].items()}
+    project = flights_project(tmp_path, source=source, lookups=lookups)
+    write_tables(f"sqlite:///{tmp_path}/warehouse.db")
     assert project.run()["rows"] == year.report["rows"]
     assert project.shards() == year.shards()
     assert not project.run()["published"]

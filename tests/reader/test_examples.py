@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 
-from examples.flights_data import daily_flights, write_drops
+from examples.flights_data import write_all_drops
 from tests.helpers import c_api
+from tests.helpers.flights import flights_spec
 from tests.helpers.project import REPOSITORY, Project
 from tests.helpers.releases import open_release
 from tests.helpers.training_cluster import run_workers
@@ -17,12 +17,10 @@ from tests.helpers.training_cluster import run_workers
 
 @pytest.fixture(scope="module")
 def flights(tmp_path_factory):
-    spec = yaml.safe_load((REPOSITORY / "schemas/flights.yaml").read_text())
     project = Project(tmp_path_factory.mktemp("flights"))
-    project.declare(**spec | {"name": "data", "source": spec["source"] | {"path": "drops"}, "expectations": None})
-    days = daily_flights()
+    project.declare(**flights_spec(lookups=True))
     for until in ("2013-01-12", "2013-01-16"):
-        write_drops(project.folder / "drops", {day: rows for day, rows in days.items() if day <= until})
+        write_all_drops(project.folder / "drops", last=until)
         project.run(refit=True)
     return project
 
@@ -37,12 +35,13 @@ def test_the_model_learns_and_its_export_predicts_the_same_from_raw_rows(flights
     assert auc > 0.75
     [(features, _)] = second.dataset("validation", 10_000, label="late")
     raw = pd.DataFrame(flights.staged()).query("split == 'validation'")[list(features)].fillna({"tailnum": ""})
+    raw["seats"] = raw.seats.astype("Int64").fillna(-(2**63))
     [served] = c_api.predict(tmp_path, {"inputs": raw.to_dict("list")})
     np.testing.assert_allclose(served["output_0"], model(features), atol=1e-6)
 
 
 @pytest.mark.heavy
-def test_all_signatures_predict_from_a_carrier_airports_and_a_time_through_the_c_api(flights, tmp_path):
+def test_all_signatures_predict_from_a_carrier_airports_a_time_and_a_tail_number_through_the_c_api(flights, tmp_path):
     from examples import train_flights
 
     model, auc = train_flights.main(str(flights.dataset), tmp_path)
@@ -51,7 +50,8 @@ def test_all_signatures_predict_from_a_carrier_airports_and_a_time_through_the_c
     [features] = release.dataset("validation", 10_000, columns=train_flights.AT_BOOKING)
     staged = pd.DataFrame(flights.staged()).query("split == 'validation'")
     times = staged.time_hour.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
-    rows = staged[["carrier", "origin", "dest"]].assign(time_hour=times).to_dict("records")
+    staged = staged.assign(tailnum=staged.tailnum.fillna(""), seats=staged.seats.astype("Int64").fillna(-(2**63)))
+    rows = staged[["carrier", "origin", "dest", "tailnum"]].assign(time_hour=times).to_dict("records")
     manual = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/serving.md").read_text(), re.DOTALL)
     default, raw, examples, *of_the_manual = c_api.predict(
         tmp_path,
@@ -62,9 +62,10 @@ def test_all_signatures_predict_from_a_carrier_airports_and_a_time_through_the_c
     )
     for served in (default["output_0"], raw["late"], examples["late"]):
         np.testing.assert_allclose(served, model(features), atol=1e-6)
-    # The manual's three requests are for one flight: on a Friday, at 17:00 in New York.
+    # The manual's three requests are for one flight: on a Friday, at 17:00 in New York, in a plane of 149 seats.
     flight = {"carrier": "UA", "origin": "EWR", "dest": "SFO", "route": "EWR-SFO", "hour": 17, "weekday": 5}
-    expected = model({name: np.array([release.vocabulary(name).index(value)]) for name, value in flight.items()})
+    ids = {name: np.array([release.vocabulary(name).index(value)]) for name, value in flight.items()}
+    expected = model(ids | release.transform({"seats": [149]}, columns="seats"))
     for answer in of_the_manual:
         np.testing.assert_allclose(*answer.values(), expected, atol=1e-6)
 
@@ -80,6 +81,31 @@ def test_the_text_classifier_learns_and_serves_sentences(tmp_path):
     vocabulary = open_release(tmp_path / "store/tickets").vocabulary("team")
     assert [vocabulary[best] for best in answer["team"].argmax(axis=1)[:3]] == teams
     assert np.isfinite(answer["team"]).all()
+
+
+@pytest.mark.heavy
+def test_the_recommender_learns_from_histories_and_starts_warm(tmp_path):
+    from examples import train_recommender
+
+    outcome = train_recommender.main(tmp_path)
+    first, second = (open_release(tmp_path / f"store/views@{version}") for version in (1, 2))
+    assert (
+        first.vocabulary("film")
+        == first.vocabulary("history")
+        == second.vocabulary("film")[: len(first.vocabulary("film"))]
+    )
+    assert first.features["film"].vocabulary_size < second.features["film"].vocabulary_size
+    # The weights undo the down-sampling.
+    log = pd.concat(map(pd.read_csv, tmp_path.glob("views/*.csv")))
+    batches = [
+        batch for split in second.splits for batch in second.batches(split, 10**6, label="liked", weight="weight")
+    ]
+    liked, weights = (np.concatenate([batch[part] for batch in batches]) for part in (1, 2))
+    assert len(liked) < len(log) / 2
+    assert np.average(liked, weights=weights) == pytest.approx(log.liked.mean(), rel=0.05)
+    assert outcome.warm_auc > outcome.cold_auc + 0.1
+    assert outcome.auc > 0.7
+    assert outcome.chances[0] > 2 * outcome.chances[1]
 
 
 @pytest.mark.system

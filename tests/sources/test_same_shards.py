@@ -4,10 +4,9 @@ import duckdb
 import pandas as pd
 import pytest
 import sqlalchemy as sa
-import yaml
 
 from examples.flights_data import data_file
-from tests.helpers.project import REPOSITORY
+from tests.helpers.flights import flights_spec
 
 pytestmark = pytest.mark.heavy
 
@@ -21,8 +20,7 @@ def test_the_flights_give_the_same_shard_bytes_from_every_source(project, postgr
         database.from_df(flights).create("flights")
     url = postgres.new_database()
     flights.to_sql("flights", sa.create_engine(url, poolclass=sa.NullPool), index=False)
-    spec = yaml.safe_load((REPOSITORY / "schemas/flights.yaml").read_text())
-    project.declare(**spec | {"name": "data", "expectations": None})
+    project.declare(**flights_spec())
     sources = [
         {"kind": "csv", "path": "drops", "null_values": ["NA"]},
         {"kind": "parquet", "path": "a.parquet"},

@@ -6,6 +6,7 @@ import pytest
 
 from shardline.errors import UsageError
 from tests.helpers import servers
+from tests.helpers.lookups import Trips
 from tests.helpers.project import DAILY, expectation
 
 
@@ -84,3 +85,18 @@ def test_without_a_transport_the_client_is_not_imported(project):
     project.declare({"x": "int"}).drop("a.csv", "x", "1")
     result = project.cli("ingest", project.spec, watch=["openlineage.client", "sqlalchemy"])
     assert (result.returncode, result.imported) == (0, {"sqlalchemy"})
+
+
+@pytest.mark.heavy
+def test_each_lookup_is_an_input_of_the_columns_that_it_gives(project, events):
+    Trips(project).declare({"gust": {"type": "float", "expr": "wind * 2"}}).run()
+    done = events()[1]
+    inputs = {source["name"].rpartition("/")[2]: source["facets"]["schema"]["fields"] for source in done["inputs"]}
+    assert list(inputs) == ["drops", "planes", "weather"]
+    assert {field["name"] for field in inputs["weather"]} == {"city", "seen", "wind"}
+    origins = done["outputs"][0]["facets"]["columnLineage"]["fields"]["gust"]["inputFields"]
+    assert [(o["name"].rpartition("/")[2], o["field"], o["transformations"][0]["subtype"]) for o in origins] == [
+        ("weather", "wind", "TRANSFORMATION"),
+        ("drops", "at", "JOIN"),
+        ("drops", "city", "JOIN"),
+    ]

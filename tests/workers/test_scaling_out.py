@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 
 import shardline
 from examples.flights_data import data_file
@@ -15,6 +14,7 @@ from shardline.dataset.caller import Caller
 from shardline.dataset.location import Location
 from tests.helpers import servers
 from tests.helpers.drawing import FOLDER, LABELLED, save
+from tests.helpers.flights import flights_spec
 from tests.helpers.project import REPOSITORY, Project
 
 pytestmark = pytest.mark.system
@@ -24,8 +24,8 @@ NAMESPACES = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-
 
 def flights(folder):
     """The whole year, by month."""
-    spec = yaml.safe_load((REPOSITORY / "schemas/flights.yaml").read_text())
-    changes = {"name": "data", "expectations": None, "runner": {"watchdog": 45}}
+    spec = flights_spec()
+    changes = {"runner": {"watchdog": 45}}
     changes |= {
         "source": spec["source"] | {"path": str(data_file())},
         "partition": spec["partition"] | {"grain": "month"},

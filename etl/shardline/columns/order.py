@@ -35,15 +35,20 @@ def computing_order(spec: Spec) -> list[Step]:
         raise UsageError(
             f"{spec.file}: columns: there is a circle: {circle}. Match on columns that do not depend on the lookup."
         ) from None
-    waiting = [maker] if spec.partition and (maker := _maker(spec, spec.partition.column)) else []
-    for step in waiting:
-        if step.is_lookup:
-            raise UsageError(
-                f"{spec.file}: partition.column: rows are placed before any lookup, but this column needs "
-                f"{_described(step)}. Use a time of the source itself."
-            )
-        waiting += [needed for needed in needs[step] if needed not in waiting]
+    if spec.partition and (lookups := lookups_behind(spec, spec.partition.column)):
+        raise UsageError(
+            f"{spec.file}: partition.column: rows are placed before any lookup, but this column needs the lookup "
+            f"{lookups[0]}. Use a time of the source itself."
+        )
     return order
+
+
+def lookups_behind(spec: Spec, column: str) -> list[str]:
+    """The lookups that a column's values depend on."""
+    steps = list(filter(None, [_maker(spec, column)])) if spec.lookups else []
+    for step in steps:
+        steps += [maker for name in _reads(spec, step) if (maker := _maker(spec, name)) and maker not in steps]
+    return list(dict.fromkeys(step.name for step in steps if step.is_lookup))
 
 
 def _reads(spec: Spec, step: Step) -> list[str]:

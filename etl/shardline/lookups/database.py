@@ -105,16 +105,15 @@ class LookupRows:
 
     def conflicts(self, relation: str) -> list[Conflict]:
         """The first conflict of each drop with itself, or with one that was loaded before it, among some rows."""
-        if self.table.keeps_ties:
-            return []
         group = ", ".join([*self.keys, TIME])
+        clashing = f"SELECT {group} FROM {relation} GROUP BY ALL HAVING min({HASH}) <> max({HASH})"
+        if self.table.keeps_ties or not len(self.database.query(f"{clashing} LIMIT 1")):
+            return []
         found = self.database.query(f"""
             FROM (
                 SELECT {group}, {FILE}, {ROW}, {HASH} <> first({HASH}) OVER same AS differs,
                     first({FILE}) OVER same AS first_file, first({ROW}) OVER same AS first_row
-                FROM {relation} SEMI JOIN (
-                    SELECT {group} FROM {relation} GROUP BY ALL HAVING min({HASH}) <> max({HASH})
-                ) USING ({group})
+                FROM {relation} SEMI JOIN ({clashing}) USING ({group})
                 WINDOW same AS (PARTITION BY {group} ORDER BY {FILE}, {ROW})
             )
             WHERE differs QUALIFY row_number() OVER (PARTITION BY {FILE} ORDER BY {ROW}) = 1 ORDER BY {FILE}

@@ -22,6 +22,7 @@ from shardline.store.records import Join
 # Each batch costs a scan of the lookup, so batches are large.
 _ROWS_AT_ONCE = 2**20
 _RESULT_BYTES = 256 * 2**20
+_FEW_KEYS = 50
 
 
 class LookupJoin:
@@ -32,6 +33,7 @@ class LookupJoin:
         self._reach = NOTHING if self._as_of else EVERYTHING
         self._answers = None if self._as_of else AnswerWriter(file)
         self._unmatched = 0
+        self._keys: set[int] = set()
         self.conflict: Conflict | None = None
         """An extract refuses such rows, but two that overlap can each let one in."""
         self.example: str | None = None
@@ -48,7 +50,8 @@ class LookupJoin:
     def finish(self, store: Store, staging_id: str) -> Join:
         if self._answers:
             self._answers.save(store, staging_id, self.name)
-        return self._state.join(self._reach, answers=self._answers is not None, unmatched=self._unmatched)
+        found = {"answers": not self._as_of, "unmatched": self._unmatched, "few_keys": 0 < len(self._keys) < _FEW_KEYS}
+        return self._state.join(self._reach).model_copy(update=found)
 
     @property
     def _last(self) -> int | None:
@@ -83,6 +86,8 @@ class LookupJoin:
         self._count_unmatched(table, ~matched & mask_of(table[REASON].is_null()))
         if self._answers:
             self._answers.add(ours[KEY_HASH], found[HASH].take(picks.filter(asks)))
+        elif len(self._keys) < _FEW_KEYS:
+            self._keys.update(ours[KEY_HASH].unique()[:_FEW_KEYS].to_pylist())
         for name, position in zip(self._rows.table.values, self._rows.values, strict=True):
             column = self._spec.columns[name]
             values = combined(found[position]).cast(arrow_type(self._rows.table.columns[name]))

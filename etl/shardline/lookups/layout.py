@@ -33,7 +33,8 @@ def as_stored(parsed: pa.Table, table: LookupTable) -> pa.Table:
     rows = with_key_hash((parsed[name] for name in table.keys), **{TIME: times, ROW: parsed[ROW]})
     for name in table.values:
         rows = rows.append_column(name, parsed[name])
-    return rows.append_column(HASH, pa.array(row_hashes(rows, [KEY_HASH, TIME, *table.values], ORDER_SEED)))
+    hashes = row_hashes(rows, [*key_names(len(table.keys)), TIME, *table.values], ORDER_SEED)
+    return rows.append_column(HASH, pa.array(hashes))
 
 
 def stored_schema(table: LookupTable) -> pa.Schema:

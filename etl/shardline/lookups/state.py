@@ -39,10 +39,9 @@ class LookupState:
         checksum = self._begun.before(last + 1) - self._ended.before(first) if first <= last else 0
         return digest(checksum % 2**64, [drop.sha256 for drop in self.unreadable])
 
-    def join(self, reach: Reach, *, answers: bool = False, unmatched: int = 0) -> Join:
-        """The record of a join with the lookup as it is now."""
-        state, forgotten = self.fingerprint(reach), forgotten_within(self.marks, reach)
-        return Join(reach=reach, state=state, forgotten=forgotten, answers=answers, unmatched=unmatched)
+    def join(self, reach: Reach) -> Join:
+        """The record of a join with the lookup as it is now, before any row has passed."""
+        return Join(reach=reach, state=self.fingerprint(reach), forgotten=forgotten_within(self.marks, reach))
 
     @cached_property
     def _begun(self) -> "_RunningSum":

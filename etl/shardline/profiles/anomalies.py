@@ -39,6 +39,8 @@ class Comparison:
     """Whether the one peer is the partition's own earlier rows."""
     unended: bool = False
     """Whether more rows are to come. A morning is unlike a whole day, so only gross faults are looked for."""
+    shared: bool = False
+    """Whether many rows take each value from a few series, such as the weather. A foggy day is then no fault."""
 
     def oddity(self) -> Oddity | None:
         if len(self.peers) < self._fewest:
@@ -48,7 +50,7 @@ class Comparison:
         if self._follows_the_calendar():
             return None
         label = self.column.role == "label"
-        if tokens := self._tokens():
+        if not self.shared and (tokens := self._tokens()):
             return Oddity("labels" if label else "tokens", tokens)
         if values := self._values():
             return Oddity("labels" if label else "values", values)
@@ -151,7 +153,8 @@ class Comparison:
             return None
         if self.unended and not (self.column.role == "label" and self.own.constant):
             return None
-        if not (shift := self._shift(own, peers) or self._magnitude(own, [numbers for _, numbers in peers])):
+        shift = None if self.shared else self._shift(own, peers)
+        if not (shift := shift or self._magnitude(own, [numbers for _, numbers in peers])):
             return None
         usual = float(np.median([numbers.mean for _, numbers in peers]))
         return f"{shift} Its mean is {_figure(own.mean)}, {self._against(_figure(usual))}."

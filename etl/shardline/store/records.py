@@ -140,6 +140,7 @@ class Join(Record):
     forgotten: int = 0  # how many drops within it had been forgotten
     answers: bool = False  # whether the keys that it looked up are stored
     unmatched: int = 0
+    few_keys: bool = False  # whether its rows share so few keys of a lookup with times that their values move together
 
 
 class Staging(Record):

@@ -4,11 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
-import yaml
 
 from examples.flights_data import daily_flights, write_drops
 from shardline.errors import DataError, UsageError
-from tests.helpers.project import DAILY, REPOSITORY, Project
+from tests.helpers.flights import flights_spec
+from tests.helpers.project import DAILY, Project
 
 pytestmark = pytest.mark.heavy
 
@@ -133,8 +133,7 @@ def test_no_token_changes_its_id_in_sixty_nights_of_flights(project):
     """docs/increments.md states this number of refits."""
     from shardline.reader import open_release
 
-    spec = yaml.safe_load((REPOSITORY / "schemas/flights.yaml").read_text())
-    project.declare(**spec | {"name": "data", "source": spec["source"] | {"path": "drops"}, "expectations": None})
+    project.declare(**flights_spec())
     ids, refits = {}, []
     for night, (name, rows) in enumerate(list(daily_flights().items())[:60], 1):
         write_drops(project.folder / "drops", {name: rows})

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import pyarrow as pa
 
+from shardline.columns.order import lookups_behind
 from shardline.dataset.status import PartitionStatus
 from shardline.ingest import block_reasons
 from shardline.ingest.waivers import Waivers
@@ -29,6 +30,11 @@ class AnomalyCheck:
 
     def __init__(self, store: Store, spec: Spec, partitions: list[PartitionStatus], waivers: Waivers) -> None:
         self._store, self._spec, self._waivers = store, spec, waivers
+        # A label is compared in full, wherever it comes from.
+        self._lookups = {
+            name: [] if column.role == "label" else lookups_behind(spec, name)
+            for name, column in spec.written_columns.items()
+        }
         self._stagings: dict[str, Staging] = {}
         self._cached_sketches = lru_cache(_KEPT_SKETCHES)(self._load_sketches)
         usable = {
@@ -84,8 +90,9 @@ class AnomalyCheck:
         before = self._sketches(good) if good and good.fingerprint != staging.fingerprint else {}
         were_odd = {anomaly.column for anomaly in good.anomalies} if good else set()
         for column, own in self._sketches(staging).items():
+            shared = any(staging.lookups[lookup].few_keys for lookup in self._lookups[column])
             comparison = Comparison(
-                column, self._spec.columns[column], own, _usual(column, others), unended=not status.ended
+                column, self._spec.columns[column], own, _usual(column, others), unended=not status.ended, shared=shared
             )
             oddity = comparison.oddity()
             if oddity is None and good and column in before and column not in were_odd:

@@ -1,0 +1,92 @@
+"""What lookups cost: in memory where both tables are large, and in a night's time where the history is long."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import yaml
+
+from benchmarks.measure import ROOT, Cost, build, heading, median, require, show
+from examples.flights_data import daily_flights, write_all_drops
+
+_START = np.datetime64("2024-01-01", "s")
+_TIMES_A_USER = 10
+
+
+def large_lookups(folder: Path, times: int) -> dict[str, str]:
+    """Each row holds the value that it should find, and `where` keeps it only if it does."""
+    rows = 1_000_000 * times
+    heading(f"{rows:,} rows against a lookup of {rows:,} rows")
+    random = np.random.default_rng(0)
+    theirs, ours = random.permutation(rows), random.integers(rows, size=rows)
+
+    def write(name: str, numbers: np.ndarray, seconds_later: int) -> None:
+        """Row n is the user n's, and one of the ten of the group n // 10, which lie 36 days apart."""
+        moments = _START + numbers % _TIMES_A_USER * 36 * 86400 + numbers // _TIMES_A_USER % (36 * 86400 - 9)
+        keys = {"user": numbers, "group": numbers // _TIMES_A_USER}
+        table = {key: pc.binary_join_element_wise(key, pa.array(n).cast(pa.string()), "-") for key, n in keys.items()}
+        table |= {"time": moments + seconds_later, "number": numbers, "score": np.sqrt(numbers)}
+        pyarrow.csv.write_csv(pa.table(table), folder / name)
+
+    write("theirs.csv", theirs, 0)
+    write("ours.csv", ours, 5)
+    history = {"column": "time", "time": "time", "within": "400d", "delay": "1s", "last": _TIMES_A_USER}
+    cases: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+        "plain, one partition": ({"match": "user"}, {}),
+        "plain, 12 partitions": ({"match": "user"}, {"partition": {"column": "time", "grain": "month"}}),
+        "`as_of`, one partition": ({"match": "group", "as_of": {"column": "time", "time": "time"}}, {}),
+        "`last: 10`, one partition": ({"match": "group", "as_of": history}, {}),
+    }
+    peaks = []
+    for index, (label, (lookup, keys)) in enumerate(cases.items()):
+        lists = "last" in lookup.get("as_of", {})
+        spec = {
+            "name": f"case{index}",
+            "source": {"kind": "csv", "path": "ours.csv"},
+            "lookups": {"theirs": {"source": {"kind": "csv", "path": "theirs.csv"}} | lookup},
+            "columns": {
+                lookup["match"]: {"type": "string", "role": "ignore"},
+                "time": {"type": "timestamp", "role": "ignore"},
+                "number": "int",
+                "found": {"type": "list[int]" if lists else "int", "lookup": "theirs", "from": "number"},
+                "score": {"type": "list[float]" if lists else "float", "lookup": "theirs", "transform": "zscore"},
+            },
+            "where": "found = range(number // 10 * 10, number + 1)" if lists else "found = number",
+            "anomalies": "ignore",
+        }
+        (file := folder / f"case{index}.yaml").write_text(yaml.safe_dump(spec | keys, sort_keys=False))
+        show(label, cost := build(file))
+        require(cost.printed["rows"]["written"] == rows, "the looked-up values")
+        peaks.append(cost.memory)
+    return {"a lookup as large as the table: peak memory in GB": f"{max(peaks) / 1e9:.2f}"}
+
+
+def lookup_nights(folder: Path, times: int) -> dict[str, str]:
+    """The flights of schemas/flights.yaml. Each night brings flights, weather, and the planes with one more."""
+    heading("One night with lookups")
+    spec = yaml.safe_load((ROOT / "schemas/flights.yaml").read_text().replace("../drops", "drops"))
+    specs = {length: folder / f"{length}/flights.yaml" for length in (30, 365)}
+    for length, file in specs.items():
+        write_all_drops(file.parent / "drops", "2013-12-02" if length == 30 else "2013-01-01")
+        file.write_text(yaml.safe_dump(spec | {"expectations": None, "refit": "never"}, sort_keys=False))
+        show(f"the first build of {length} days", build(file))
+    costs: dict[int, list[Cost]] = {length: [] for length in specs}
+    days = {table: daily_flights(table) for table in ("flights", "weather")}
+    for day in range(1, 8):
+        for length, file in specs.items():
+            for table, by_day in days.items():
+                rows = by_day[f"2013-12-{day + 3:02d}"]  # four weeks earlier
+                moved = pd.to_datetime(rows.time_hour) + pd.Timedelta(weeks=4)
+                rows.assign(time_hour=moved).to_csv(file.parent / f"drops/{table}/new{day}.csv", index=False)
+            with (file.parent / "drops/planes.csv").open("a") as planes:
+                planes.write(f"NEW{day},2014,Fixed wing multi engine,BOEING,737,2,149,NA,Turbo-fan\n")
+            costs[length].append(cost := build(file))
+            require(cost.printed["ingest"]["staged"] == [f"2014-01-0{day}"], "a night staged more than its day")
+    for length, found in costs.items():
+        show(f"one new day on {length} days", median(found))
+    ratio = median(costs[365]).cpu / median(costs[30]).cpu
+    return {"with lookups, one new day on 365 days against 30": f"{ratio:.2f}"}
