@@ -85,7 +85,7 @@ def test_no_release_mixes_two_versions_of_a_table(project):
     project.ingest()
     trips.planes(*(f"P{day},{day}" for day in DAYS))
     api.extract(load_spec(project.spec), api.Caller(project.location), api.Dates())
-    with pytest.raises(RetryableError, match="A lookup has changed since 2024-01-01, .* nothing was published"):
+    with pytest.raises(RetryableError, match=r"A lookup has changed since 2024-01-01, .* nothing was published"):
         project.publish()
 
 

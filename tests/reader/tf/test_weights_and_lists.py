@@ -80,6 +80,7 @@ def test_the_end_of_a_list_is_kept_in_the_shards_and_at_serving(project):
     release = open_release(project.dataset)
     assert release.vocabulary("text") == [None, None, "three", "two"]
     expected = {"seen": [3, 3], "text": [3, 2], "steps": [2, 3]}
-    assert {name: project.records(by="id")[0][name] for name in expected} == expected
+    [batch] = release.batches("train", 9)
+    assert {name: batch[name][batch["id"].argmin()].tolist() for name in expected} == expected
     served = release.transform([{"id": 1, "seen": ["a", "b", "b"], "text": "One two three"}], columns=list(expected))
     assert {name: lists.to_list()[0] for name, lists in served.items()} == expected
