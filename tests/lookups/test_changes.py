@@ -130,3 +130,16 @@ def test_a_run_with_nothing_to_do_imports_no_large_library(project):
     result = project.cli("run", project.spec, watch=(*HEAVY, "pyarrow", "duckdb"))
     assert (result.returncode, result.imported) == (0, set())
     assert "Nothing to publish" in result.stdout
+
+
+def test_a_renamed_lookup_names_the_archived_files_that_it_lacks(project):
+    trips = Trips(project)
+    project.ingest()
+    (project.folder / "drops/weather/1.csv").unlink()
+    renamed = {"planes": trips.lookups["planes"], "sky": trips.lookups["weather"]}
+    notes = trips.declare({"wind": {"type": "float", "lookup": "sky"}}, lookups=renamed).ingest()["notes"]
+    assert notes[0].startswith(
+        "Lookup sky: Warning: drops/weather/1.csv of the lookup weather, which has left the spec"
+    )
+    trips.declare().ingest()
+    assert trips.values("wind")[12] == 111

@@ -42,6 +42,8 @@ def extract_drops(context: RunContext, windows: list[Window] | None) -> ExtractR
             extraction = (LookupExtraction if table.lookup else Extraction)(table, wanted, scratch)
             extraction.read()
             extraction.settle_ledger()
+        if isinstance(extraction, LookupExtraction):
+            extraction.note_predecessors(context.lookups)
         changed += [_label(table, name) for name in extraction.changed]
         notes = [f"Lookup {table.lookup}: {note}" if table.lookup else note for note in extraction.notes]
         prefix = f"in the lookup {table.lookup}, " if table.lookup else ""

@@ -1,5 +1,6 @@
 """Reads a lookup's table. Its drops enter the ledger only once they are known to agree with the others."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -8,6 +9,7 @@ from shardline.ingest.extract.extraction import Extraction
 from shardline.ingest.extract.lookup_checks import refusals, shrink_note
 from shardline.spec.lookup_table import LookupTable
 from shardline.store.records import Drop
+from shardline.wording import listed
 
 if TYPE_CHECKING:
     from shardline.ingest.extract.fragments import FragmentedDrop
@@ -23,6 +25,18 @@ class LookupExtraction(Extraction):
         if returning := delivered - entered:
             self._read_outdated_copies(skipped=self._ledger.known.keys() - returning)
             self._enter_waiting()
+
+    def note_predecessors(self, declared: Collection[str]) -> None:
+        """On a lookup's first reading, warns of the drops that it would lose if it is another one renamed."""
+        if self._request.known:
+            return
+        ledger = self._context.catalog.ledger()
+        unread = [drop for drop in ledger if drop.state == "active" and drop.name not in self._ledger.known]
+        if left := [drop for drop in unread if drop.lookup and drop.lookup not in declared]:
+            self.notes.append(
+                f"Warning: {listed([drop.label for drop in left], 2)} of the lookup {left[0].lookup}, which has left the "
+                "spec, will not count here. If this lookup is that one renamed, give it its earlier name again."
+            )
 
     @property
     def _table(self) -> LookupTable:

@@ -1,13 +1,16 @@
 """Cuts one drop of a lookup into fragments, by its own time. It needs the store, and never the catalog."""
 
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.columns.arrays import combined, mask_of, value_bytes
 from shardline.columns.schema import HASH, REASON
-from shardline.columns.spill import SpillBuffer
+from shardline.columns.spill import SpillBuffer, read_batches
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.ingest import block_reasons
@@ -47,7 +50,7 @@ def fragment_lookup_drop(store: Store, table: LookupTable, source: Source, name:
         fragments = {
             key: Fragment(rows=buffer.rows[key], batches=found) for key, found in buffer.batches.items() if key
         }
-        spans = {key: _span(buffer, key, table) for key in fragments}
+        spans = _spans(buffer.file, fragments, table)
         quarantine.save(store, file_id)
         store.put(paths.fragments(file_id), buffer.file)
     notes += [f"{counted(count, 'row')} quarantined: {reason}" for reason, count in quarantine.reasons.most_common(3)]
@@ -66,11 +69,18 @@ def fragment_lookup_drop(store: Store, table: LookupTable, source: Source, name:
     )
 
 
-def _span(buffer: SpillBuffer[str | None], key: str, table: LookupTable) -> Span:
+def _spans(file: Path, fragments: dict[str, Fragment], table: LookupTable) -> dict[str, Span]:
+    columns = [*key_names(len(table.keys)), *table.values]
+    with file.open("rb") as opened:
+        batches = read_batches(opened, [index for fragment in fragments.values() for index in fragment.batches])
+        return {key: _span(islice(batches, len(fragment.batches)), columns) for key, fragment in fragments.items()}
+
+
+def _span(batches: Iterable[pa.Table], columns: list[str]) -> Span:
     times: list[int] = []
     checksum = size = 0
-    for rows in buffer.read(key):
+    for rows in batches:
         times += pc.min_max(rows[TIME]).as_py().values()
         checksum += int(rows[HASH].to_numpy().sum())
-        size += sum(value_bytes(combined(rows[name])) for name in [*key_names(len(table.keys)), *table.values])
+        size += sum(value_bytes(combined(rows[name])) for name in columns)
     return Span(first=min(times), last=max(times), checksum=checksum % 2**64, bytes=size)
