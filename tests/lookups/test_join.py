@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from shardline import api
+from shardline.columns import spill
 from shardline.lookups import join
 from shardline.spec import parse_spec
 from tests.helpers.lookups import KEY, PLANES, Trips, seen_by
@@ -38,7 +39,8 @@ def test_rows_get_their_plane_and_the_newest_weather_within_reach(project):
 )
 @pytest.mark.parametrize("match", [["a", "b"], []], ids=str)
 def test_a_join_in_small_batches_equals_a_search_row_by_row(project, monkeypatch, as_of, match):
-    monkeypatch.setattr(join, "_RESULT_BYTES", 6000)
+    monkeypatch.setattr(join, "BATCH_ROWS", 17)
+    monkeypatch.setattr(spill, "MEMORY_BYTES", 2000)
     generator = random.Random(str(as_of))
 
     def draw():
@@ -47,8 +49,9 @@ def test_a_join_in_small_batches_equals_a_search_row_by_row(project, monkeypatch
     ours, theirs = [draw() for _ in range(200)], [draw() for _ in range(300)]
     # Its value is a function of the time, unless ties are kept, so that repeated rows agree.
     theirs = [(a, b, at, at * 10 + (generator.randrange(3) if "ties" in as_of else 0)) for a, b, at in theirs]
-    project.drop("a.csv", "id,a,b,at", *(f"{n},{a},{b},{at * 3600}" for n, (a, b, at) in enumerate(ours)))
+    lines = [f"{n},{a},{b},{at * 3600}" for n, (a, b, at) in enumerate(ours)]
     for index in range(3):
+        project.drop(f"{index}.csv", "id,a,b,at", *lines[index::3])
         project.drop(f"t/{index}.csv", "a,b,t,v", *(f"{a},{b},{at * 3600},{v}" for a, b, at, v in theirs[index::3]))
     keys = {key: f"{value}h" if key in ("within", "delay") else value for key, value in as_of.items()}
     lookup = {"source": {"kind": "csv", "path": "drops/t"}, "match": match, "format": "epoch"}

@@ -1,37 +1,40 @@
-"""Joins one lookup to the rows of one partition, a batch at a time. No row is added or dropped."""
+"""Joins one lookup to the rows of one partition. No row is added or dropped, and their order stays."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, combined, cut_lists, mask_of, offsets_of
-from shardline.columns.schema import FILE, HASH, REASON, ROW, arrow_type
-from shardline.columns.spill import BATCH_ROWS, coalesced
+from shardline.columns.schema import FILE, REASON, arrow_type, traced_schema
+from shardline.columns.spill import BATCH_ROWS, SpillBuffer, coalesced
 from shardline.columns.times import micros_before
+from shardline.lookups import queries
 from shardline.lookups.answers import AnswerWriter
 from shardline.lookups.database import Conflict, LookupRows
-from shardline.lookups.layout import KEY_HASH, TIME, with_key_hash
-from shardline.lookups.state import EVERYTHING, NOTHING, LookupState, Reach, overlaps
+from shardline.lookups.layout import KEY_HASH, with_key_hash
+from shardline.lookups.state import EVERYTHING, NOTHING, LookupState, overlaps
 from shardline.spec import Spec
 from shardline.store import Store
 from shardline.store.records import Join
 
-# Each batch costs a scan of the lookup, so batches are large.
-_ROWS_AT_ONCE = 2**20
-_RESULT_BYTES = 256 * 2**20
+_RESULT_BYTES = 64 * 2**20
 _FEW_KEYS = 50
 
 
 class LookupJoin:
-    def __init__(self, spec: Spec, rows: LookupRows, state: LookupState, file: Path) -> None:
+    """Only the keys and times go to DuckDB, in one join. The rows wait on disk, and then get their matches in turn."""
+
+    def __init__(self, spec: Spec, rows: LookupRows, state: LookupState, folder: Path) -> None:
         self.name = rows.table.lookup
-        self._spec, self._rows, self._state = spec, rows, state
-        self._as_of = spec.lookups[self.name].as_of
+        self._spec, self._rows, self._state, self._file = spec, rows, state, folder / rows.name
+        self._as_of, self._last = spec.lookups[self.name].as_of, spec.lookups[self.name].last
+        self._asked = [*rows.table.keys.values(), *filter(None, [spec.time_of(self.name)])]
+        self._ours, self._found = f"{rows.name}_ours", f"{rows.name}_found"
         self._reach = NOTHING if self._as_of else EVERYTHING
-        self._answers = None if self._as_of else AnswerWriter(file)
+        self._answers = None if self._as_of else AnswerWriter(self._file.with_suffix(".answers"))
         self._unmatched = 0
         self._keys: set[int] = set()
         self.conflict: Conflict | None = None
@@ -40,12 +43,27 @@ class LookupJoin:
         """The key of a row that found no match."""
 
     def apply(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        for table in coalesced(tables, _ROWS_AT_ONCE):
-            ours = self._ours(table)
-            step = max(_RESULT_BYTES // (self._rows.row_bytes * (self._last or 1)), 1)
+        tables = iter(tables)
+        if (first := next(tables, None)) is None:
+            return
+        present = {name: column for name, column in self._spec.columns.items() if name in first.column_names}
+        schema = traced_schema(present).append(pa.field(FILE, pa.int32()))
+        waiting: SpillBuffer[None] = SpillBuffer(
+            self._file, schema.append(pa.field(KEY_HASH, pa.uint64())), compressed=False
+        )
+        uniform = (table.select(schema.names).cast(schema) for table in chain([first], tables))
+        for table in coalesced(uniform, BATCH_ROWS):
+            waiting.add(None, table.append_column(KEY_HASH, self._ask(table, waiting.rows.get(None, 0))))
+        waiting.close()
+        if not waiting.rows:
+            return
+        self._match()
+        position, step = 0, min(_RESULT_BYTES // (self._rows.row_bytes * (self._last or 1)) + 1, BATCH_ROWS)
+        for table in waiting.read(None):
             for start in range(0, len(table), step):
-                joined = self._joined(table.slice(start, step), ours.slice(start, step))
-                yield from (joined.slice(first, BATCH_ROWS) for first in range(0, len(joined), BATCH_ROWS))
+                yield self._answered(table.slice(start, step), position + start)
+            position += len(table)
+        self._rows.database.query(f"DROP TABLE {self._found}")
 
     def finish(self, store: Store, staging_id: str) -> Join:
         if self._answers:
@@ -53,103 +71,64 @@ class LookupJoin:
         found = {"answers": not self._as_of, "unmatched": self._unmatched, "few_keys": 0 < len(self._keys) < _FEW_KEYS}
         return self._state.join(self._reach).model_copy(update=found)
 
-    @property
-    def _last(self) -> int | None:
-        return self._as_of.last if self._as_of else None
+    def _ask(self, table: pa.Table, position: int) -> pa.Array:
+        """Gives DuckDB the rows that can match. Returns the hashes of their keys, with nulls for the other rows."""
+        asks = np.logical_and.reduce(
+            [mask_of(table[REASON].is_null()), *(mask_of(table[n].is_valid()) for n in self._asked)]
+        )
+        columns = {"position": np.arange(position, position + len(table))}
+        if self._as_of:
+            times, zone, delay = combined(table[self._asked[-1]]), self._spec.zone.key, self._as_of.delay_micros
+            within, latest = self._as_of.within_micros, micros_before(times, delay, zone)
+            earliest = (
+                np.full(len(table), EVERYTHING[0]) if within is None else micros_before(times, delay + within, zone)
+            )
+            columns |= {"earliest": earliest, "latest": latest}
+            first, last = self._reach
+            self._reach = int(earliest[asks].min(initial=first)), int(latest[asks].max(initial=last))
+        ours = with_key_hash((table[name] for name in self._rows.table.keys.values()), **columns)
+        database, hashes = self._rows.database, ours[KEY_HASH].to_numpy()
+        with database.holding("fresh", ours.drop_columns(KEY_HASH).filter(asks)):
+            verb = f"INSERT INTO {self._ours}" if position else f"CREATE OR REPLACE TABLE {self._ours} AS"
+            database.query(f"{verb} FROM fresh")
+        if self._as_of and len(self._keys) < _FEW_KEYS:
+            self._keys.update(np.unique(hashes[asks])[:_FEW_KEYS].tolist())
+        return pa.array(hashes, mask=~asks)
 
-    def _ours(self, table: pa.Table) -> pa.Table:
-        """Each row's keys and the times that it can see. The lookup's rows within their reach are loaded."""
-        keys, time = list(self._rows.table.keys.values()), self._spec.time_of(self.name)
-        valid = [mask_of(table[name].is_valid()) for name in [*keys, *([time] if time else [])]]
-        asks = np.logical_and.reduce([mask_of(table[REASON].is_null()), *valid])
-        earliest, latest = (np.full(len(table), end) for end in EVERYTHING)
-        if self._as_of and time:
-            times, zone, delay = combined(table[time]), self._spec.zone.key, self._as_of.delay_micros
-            latest = micros_before(times, delay, zone)
-            if (within := self._as_of.within_micros) is not None:
-                earliest = micros_before(times, delay + within, zone)
-        reach = _reach_of(earliest[asks], latest[asks])
-        self._reach = min(self._reach[0], reach[0]), max(self._reach[1], reach[1])
-        self._rows.load(
+    def _match(self) -> None:
+        rows, reach, query = self._rows, self._reach, self._rows.database.query
+        rows.load(
             (drop, [name for name, span in drop.spans.items() if overlaps(span, reach)]) for drop in self._state.drops
         )
-        return with_key_hash((table[name] for name in keys), asks=asks, earliest=earliest, latest=latest)
+        query(f"CREATE OR REPLACE TABLE reached AS {queries.reached_rows(rows, self._ours)}", *reach)
+        self.conflict = next(iter(rows.conflicts("reached")), None)
+        matches = queries.matches(rows, self._as_of, self._ours, "reached")
+        query(f"""
+            CREATE OR REPLACE TABLE {self._found} AS {matches} ORDER BY position;
+            DROP TABLE reached; DROP TABLE {self._ours}
+        """)
 
-    def _joined(self, table: pa.Table, ours: pa.Table) -> pa.Table:
-        asks = mask_of(ours["asks"])
-        ours = ours.append_column("position", pa.array(np.arange(len(ours)))).filter(asks)
-        found = self._matches(ours)
-        positions = found["position"].to_numpy()
-        counts = np.bincount(positions, minlength=len(table))
+    def _answered(self, table: pa.Table, first: int) -> pa.Table:
+        """The rows from position `first` on, with the lookup's columns."""
+        selection = f"FROM {self._found} WHERE position >= ? AND position < ? ORDER BY position, number"
+        found = self._rows.database.query(selection, first, first + len(table))
+        counts = np.bincount(found["position"].to_numpy() - first, minlength=len(table))
         offsets, matched = offsets_of(counts), counts > 0
         picks = pa.array(offsets[:-1], mask=~matched)
         self._count_unmatched(table, ~matched & mask_of(table[REASON].is_null()))
         if self._answers:
-            self._answers.add(ours[KEY_HASH], found[HASH].take(picks.filter(asks)))
-        elif len(self._keys) < _FEW_KEYS:
-            self._keys.update(ours[KEY_HASH].unique()[:_FEW_KEYS].to_pylist())
+            asks = combined(table[KEY_HASH].is_valid())
+            self._answers.add(table[KEY_HASH].filter(asks), found["number"].take(picks.filter(asks)))
         for name, position in zip(self._rows.table.values, self._rows.values, strict=True):
-            column = self._spec.columns[name]
             values = combined(found[position]).cast(arrow_type(self._rows.table.columns[name]))
-            values = cut_lists(offsets, values, matched, column.kept) if self._last else values.take(picks)
-            table = table.append_column(name, values)
-        return table
+            kept = self._spec.columns[name].kept
+            table = table.append_column(
+                name, cut_lists(offsets, values, matched, kept) if self._last else values.take(picks)
+            )
+        return table.drop_columns(KEY_HASH)
 
     def _count_unmatched(self, table: pa.Table, unmatched: Mask) -> None:
         self._unmatched += int(unmatched.sum())
         if self.example is None and unmatched.any():
-            time = self._spec.time_of(self.name)
-            names = [*self._rows.table.keys.values(), *([time] if time else [])]
-            [row] = table.select(list(dict.fromkeys(names))).slice(int(unmatched.argmax()), 1).to_pylist()
+            [row] = table.select(list(dict.fromkeys(self._asked))).slice(int(unmatched.argmax()), 1).to_pylist()
             self.example = ", ".join(f"{name} {'null' if v is None else str(v)[:80]}" for name, v in row.items())
-
-    def _matches(self, ours: pa.Table) -> pa.Table:
-        """The matches of all rows, by `position` and then oldest first."""
-        rows, database = self._rows, self._rows.database
-        keys, values = ", ".join(rows.keys), ", ".join(rows.values)
-        wanted = f"SEMI JOIN ours USING ({keys})" if keys else ""
-        with database.holding("ours", ours):
-            # Rows that are the same in all count once.
-            database.query(
-                f"""
-                CREATE OR REPLACE TABLE reached AS
-                SELECT {", ".join([*rows.keys, TIME, HASH])}, {values}, min({FILE}) AS {FILE}, min({ROW}) AS {ROW}
-                FROM {rows.name} {wanted} WHERE {TIME} BETWEEN ? AND ? GROUP BY ALL
-                """,
-                *_reach_of(ours["earliest"].to_numpy(), ours["latest"].to_numpy()),
-            )
-            self.conflict = self.conflict or next(iter(rows.conflicts("reached")), None)
-            return database.query(self._selection(values))
-
-    def _selection(self, values: str) -> str:
-        keys = self._rows.keys
-        equal = [f"ours.{key} = theirs.{key}" for key in keys]
-        if not self._as_of:
-            on = " AND ".join(equal)
-            return f"SELECT position, {HASH}, {values} FROM ours JOIN reached AS theirs ON {on} ORDER BY position"
-        on = " AND ".join([*equal, f"latest >= {TIME}"])
-        if not self._last:
-            return f"""
-                SELECT position, {values} FROM ours ASOF JOIN reached AS theirs ON {on}
-                WHERE {TIME} >= earliest ORDER BY position
-            """
-        # With the lookup's rows numbered by key and time, a history is a range of numbers that ends at the match.
-        moment, same_key = ", ".join([*keys, TIME]), f"PARTITION BY {', '.join(keys)}" if keys else ""
-        return f"""
-            WITH numbered AS (SELECT *, row_number() OVER (ORDER BY {moment}, {values}) AS number FROM reached),
-            moments AS (
-                SELECT {moment}, max(number) AS newest, min(min(number)) OVER ({same_key}) AS oldest
-                FROM numbered GROUP BY {moment}
-            ),
-            histories AS (
-                SELECT position, earliest,
-                    unnest(generate_series(greatest(oldest, newest - {self._last - 1}), newest)) AS number
-                FROM ours ASOF JOIN moments AS theirs ON {on}
-            )
-            SELECT position, {values} FROM histories JOIN numbered USING (number)
-            WHERE {TIME} >= earliest ORDER BY position, number
-        """
-
-
-def _reach_of(earliest: NDArray[np.int64], latest: NDArray[np.int64]) -> Reach:
-    return (int(earliest.min()), int(latest.max())) if len(latest) else NOTHING

@@ -34,8 +34,8 @@ class LookupExtraction(Extraction):
         unread = [drop for drop in ledger if drop.state == "active" and drop.name not in self._ledger.known]
         if left := [drop for drop in unread if drop.lookup and drop.lookup not in declared]:
             self.notes.append(
-                f"Warning: {listed([drop.label for drop in left], 2)} of the lookup {left[0].lookup}, which has left the "
-                "spec, will not count here. If this lookup is that one renamed, give it its earlier name again."
+                f"Warning: {listed([drop.label for drop in left], 2)} of the lookup {left[0].lookup}, which has left "
+                "the spec, will not count here. If this lookup is that one renamed, give it its earlier name again."
             )
 
     @property

@@ -21,8 +21,8 @@ class Joins:
     ) -> None:
         self._rules, self._store, self._states = rules, database.store, states
         self._joins = {
-            name: LookupJoin(rules.spec, database.rows(table), states[name], scratch / f"answers{index}")
-            for index, (name, table) in enumerate(rules.lookup_tables.items())
+            name: LookupJoin(rules.spec, database.rows(table), states[name], scratch)
+            for name, table in rules.lookup_tables.items()
         }
 
     def completed(self, tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
