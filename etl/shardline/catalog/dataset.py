@@ -52,6 +52,7 @@ class Catalog(DatasetScope):
         super().__init__(database, dataset)
         self.releases = Releases(database, dataset)
         self.history = History(database, dataset)
+        self._drops: dict[str, Drop] = {}
 
     def registration(self) -> Registration | None:
         rows = self.fetch(self.select(tables.datasets))
@@ -101,8 +102,14 @@ class Catalog(DatasetScope):
 
     def ledger(self) -> list[Drop]:
         """The newest drop of each origin and name, the lookups' too, by name and then by the time of reading."""
-        drops = [Drop(**row) for row in self.fetch(self._newest_drops())]
-        return sorted(drops, key=lambda drop: (drop.name, drop.read_at))
+        # A run looks many times, so it parses each entry once. Only these columns of an entry ever change.
+        changing = (tables.drops.c[name] for name in ("id", "stamp", "read_at", "content", "example"))
+        rows = self.fetch(self._newest_drops().with_only_columns(*changing))
+        self._drops |= self.history.drops(row["id"] for row in rows if row["id"] not in self._drops)
+        for row in rows:
+            if not row.items() <= vars(self._drops[row["id"]]).items():
+                self._drops[row["id"]] = self._drops[row["id"]].model_copy(update=row)
+        return sorted((self._drops[row["id"]] for row in rows), key=lambda drop: (drop.name, drop.read_at))
 
     def forgotten(self) -> list[Drop]:
         """Every entry that marks a drop as forgotten, oldest first, even if its name has other content by now."""

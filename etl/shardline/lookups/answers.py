@@ -47,7 +47,8 @@ def unreached(rows: LookupRows, state: LookupState, stagings: Mapping[str, str])
                 with database.store.open(paths.answers(stagings[name], rows.table.lookup)) as file:
                     reader = pa.ipc.open_file(file)
                     for batch in map(reader.get_batch, range(reader.num_record_batches)):
-                        yield pa.table(batch).append_column("partition", pa.repeat(index, len(batch)))
+                        owner = pa.array(np.full(len(batch), index, np.int32))
+                        yield pa.Table.from_batches([batch.append_column("partition", owner)])
             except (DamagedFileError, pa.ArrowInvalid):  # staging it again mends that
                 continue
             read.add(index)
@@ -55,7 +56,7 @@ def unreached(rows: LookupRows, state: LookupState, stagings: Mapping[str, str])
     rows.load((drop, list(drop.spans)) for drop in state.drops)
     reached: set[int] = set()
     for asked in coalesced(stored(), _CHECKED_AT_ONCE):
-        with database.holding("asked", asked):
+        with database.holding("asked", asked.combine_chunks()):
             found = database.query(f"""
                 SELECT DISTINCT partition FROM asked LEFT JOIN {rows.name} USING ({KEY_HASH})
                 WHERE answer <> coalesce({HASH}, 0)

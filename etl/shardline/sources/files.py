@@ -33,6 +33,7 @@ class Files(Source):
         super().__init__(spec)
         self._source = cast(FileSource, spec.source)
         self._places = self._source.places()
+        self._settings: dict[str, str] = {}
         self._listing = Listing(spec.file.parent, self.suffixes)
 
     @abstractmethod
@@ -83,7 +84,10 @@ class Files(Source):
         return self._place(name).options
 
     def settings(self, name: str) -> str:
-        return digest(super().settings(name), self._place(name).split)
+        place = self._place(name)
+        if place.path not in self._settings or self.options(name) is not place.options:  # a plug-in's may vary
+            self._settings[place.path] = digest(super().settings(name), place.split)
+        return self._settings[place.path]
 
     def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
         from shardline.columns.schema import with_split

@@ -45,8 +45,7 @@ def stage_due_partitions(
     for _ in range(_MOST_ROUNDS):
         current = load_status(context, now)
         check_embeddable(context.spec, current.lookups)
-        if confirm_unreached(context, current):
-            current = load_status(context, now)
+        current = confirm_unreached(context, current)
         due = due_partitions(context.spec, current, forced, waivers, done=staged.stagings)
         if not due:
             break

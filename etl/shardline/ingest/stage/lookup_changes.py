@@ -4,14 +4,15 @@ from contextlib import closing
 from dataclasses import replace
 
 from shardline.catalog import PartitionState
+from shardline.dataset.lookups import changed_lookups
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus
 from shardline.lookups.state import LookupState, forgotten_within
 from shardline.spec.lookup_table import lookup_table
 
 
-def confirm_unreached(context: RunContext, current: DatasetStatus) -> bool:
-    """Tells the catalog of such partitions, and returns whether there were any."""
+def confirm_unreached(context: RunContext, current: DatasetStatus) -> DatasetStatus:
+    """Tells the catalog of such partitions, and returns the status as that leaves it."""
     confirmed: dict[str, PartitionState] = {}
     for name, lookup in current.lookups.items():
         doubtful = {p.name: p.state for p in current.partitions if p.state and _may_be_spared(p, name, lookup)}
@@ -31,9 +32,16 @@ def confirm_unreached(context: RunContext, current: DatasetStatus) -> bool:
             state = confirmed.get(partition, doubtful[partition])
             fingerprint = lookup.fingerprint(state.attempt.lookups[name].reach)
             confirmed[partition] = replace(state, confirmed=state.confirmed | {name: fingerprint})
-    if confirmed:
-        context.catalog.confirm(confirmed)
-    return bool(confirmed)
+    if not confirmed:
+        return current
+    context.catalog.confirm(confirmed)
+    partitions = [
+        replace(status, state=state, changed_lookups=changed_lookups(state, current.lookups))
+        if (state := confirmed.get(status.name))
+        else status
+        for status in current.partitions
+    ]
+    return replace(current, partitions=partitions)
 
 
 def _may_be_spared(status: PartitionStatus, name: str, lookup: LookupState) -> bool:
