@@ -49,7 +49,9 @@ def test_a_change_of_planes_restages_the_days_that_hold_them(project):
     trips.planes("P1,101", "P2,0", "P3,103", "P4,104", "P6,106", "new,1")
     assert (staged(project), staged(project)) == ([2, 5], [])
     trips.planes(*(f"P{day},{100 + day}" for day in DAYS))
-    assert staged(project) == [2, 5]
+    assert project.ingest()["notes"][0].startswith(
+        "Lookup planes: its change reaches 2 earlier partitions, from 2024-01-02"
+    )
     assert set(trips.values("seats").values()) == {100 + day for day in DAYS}
 
 
@@ -110,6 +112,17 @@ def test_a_wrong_table_is_an_anomaly_that_can_block(project):
     trips.planes(*(f"P{n},{n * 1000}" for n in range(200)))
     report = project.ingest()
     assert (report["partitions"]["blocked"], report["anomalies"][0]["column"]) == (["2024-01-01"], "seats")
+
+
+def test_a_corrected_table_does_not_block_a_day_for_what_was_let_through_before(project):
+    trips = Trips(project, days=[1])
+    for day in range(1, 6):
+        rows = (f"2024-01-0{day}T12:00,{n},P{day if n == 0 else 1},Oslo" for n in range(200 if day < 5 else 20))
+        project.drop(f"{day}.csv", "at,id,plane,city", *rows)
+    assert "rows" in [found["kind"] for found in project.ingest()["anomalies"]]
+    trips.declare(anomalies="block")
+    trips.planes(*(f"P{day},{100 + day + (day == 5)}" for day in DAYS))
+    assert staged(project) == [5]
 
 
 def test_other_weather_is_no_anomaly_but_none_is(project):

@@ -104,6 +104,8 @@ def trace_release(dataset: Dataset, manifest: Manifest, partition: str | None = 
     stagings = dataset.stagings(manifest, partition)
     drops = history.drops(drop for staging in stagings for drop in staging.drops.values())
     joined, released = drops_by_partition(dataset, manifest, stagings), released_drops(dataset, manifest)
+    if partition:
+        released = {name: [drop for drop in joined[partition] if drop.lookup == name] for name in released}
     drops |= {drop.id: drop for found in (*joined.values(), *released.values()) for drop in found}
     traced = {drop.id: DropLineage.of(drop) for drop in drops.values()}
     runs = history.runs([manifest.run, fitted.run, *(s.run for s in stagings), *(d.run for d in drops.values())])

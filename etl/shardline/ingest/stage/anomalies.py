@@ -30,11 +30,7 @@ class AnomalyCheck:
 
     def __init__(self, store: Store, spec: Spec, partitions: list[PartitionStatus], waivers: Waivers) -> None:
         self._store, self._spec, self._waivers = store, spec, waivers
-        # A label is compared in full, wherever it comes from.
-        self._lookups = {
-            name: [] if column.role == "label" else lookups_behind(spec, name)
-            for name, column in spec.written_columns.items()
-        }
+        self._lookups = {name: lookups_behind(spec, name) for name in spec.written_columns}
         self._stagings: dict[str, Staging] = {}
         self._cached_sketches = lru_cache(_KEPT_SKETCHES)(self._load_sketches)
         usable = {
@@ -59,13 +55,26 @@ class AnomalyCheck:
 
         # Rows that were let through once stay, whatever a spec edit or `forget` makes of them.
         delivered = {drop.sha256 for drop in status.drops} - {drop.sha256 for drop in earlier}
-        looked_up = good and not status.stale and _states(good) != _states(staging)
-        changed = bool(delivered or looked_up) and not (good and good.fingerprint == staging.fingerprint)
-        if self._spec.anomalies == "block" and changed and (reason := block_reasons.anomalous(found)):
+        blocking = found if delivered else self._of_changed_lookups(found, staging, status)
+        changed = not (good and good.fingerprint == staging.fingerprint)
+        if self._spec.anomalies == "block" and changed and (reason := block_reasons.anomalous(blocking)):
             return staging.model_copy(update={"reason": reason, "parts": []})
         if self._peers and status.window and status.ended and staging.rows.written and not status.stray:
             self._peers.add(status.window, staging)
         return staging
+
+    def _of_changed_lookups(self, found: list[Anomaly], staging: Staging, status: PartitionStatus) -> list[Anomaly]:
+        """The anomalies that a lookup's new rows may have caused."""
+        if (good := status.good) is None or status.stale:
+            return []
+        changed = {name for name, join in staging.lookups.items() if join.state != good.lookups[name].state}
+        known = {(anomaly.column, anomaly.kind) for anomaly in good.anomalies}
+        return [
+            anomaly
+            for anomaly in found
+            if changed.intersection(self._lookups[anomaly.column] if anomaly.column else changed)
+            and (anomaly.column, anomaly.kind) not in known
+        ]
 
     def _is_accepted(self, anomaly: Anomaly, staging: Staging, good: Staging | None) -> bool:
         if anomaly.partition in self._waivers.accept:
@@ -92,7 +101,12 @@ class AnomalyCheck:
         for column, own in self._sketches(staging).items():
             shared = any(staging.lookups[lookup].few_keys for lookup in self._lookups[column])
             comparison = Comparison(
-                column, self._spec.columns[column], own, _usual(column, others), unended=not status.ended, shared=shared
+                column,
+                self._spec.columns[column],
+                own,
+                _usual(column, others),
+                unended=not status.ended,
+                shared=shared and self._spec.columns[column].role != "label",
             )
             oddity = comparison.oddity()
             if oddity is None and good and column in before and column not in were_odd:
@@ -112,10 +126,6 @@ class AnomalyCheck:
         except (DamagedFileError, pa.ArrowInvalid):  # staging that partition again must stay possible, to mend it
             return {}
         return sketch_columns(profile, staging.rows.written, self._spec.written_columns)
-
-
-def _states(staging: Staging) -> dict[str, str]:
-    return {name: join.state for name, join in staging.lookups.items()}
 
 
 def _usual(column: str, peers: list[tuple[Staging, dict[str, ColumnSketch]]]) -> list[ColumnSketch]:

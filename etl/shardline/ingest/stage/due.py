@@ -12,7 +12,7 @@ from shardline.errors import RetryableError, UsageError, suggest
 from shardline.formats import paths
 from shardline.ingest import block_reasons
 from shardline.ingest.block_reasons import ShrinkBaseline
-from shardline.ingest.stage.lookup_changes import confirm_unreached
+from shardline.ingest.stage.lookup_changes import confirm_unreached, history_notes
 from shardline.ingest.waivers import Waivers
 from shardline.lookups.state import EVERYTHING
 from shardline.results import Anomaly, Findings
@@ -34,7 +34,7 @@ class StageResult:
 class _Staged:
     stagings: dict[str, Staging] = field(default_factory=dict)
     anomalies: list[Anomaly] = field(default_factory=list)
-    warnings: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
 
 
 def stage_due_partitions(
@@ -60,7 +60,7 @@ def stage_due_partitions(
         context.catalog.permit_shrink(ShrinkPermit(context.catalog.releases.newest(), rows))
     relevant = (status for status in current.partitions if status.in_window or status.name in forced)
     findings = Findings(
-        notes=[*staged.warnings, *stray_notes(context.spec, current)],
+        notes=[*dict.fromkeys(staged.notes), *stray_notes(context.spec, current)],
         blocked={status.name: status.blocked for status in relevant if status.blocked},
         anomalies=list(dict.fromkeys(staged.anomalies)),
     )
@@ -114,7 +114,7 @@ def _stage_round(
 
     rules = RowRules(context.spec, context.suite)
     check = AnomalyCheck(context.store, context.spec, current.partitions, waivers)
-    staged.warnings = rules.expressions.warnings
+    staged.notes += [*rules.expressions.warnings, *history_notes(context.spec, due)]
     unusable = block_reasons.unusable_lookup(current.lookups, refused)
     with context.progress.step("Validating", len(due)) as advance, closing(LookupDatabase(context.store)) as database:
         for status in due:

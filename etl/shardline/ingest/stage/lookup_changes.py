@@ -1,4 +1,4 @@
-"""Spares a partition a new staging where a changed lookup gives all its keys the same values."""
+"""Finds the partitions that a change of a plain lookup does not reach, and tells of those that it does."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -8,7 +8,9 @@ from shardline.dataset.lookups import changed_lookups
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus
 from shardline.lookups.state import LookupState, forgotten_within
+from shardline.spec import Spec
 from shardline.spec.lookup_table import lookup_table
+from shardline.wording import counted
 
 
 def confirm_unreached(context: RunContext, current: DatasetStatus) -> DatasetStatus:
@@ -36,12 +38,25 @@ def confirm_unreached(context: RunContext, current: DatasetStatus) -> DatasetSta
         return current
     context.catalog.confirm(confirmed)
     partitions = [
-        replace(status, state=state, changed_lookups=changed_lookups(state, current.lookups))
-        if (state := confirmed.get(status.name))
+        replace(status, state=known, changed_lookups=changed_lookups(known, current.lookups))
+        if (known := confirmed.get(status.name))
         else status
         for status in current.partitions
     ]
     return replace(current, partitions=partitions)
+
+
+def history_notes(spec: Spec, due: list[PartitionStatus]) -> list[str]:
+    """Says that earlier partitions get a plain lookup's present values, which leaks if those change with time."""
+    notes = []
+    for name, lookup in spec.lookups.items():
+        reached = [status.name for status in due if status.good and not status.stale and name in status.changed_lookups]
+        if reached and spec.partition and not lookup.as_of:
+            notes.append(
+                f"Lookup {name}: its change reaches {counted(len(reached), 'earlier partition')}, from {reached[0]} "
+                "on. If its values change with time, use `as_of`, or old rows will see the future."
+            )
+    return notes
 
 
 def _may_be_spared(status: PartitionStatus, name: str, lookup: LookupState) -> bool:
