@@ -10,7 +10,7 @@ from examples.flights_data import daily_flights, data_file, write_all_drops, wri
 from tests.helpers.flights import flights_spec
 from tests.helpers.project import REPOSITORY, Project
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.system
 
 SPEC = flights_spec(lookups=True)
 
@@ -101,7 +101,6 @@ def test_each_fault_in_one_day_is_named(tmp_path):
     assert {(anomaly["partition"], anomaly["column"]) for anomaly in project.ingest()["anomalies"]} == expected
 
 
-@pytest.mark.system
 def test_sqlite_tables_give_the_same_shards(year, tmp_path):
     source = {"kind": "sql", "url": "sqlite:///warehouse.db", "table": "flights"}
     lookups = {name: keys | {"source": source | {"table": name}} for name, keys in SPEC["lookups"].items()}

@@ -145,14 +145,35 @@ def test_a_run_with_nothing_to_do_imports_no_large_library(project):
     assert "Nothing to publish" in result.stdout
 
 
-def test_a_renamed_lookup_names_the_archived_files_that_it_lacks(project):
+def test_a_history_that_is_added_later_sees_the_archived_files_but_no_forgotten_one(project):
+    trips = Trips(project)
+    project.ingest()
+    project.forget("drops/2.csv")
+    for file in project.folder.glob("drops/*.csv"):
+        file.unlink()
+    as_of = {"column": "at", "within": "9d", "delay": "1s", "last": 9}
+    seen = {"seen": {"source": project.raw["source"], "as_of": as_of}}
+    trips.declare({"before": {"type": "list[int]", "lookup": "seen", "from": "id"}}, lookups=trips.lookups | seen)
+    assert project.ingest()["problems"] == []
+    assert (trips.values("before")[32], staged(project)) == ([11, 12, 31], [])
+
+
+def test_a_corrected_table_moves_no_row_to_another_split(project):
+    trips = Trips(project, DAYS)
+    split = {"hash": "all", "weights": {"train": 1, "test": 1}}
+    trips.declare({"half": {"type": "float", "expr": "seats / 2"}}, split=split).ingest()
+    before = trips.values("split")
+    trips.planes(*(f"P{day},{day}" for day in DAYS))
+    assert (staged(project), trips.values("split"), len(set(before.values()))) == (list(DAYS), before, 2)
+
+
+def test_a_renamed_lookup_keeps_its_archived_files_and_a_moved_one_names_them(project):
     trips = Trips(project)
     project.ingest()
     (project.folder / "drops/weather/1.csv").unlink()
-    renamed = {"planes": trips.lookups["planes"], "sky": trips.lookups["weather"]}
-    notes = trips.declare({"wind": {"type": "float", "lookup": "sky"}}, lookups=renamed).ingest()["notes"]
-    assert notes[0].startswith(
-        "Lookup sky: Warning: drops/weather/1.csv of the lookup weather, which has left the spec"
-    )
-    trips.declare().ingest()
+    renamed = {"planes": trips.lookups["planes"], "air": trips.lookups["weather"]}
+    trips.declare({"wind": {"type": "float", "lookup": "air"}}, lookups=renamed).ingest()
     assert trips.values("wind")[12] == 111
+    renamed["sky"] = renamed.pop("air") | {"source": {"kind": "csv", "path": "drops/weather/[23].csv"}}
+    notes = trips.declare({"wind": {"type": "float", "lookup": "sky"}}, lookups=renamed).ingest()["notes"]
+    assert notes[0].startswith("Lookup sky: Warning: drops/weather/1.csv, which the lookup")

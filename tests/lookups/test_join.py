@@ -144,6 +144,27 @@ def test_another_time_than_the_partitions_reaches_what_its_rows_do(project):
     assert trips.values("wind") == dict.fromkeys([11, 12, 21, 22, 31]) | {32: 161}
 
 
+def test_a_row_may_be_valid_from_the_year_one(project):
+    trips = Trips(project, days=[1], weather={"as_of": {"column": "seen"}})
+    project.drop("weather/0.csv", "city,seen,wind", "Bern,0001-01-01,5")
+    assert project.ingest()["problems"] == []
+    assert trips.values("wind") == {11: 5, 12: 111}
+
+
+def test_images_find_their_labels_by_a_derived_name(project):
+    from PIL import Image
+
+    (project.folder / "photos").mkdir()
+    for name in "ab":
+        Image.new("RGB", (2, 2), "red" if name == "a" else "blue").save(project.folder / f"photos/{name}.png")
+    project.drop("labels.csv", "file,label", "b.png,sky", "a.png,rose")
+    columns = {"image": "image", "file": KEY | {"expr": "parse_filename(image)"}, "label": KEY | {"lookup": "labels"}}
+    labels = {"source": {"kind": "csv", "path": "drops/labels.csv"}, "match": "file"}
+    project.declare(columns, source={"kind": "images", "path": "photos", "pattern": "*"}, lookups={"labels": labels})
+    project.ingest()
+    assert project.staged("file", "label") == [("a.png", "rose"), ("b.png", "sky")]
+
+
 def test_a_dataset_without_partitions_looks_up_as_of_its_own_time(project):
     trips = Trips(project, days=[1], weather={"as_of": {"column": "seen", "time": "at"}})
     trips.declare(partition=None)

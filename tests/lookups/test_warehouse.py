@@ -1,5 +1,7 @@
 """Lookups in a warehouse."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from shardline import api
@@ -50,6 +52,25 @@ def test_a_run_for_one_date_reads_what_it_reaches_and_what_came_late(house, proj
     project.ingest("2024-01-03", "2024-01-03")
     rate(house, "2024-01-02 01", 2)
     assert project.ingest("2024-01-09", "2024-01-09")["ingest"]["staged"] == ["2024-01-02", "2024-01-09"]
+    assert project.staged("id", "rate") == [(1, 0), (2, 2), (3, None)]
+
+
+def test_files_before_start_and_in_a_partition_that_has_not_ended_find_their_rows(house, project):
+    now = datetime.now(UTC)
+    rate(house, f"{now:%Y-%m-%d %H}", 7)
+    project.drop("a.csv", "id,at", "1,2023-12-01T05:00", f"2,{now.isoformat()}")
+    partition = {"column": "at", "grain": "month", "start": "2024-01-01"}
+    project.declare(source={"kind": "csv", "path": "drops"}, partition=partition).ingest()
+    assert project.staged("id", "rate") == [(1, -1), (2, 7)]
+
+
+def test_purged_days_of_a_month_stay(house, project):
+    project.declare(partition=project.raw["partition"] | {"grain": "month"})
+    rate(house, "2024-01-02 01", 2)
+    rate(house, "2024-01-20 01", 20)
+    project.ingest()
+    house.execute("DELETE FROM rates WHERE rate < 20")
+    project.ingest()
     assert project.staged("id", "rate") == [(1, 0), (2, 2), (3, None)]
 
 

@@ -34,7 +34,7 @@ def test_fuzzed_specs_load_or_give_our_own_error(tmp_path):
     values = ["", "[]", "{}", "[[1]]", "{a: {b: c}}", "-1", "1e999", "9" * 40, '"\\0"', '"\\ud800"', "*x", "!!set {}"]
     values += ["true", "~", "../..", "rot13", '"\\U99999999"', "0001-01-01", "&a [*a]", "x" * 300, "{<<: 1}", "sql"]
     keys = ["encoding", "delimiter", "files", "names", "thousands", "kind", "timezone", "fill", "map", "shape", "path"]
-    short = [line for line in FLIGHTS.splitlines() if "zscore" not in line]
+    short = [line for line in FLIGHTS.splitlines() if "zscore" not in line or "lookup" in line]
     for _ in range(300):
         lines = list(short)
         at = generator.randrange(1, len(lines))

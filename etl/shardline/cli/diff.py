@@ -37,7 +37,8 @@ def _changes(result: "api.DiffResult") -> Iterator[tuple[str, str]]:
     if len(partitions.changed) > _MOST_ROWS:
         yield "changed", f"and {len(partitions.changed) - _MOST_ROWS:,} more"
     for name, drops in (result.lookups or {}).items():
-        yield "lookup", f"{name}: changed by {listed(drops, 2)}" if drops else f"{name}: the same"
+        if drops:
+            yield "lookup", f"{name}: changed by {listed(drops, 2)}"
     for anomaly in result.anomalies[:_MOST_ROWS]:
         yield "anomaly", anomaly.summary
     if len(result.anomalies) > _MOST_ROWS:

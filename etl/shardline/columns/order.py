@@ -8,7 +8,7 @@ from shardline.errors import UsageError
 from shardline.spec import Spec
 
 
-class Step(NamedTuple):
+class ColumnStep(NamedTuple):
     """One `expr`, or one lookup, which gives all its columns at once."""
 
     name: str
@@ -21,12 +21,12 @@ def visible_to(spec: Spec, name: str) -> list[str]:
     return [*spec.underived_columns, *derived[: derived.index(name)]]
 
 
-def computing_order(spec: Spec) -> list[Step]:
+def computing_order(spec: Spec) -> list[ColumnStep]:
     """Each step after those whose columns it reads. Raises UsageError where there is no such order."""
-    derived = [Step(name) for name, column in spec.columns.items() if column.expr]
+    derived = [ColumnStep(name) for name, column in spec.columns.items() if column.expr]
     if not spec.lookups:
         return derived
-    steps = [*derived, *(Step(name, is_lookup=True) for name in spec.lookups)]
+    steps = [*derived, *(ColumnStep(name, is_lookup=True) for name in spec.lookups)]
     needs = {step: [maker for name in _reads(spec, step) if (maker := _maker(spec, name))] for step in steps}
     try:
         order = list(TopologicalSorter(needs).static_order())
@@ -51,18 +51,18 @@ def lookups_behind(spec: Spec, column: str) -> list[str]:
     return list(dict.fromkeys(step.name for step in steps if step.is_lookup))
 
 
-def _reads(spec: Spec, step: Step) -> list[str]:
+def _reads(spec: Spec, step: ColumnStep) -> list[str]:
     if step.is_lookup:
         return [*spec.lookups[step.name].match, *filter(None, [spec.time_of(step.name)])]
     return used_columns(spec.columns[step.name].expr or "", visible_to(spec, step.name))
 
 
-def _maker(spec: Spec, name: str) -> Step | None:
+def _maker(spec: Spec, name: str) -> ColumnStep | None:
     column = spec.columns[name]
     if column.lookup:
-        return Step(column.lookup, is_lookup=True)
-    return Step(name) if column.expr else None
+        return ColumnStep(column.lookup, is_lookup=True)
+    return ColumnStep(name) if column.expr else None
 
 
-def _described(step: Step) -> str:
+def _described(step: ColumnStep) -> str:
     return f"the lookup {step.name}" if step.is_lookup else step.name

@@ -89,7 +89,7 @@ class Transform:
 
 
 @dataclass(frozen=True)
-class Lookup:
+class LookupEntry:
     drops: dict[str, str]  # the name and id of each drop that the partitions reach
     table: str | None = None  # the path of an embedded table
     sha256: str | None = None
@@ -112,7 +112,7 @@ class Manifest:
     unassigned_in: list[str] = field(default_factory=list)  # the ids of the drops that hold those rows
     blocked: dict[str, str] = field(default_factory=dict)  # partition to the id of its blocked staging
     trim: bool = False  # whether the source's text was trimmed, as a request's then is
-    lookups: dict[str, Lookup] | None = None
+    lookups: dict[str, LookupEntry] | None = None
     spec: str | None = None
     run: str | None = None
 
@@ -147,7 +147,8 @@ class Manifest:
                     name: known_fields(Partition, value, rows=known_fields(Rows, value["rows"]))
                     for name, value in raw["partitions"].items()
                 },
-                lookups={name: known_fields(Lookup, value) for name, value in raw.get("lookups", {}).items()} or None,
+                lookups={name: known_fields(LookupEntry, value) for name, value in raw.get("lookups", {}).items()}
+                or None,
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(

@@ -46,7 +46,7 @@ def unusable_lookup(lookups: Mapping[str, LookupState], refused: Mapping[str, st
         if state.unreadable:
             return _unreadable(state.unreadable[0], refused)
         if not state.rows:
-            return f"the lookup {name} is empty: it has no rows to match. Deliver some, or check its `source`."
+            return f"the lookup {name} is empty: it has no rows to match. Check its `source`, and run again."
     return None
 
 

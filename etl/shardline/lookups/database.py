@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import cached_property
 
 import duckdb
@@ -11,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.columns.engine import open_engine
-from shardline.columns.schema import FILE, HASH, ROW
+from shardline.columns.schema import FILE, HASH, ROW, TIMESTAMP
 from shardline.columns.spill import coalesced, read_batches
 from shardline.errors import DataError, RetryableError
 from shardline.formats import paths
-from shardline.formats.values import EPOCH
 from shardline.lookups.layout import TIME, key_names, stored_schema
 from shardline.spec.lookup_table import LookupTable
 from shardline.store import Store
@@ -128,8 +126,7 @@ class LookupRows:
         table = self.table
         pairs = [(name, row[key]) for name, key in zip(table.keys, self.keys, strict=True)]
         if table.times:
-            moment = EPOCH + timedelta(microseconds=int(str(row[TIME])))
-            pairs.append((table.times.column, moment.astimezone(table.zone)))
+            pairs.append((table.times.column, pa.scalar(row[TIME], TIMESTAMP).as_py()))
         shown = ((table.columns[name].from_[0], repr(v) if isinstance(v, str | bytes) else str(v)) for name, v in pairs)
         return ", ".join(f"{name} {text[:80]}" for name, text in shown)
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.formats import paths
-from shardline.formats.manifest import Lookup, Manifest, Split, Transform
+from shardline.formats.manifest import LookupEntry, Manifest, Split, Transform
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.plan.builder import Plan
 from shardline.publish.plan.lookups import ReleasedLookup
@@ -51,15 +51,15 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     return manifest
 
 
-def _stored(store: Store, lookup: ReleasedLookup, last: Lookup | None) -> Lookup:
+def _stored(store: Store, lookup: ReleasedLookup, last: LookupEntry | None) -> LookupEntry:
     """A lookup's entry in the manifest. An embedded table is stored, unless the last release has it."""
     drops = {drop.name: drop.id for drop in lookup.drops}
     if lookup.table is None:
-        return Lookup(drops)
+        return LookupEntry(drops)
     if last and last.table == lookup.table:
         return replace(last, drops=drops)
     from shardline.lookups.embedded import embedded_table  # Arrow, which an idle run does without
 
     content = embedded_table(store, lookup.drops)
     store.write(lookup.table, content)
-    return Lookup(drops, lookup.table, hashlib.sha256(content).hexdigest())
+    return LookupEntry(drops, lookup.table, hashlib.sha256(content).hexdigest())

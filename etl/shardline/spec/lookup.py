@@ -89,7 +89,9 @@ class Lookup(Section):
                 raise fault(key, f"{ours!r} is not in `columns`. {suggest(ours, columns)}")
             if columns[ours].is_list or columns[ours].type in (*FLOATS, "image"):
                 raise fault(
-                    key, f"{ours!r} has type {columns[ours].type}, which cannot be matched. Use an int, text or a time."
+                    key,
+                    f"{ours!r} has type {columns[ours].type}, which cannot be matched. "
+                    "Use an int, a text or a time, if need be one derived with `expr`.",
                 )
         if self.as_of:
             key, time = ("lookups", name, "as_of"), self.as_of.time or partition_column

@@ -1,6 +1,6 @@
 """A lookup's table as a spec of its own, so that every source reads it as it reads the main one."""
 
-from datetime import date, timedelta
+from datetime import date
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -56,15 +56,11 @@ def lookup_table(spec: Spec, name: str) -> LookupTable:
     if lookup.as_of:
         column = declare(lookup.as_of.column, "timestamp")
         grain = spec.partition.grain if spec.partition else "year"
-        # The rows of a window that has just ended are often not all there yet.
-        lookback = max(spec.partition.lookback if spec.partition else 0, 1)
-        times = Partitioning(
-            column=column, grain=grain, timezone=spec.zone.key, start=_first_date(spec, name), lookback=lookback
-        )
+        times = Partitioning(column=column, grain=grain, timezone=spec.zone.key)
     table = LookupTable.model_construct(
         name=spec.name,
         source=lookup.source,
-        partition=times if times and times.start else None,
+        partition=_reading_windows(spec, name, times),
         columns=columns,
         max_quarantined=spec.max_quarantined,
         lookup=name,
@@ -84,13 +80,13 @@ def _as_delivered(column: Column, last: int | None) -> Column:
     return column.model_copy(update={"lookup": None} | single)
 
 
-def _first_date(spec: Spec, name: str) -> date | None:
-    """The first date that any row can reach, where that is known and the lookup's source can be asked for dates."""
+def _reading_windows(spec: Spec, name: str, times: Partitioning | None) -> Partitioning | None:
+    """How a warehouse is asked for the lookup, if a partition's span tells which of its rows are within reach."""
     lookup, partition = spec.lookups[name], spec.partition
-    if not (isinstance(lookup.source, SqlSource) and lookup.as_of and partition and partition.start):
+    if not (isinstance(lookup.source, SqlSource) and lookup.as_of and partition and times):
         return None
-    if lookup.as_of.within_micros is None or spec.time_of(name) != partition.column:
+    if lookup.as_of.within is None or spec.time_of(name) != partition.column:
         return None
-    first = partition.window_at(partition.midnight(partition.start)).start
-    reached = first - timedelta(microseconds=lookup.as_of.delay_micros + lookup.as_of.within_micros)
-    return reached.astimezone(spec.zone).date() if reached.year in USABLE_YEARS else None
+    # A longer window would be read again, and lose rows, after a warehouse has purged its first days.
+    grain = "hour" if partition.grain == "hour" else "day"
+    return times.model_copy(update={"grain": grain, "start": date(USABLE_YEARS.start, 1, 2)})

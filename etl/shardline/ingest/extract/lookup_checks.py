@@ -31,7 +31,7 @@ def refusals(
 
 
 def shrink_note(old: Drop | None, new: Drop) -> list[str]:
-    if old is None or old.state != "active" or 2 * new.rows >= old.rows:
+    if old is None or old.state != "active" or not old.fragments or 2 * new.rows >= old.rows:
         return []
     return [
         f"Warning: {new.name} has {counted(new.rows, 'row')}, against {old.rows:,} before. If it was cut short, "

@@ -1,14 +1,21 @@
 """Reads a lookup's table. Its drops enter the ledger only once they are known to agree with the others."""
 
+import shutil
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from shardline.dataset.runs import RunContext
 from shardline.formats import paths
 from shardline.ingest.extract.extraction import Extraction
 from shardline.ingest.extract.lookup_checks import refusals, shrink_note
+from shardline.sources.base import Offer
+from shardline.sources.listing import covers
 from shardline.spec.lookup_table import LookupTable
-from shardline.store.records import Drop
+from shardline.spec.source import FileSource
+from shardline.spec.windows import Window
+from shardline.store.records import Drop, new_id
 from shardline.wording import listed
 
 if TYPE_CHECKING:
@@ -16,8 +23,13 @@ if TYPE_CHECKING:
 
 
 class LookupExtraction(Extraction):
+    def __init__(self, context: RunContext, windows: list[Window] | None, scratch: Path) -> None:
+        super().__init__(context, windows, scratch)
+        self._had_drops = bool(self._request.known)
+
     def read(self) -> None:
         try:
+            self._adopt_archived_files()
             super().read()
         finally:  # a lost connection loses none of the windows before it
             delivered, entered = set(self.changed), self._enter_waiting()
@@ -27,20 +39,36 @@ class LookupExtraction(Extraction):
             self._enter_waiting()
 
     def note_predecessors(self, declared: Collection[str]) -> None:
-        """On a lookup's first reading, warns of the drops that it would lose if it is another one renamed."""
-        if self._request.known:
+        """On a lookup's first reading, warns of the drops that it leaves behind if it was renamed or moved."""
+        if self._had_drops:
             return
-        ledger = self._context.catalog.ledger()
+        ledger, others = self._context.catalog.ledger(), {None, *declared} - {self._context.lookup}
         unread = [drop for drop in ledger if drop.state == "active" and drop.name not in self._ledger.known]
-        if left := [drop for drop in unread if drop.lookup and drop.lookup not in declared]:
+        if left := [drop for drop in unread if drop.lookup not in others]:
+            names = listed(sorted({drop.label for drop in left}), 2)
             self.notes.append(
-                f"Warning: {listed([drop.label for drop in left], 2)} of the lookup {left[0].lookup}, which has left "
-                "the spec, will not count here. If this lookup is that one renamed, give it its earlier name again."
+                f"Warning: {names}, which the lookup {left[0].lookup} read, will not count here. "
+                "If this lookup took that one's place and needs those rows, undo the edit."
             )
 
     @property
     def _table(self) -> LookupTable:
         return cast(LookupTable, self._context.spec)
+
+    def _adopt_archived_files(self) -> None:
+        """Reads the stored copies of the files that its path stands for, which another table read before they went."""
+        context, known = self._context, self._ledger.known
+        if not isinstance(section := context.spec.source, FileSource):
+            return
+        newest = {drop.name: drop for drop in context.catalog.ledger() if drop.query is None}
+        for name, drop in newest.items():
+            if drop.state != "active" or (name in known and known[name].sha256 == drop.sha256):
+                continue
+            if context.source.vanished(name) and any(covers(place.path, name) for place in section.places()):
+                with context.store.local(paths.copy(drop.sha256)) as stored, self._refusing(name):
+                    shutil.copyfile(stored, file := self._request.scratch / new_id())
+                    self._take(Offer(name, file, "", drop.read_at))
+        self._request = replace(self._request, known={**self._request.known, **self._waiting})
 
     def _fragment(self, name: str, copy: Path, partition: str | None) -> "FragmentedDrop":
         from shardline.ingest.extract.lookup_fragments import fragment_lookup_drop

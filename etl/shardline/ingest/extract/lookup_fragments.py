@@ -1,6 +1,7 @@
 """Cuts one drop of a lookup into fragments, by its own time. It needs the store, and never the catalog."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from shardline.columns.schema import HASH, REASON
 from shardline.columns.spill import SpillBuffer, read_batches
 from shardline.errors import DataError
 from shardline.formats import paths
+from shardline.formats.values import USABLE_YEARS
 from shardline.ingest import block_reasons
 from shardline.ingest.extract.fragments import FragmentedDrop, parsed_tables, placed
 from shardline.ingest.quality.quarantine import Quarantine
@@ -23,6 +25,8 @@ from shardline.spec.lookup_table import LookupTable
 from shardline.store import Store
 from shardline.store.records import Fragment, Span, new_id
 from shardline.wording import counted
+
+_EARLIEST = datetime(USABLE_YEARS.start, 1, 2, tzinfo=UTC)
 
 
 def fragment_lookup_drop(store: Store, table: LookupTable, source: Source, name: str, copy: Path) -> FragmentedDrop:
@@ -35,7 +39,9 @@ def fragment_lookup_drop(store: Store, table: LookupTable, source: Source, name:
             rows += len(parsed)
             codes, windows = np.zeros(len(parsed), np.intp), list[str | None]([ALL])
             if table.times:
+                # A row that is valid from 0001-01-01 has a time, though no window has that name.
                 times = combined(parsed[table.times.column])
+                times = pc.if_else(pc.less(times, _EARLIEST), _EARLIEST, times)
                 parsed, codes, windows = placed(parsed, times, table.times, buffer.rows)
             sound = mask_of(parsed[REASON].is_null())
             usable = np.logical_and.reduce([sound, *(mask_of(parsed[key].is_valid()) for key in table.keys)])

@@ -110,7 +110,8 @@ class Candidates:
                     may_be_empty = column.on_null is None and column.role != "label" and not column.shape
                     null = holes if may_be_empty else null | holes
                 if null.any():
-                    reason = f"{name}: null (set `fill` or `on_null` to keep or drop such rows)"
+                    cause = f"null, or no match in {column.lookup}" if column.lookup else "null"
+                    reason = f"{name}: {cause} (set `fill` or `on_null` to keep or drop such rows)"
                     fate[null & (fate == _LIVE)] = _FILTERED if policy == "drop" else self._code(reason, name)
         return fate
 

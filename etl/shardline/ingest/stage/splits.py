@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import combined, mask_of
 from shardline.columns.hashing import SPLIT_SEED, row_hashes
+from shardline.columns.order import lookups_behind
 from shardline.columns.schema import SPLIT, reject, staged_schema, with_column
 from shardline.columns.times import epoch_seconds
 from shardline.formats.manifest import SPLITS
@@ -22,7 +23,9 @@ def assign_splits(table: pa.Table, spec: Spec, starts: Mapping[str, int | None])
     split = spec.split
     codes = np.zeros(len(table), np.int8)
     if split and split.hash:
-        names = set(spec.columns if split.hash == ["all"] else split.hash)
+        names = set(split.hash)
+        if split.hash == ["all"]:  # or a corrected lookup would move rows between the splits
+            names = {name for name in spec.columns if not lookups_behind(spec, name)}
         # Hashed as staged, so that a float gives one split whichever precision its source has.
         staged = staged_schema({name: spec.columns[name] for name in names})
         hashes = row_hashes(table.select(staged.names).cast(staged, safe=False), names, SPLIT_SEED)

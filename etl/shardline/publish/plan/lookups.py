@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardline.formats import paths
 from shardline.formats.digest import digest
-from shardline.formats.manifest import Lookup
+from shardline.formats.manifest import LookupEntry
 from shardline.lookups.state import EVERYTHING, NOTHING, LookupState, reached_drops
 from shardline.spec import Spec
 from shardline.spec.lookup_table import lookup_table
@@ -21,7 +21,7 @@ class ReleasedLookup:
     forgotten: frozenset[str]
     """The names of the drops that are forgotten."""
 
-    def replaces(self, last: Lookup | None) -> bool:
+    def replaces(self, last: LookupEntry | None) -> bool:
         """Whether it calls for a release, even if no partition has changed."""
         if last is None:
             return self.table is not None

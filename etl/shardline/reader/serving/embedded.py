@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from shardline.errors import DataError
-from shardline.formats.manifest import Lookup
+from shardline.formats.manifest import LookupEntry
 from shardline.reader.core.folder import Folder
 from shardline.reader.serving.columns import Values
 from shardline.reader.serving.ops.tensors import Tensor, null_of
@@ -18,7 +18,7 @@ from shardline.reader.serving.ops.tensors import Tensor, null_of
 class EmbeddedTable:
     """Each column has one more row than the file, a null one, for the keys that find no match."""
 
-    def __init__(self, folder: Folder, lookup: Lookup) -> None:
+    def __init__(self, folder: Folder, lookup: LookupEntry) -> None:
         assert lookup.table
         content = folder.read(lookup.table)
         if hashlib.sha256(content).hexdigest() != lookup.sha256:

@@ -37,7 +37,7 @@ def relation_of(spec: Spec, source: SqlSource, client: SqlClient) -> tuple[Any, 
     if unknown := set(binds) - ({"start", "end"} if spec.partition else set()):
         raise UsageError(
             f"{spec.source_place}.query: it binds :{min(unknown)}. Only :start and :end can be "
-            r"bound, and only with `partition`. Write a literal colon as \:."
+            r"bound, and only with `partition`, which in a lookup needs `within`. Write a literal colon as \:."
         )
     return query.columns().subquery("source"), binds
 

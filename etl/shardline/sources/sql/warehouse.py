@@ -1,6 +1,7 @@
 """A warehouse table or query. Each partition's rows are one drop, kept as Parquet."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import chain
@@ -27,6 +28,7 @@ from shardline.sources.sql.sample import sample_warehouse
 from shardline.sources.sql.selection import NUMBER, Selection
 from shardline.sources.sql.wanted import Reading, wanted_windows
 from shardline.spec import ALL, Partitioning, Spec
+from shardline.spec.lookup_table import LookupTable
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
 from shardline.store.records import Drop, new_id, timestamp
@@ -45,6 +47,8 @@ class Warehouse(Source):
         super().__init__(spec)
         self._source = cast(SqlSource, spec.source)
         self._reading = Reading.of_spec(spec, self._source)
+        self._is_lookup = isinstance(spec, LookupTable)
+        self._needed_for_windows = "`within` on `partition.column`" if self._is_lookup else "`partition`"
 
     @property
     def origin(self) -> str:
@@ -56,8 +60,9 @@ class Warehouse(Source):
 
     def wanted_drops(self, known: Mapping[str, Drop], windows: list[Window] | None, now: datetime) -> dict[str, str]:
         if self.spec.partition is None:
-            return {ALL: "without `partition`, each run reads the whole table"}
-        return {w.name: reason for w, reason in wanted_windows(self.spec, self._reading, known, windows, now).items()}
+            return {ALL: f"without {self._needed_for_windows}, each run reads the whole table"}
+        wanted = wanted_windows(self.spec, self._reading, known, windows, now)
+        return {window.name: "rows can reach it" if self._is_lookup else reason for window, reason in wanted.items()}
 
     def wanted_bytes(self, ledger: Collection[Drop], names: Collection[str]) -> int | None:
         origin, stored = self.origin, [drop for drop in ledger if drop.query and drop.rows and drop.state == "active"]
@@ -91,7 +96,7 @@ class Warehouse(Source):
                 return
             yield self._offer(ALL, selection.everything(), selection, request, timestamp())
         if request.archive and ALL not in request.known and any(drop.query for drop in request.archive.former):
-            request.notes.append("Without `partition`, only the rows that the warehouse has now count.")
+            request.notes.append(f"Without {self._needed_for_windows}, only the rows that the warehouse has now count.")
 
     def read(self, name: str, file: Path) -> Iterator[pa.Table]:
         schema = pq.read_schema(file)
@@ -109,7 +114,9 @@ class Warehouse(Source):
     def _windows(self, selection: Selection, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
         assert partitioning.start
         placer = Placer(self.spec, partitioning, selection, request.scratch)
-        purged = PurgedRows(self.spec, self._reading, selection, placer, request)
+        # A lookup's windows are those that rows can reach, and no dates that a user wants replaced.
+        dated = None if self._is_lookup else request.windows
+        purged = PurgedRows(self.spec, self._reading, selection, placer, replace(request, windows=dated))
         former = {window for name in purged.former_windows if (window := partitioning.window_named(name))}
         wanted = sorted(
             {*wanted_windows(self.spec, self._reading, request.known, request.windows, request.now), *former}
@@ -122,7 +129,7 @@ class Warehouse(Source):
         )
         # These are offered even without rows, so that an emptied partition is seen.
         known = (name for name, drop in request.known.items() if drop.state != "replaced")
-        offered = {*known, *(window.name for window in [*former, *(request.windows or [])])}
+        offered = {*known, *(window.name for window in [*former, *(dated or [])])}
         empty = []
         for name, rows, read_at in fetched:
             if rows is None and name != TIMELESS and name not in purged.former_windows:
