@@ -136,7 +136,7 @@ class Histories(RuleBasedStateMachine):
     def compare(self, project, fresh):
         assert staged_outcome(project) == staged_outcome(fresh)
         if has_training_rows(fresh) and not project.plan_inputs().last:
-            assert [item.id for item in project.planned().items] == [item.id for item in fresh.planned().items]
+            assert [item.id for item in project.items()] == [item.id for item in fresh.items()]
 
 
 class PublishedHistories(Histories):
@@ -202,7 +202,7 @@ def test_whole_runs_give_the_bytes_of_a_fresh_build(tmp_path, edits):
     fresh.ingest()
     shutil.copytree(project.dataset / "transforms", fresh.dataset / "transforms")
     transform = project.manifest()["transform"]["id"]
-    items = [item.model_copy(update={"transform": transform}) for item in fresh.planned().items]
+    items = [item.model_copy(update={"transform": transform}) for item in fresh.items()]
     from shardline.publish.convert.worker import convert
 
     receipts = [Receipt.model_validate_json(convert(fresh.location.store("data"), i.model_dump_json())) for i in items]

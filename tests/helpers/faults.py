@@ -66,7 +66,7 @@ def copy_of(project, folder):
 def outcome(project, phase):
     """What must be the same after any fault. The phases that follow depend on nothing else."""
     if phase == "ingest":
-        return project.staged(), project.planned().items, project.planned().contents.unassigned
+        return project.staged(), project.items(), project.planned().contents.unassigned
     kept = sorted(path.name for path in project.dataset.glob("releases/*"))
     return kept, project.shards(), project.verify()["ok"], project.planned().publishes
 

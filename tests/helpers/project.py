@@ -18,6 +18,7 @@ from shardline.dataset.runs import open_run
 from shardline.formats.manifest import SPLITS
 from shardline.ingest import steps as ingest_steps
 from shardline.ingest.waivers import Waivers
+from shardline.publish.convert.item import items_of
 from shardline.publish.plan.builder import build_plan
 from shardline.publish.plan.load import load_inputs
 from shardline.spec import load_spec
@@ -108,6 +109,12 @@ class Project:
 
     def planned(self, **flags):
         return build_plan(self.plan_inputs(**flags))
+
+    def items(self):
+        """The work items of all the next release's shards."""
+        inputs = self.plan_inputs()
+        transform = build_plan(inputs).transform
+        return [item for s in inputs.contents.stagings for item in items_of(s, transform, inputs.spec.output)]
 
     def states(self):
         with open_dataset(self.raw["name"], self.location, "read") as dataset:

@@ -28,8 +28,9 @@ def test_merged_profiles_equal_numpy_on_the_whole(chunks):
 
 
 def test_folded_sketches_keep_ranks_within_a_thousandth(monkeypatch):
-    monkeypatch.setattr("shardline.profiles.profile._MERGE_AT_ONCE", 2)
-    chunks = [np.random.default_rng(seed).lognormal(seed / 10, 1, 9000) for seed in range(20)]
+    monkeypatch.setattr("shardline.profiles.profile._BATCH_BYTES", 1)
+    monkeypatch.setattr("shardline.profiles.profile._FOLDS", 2)
+    chunks = [np.random.default_rng(seed).lognormal(seed / 10, 1, 9000) for seed in range(40)]
     everything, summary = np.sort(np.concatenate(chunks)), merged(chunks, pa.float64())
     shares = np.linspace(0, 1, 11)
     np.testing.assert_allclose(

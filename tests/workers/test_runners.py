@@ -43,9 +43,9 @@ def test_a_bucket_needs_a_catalog(project):
 def test_the_runner_is_outside_all_fingerprints(project):
     project.declare({"x": "int"}).drop("a.csv", "x", "1")
     project.ingest()
-    items = project.planned().items
+    items = project.items()
     project.declare(runner={"name": "dask", "threads": 3, "options": {"dask_client_address": "127.0.0.1:1"}})
-    assert (project.ingest()["ingest"]["staged"], project.planned().items) == ([], items)
+    assert (project.ingest()["ingest"]["staged"], project.items()) == ([], items)
 
 
 def step(store, payload):
@@ -103,7 +103,7 @@ def test_the_workers_wheel_alone_converts_an_item(project, tmp_path):
     """In a new environment with only what the wheel asks for: no catalog, TFT, Airflow or Great Expectations."""
     project.declare({"x": {"type": "float", "transform": "zscore"}}).drop("a.csv", "x", "1", "3")
     project.run()
-    [shard], [item] = project.shards(), project.planned().items
+    [shard], [item] = project.shards(), project.items()
     (project.dataset / shard["path"]).unlink()
     wheel, uv = build_wheel(tmp_path), [sys.executable, "-m", "uv", "-q"]
     assert "sqlalchemy" not in zipfile.Path(wheel, f"shardline-{shardline.__version__}.dist-info/METADATA").read_text()

@@ -95,7 +95,7 @@ def _publish_dag(spec: Spec, staged: Asset, ingest_id: str, max_wait: timedelta,
     own = {
         "schedule": [staged],
         "params": {
-            "refit": _switch("Refit", "Fit the transform again, and convert every partition."),
+            "refit": _switch("Refit", "Fit the transform again, and convert the shards whose values change."),
             "reset_vocabulary": _switch("Reset vocabularies", "Renumber tokens. Trained embeddings no longer fit."),
             "allow_shrink": _switch("Allow shrinking", "Publish a release that has under half of the last one's rows."),
         },

@@ -64,6 +64,7 @@ def commit(spec: str) -> list[dict[str, Any]]:
     if result.published:
         log.info("Published %s@%s: %s.", result.dataset, result.version, counted(result.rows.written, "row"))
         log.info("Partitions: %s converted, %s reused.", result.partitions.converted, result.partitions.reused)
+        log.info("Shards: %s written, %s reused.", result.shards.written, result.shards.reused)
     else:
         log.info("Nothing has changed, so there is no new release.")
     if result.partitions.blocked:

@@ -187,7 +187,8 @@ def _model_verdict(old: FittedTransform, new: FittedTransform, found: FeatureCha
     )
     kept = [name for name in old.recipe.written if name in new.recipe.written]
     rescaled = [name for name in kept if old.recipe.scales.get(name) != new.recipe.scales.get(name)]
-    preprocess_changed = old.id != new.id and (old.recipe.preprocess != new.recipe.preprocess or new.analyzed)
+    same_graph = replace(old.recipe, vocabularies={}) == replace(new.recipe, vocabularies={})
+    preprocess_changed = not same_graph and (old.recipe.preprocess != new.recipe.preprocess or new.analyzed)
     changes = list(found.changes)
     if rescaled:
         changes.append(f"{listed(rescaled)} fitted to new statistics")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
@@ -38,6 +39,12 @@ class Releases(DatasetScope):
             known_fields(ReleaseSummary, row["summary"] | row, rows=known_fields(ReleaseRows, row["summary"]["rows"]))
             for row in self.fetch(query.order_by(_RELEASE.version))
         ]
+
+    def refits(self, releases: int) -> int:
+        """How many of the newest releases have another transform than the one before them."""
+        query = self.select(tables.releases).with_only_columns(_RELEASE.transform)
+        rows = self.fetch(query.order_by(_RELEASE.version.desc()).limit(releases + 1))
+        return sum(newer != older for newer, older in pairwise(rows))
 
     def claim(self, manifest: Manifest, text: str) -> bool:
         """Takes the manifest's number if its parent is the newest. From here on the release exists."""

@@ -62,6 +62,7 @@ def _show_publish(console: Console, result: "api.PublishResult") -> None:
     unassigned = f", and {rows.unassigned:,} without a usable time" if rows.unassigned else ""
     say(console, f"Published {release}", style="bold green")
     say(console, f"  partitions  {partitions.converted:,} converted, {partitions.reused:,} reused")
+    say(console, f"  shards      {result.shards.written:,} written, {result.shards.reused:,} reused")
     say(console, f"  rows        {rows.read:,} read = {rows.written:,} written{others}{unassigned}")
     say(console, f"  transform   {'fitted' if result.refit else 'unchanged'}")
     say(console, f"  manifest    {result.manifest}")
@@ -91,6 +92,12 @@ def _show_plan(console: Console, result: "api.PlanResult") -> None:
         return
     groups = groupby(result.work, key=lambda step: (step.action, step.reason))
     rows = [(action, listed([step.subject for step in steps], 2), why) for (action, why), steps in groups]
+    reused: dict[tuple[str, str], list[str]] = {}
+    for shard in result.reuse:
+        reused.setdefault((shard.split, shard.reason), []).append(shard.partition)
+    rows[-1:-1] = [  # before the commit
+        ("reuse", f"{split} of {listed(list(dict.fromkeys(names)), 2)}", why) for (split, why), names in reused.items()
+    ]
     show_table(console, ["work", "on", "because"], rows)
     if result.exact and not result.publish:
         say(console, "\nA run would publish nothing.", style="bold")

@@ -66,7 +66,9 @@ class Shard:
     records: int
     bytes: int
     sha256: str
-    item: str | None = None  # the work item that wrote it
+    item: str | None = None  # the work item that gives it
+    # Under `refit: grow`, the size that each feature's vocabulary had when it was written, if it has grown since.
+    vocabulary_sizes: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ IMAGE_INDEXES = "images"
 PACKS = "packs"
 JOINS = "joins"
 EMBEDDED = "embedded"
+TOTALS = "profiles/totals"
 
 
 def manifest(version: int) -> str:

@@ -1,5 +1,6 @@
 """The model of `transform.json`: what a transform was fitted to, and what its graph takes and gives."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -36,6 +37,19 @@ class Vocabulary:
     """How many ids come before the first token."""
     tokens: int
     sha256: str
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A vocabulary's tokens, in the order of their ids."""
+
+    tokens: list[str]
+    sha256: str
+    """Of its file."""
+
+    @classmethod
+    def of(cls, tokens: list[str]) -> "Tokens":
+        return cls(tokens, hashlib.sha256(dump_tokens(tokens)).hexdigest())
 
 
 @dataclass(frozen=True)
@@ -92,14 +106,23 @@ class Recipe:
         """The columns that become features."""
         return [name for name, settings in self.columns.items() if settings.get("role") != "ignore"]
 
-    def ids(self, tokens: Mapping[str, list[str]]) -> dict[str, list[str | None]]:
-        """For each column that has a vocabulary, a list whose index is the id."""
-        found: dict[str, list[str | None]] = {}
-        for column in self.written:
-            if self.columns[column].get("transform") == "vocabulary":
-                name = self.numbering[column]
-                found[column] = [*[None] * self.vocabularies[name].reserved, *tokens[name]]
-        return found
+    @property
+    def numbered(self) -> dict[str, Vocabulary]:
+        """The features that have a vocabulary."""
+        names = (name for name in self.written if self.columns[name].get("transform") == "vocabulary")
+        return {name: self.vocabularies[self.numbering[name]] for name in names}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """How many ids each of those has."""
+        return {name: vocabulary.reserved + vocabulary.tokens for name, vocabulary in self.numbered.items()}
+
+    def ids(self, tokens: Mapping[str, Tokens]) -> dict[str, list[str | None]]:
+        """For each of those, a list whose index is the id."""
+        return {
+            name: [*[None] * vocabulary.reserved, *tokens[self.numbering[name]].tokens]
+            for name, vocabulary in self.numbered.items()
+        }
 
 
 @dataclass(frozen=True)

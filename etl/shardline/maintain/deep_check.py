@@ -37,7 +37,8 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
         for staging in chosen:
             try:
                 for split, rows in _samples(dataset.store, staging.parts[0], graph):
-                    count, expected = len(rows), graph.apply(rows)
+                    shard = next(s for s in manifest.splits[split].shards if staging.partition in s.partitions)
+                    count, expected = len(rows), graph.apply(rows, shard.vocabulary_sizes)
                     # A blocked partition keeps values from an earlier table than the embedded one.
                     if not (serving.derivation.embedded and staging.partition in manifest.blocked):
                         derived.see(staging.partition, rows)
@@ -46,7 +47,6 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
                     if wrong := [
                         name for name, values in expected.items() if not _equal(values, values_of(batch[name]))
                     ]:
-                        shard = next(s for s in manifest.splits[split].shards if staging.partition in s.partitions)
                         damage[shard.path] = f"has other values of {wrong[0]!r} than its staged rows give"
                     sampled += count
             except DamagedFileError as error:
@@ -57,7 +57,8 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
 
 def _samples(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, pa.Table]]:
     """Each split's first rows. Rows are ordered by hash, so those are a fair sample."""
-    rows, start = StagedRows(store, part, None, graph.fitted.file_inputs), 0  # all columns, so that any damage shows
+    rows = StagedRows(store, part.fingerprint, None, graph.fitted.file_inputs)  # all columns, so that any damage shows
+    start = 0
     for split, total in part.splits.items():
         yield split, rows.slice(start, min(total, _ROWS))
         start += total

@@ -64,7 +64,7 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
     resets = _without_withdrawn_rows(partitions, ledger, marks, newest)
     states = [state for state in (partitions | resets).values() if state]
     needed = _needed(dataset, kept, states, ledger + marks)
-    unneeded = _unneeded(dataset.store, needed.files)
+    unneeded = _unneeded(dataset.store, needed.files | _usable_totals(dataset.store, needed.files))
     if not dry_run:
         dataset.catalog.reset_partitions(resets)
         for start in range(0, len(unneeded), _FILES_AT_ONCE):
@@ -113,6 +113,14 @@ def _discard_examples(dataset: Dataset, ledger: list[Drop], needed: _Needed) -> 
                 paths.drop(drop.id), drop.model_copy(update={"example": None}).model_dump_json().encode()
             )
     dataset.catalog.history.discard_except(needed.stagings, needed.drops)
+
+
+def _usable_totals(store: Store, needed: set[str]) -> set[str]:
+    """The totals stay while all their parts do. So they keep no token of rows that are gone."""
+    from shardline.profiles.totals_file import totalled_parts  # Arrow, as in `needed_image_files`
+
+    parts = totalled_parts(store)
+    return {paths.TOTALS} if parts and all(paths.profile(part) in needed for part in parts) else set()
 
 
 def _unneeded(store: Store, needed: set[str]) -> list[StoredFile]:

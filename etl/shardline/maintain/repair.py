@@ -6,12 +6,13 @@ from shardline.dataset.dataset import Dataset
 from shardline.dataset.lookup_lineage import released_drops
 from shardline.errors import DataError
 from shardline.formats import paths
-from shardline.formats.manifest import Manifest
+from shardline.formats.manifest import Manifest, Shard
 from shardline.maintain.damage import Damage, shard_damage
-from shardline.publish.convert.item import CONVERT, WorkItem, items_of
+from shardline.publish.convert.item import WorkItem, items_of, shards_by_item
 from shardline.publish.fit.archive import unpack
 from shardline.spec.dataset import Output
-from shardline.workers.job import Job
+from shardline.store import Store
+from shardline.telemetry.library_logging import heavy_imports
 
 
 def items_of_release(dataset: Dataset, manifest: Manifest) -> dict[str, WorkItem]:
@@ -48,18 +49,29 @@ def repair_release(dataset: Dataset, manifest: Manifest, damage: Damage) -> Dama
                 del left[lookup.table]
             else:
                 left[lookup.table] += ", and cannot be rebuilt from the lookup's stored rows"
-    items, shards = items_of_release(dataset, manifest), [shard for shard in manifest.shards if shard.path in damage]
-    # A shard's name holds its hash, so other bytes than the lost ones can never take its place.
-    job, causes = Job(store, CONVERT, manifest.transform.id), {}
-    for item_id in items.keys() & {shard.item for shard in shards}:
-        try:
-            job.work(item_id, items[item_id].model_dump_json())
-        except DataError:
-            causes[item_id] = "its staged rows are lost too"
-    for shard in shards:
-        if shard_damage(store, manifest, shard):
-            cause = causes.get(shard.item or "", "the installed libraries give other bytes")
-            left[shard.path] += f", and cannot be rebuilt: {cause}"
-        else:
-            del left[shard.path]
+    items = items_of_release(dataset, manifest)
+    for item_id, by_split in shards_by_item(manifest).items():
+        for split, shards in by_split.items():
+            if not (damaged := [shard for shard in shards if shard.path in damage]):
+                continue
+            cause = "the installed libraries give other bytes"
+            try:
+                if item_id in items:
+                    _rebuild(store, items[item_id], split, shards)
+            except DataError:
+                cause = "its staged rows are lost too"
+            for shard in damaged:
+                if shard_damage(store, manifest, shard):
+                    left[shard.path] += f", and cannot be rebuilt: {cause}"
+                else:
+                    del left[shard.path]
     return left
+
+
+def _rebuild(store: Store, item: WorkItem, split: str, shards: list[Shard]) -> None:
+    """Converts one split of an item as it was written. Only the same bytes can take a shard's path."""
+    with heavy_imports():
+        from shardline.publish.convert.worker import convert
+    others, sizes = [other for other in item.splits if other != split], shards[0].vocabulary_sizes or {}
+    as_written = item.model_copy(update={"reused": others, "earlier": {split: shards}, "vocabulary_sizes": sizes})
+    convert(store, as_written.model_dump_json())

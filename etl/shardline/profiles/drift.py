@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardline.profiles.profile import Summary
+from shardline.profiles.profile import Moments, Summary
 from shardline.results import optional
 
 
@@ -20,7 +20,7 @@ class ColumnDrift:
     """The largest share of values that has moved, from 0 to 1."""
 
 
-def shift(mean: float, std: float, now: Summary, limit: float) -> str | None:
+def shift(mean: float, std: float, now: Moments, limit: float) -> str | None:
     """Describes a move of mean or spread by over `limit` standard deviations, if there is one."""
     for what, before, after in (("mean", mean, now.mean), ("spread", std, now.std)):
         if now.count and abs(after - before) > limit * std:

@@ -5,9 +5,8 @@ for the sketch.
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import as_numbers, combined, is_bytes
+from shardline.profiles.tokens import ranked, summed
 
 Floats = NDArray[np.float64]
 
 _SKETCH_POINTS = 2048
 _MERGED_POINTS = 16384
 _FEW_TOKENS = 1000  # up to this many are counted in any text column
-_MERGE_AT_ONCE = 128
+_BATCH_BYTES = 8 * 2**20
+_BATCH_PROFILES = 256  # a small one takes more memory than its values do
+_FOLDS = 16
 
 _SCHEMA = pa.schema(
     {
@@ -41,22 +43,30 @@ _SCHEMA = pa.schema(
 
 
 @dataclass(frozen=True)
-class Summary:
-    """One column, merged. Statistics are of present values; for lists, of their elements."""
+class Moments:
+    """One column's statistics, of its present values; for lists, of their elements."""
 
     count: int
     nulls: int
     mean: float
     squares: float
+    low: float
+    high: float
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.squares / self.count) if self.count else 0.0
+
+
+@dataclass(frozen=True)
+class Summary(Moments):
+    """One column, merged."""
+
     points: Floats
     """The sketch's values, from the minimum to the maximum. Each stands for `weights` values up to itself."""
     weights: NDArray[np.int64]
     tokens: pa.Table | None
     """`token` and `count`, most frequent first, and among equals in TFT's order. None if not counted."""
-
-    @property
-    def std(self) -> float:
-        return math.sqrt(self.squares / self.count) if self.count else 0.0
 
     @property
     def null_share(self) -> float:
@@ -96,14 +106,21 @@ class Profile:
 
     @classmethod
     def merge(cls, profiles: Iterable["Profile"]) -> "Profile":
-        """Merges a few profiles at a time, so that memory does not grow with the number of profiles."""
-        tables = (profile.table for profile in profiles)
-        merged = _SCHEMA.empty_table()
-        while some := list(islice(tables, _MERGE_AT_ONCE)):
-            if len(merged) > 2 * _MERGE_AT_ONCE * len(some[0]) or merged.nbytes > 2**27:
-                merged = cls(merged)._folded()
-            merged = pa.concat_tables([merged, pa.concat_tables(some).combine_chunks()])
-        return cls(merged)
+        """Holds a bounded number of bytes beside the result, however many profiles there are.
+
+        Each fold costs the sketches some precision. So after `_FOLDS` of them the result is set aside, and is folded
+        again only with others of its kind.
+        """
+        levels: list[tuple[pa.Table, int]] = []  # each with the number of folds that it has had
+        waiting, size = [_SCHEMA.empty_table()], 0
+        for batch in in_batches(profile.table for profile in profiles):
+            # A fold takes time by the size of the result, so it waits for as many new bytes.
+            if size >= max(_BATCH_BYTES, levels[0][0].nbytes if levels else 0):
+                _fold_into(levels, pa.concat_tables(waiting))
+                waiting, size = [], 0
+            waiting.append(batch)
+            size += batch.nbytes
+        return cls(pa.concat_tables([*(table for table, _ in levels), *waiting]))
 
     @classmethod
     def loads(cls, data: bytes) -> "Profile":
@@ -120,36 +137,65 @@ class Profile:
     def columns(self) -> list[str]:
         return self.table["column"].unique().to_pylist()
 
+    def only(self, columns: Collection[str]) -> "Profile":
+        """The entries of some columns' training rows."""
+        return Profile(self._entries(columns, ["train"]))
+
     def counts_tokens_of(self, columns: Collection[str]) -> bool:
         uncounted = self.table["column"].filter(self.table["tokens"].is_null())
         return set(columns) <= set(self.columns) - set(uncounted.to_pylist())
 
     def summary(self, columns: Collection[str], splits: Collection[str] = ("train",)) -> Summary:
         """Merges the statistics of some splits. Several columns merge too, as a shared vocabulary needs."""
-        chosen = pc.and_(
-            pc.is_in(self.table["column"], pa.array(columns, pa.string())),
-            pc.is_in(self.table["split"], pa.array(splits, pa.string())),
-        )
-        rows = self.table.filter(chosen)
+        rows = self._entries(columns, splits)
         counts, means = rows["count"].to_numpy(), rows["mean"].to_numpy()
         count = int(counts.sum())
         points, weights = (pc.list_flatten(rows[name]).to_numpy() for name in ("points", "weights"))
         order = np.argsort(points, kind="stable")
         points, weights = sketch(points[order], np.cumsum(weights[order]), _MERGED_POINTS)
-        mean, squares = _moments(points, means, counts)
+        mean, squares = merged_moments(points, means, counts)
         tokens = None
         if not rows["tokens"].null_count:
-            pairs = pa.table({"token": pc.list_flatten(rows["tokens"]), "n": pc.list_flatten(rows["counts"])})
-            totals = pairs.group_by("token", use_threads=False).aggregate([("n", "sum")])
-            tokens = totals.rename_columns({"n_sum": "count"}).sort_by(
-                [("count", "descending"), ("token", "descending")]
-            )
+            pairs = pa.table({"token": pc.list_flatten(rows["tokens"]), "count": pc.list_flatten(rows["counts"])})
+            tokens = ranked(summed([pairs]))
         squares += math.fsum(rows["squares"].to_numpy())
-        return Summary(count, int(rows["nulls"].to_numpy().sum()), mean, squares, points, weights, tokens)
+        low, high = points[[0, -1]].tolist() if len(points) else (0.0, 0.0)
+        return Summary(count, int(rows["nulls"].to_numpy().sum()), mean, squares, low, high, points, weights, tokens)
 
-    def _folded(self) -> pa.Table:
+    def _entries(self, columns: Collection[str], splits: Collection[str]) -> pa.Table:
+        chosen = pc.and_(
+            pc.is_in(self.table["column"], pa.array(columns, pa.string())),
+            pc.is_in(self.table["split"], pa.array(splits, pa.string())),
+        )
+        return self.table.filter(chosen)
+
+    def folded(self) -> pa.Table:
+        """One entry for each split and column."""
         splits = self.table["split"].unique().to_pylist()
         return _table([_entry(s, name, self.summary([name], [s])) for s in splits for name in self.columns])
+
+
+def _fold_into(levels: list[tuple[pa.Table, int]], table: pa.Table) -> None:
+    for index, (held, folds) in enumerate(levels):
+        table = Profile(pa.concat_tables([held, table])).folded()
+        if folds < _FOLDS:
+            levels[index] = (table, folds + 1)
+            return
+        levels[index] = (_SCHEMA.empty_table(), 0)
+    levels.append((Profile(table).folded(), 1))
+
+
+def in_batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Joins tables that follow each other, up to a few megabytes."""
+    batch, size = [], 0
+    for table in tables:
+        batch.append(table)
+        size += table.get_total_buffer_size()
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_PROFILES:
+            joined, batch, size = pa.concat_tables(batch).combine_chunks(), [], 0
+            yield joined
+    if batch:
+        yield pa.concat_tables(batch).combine_chunks()
 
 
 def _summarise(array: pa.Array, all_tokens: bool) -> Summary:
@@ -161,14 +207,15 @@ def _summarise(array: pa.Array, all_tokens: bool) -> Summary:
         if all_tokens or len(found) <= _FEW_TOKENS:
             tokens = pa.table({"token": found.field(0).cast(pa.large_string()), "count": found.field(1)})
     if is_bytes(values.type) or not len(values):
-        return Summary(len(values), nulls, 0.0, 0.0, np.zeros(0), np.zeros(0, np.int64), tokens)
+        return Summary(len(values), nulls, 0.0, 0.0, 0.0, 0.0, np.zeros(0), np.zeros(0, np.int64), tokens)
     numbers = np.sort(as_numbers(values).to_numpy()).astype(np.float64)
     points, weights = sketch(numbers, None, _SKETCH_POINTS)
     mean = numbers[0] if len(points) == 1 else numbers.mean()
-    return Summary(len(numbers), nulls, mean, np.square(numbers - mean).sum(), points, weights, tokens)
+    squares = np.square(numbers - mean).sum()
+    return Summary(len(numbers), nulls, mean, squares, points[0], points[-1], points, weights, tokens)
 
 
-def _moments(points: Floats, means: Floats, counts: NDArray[np.int64]) -> tuple[float, float]:
+def merged_moments(points: Floats, means: Floats, counts: NDArray[np.int64]) -> tuple[float, float]:
     """The mean of groups, and the squared distances that their own means add."""
     if len(points) < 2:  # exactly, or a constant column would get a tiny spread and huge z-scores
         return float(points[0]) if len(points) else 0.0, 0.0

@@ -1,14 +1,18 @@
 """Profiles in the store: one for each part, beside its rows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardline.columns.arrays import combined
+from shardline.columns.schema import SPLIT
 from shardline.columns.words import words_of
 from shardline.formats import paths
-from shardline.profiles.profile import Profile
+from shardline.formats.manifest import SPLITS
+from shardline.profiles.profile import Profile, in_batches
 from shardline.spec import Column
 from shardline.store import Store
 from shardline.store.records import Part
@@ -23,33 +27,58 @@ def entry_of(name: str, column: Column) -> str:
     return f"{name}\t{side}{column.max_length or 'all'} words" if column.tokenize else name
 
 
-def save_profile(store: Store, part: Part, rows: pa.Table, counted: Counted) -> Profile:
-    profile = _profile(part, rows, counted)
-    store.write(paths.profile(part.fingerprint), profile.dumps())
-    return profile
+def save_profile(store: Store, part: Part, rows: pa.Table, counted: Counted) -> None:
+    store.write(paths.profile(part.fingerprint), _profile(rows, part.splits, counted).dumps())
 
 
-def load_profile(store: Store, parts: Iterable[Part], counted: Counted | None = None, *, save: bool = False) -> Profile:
-    """The parts' merged profile, with all tokens of the `counted` columns.
+def load_profile(store: Store, parts: Iterable[Part], counted: Counted | None = None) -> Profile:
+    """The parts' merged profile, with all tokens of the `counted` columns."""
+    return Profile.merge(_profiles(store, [part.fingerprint for part in parts], counted or {}, save=False))
+
+
+def load_sketches(store: Store, parts: Iterable[Part], columns: Collection[str]) -> Profile:
+    """The merged profile of some columns' training rows."""
+    training = [part.fingerprint for part in parts if part.splits.get("train")]
+    return Profile.merge(profile.only(columns) for profile in _profiles(store, training, {}, save=False))
+
+
+def profile_batches(store: Store, parts: Sequence[str], counted: Counted, *, save: bool) -> Iterator[pa.Table]:
+    """The entries of the profiles with these fingerprints, a few megabytes at a time. `part` has their index.
 
     A part's rows are read only if a column became a vocabulary after it was staged. With `save`, the part's completed
     profile is stored, so that they are read only once.
     """
+    return in_batches(
+        profile.table.append_column("part", [np.full(len(profile.table), index)])
+        for index, profile in enumerate(_profiles(store, parts, counted, save=save))
+    )
 
-    def load(part: Part, stored: bytes) -> Profile:
+
+def token_counts(batch: pa.Table, entry: str, splits: Collection[str]) -> pa.Table:
+    """A counted column's `token` and `count` in one of `profile_batches`, with the `row` of the batch that has them."""
+    chosen = pc.and_(pc.equal(batch["column"], entry), pc.is_in(batch["split"], pa.array(splits, pa.string())))
+    rows = pc.indices_nonzero(chosen)
+    tokens, counts = (combined(batch[name].take(rows)) for name in ("tokens", "counts"))
+    at = rows.take(pc.list_parent_indices(tokens))
+    return pa.table({"token": tokens.flatten(), "count": counts.flatten(), "row": at})
+
+
+def _profiles(store: Store, parts: Sequence[str], counted: Counted, *, save: bool) -> Iterator[Profile]:
+    entries = [entry_of(*item) for item in counted.items()]
+    for fingerprint, stored in zip(parts, store.read_all(map(paths.profile, parts)), strict=True):
         profile = Profile.loads(stored)
-        if not counted or profile.counts_tokens_of([entry_of(*item) for item in counted.items()]):
-            return profile
-        with store.open(paths.part(part.fingerprint)) as file:
-            rows = pq.ParquetFile(file).read()
-        return save_profile(store, part, rows, counted) if save else _profile(part, rows, counted)
+        if entries and not profile.counts_tokens_of(entries):
+            with store.open(paths.part(fingerprint)) as file:
+                rows = pq.ParquetFile(file).read()
+            lengths = np.bincount(rows[SPLIT].to_numpy()).tolist()
+            profile = _profile(rows, {SPLITS[at]: length for at, length in enumerate(lengths) if length}, counted)
+            if save:
+                store.write(paths.profile(fingerprint), profile.dumps())
+        yield profile
 
-    parts = list(parts)
-    return Profile.merge(map(load, parts, store.read_all(paths.profile(part.fingerprint) for part in parts)))
 
-
-def _profile(part: Part, rows: pa.Table, counted: Counted) -> Profile:
+def _profile(rows: pa.Table, splits: Mapping[str, int], counted: Counted) -> Profile:
     for name, column in counted.items():
         if column.tokenize:
             rows = rows.append_column(entry_of(name, column), words_of(combined(rows[name]), column.kept))
-    return Profile.of(rows, part.splits, [entry_of(*item) for item in counted.items()])
+    return Profile.of(rows, splits, [entry_of(*item) for item in counted.items()])

@@ -6,7 +6,7 @@ from typing import Any, cast
 from shardline.errors import UsageError
 from shardline.formats.digest import digest, file_sha256
 from shardline.formats.manifest import Feature, Role
-from shardline.formats.transform import Recipe
+from shardline.formats.transform import FittedTransform, Recipe, Tokens
 from shardline.spec import Column, Spec
 from shardline.spec.lookup_table import lookup_table
 from shardline.wording import listed
@@ -20,8 +20,10 @@ class Refit:
     """A new transform to build, with its vocabularies' tokens and the reasons for it."""
 
     recipe: Recipe
-    tokens: dict[str, list[str]]
+    tokens: dict[str, Tokens]
     reasons: list[str]
+    extends: FittedTransform | None = None
+    """The transform whose graph it takes over, if it only adds tokens to that one."""
 
 
 def input_columns(spec: Spec) -> dict[str, Column]:

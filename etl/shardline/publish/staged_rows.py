@@ -9,7 +9,6 @@ from shardline.formats import paths
 from shardline.images.packs import most_pixels, with_files, with_locators
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
-from shardline.store.records import Part
 
 _PIXELS_AT_ONCE = 2**24
 
@@ -17,10 +16,10 @@ _PIXELS_AT_ONCE = 2**24
 class StagedRows:
     """Some columns of one part, or all. The `files` among them are given as the bytes of the stored files."""
 
-    def __init__(self, store: Store, part: Part, columns: Iterable[str] | None, files: list[str]) -> None:
+    def __init__(self, store: Store, fingerprint: str, columns: Iterable[str] | None, files: list[str]) -> None:
         self._store = store
         self._files = files
-        path = paths.part(part.fingerprint)
+        path = paths.part(fingerprint)
         with store.local(path) as file:
             try:
                 parquet = pq.ParquetFile(file, page_checksum_verification=True)

@@ -11,8 +11,8 @@ from shardline.formats.manifest import SPLITS, Manifest, ReleaseRows
 from shardline.publish.commit import commit
 from shardline.publish.convert.item import CONVERT, Receipt, ShardsBySplit
 from shardline.publish.plan.builder import Plan, build_plan
-from shardline.publish.plan.explain import PartitionCounts
-from shardline.publish.plan.inputs import RefitRequest
+from shardline.publish.plan.explain import PartitionCounts, ShardCounts
+from shardline.publish.plan.inputs import PlanInputs, RefitRequest
 from shardline.publish.plan.load import load_inputs
 from shardline.results import Findings, RunResult
 from shardline.telemetry.library_logging import heavy_imports
@@ -34,6 +34,7 @@ class PublishResult(RunResult):
     refit: bool
     manifest: str | None
     partitions: PartitionCounts
+    shards: ShardCounts
     rows: ReleaseRows
 
 
@@ -42,7 +43,8 @@ def publish(
 ) -> PublishResult:
     """Makes a release if one is due. Each step skips what is done, so stopping at `until` loses nothing."""
     for _ in range(_MOST_ATTEMPTS):
-        plan = build_plan(load_inputs(context, request, allow_shrink=allow_shrink, save_profiles=True))
+        inputs = load_inputs(context, request, allow_shrink=allow_shrink, save_profiles=True)
+        plan = build_plan(inputs)
         if stale := plan.contents.stale:
             raise DataError(
                 f"The spec or suite has changed since {listed(stale)} was staged, so nothing was published. "
@@ -53,16 +55,14 @@ def publish(
                 f"A lookup has changed since {listed(behind)} was staged, so nothing was published. Wait for the "
                 f"ingest that is running, or run `shardline ingest {context.spec.file}` first."
             )
-        if not plan.publishes:
-            return _result(context, plan, None)
-        fit(context, plan)
-        if until == "fit":
-            return _result(context, plan, None)
-        shards = convert(context, plan)
-        if until == "convert":
-            return _result(context, plan, None)
-        if manifest := commit(context, plan, shards):
-            return _result(context, plan, manifest)
+        manifest = None
+        if plan.publishes:
+            fit(context, plan)
+            shards = convert(context, plan) if until != "fit" else {}
+            if until == "commit" and (manifest := commit(context, plan, shards)) is None:
+                continue
+            _keep_totals(context, inputs, published=manifest is not None)
+        return _result(context, plan, manifest)
     raise RetryableError("Other runs keep publishing first. Run again when they have ended.")
 
 
@@ -70,17 +70,21 @@ def fit(context: RunContext, plan: Plan) -> None:
     """Builds the plan's transform, unless the store has it."""
     if plan.refit and not context.store.exists(paths.transform_description(plan.transform)):
         with context.progress.step("Fitting the transform"):
+            context.writer.store_run()
+            if plan.refit.extends:
+                from shardline.publish.fit.extend import extend_transform
+
+                extend_transform(plan.refit.extends, plan.refit, context.store, context.run.id)
+                return
             with heavy_imports():
                 from shardline.publish.fit.build import build_transform
-            context.writer.store_run()
             build_transform(context.spec, plan.refit, plan.contents.parts, context.store, context.run.id)
 
 
 def convert(context: RunContext, plan: Plan) -> ShardsBySplit:
     """Writes the shards that the last release lacks, and returns all of the new release's."""
-    made = _shards_by_item(plan.last) if plan.last else {}
-    items = {item.id: item for item in plan.items}
-    due = {item_id: item.model_dump_json() for item_id, item in items.items() if item_id not in made}
+    items = {item.job_id: item for item, _ in plan.shards.conversions}
+    due = {job_id: item.model_dump_json() for job_id, item in items.items()}
     job = Job(context.store, CONVERT, group=plan.transform)
     # A worker that outlived its run may have left a receipt for shards that gc then took.
     for item_id, shards in _receipts(job, job.done(due)).items():
@@ -88,16 +92,17 @@ def convert(context: RunContext, plan: Plan) -> ShardsBySplit:
             job.withdraw(item_id)
     with context.progress.step("Converting", len(due)) as advance:
         run_job(job, due, context.spec.runner, advance)
-    made |= _receipts(job, due)
-    return {split: [shard for item_id in items for shard in made[item_id].get(split, [])] for split in SPLITS}
+    made = dict(plan.shards.reused)
+    for job_id, shards in _receipts(job, due).items():
+        made[items[job_id].id] = made[items[job_id].id] | shards
+    return {split: [shard for shards in made.values() for shard in shards.get(split, [])] for split in SPLITS}
 
 
-def _shards_by_item(release: Manifest) -> dict[str, ShardsBySplit]:
-    found: dict[str, ShardsBySplit] = {}
-    for name, split in release.splits.items():
-        for shard in split.shards:
-            found.setdefault(shard.item or "", {}).setdefault(name, []).append(shard)
-    return found
+def _keep_totals(context: RunContext, inputs: PlanInputs, *, published: bool) -> None:
+    if inputs.totals:
+        from shardline.publish.plan.load_refit import keep_totals  # Arrow, which an idle run does without
+
+        keep_totals(context.store, inputs.spec, inputs.totals, inputs.refit if published else None)
 
 
 def _receipts(job: Job, item_ids: Collection[str]) -> dict[str, ShardsBySplit]:
@@ -108,10 +113,13 @@ def _result(context: RunContext, plan: Plan, published: Manifest | None) -> Publ
     newest, blocked = published or plan.last, plan.contents.blocked
     converted = len(plan.convert) if published else 0
     notes = list(plan.notes)
-    if not plan.items and not plan.held:
+    if not plan.has_rows and not plan.held:
         notes.append("There are no rows to publish.")
     if published and plan.refit and plan.last:
-        notes.append(f"Refitted because {listed(plan.refit.reasons)}.")
+        grown = plan.refit.extends and context.spec.refit == "grow"
+        notes.append(f"{'Added ids' if grown else 'Refitted'} because {listed(plan.refit.reasons)}.")
+    before = {shard.path for shard in plan.last.shards} if plan.last else set()
+    reused = [shard.path in before for shard in newest.shards] if newest else []
     return PublishResult(
         dataset=context.spec.name,
         version=newest.version if newest else None,
@@ -119,6 +127,7 @@ def _result(context: RunContext, plan: Plan, published: Manifest | None) -> Publ
         refit=published is not None and plan.refit is not None,
         manifest=context.dataset.manifest_url(newest.version) if newest else None,
         partitions=PartitionCounts(converted, len(newest.partitions) - converted if newest else 0, list(blocked)),
+        shards=ShardCounts(reused.count(False), reused.count(True)),
         rows=newest.rows if newest else ReleaseRows(unassigned=plan.contents.unassigned),
         findings=Findings(notes, blocked=blocked, anomalies=plan.anomalies if published else [], held=plan.held),
     )

@@ -4,16 +4,19 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.formats.values import TIMES
 from shardline.scaffold.types import TypeGuess
 from shardline.sources.header import loose_name
 from shardline.spec.base import SpecKeys
+from shardline.spec.dataset import Drift
 from shardline.wording import counted
 
 _IDENTIFIER = re.compile(r"(^|_)(id|uuid|key|code|zip|zipcode|postcode)$")
 _MANY_TOKENS = 1000
+_SOME_TOKENS = 200
 _FEW_TOKENS = 10
 _ENOUGH_ROWS = 50  # to tell that values never repeat, or to set bounds
 
@@ -26,6 +29,8 @@ class ColumnDraft:
     keys: SpecKeys
     comment: str
     identifies: bool = False
+    long_tailed: bool = False
+    """Whether it has a vocabulary to which each night is likely to add."""
 
     @property
     def missing(self) -> float:
@@ -72,7 +77,8 @@ def draft_column(name: str, source: str, guess: TypeGuess, *, label: bool) -> Co
             facts.append("filled with the mean")
     elif kind == "list[int]" and (values.null_count or present.flatten().null_count):
         keys = {"fill": 0}
-    return ColumnDraft(name, source, guess, guess.keys | keys, "; ".join(facts), unique and not label)
+    long_tailed = not label and keys.get("transform") == "vocabulary" and _is_long_tailed(present)
+    return ColumnDraft(name, source, guess, guess.keys | keys, "; ".join(facts), unique and not label, long_tailed)
 
 
 def expectations(draft: ColumnDraft) -> list[dict[str, Any]]:
@@ -97,6 +103,14 @@ def expectations(draft: ColumnDraft) -> list[dict[str, Any]]:
         {"type": f"expect_column_values_to_{name}", "kwargs": {"column": draft.name} | kwargs, "severity": "warning"}
         for name, kwargs in found.items()
     ]
+
+
+def _is_long_tailed(present: pa.Array) -> bool:
+    """The share of values that occur only once estimates that of the next rows which will be new (Good-Turing)."""
+    counts = (present.flatten() if pa.types.is_list(present.type) else present).value_counts().field(1).to_numpy()
+    return len(counts) > _MANY_TOKENS or (
+        len(counts) > _SOME_TOKENS and (counts == 1).sum() > Drift().unseen * counts.sum()
+    )
 
 
 def _extent(guess: TypeGuess, distinct: int) -> str:

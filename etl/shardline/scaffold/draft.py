@@ -72,6 +72,8 @@ def draft_spec(
         "hash": next(([draft.name] for draft in drafts if draft.identifies), "all"),
         "weights": {"train": 80, "validation": 10, "test": 10},
     }
+    if any(draft.long_tailed for draft in drafts):
+        raw["refit"] = "grow"
     raw["expectations"] = os.path.relpath(suite, file.parent)
     _check_points(parse_spec(raw, file), sample, drafts)
 

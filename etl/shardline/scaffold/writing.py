@@ -17,6 +17,7 @@ _COMMENTS = {
     "grain": "hour, day, week, month or year",
     "timezone": "where days begin, and the zone of times that carry none",
     "lookback": "ended partitions to read again for late rows",
+    "refit": "new tokens keep coming: they get ids, and older shards are not converted again",
     "hash": "a row's split never changes; name a user's id to keep their rows together",
 }
 _PLAIN = re.compile(r"(?!(?i:true|false|null|yes|no|on|off)$)([^\W\d]|\.\./)[\w./*-]*")
@@ -35,7 +36,7 @@ def spec_text(raw: SpecKeys, comments: dict[str, str], rows: int) -> str:
         elif isinstance(value, dict):
             lines += [f"{key}:", *(_commented(f"  {k}: {_flow(v)}", _COMMENTS.get(k)) for k, v in value.items())]
         else:
-            lines.append(f"{key}: {_flow(value)}")
+            lines.append(_commented(f"{key}: {_flow(value)}", _COMMENTS.get(key)))
     lines.append('# schedule: "0 2 * * *"  # when Airflow runs it')
     return "\n".join(lines) + "\n"
 

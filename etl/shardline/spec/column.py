@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from shardline.formats.manifest import TARGETS
+from shardline.formats.manifest import SPLITS, TARGETS
 from shardline.formats.values import (
     FLOATS,
     NULL_INT,
@@ -29,8 +29,9 @@ Type = Literal[
 Value = bool | int | float | str
 
 SCALED = ("zscore", "minmax", "log")
+FITTED = (*SCALED, "bucketize")
 _TAKES = {
-    **dict.fromkeys((*SCALED, "bucketize"), NUMBERS),
+    **dict.fromkeys(FITTED, NUMBERS),
     "hash": ("string", "int", "bytes"),
     "vocabulary": ("string", "int"),
 }
@@ -114,6 +115,11 @@ class Column(Section):
     def reserved_ids(self) -> int:
         """How many ids come before the vocabulary's first token."""
         return 0 if self.role == "label" and self.oov_buckets is None else 1 + (self.oov_buckets or 1)
+
+    @property
+    def counted_splits(self) -> tuple[str, ...]:
+        """The splits whose tokens get ids. Where there is no id for unseen ones, all must."""
+        return ("train",) if self.reserved_ids else SPLITS
 
     @property
     def _has_null_value(self) -> bool:

@@ -62,7 +62,9 @@ class Spec(Section):
         "warn", description="What becomes of a partition that is unlike the usual ones."
     )
     preprocess: str | None = Field(None, description="`file.py:function`, a TFT preprocessing_fn.")
-    refit: Literal["drift", "never", "always"] = "drift"
+    refit: Literal["drift", "never", "always", "grow"] = Field(
+        "drift", description="When the transform changes. `grow` gives new tokens ids and leaves older shards alone."
+    )
     drift: Drift = Drift()
     window: PositiveInt | None = Field(None, description="Release only this many partitions.")
     output: Output = Output()

@@ -1,10 +1,12 @@
 """Reads a transform's description and vocabularies from the store."""
 
+import hashlib
 import json
 
 from shardline.formats import paths
-from shardline.formats.transform import FittedTransform
+from shardline.formats.transform import FittedTransform, Tokens
 from shardline.store import Store
+from shardline.store.base import DamagedFileError
 
 
 def load_transform(store: Store, transform_id: str) -> FittedTransform:
@@ -12,8 +14,12 @@ def load_transform(store: Store, transform_id: str) -> FittedTransform:
     return FittedTransform.loads(store.read(path), store.url_of(path))
 
 
-def load_tokens(store: Store, fitted: FittedTransform) -> dict[str, list[str]]:
-    """Each vocabulary's tokens, in the order of their ids."""
-    folder = paths.transform(fitted.id)
-    vocabularies = fitted.recipe.vocabularies
-    return {name: json.loads(store.read(f"{folder}/{found.file}")) for name, found in vocabularies.items()}
+def load_tokens(store: Store, fitted: FittedTransform) -> dict[str, Tokens]:
+    """Each vocabulary's tokens. A changed file is refused, since the next refit would renumber by it."""
+    tokens = {}
+    for name, vocabulary in fitted.recipe.vocabularies.items():
+        content = store.read(path := f"{paths.transform(fitted.id)}/{vocabulary.file}")
+        if hashlib.sha256(content).hexdigest() != vocabulary.sha256:
+            raise DamagedFileError(f"{store.url_of(path)} is damaged. Run `shardline verify --repair`.", path)
+        tokens[name] = Tokens(json.loads(content), vocabulary.sha256)
+    return tokens

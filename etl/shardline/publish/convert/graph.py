@@ -3,27 +3,37 @@
 import functools
 import tempfile
 import threading
-import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from shardline.columns.arrays import combined, graph_values
 from shardline.errors import DataError
 from shardline.formats import paths
-from shardline.formats.transform import FittedTransform, GraphInput
+from shardline.formats.transform import FittedTransform, GraphInput, Recipe, Tokens
+from shardline.publish import id_table
+from shardline.publish.column_tokens import fill_tokens, tokens_in
 from shardline.publish.convert.block import FeatureBlock, FeatureValues
+from shardline.publish.fit import archive
+from shardline.publish.staged_rows import StagedRows
+from shardline.spec import Column
 from shardline.store import Store, open_store
+from shardline.store.transforms import load_tokens
 
 _loading = threading.Lock()
 
 
 class Graph:
-    def __init__(self, folder: Path) -> None:
-        self.fitted = FittedTransform.loads((folder / paths.TRANSFORM_JSON).read_bytes(), paths.TRANSFORM_JSON)
+    def __init__(self, store: Store, fitted: FittedTransform, folder: Path) -> None:
+        self._store = store
+        self.fitted = fitted
         self._model = tf.saved_model.load(str(folder / paths.TRANSFORM_FN))
         # A built-in lookup sees each value alone, so it need only see each distinct word once.
         recipe = self.fitted.recipe
@@ -35,7 +45,8 @@ class Graph:
             and "tokenize" not in column
         ]
 
-    def apply(self, table: pa.Table) -> FeatureBlock:
+    def apply(self, table: pa.Table, vocabulary_sizes: Mapping[str, int] | None = None) -> FeatureBlock:
+        """The features of staged rows. With `vocabulary_sizes`, as they were when the vocabularies had those."""
         arrays = {name: combined(table[name]) for name in self.fitted.inputs}
         words = {name: arrays[name].dictionary_encode("encode") for name in self._by_word}
         arrays |= {name: encoded.dictionary for name, encoded in words.items()}
@@ -51,23 +62,52 @@ class Graph:
         for name, values in block.items():
             if values.rows != len(table):
                 raise DataError(f"`preprocess` gave {values.rows} rows of {name!r} for {len(table)}. Correct it.")
+        for name, size in (vocabulary_sizes or {}).items():
+            block[name] = replace(block[name], flat=self._unseen_from(size, name, np.asarray(block[name].flat)))
         return block
 
+    def _unseen_from(self, size: int, name: str, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Replaces the ids from `size` on by those that the graph gives the same tokens while they have none."""
+        recipe, later = self.fitted.recipe, ids >= size
+        reserved, tokens = recipe.numbered[name].reserved, self._tokens[recipe.numbering[name]].tokens
+        texts = tf.constant([tokens[number - reserved] for number in ids[later].tolist()], tf.string)
+        ids = ids.copy()
+        ids[later] = 1 + tf.strings.to_hash_bucket_fast(texts, max(reserved - 1, 1)).numpy()
+        return ids
 
-def load_graph(store: Store, transform_id: str) -> Graph:
-    """Loads a transform once for all threads of a process."""
+    @functools.cached_property
+    def _tokens(self) -> dict[str, Tokens]:
+        return load_tokens(self._store, self.fitted)
+
+
+def load_graph(store: Store, transform_id: str, among: Sequence[str] = ()) -> Graph:
+    """Loads a transform once for all threads of a process. With `among`, it is right for those parts alone."""
     with _loading:
-        return _load(store.address, transform_id)
+        return _load(store.address, transform_id, tuple(among))
 
 
 @functools.lru_cache(maxsize=1)
-def _load(url: str, transform_id: str) -> Graph:
-    with (
-        open_store(url).open(paths.transform_archive(transform_id)) as file,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        zipfile.ZipFile(file).extractall(folder)
-        return Graph(Path(folder))
+def _load(url: str, transform_id: str, among: tuple[str, ...]) -> Graph:
+    store = open_store(url)
+    with archive.opened(store, transform_id) as members, tempfile.TemporaryDirectory() as folder:
+        fitted = FittedTransform.loads(members.read(paths.TRANSFORM_JSON), paths.TRANSFORM_JSON)
+        names = [name for name in members.namelist() if name.startswith(f"{paths.TRANSFORM_FN}/")]
+        members.extractall(folder, [name for name in names if not (among and name == id_table.ASSET)])
+        if among:
+            with members.open(id_table.ASSET) as table:
+                Path(folder, id_table.ASSET).write_bytes(id_table.narrowed(table, _keys(store, fitted.recipe, among)))
+        return Graph(store, fitted, Path(folder))
+
+
+def _keys(store: Store, recipe: Recipe, parts: Sequence[str]) -> Iterator[str]:
+    """All that the graph looks up for these parts."""
+    columns, prefixes = {name: Column(**recipe.columns[name]) for name in recipe.numbered}, id_table.prefixes(recipe)
+    for part in parts:
+        rows = StagedRows(store, part, columns, [])
+        for name, column in columns.items():
+            tokens = tokens_in(combined(rows.slice(0, len(rows))[name]), column)
+            for token in [*tokens, *fill_tokens(column, ZoneInfo(recipe.timezone))]:
+                yield id_table.key_of(prefixes[recipe.numbering[name]], token)
 
 
 def _tensor(array: pa.Array, raw: GraphInput) -> Any:

@@ -11,6 +11,7 @@ from zlib_ng import zlib_ng
 
 from shardline.columns.arrays import byte_parts
 from shardline.formats import paths
+from shardline.formats.digest import file_sha256
 from shardline.formats.manifest import Shard
 from shardline.formats.tfrecord import SUFFIXES, WINDOW_BITS
 from shardline.publish.convert.item import WorkItem
@@ -81,5 +82,15 @@ class ShardWriter:
         # The name holds the content's hash, so an item that runs twice can replace no published bytes.
         name = f"{self._split}-{item.partition}-{item.id[:6]}{len(self._shards):03d}-{sha256[:12]}"
         path = paths.shard(item.transform, name + SUFFIXES[item.compression])
-        self._store.put(path, self._path)
+        earlier = item.earlier.get(self._split, [])[len(self._shards) :]
+        if same := bool(earlier) and earlier[0].sha256 == sha256:
+            path = earlier[0].path
+        if not (same and self._holds(path, sha256)):
+            self._store.put(path, self._path)
         self._shards.append(Shard(path, [item.partition], self._rows, size, sha256, item.id))
+
+    def _holds(self, path: str, sha256: str) -> bool:
+        if not self._store.exists(path):
+            return False
+        with self._store.local(path) as file:
+            return file_sha256(file) == sha256

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardline.formats.manifest import SPLITS
 from shardline.publish.convert.block import FeatureBlock
 from shardline.publish.convert.examples import encode_examples
 from shardline.publish.convert.graph import Graph, load_graph
@@ -23,12 +22,12 @@ _BLOCK_BYTES = 2 * 2**20
 
 def convert(store: Store, payload: str) -> str:
     item = WorkItem.model_validate_json(payload)
-    graph = load_graph(store, item.transform)
+    graph = load_graph(store, item.transform, item.among)
     deflate = not any(feature.is_encoded_file for feature in graph.fitted.features.values())
     with store.scratch() as scratch:
-        writers: dict[str, ShardWriter] = {s: ShardWriter(store, item, s, scratch, deflate=deflate) for s in SPLITS}
+        writers = {split: ShardWriter(store, item, split, scratch, deflate=deflate) for split in item.splits}
         for part in item.parts:
-            for split, block in _blocks(store, part, graph):
+            for split, block in _blocks(store, item, part, graph):
                 records, rows = encode(block, item)
                 writers[split].add(frame(records), rows)
         shards = {split: found for split, writer in writers.items() if (found := writer.close())}
@@ -43,16 +42,17 @@ def encode(block: FeatureBlock, item: WorkItem) -> tuple[pa.Array, NDArray[np.in
     return records, np.ones(len(records), np.int64)
 
 
-def _blocks(store: Store, part: Part, graph: Graph) -> Iterator[tuple[str, FeatureBlock]]:
+def _blocks(store: Store, item: WorkItem, part: Part, graph: Graph) -> Iterator[tuple[str, FeatureBlock]]:
     """Transformed rows, each block of one split. A small part takes one call of the graph."""
-    rows = StagedRows(store, part, graph.fitted.inputs, graph.fitted.file_inputs)
+    rows = StagedRows(store, part.fingerprint, graph.fitted.inputs, graph.fitted.file_inputs)
     ends = np.cumsum(list(part.splits.values())).tolist()
     step = max(len(rows) * _BLOCK_BYTES // max(part.bytes, 1), 1)
     if graph.fitted.file_inputs and graph.fitted.recipe.preprocess:
         step = min(step, rows.rows_to_decode_at_once())
     for start in range(0, len(rows), step):
-        block = graph.apply(rows.slice(start, step))
+        block = None  # its bounds decide the shards' bytes, so they stay the same whichever splits are written
         for split, end in zip(part.splits, ends, strict=True):
             first, last = max(end - part.splits[split] - start, 0), min(end - start, step)
-            if first < last:
+            if first < last and split not in item.reused:
+                block = block or graph.apply(rows.slice(start, step), item.vocabulary_sizes)
                 yield split, {name: values.slice(first, last) for name, values in block.items()}

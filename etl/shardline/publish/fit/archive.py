@@ -1,21 +1,44 @@
 """A transform as one file. Identical fits differ in their bytes, so racing fitters all unpack the first one."""
 
-import shutil
+import io
 import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from shardline.formats import paths
+from shardline.formats.transform import FittedTransform, Tokens, dump_tokens
 from shardline.store import Store
+from shardline.store.base import DamagedFileError
 
 
-def offer(store: Store, transform_id: str, folder: Path) -> None:
-    """Stores the folder as the transform's archive, unless it has one."""
-    archive = Path(shutil.make_archive(str(folder), "zip", folder))
-    store.create(paths.transform_archive(transform_id), archive.read_bytes())
+def offer(store: Store, fitted: FittedTransform, tokens: Mapping[str, Tokens], graph: Path) -> None:
+    """Stores the folder of a graph, with its vocabularies and description, unless the transform has an archive."""
+    for name, vocabulary in fitted.recipe.vocabularies.items():
+        (graph / vocabulary.file).parent.mkdir(exist_ok=True)
+        (graph / vocabulary.file).write_bytes(dump_tokens(tokens[name].tokens))
+    (graph / paths.TRANSFORM_JSON).write_text(fitted.dumps(), "utf-8")
+    # Higher levels take seconds on millions of tokens.
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as members:
+        for file in sorted(graph.rglob("*")):
+            members.write(file, file.relative_to(graph))
+    store.create(paths.transform_archive(fitted.id), content.getvalue())
+
+
+@contextmanager
+def opened(store: Store, transform_id: str) -> Iterator[zipfile.ZipFile]:
+    path = paths.transform_archive(transform_id)
+    try:
+        with store.open(path) as file, zipfile.ZipFile(file) as members:
+            yield members
+    except (zipfile.BadZipFile, zlib.error):
+        message = f"{store.url_of(path)} is damaged. Restore it from a backup, or run once with --refit."
+        raise DamagedFileError(message, path) from None
 
 
 def unpack(store: Store, transform_id: str) -> None:
-    with store.open(paths.transform_archive(transform_id)) as file, zipfile.ZipFile(file) as files:
-        for name in sorted(files.namelist(), key=lambda name: name == paths.TRANSFORM_JSON):
+    with opened(store, transform_id) as members:
+        for name in sorted(members.namelist(), key=lambda name: name == paths.TRANSFORM_JSON):
             if not name.endswith("/"):
-                store.write(f"{paths.transform(transform_id)}/{name}", files.read(name))
+                store.write(f"{paths.transform(transform_id)}/{name}", members.read(name))

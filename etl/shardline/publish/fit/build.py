@@ -16,7 +16,7 @@ from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 
 from shardline.columns.arrays import combined, graph_values
 from shardline.formats import paths
-from shardline.formats.transform import FittedTransform, GraphInput, dump_tokens
+from shardline.formats.transform import FittedTransform, GraphInput
 from shardline.publish.derive.graph import save_derive_fn
 from shardline.publish.fit import archive
 from shardline.publish.fit.builtins import BuiltinTransforms
@@ -36,12 +36,12 @@ _ANALYZER_ROWS = 32_768
 def build_transform(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str) -> None:
     if not store.exists(paths.transform_archive(refit.recipe.id)):
         with store.scratch() as scratch:
-            _fit(spec, refit, parts, store, run_id, scratch)
-            archive.offer(store, refit.recipe.id, scratch / "out")
+            fitted = _fit(spec, refit, parts, store, run_id, scratch)
+            archive.offer(store, fitted, refit.tokens, scratch / "out")
     archive.unpack(store, refit.recipe.id)
 
 
-def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str, scratch: Path) -> None:
+def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str, scratch: Path) -> FittedTransform:
     inputs = {
         name: GraphInput(type=column.type, dtype=column.raw_dtype, shape=column.raw_shape)
         for name, column in sorted(input_columns(spec).items())
@@ -68,10 +68,7 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
             raise
     if (derivation := refit.recipe.derivation) and derivation.reads:
         save_derive_fn(spec, derivation, out / paths.DERIVE_FN)
-    for name, vocabulary in refit.recipe.vocabularies.items():
-        (out / vocabulary.file).parent.mkdir(exist_ok=True)
-        (out / vocabulary.file).write_bytes(dump_tokens(refit.tokens[name]))
-    fitted = FittedTransform(
+    return FittedTransform(
         id=refit.recipe.id,
         recipe=refit.recipe,
         inputs=inputs,
@@ -81,7 +78,6 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
         reasons=refit.reasons,
         run=run_id,
     )
-    (out / paths.TRANSFORM_JSON).write_text(fitted.dumps(), "utf-8")
 
 
 def _analyze(
@@ -102,7 +98,7 @@ def _analyze(
 def _training_batches(
     part: Part, store: Store, inputs: Mapping[str, GraphInput], files: list[str], schema: pa.Schema
 ) -> Iterator[Any]:
-    table = StagedRows(store, part, inputs, files).slice(0, part.splits["train"])
+    table = StagedRows(store, part.fingerprint, inputs, files).slice(0, part.splits["train"])
     for start in range(0, len(table), _ANALYZER_ROWS):
         columns = []
         for name, raw in inputs.items():

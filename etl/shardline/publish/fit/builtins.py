@@ -1,10 +1,7 @@
 """The built-in transforms, as TensorFlow operations on constants from a recipe."""
 
-import base64
-import itertools
 import math
-import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -12,26 +9,21 @@ from zoneinfo import ZoneInfo
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from shardline.formats.transform import Recipe, Scale
+from shardline.formats.transform import Recipe, Scale, Tokens
 from shardline.formats.values import NULLS
+from shardline.publish import id_table
 from shardline.publish.fit.words import words_of
 from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped
 from shardline.spec import Column, Spec
 
 
 class BuiltinTransforms:
-    def __init__(self, spec: Spec, recipe: Recipe, tokens: Mapping[str, list[str]], folder: Path) -> None:
+    def __init__(self, spec: Spec, recipe: Recipe, tokens: Mapping[str, Tokens], folder: Path) -> None:
         self._spec = spec
         self._recipe = recipe
-        self._prefixes = {name: f"{index}:" for index, name in enumerate(sorted(spec.vocabularies))}
-        self._ids = folder / "shardline_ids"
-        # One table serves all vocabularies, since TFT's time grows steeply with the number of tables.
-        # Its keys are base64, so that a token may hold a tab or a line break.
-        with self._ids.open("wb") as file:
-            file.write(b"-\t-1\n")  # an empty table cannot be loaded
-            for name, prefix in self._prefixes.items():
-                for form, number in _forms(tokens[name], recipe.vocabularies[name].reserved):
-                    file.write(b"%s%s\t%d\n" % (prefix.encode(), base64.urlsafe_b64encode(form.encode()), number))
+        self._prefixes = id_table.prefixes(recipe)
+        self._ids = folder / id_table.NAME
+        id_table.write_table(self._ids, recipe, tokens)
 
     def cleaned(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The raw inputs after `max_length`, `map` and `fill`. The first two change no staged value."""
@@ -56,7 +48,7 @@ class BuiltinTransforms:
             lines = tf.lookup.TextFileInitializer(str(self._ids), tf.string, 0, tf.int64, 1)
             return tf.lookup.StaticHashTable(lines, default_value=-1)
 
-        return tft.make_and_track_object(make, "shardline_ids")
+        return tft.make_and_track_object(make, id_table.NAME)
 
     def _feature(self, values: Tensor, name: str, table: Any) -> Tensor:
         column = self._spec.columns[name]
@@ -116,11 +108,3 @@ def _scaled(values: Tensor, null: Tensor, transform: str, scale: Scale) -> Tenso
 
 def _text(values: Tensor) -> Tensor:
     return values if values.dtype == tf.string else tf.strings.as_string(values)
-
-
-def _forms(tokens: list[str], first: int) -> Iterator[tuple[str, int]]:
-    """Each token with its id, and its decomposed form too, for callers of the bare graph, which does not compose."""
-    yield from zip(tokens, itertools.count(first))
-    accented = {token: number for number, token in enumerate(tokens, first) if not token.isascii()}
-    decomposed = {unicodedata.normalize("NFD", token): number for token, number in accented.items()}
-    yield from ((form, number) for form, number in decomposed.items() if form not in accented)

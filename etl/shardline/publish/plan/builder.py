@@ -2,16 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from shardline.errors import DataError
-from shardline.formats.digest import digest
 from shardline.formats.manifest import Manifest
-from shardline.publish.convert.item import WorkItem, items_of
 from shardline.publish.plan.contents import ReleaseContents
 from shardline.publish.plan.inputs import PlanInputs
-from shardline.publish.plan.notes import transform_notes
+from shardline.publish.plan.notes import rebuilding_notes, transform_notes
+from shardline.publish.plan.shards import ShardPlan, plan_shards
 from shardline.publish.recipe import Refit
 from shardline.results import Anomaly
-from shardline.store.records import Staging
 
 
 @dataclass(frozen=True)
@@ -21,13 +18,19 @@ class Plan:
     refit: Refit | None = None
     transform: str = ""
     """The id of the release's transform."""
-    items: list[WorkItem] = field(default_factory=list)
-    """The work items of all the release's shards, with those that the last release has already."""
-    convert: dict[str, str] = field(default_factory=dict)
-    """Each partition that has work, and why."""
+    shards: ShardPlan = field(default_factory=ShardPlan)
     notes: list[str] = field(default_factory=list)
     held: str | None = None
     """Why a release that is due is not made."""
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.shards.reused)
+
+    @property
+    def convert(self) -> dict[str, str]:
+        """Each partition that has work, and why."""
+        return {item.partition: reason for item, reason in self.shards.conversions}
 
     @property
     def anomalies(self) -> list[Anomaly]:
@@ -53,9 +56,9 @@ class Plan:
 
     @property
     def publishes(self) -> bool:
-        if not self.items:
+        if not self.has_rows:
             return False
-        if self.last is None or self.convert or self.changed_lookups:
+        if self.last is None or self.refit or self.convert or self.changed_lookups:
             return True
         return self.contents.unassigned != self.last.unassigned or not self.contents.same_partitions(self.last)
 
@@ -65,46 +68,11 @@ def build_plan(inputs: PlanInputs) -> Plan:
     last, contents = inputs.last, inputs.contents
     if inputs.shrink.held or not contents.publishable:
         return Plan(last, contents, notes=inputs.notes, held=inputs.shrink.held)
-    refit = _refit(inputs)
-    if refit:
+    if refit := inputs.refit:
         transform, recipe = refit.recipe.id, refit.recipe
     else:
         assert inputs.fitted, "a first release is always fitted"
         transform, recipe = inputs.fitted.id, inputs.fitted.recipe
-    done = {shard.item for shard in last.shards} if last else set()
-    items, convert = [], {}
-    for staging in contents.stagings:
-        for item in items_of(staging, transform, inputs.spec.output):
-            items.append(item)
-            if item.id not in done:
-                convert[staging.partition] = _conversion_reason(staging, last, refit)
+    shards = plan_shards(inputs, recipe, transform)
     notes = [*inputs.notes, *filter(None, [inputs.shrink.note]), *transform_notes(recipe)]
-    return Plan(last, contents, refit, transform, items, convert, notes)
-
-
-def _refit(inputs: PlanInputs) -> Refit | None:
-    if inputs.profile is None:
-        return None
-    from shardline.publish.plan.refit import FitInputs, decide_refit  # Arrow, which an idle run does without
-
-    spec, request = inputs.spec, inputs.request
-    training = [staging.training for staging in inputs.contents.stagings if staging.count("train")]
-    fit_inputs = FitInputs(inputs.profile, digest(training), inputs.preprocess, inputs.fitted, inputs.tokens)
-    refit = decide_refit(spec, fit_inputs, forced=request.refit, reset=request.reset_vocabulary)
-    learns = spec.preprocess or any(
-        column.transform not in ("keep", "hash") for column in spec.written_columns.values()
-    )
-    if refit and learns and not training:
-        raise DataError(
-            f"{spec.name} has no training rows to fit the transform on, so nothing was published. "
-            "Ingest some, or check `split`."
-        )
-    return refit
-
-
-def _conversion_reason(staging: Staging, last: Manifest | None, refit: Refit | None) -> str:
-    if last is None or staging.partition not in last.partitions:
-        return "it is new"
-    if last.partitions[staging.partition].fingerprint != staging.fingerprint:
-        return "its rows or their splits changed"
-    return "the transform changed" if refit else "`output` changed"
+    return Plan(last, contents, refit, transform, shards, notes + rebuilding_notes(inputs, shards))

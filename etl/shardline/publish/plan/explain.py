@@ -1,10 +1,11 @@
 """A plan as people read it: each piece of work with its reason, and what a trained model would notice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from shardline.formats.transform import FittedTransform
+from shardline.publish.convert.item import WorkItem
 from shardline.publish.plan.builder import Plan
 from shardline.publish.plan.compatibility import FeatureChanges, compare_features
 from shardline.publish.plan.inputs import PlanInputs
@@ -26,6 +27,20 @@ class PartitionCounts:
     blocked: list[str]
 
 
+@dataclass(frozen=True)
+class ShardCounts:
+    written: int
+    reused: int
+
+
+@dataclass(frozen=True)
+class ReusedShard:
+    path: str
+    partition: str
+    split: str
+    reason: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class PlanResult(RunResult):
     version: int | None
@@ -36,6 +51,10 @@ class PlanResult(RunResult):
     refit: bool
     work: list[PlannedStep]
     partitions: PartitionCounts
+    shards: ShardCounts
+    """New rows count as one shard for each work item and split. More are written where they exceed `shard_size`."""
+    reuse: list[ReusedShard]
+    """The shards that stay although the transform changes."""
     model: FeatureChanges
 
 
@@ -46,16 +65,19 @@ def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], 
     steps = list(ingest)
     steps += [PlannedStep("fit", "transform", reason) for reason in reasons]
     steps += [PlannedStep("convert", name, reason) for name, reason in plan.convert.items()]
-    if plan.items:
+    if plan.has_rows:
         steps += [PlannedStep("remove", name, "it is outside `window`, withdrawn or blocked") for name in plan.removed]
     if plan.publishes:
         reason = "its shards or row counts differ" if version else "it is the first"
         if version and plan.changed_lookups and not plan.convert:
             reason = f"the lookup {plan.changed_lookups[0]} changed"
+        elif plan.refit and not plan.convert:
+            reason = "the transform changed"
         steps.append(PlannedStep("commit", f"release {(version or 0) + 1}", reason))
     model = _feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges()
     if inputs.fitted and inputs.last_spec and (plan.publishes or contents.stale):
         model = model.with_edits(inputs.last_spec, inputs.spec.describe(), inputs.fitted.needs)
+    reused = list(_reused(plan))
     return PlanResult(
         dataset=inputs.spec.name,
         version=version,
@@ -66,9 +88,23 @@ def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], 
         partitions=PartitionCounts(
             len(plan.convert), len(contents.stagings) - len(plan.convert), list(contents.blocked)
         ),
+        shards=ShardCounts(sum(_shards_of(item) for item, _ in plan.shards.conversions), len(reused)),
+        reuse=reused if plan.refit else [],
         model=model,
         findings=Findings(plan.notes, blocked=contents.blocked, anomalies=plan.anomalies, held=plan.held),
     )
+
+
+def _shards_of(item: WorkItem) -> int:
+    return sum(len(item.earlier.get(split, ())) or 1 for split in item.splits)
+
+
+def _reused(plan: Plan) -> Iterator[ReusedShard]:
+    for by_split in plan.shards.reused.values():
+        for split, shards in by_split.items():
+            for shard in shards:
+                reason = "`refit: grow` leaves it as it was written" if shard.vocabulary_sizes else "its values stay"
+                yield ReusedShard(shard.path, shard.partitions[0], split, reason)
 
 
 def _refit_reasons(inputs: PlanInputs, plan: Plan) -> list[str]:
@@ -89,7 +125,7 @@ def _feature_changes(inputs: PlanInputs, fitted: FittedTransform, refit: Refit |
         features |= {name: feature for name, feature in fitted.features.items() if name not in fitted.recipe.written}
     ids = {name: found for name, found in recipe.ids(tokens).items() if name in spec.token_columns}
     found = compare_features(fitted.features, features, fitted.recipe.ids(inputs.tokens), ids)
-    if spec.preprocess:
+    if spec.preprocess and not (refit and refit.extends):
         own = "the outputs of `preprocess` are fitted anew, so their ids may change"
         return replace(found, changes=[*found.changes, own])
     return found

@@ -4,14 +4,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from shardline.formats.manifest import Manifest
-from shardline.formats.transform import FittedTransform
+from shardline.formats.transform import FittedTransform, Tokens
 from shardline.publish.plan.contents import ReleaseContents
+from shardline.publish.plan.reuse import TransformChange
 from shardline.publish.plan.shrink import ShrinkVerdict
+from shardline.publish.recipe import Refit
 from shardline.spec import Spec
 from shardline.spec.base import SpecKeys
 
 if TYPE_CHECKING:
-    from shardline.profiles.profile import Profile
+    from shardline.profiles.totals import Totals
+
+RECENT = 10
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,16 @@ class PlanInputs:
     """What the partitions' status has to tell."""
     fitted: FittedTransform | None = None
     """The last release's transform."""
-    tokens: dict[str, list[str]] = field(default_factory=dict)
+    tokens: dict[str, Tokens] = field(default_factory=dict)
     """That transform's vocabularies. They are loaded only where it may change."""
     preprocess: str | None = None
     """A fingerprint of the user's `preprocess` function."""
-    profile: "Profile | None" = None
+    totals: "Totals | None" = None
     """The statistics of the contents, or None where no refit can be due."""
+    refit: Refit | None = None
+    change: TransformChange | None = None
+    """What becomes of the last release's values, where they may change."""
+    recent_refits: int = 0
+    """How many of the last `RECENT` releases changed the transform. They are counted only where this one does."""
     last_spec: SpecKeys = field(default_factory=dict)
     """The spec of the last release, where it is known and is not this one."""

@@ -7,7 +7,7 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, load_status, stray_notes
 from shardline.formats.manifest import Manifest
 from shardline.publish.plan.contents import ReleaseContents, choose_contents
-from shardline.publish.plan.inputs import PlanInputs, RefitRequest
+from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.plan.shrink import ShrinkInputs, judge_shrink, shrinks
 from shardline.publish.recipe import preprocess_fingerprint
 from shardline.store.transforms import load_tokens
@@ -40,9 +40,10 @@ def load_inputs(
     inputs = replace(inputs, tokens=load_tokens(context.store, fitted) if fitted else {})
     if not contents.publishable:
         return inputs
-    from shardline.profiles.stored import load_profile  # Arrow, which an idle run does without
+    from shardline.publish.plan.load_refit import with_refit  # Arrow, which an idle run does without
 
-    return replace(inputs, profile=load_profile(context.store, contents.parts, spec.token_columns, save=save_profiles))
+    inputs = with_refit(context.store, inputs, save_profiles=save_profiles)
+    return replace(inputs, recent_refits=context.catalog.releases.refits(RECENT)) if inputs.refit else inputs
 
 
 def _shrink_inputs(

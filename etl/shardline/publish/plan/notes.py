@@ -1,11 +1,13 @@
-"""Tells of the features to which a transform gives nothing to learn from, and of those that it cannot serve."""
+"""Tells of features that give nothing to learn from, that cannot be served, or that keep causing refits."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from shardline.formats.manifest import TARGETS
 from shardline.formats.transform import Derivation, Recipe
-from shardline.wording import listed
+from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
+from shardline.publish.plan.shards import ShardPlan
+from shardline.wording import counted, listed
 
 _GIVEN = "at serving the caller must give the value, since"
 _AT_FIT = "when the transform was fitted"
@@ -17,6 +19,7 @@ _NO_TOKEN = (
     f"no token got an id {_AT_FIT}, so every value counts as unseen. "
     "Check the source, `split` and `min_count`, or set `role: ignore`."
 )
+_OFTEN = 3
 
 
 def transform_notes(recipe: Recipe) -> list[str]:
@@ -27,6 +30,23 @@ def transform_notes(recipe: Recipe) -> list[str]:
             found.setdefault(finding, []).append(name)
     notes = [f"{listed(names, 8)}: {finding}" for finding, names in found.items()]
     return notes + serving_notes(recipe.columns, recipe.derivation)
+
+
+def rebuilding_notes(inputs: PlanInputs, shards: ShardPlan) -> list[str]:
+    """Names `refit: grow` where refits are frequent, and this one converts older rows for new tokens alone."""
+    refits, change = inputs.recent_refits + 1, inputs.change
+    if refits < _OFTEN or inputs.request != RefitRequest() or change is None or change.everywhere:
+        return []
+    again = [shard for item, _ in shards.conversions for found in item.earlier.values() for shard in found]
+    grown = [name for name, size in change.sizes.items() if size > change.last_sizes[name]]
+    if not again or not grown or inputs.spec.refit == "grow":
+        return []
+    releases = min(inputs.last.version if inputs.last else 0, RECENT) + 1
+    return [
+        f"{refits} of the last {releases} releases were refitted. This one converts "
+        f"{counted(sum(shard.records for shard in again), 'older row')} again, for new tokens of {listed(grown)}. "
+        "With `refit: grow`, tokens get their ids and only new rows are converted. See docs/increments.md."
+    ]
 
 
 def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:
@@ -50,7 +70,7 @@ def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivatio
 def _finding(recipe: Recipe, name: str) -> str | None:
     transform = recipe.columns[name].get("transform")
     if transform == "vocabulary":
-        return None if recipe.vocabularies[recipe.numbering[name]].tokens else _NO_TOKEN
+        return None if recipe.numbered[name].tokens else _NO_TOKEN
     scale = recipe.scales.get(name)
     if scale is None or scale.min != scale.max:
         return None

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.words import words_of
 from shardline.errors import UsageError
-from shardline.formats.manifest import SPLITS
-from shardline.formats.transform import Recipe
-from shardline.profiles.profile import Profile
-from shardline.profiles.stored import entry_of
+from shardline.formats.transform import Recipe, Tokens
+from shardline.profiles.tokens import added, ranked, without
+from shardline.profiles.totals import Waiting
+from shardline.publish.column_tokens import fill_tokens
 from shardline.spec import Column, Spec
 
 
@@ -26,16 +26,28 @@ class Growth:
     """For each column, the share of its values that would gain an id."""
 
 
-def grow(spec: Spec, profile: Profile, last: Recipe | None, known: Mapping[str, list[str]]) -> dict[str, Growth]:
+def inherited(spec: Spec, last: Recipe | None, known: Mapping[str, Tokens]) -> dict[str, Tokens]:
+    """For each of the spec's vocabularies, the tokens that have an id. `known` are those of the `last` recipe."""
+    found = {}
+    for name, columns in spec.vocabularies.items():
+        # A vocabulary under a new name takes over from the one that its first column had.
+        sources = [name, *(last.numbering.get(column, name) for column in columns)] if last else []
+        found[name] = next((known[source] for source in sources if source in known), Tokens.of([]))
+    return found
+
+
+def grow(
+    spec: Spec, waiting: Mapping[str, Waiting], last: Recipe | None, known: Mapping[str, Tokens]
+) -> dict[str, Growth]:
     """Adds new tokens to those `known` from the `last` recipe. Refuses a spec under which one would change its id."""
     grown = {}
-    for name, columns in spec.vocabularies.items():
-        earlier = {c: last.numbering[c] for c in columns if c in last.numbering} if last else {}
-        # A vocabulary under a new name takes over from the one that its first column had.
-        source = name if name in known else next(iter(earlier.values()), name)
-        grown[name] = growth = _grow(spec, columns, profile, known.get(source, []))
-        for column, old in earlier.items():
-            if last and (cause := _renumbering(growth, last.vocabularies[old].reserved, known[old])):
+    for name, old in inherited(spec, last, known).items():
+        columns = spec.vocabularies[name]
+        grown[name] = growth = _grow(spec, columns, waiting, old.tokens)
+        for column in columns:
+            if not last or (earlier := last.numbering.get(column)) is None:
+                continue
+            if cause := _renumbering(growth, last.vocabularies[earlier].reserved, known[earlier].tokens):
                 raise UsageError(
                     f"{spec.file}: columns.{column}: {cause}, which would spoil embeddings trained on "
                     "earlier releases. Undo the change, or run with --reset-vocabulary."
@@ -43,44 +55,30 @@ def grow(spec: Spec, profile: Profile, last: Recipe | None, known: Mapping[str, 
     return grown
 
 
-def _grow(spec: Spec, columns: Mapping[str, Column], profile: Profile, old: list[str]) -> Growth:
+def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiting], old: list[str]) -> Growth:
     first = next(iter(columns.values()))
-    splits = ("train",) if first.reserved_ids else SPLITS
     min_count = max(column.min_count for column in columns.values())
     top_k = next((column.top_k for column in columns.values() if column.top_k), None)
     listed = next((column.tokens for column in columns.values() if column.tokens), [])
-    start = [str(first.raw_value(token, spec.zone)) for token in listed]
-    fills = [token for column in columns.values() for token in _fill_tokens(column, spec)]
-    tokens = list(dict.fromkeys([*start, *old, *fills])) if start or fills else old
-    columns = {name: column for name, column in columns.items() if column.count}
-    if not columns:
-        return Growth(first.reserved_ids, list(tokens), [], {})
-    counts = _counts(profile, columns, splits)
-    unknown = pc.invert(pc.is_in(counts["token"], pa.array(tokens, pa.large_string())))
-    added = counts.filter(pc.and_(unknown, pc.greater_equal(counts["count"], min_count)))["token"]
-    added = added[: max(top_k - len(tokens), 0)] if top_k else added
-    if not len(added):
-        return Growth(first.reserved_ids, list(tokens), [], {})
-    gaining = {}
-    for name, column in columns.items():
-        own = counts if len(columns) == 1 else _counts(profile, {name: column}, splits)
-        gained = pc.sum(own["count"].filter(pc.is_in(own["token"], added.combine_chunks()))).as_py()
-        gaining[name] = gained / pc.sum(own["count"]).as_py() if gained else 0.0
-    new = added.to_pylist()
-    return Growth(first.reserved_ids, tokens + new, new, gaining)
+    start = list(dict.fromkeys(str(first.raw_value(token, spec.zone)) for token in listed))
+    fills = [token for column in columns.values() for token in fill_tokens(column, spec.zone)]
+    tokens = old if old[: len(start)] == start else list(dict.fromkeys([*start, *old]))
+    tokens = tokens + [token for token in dict.fromkeys(fills) if token not in tokens]
+    own = {name: waiting[name] for name, column in columns.items() if column.count}
+    room = max(top_k - len(tokens), 0) if top_k else None
+    if not own or room == 0:
+        return Growth(first.reserved_ids, tokens, [], {})
+    counts = reduce(added, (found.counts for found in own.values()))
+    counts = without(counts.filter(pc.greater_equal(counts["count"], min_count)), start + fills)
+    new = ranked(counts)["token"][:room].combine_chunks()
+    gaining = {name: _share(found, new) for name, found in own.items()} if len(new) else {}
+    return Growth(first.reserved_ids, tokens + (listing := new.to_pylist()), listing, gaining)
 
 
-def _fill_tokens(column: Column, spec: Spec) -> list[str]:
-    text = "" if column.fill is None else str(column.raw_value(column.fill, spec.zone))
-    if column.tokenize:
-        return words_of(pa.array([text]), column.kept)[0].as_py()
-    return [text] if text else []
-
-
-def _counts(profile: Profile, columns: Mapping[str, Column], splits: tuple[str, ...]) -> pa.Table:
-    tokens = profile.summary([entry_of(*item) for item in columns.items()], splits).tokens
-    assert tokens is not None, "the profile was loaded without this vocabulary's counts"
-    return tokens
+def _share(waiting: Waiting, tokens: pa.Array) -> float:
+    counts = waiting.counts
+    gained = pc.sum(counts["count"].filter(pc.is_in(counts["token"], tokens))).as_py()
+    return gained / waiting.values if gained else 0.0
 
 
 def _renumbering(growth: Growth, reserved: int, old: list[str]) -> str | None:

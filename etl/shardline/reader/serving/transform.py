@@ -52,11 +52,10 @@ class ServingTransform:
         return dict(zip(sorted(self.derivation.reads), self._load(paths.DERIVE_FN).functions, strict=True))
 
     def vocabulary(self, name: str) -> list[Any]:
-        columns = self._recipe.columns
-        numbered = [key for key in self.outputs if columns.get(key, {}).get("transform") == "vocabulary"]
+        numbered = self._recipe.numbered
         if name not in numbered:
             raise UsageError(f"{name!r} has no `transform: vocabulary`. {suggest(name, numbered)}")
-        vocabulary = self._recipe.vocabularies[self._recipe.numbering[name]]
+        vocabulary = numbered[name]
         tokens = json.loads(self._folder.read(f"{self._path}/{vocabulary.file}"))
         return [
             *[None] * vocabulary.reserved,

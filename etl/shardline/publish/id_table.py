@@ -1,0 +1,86 @@
+"""The text file from which a graph loads its tokens' ids. A graph works with any such file, whatever its length.
+
+One table serves all vocabularies, since TFT's time grows steeply with the number of tables. A key is a vocabulary's
+number and the token in base64, so that a token may hold a tab or a line break.
+"""
+
+import base64
+import itertools
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from shardline.formats import paths
+from shardline.formats.transform import Recipe, Tokens
+
+NAME = "shardline_ids"
+ASSET = f"{paths.TRANSFORM_FN}/assets/{NAME}"
+
+_FIRST_LINE = b"-\t-1\n"  # an empty table cannot be loaded
+
+
+def prefixes(recipe: Recipe) -> dict[str, str]:
+    """What the keys of each vocabulary in the graph begin with."""
+    names = {recipe.numbering[column] for column in recipe.numbered}
+    return {name: f"{index}:" for index, name in enumerate(sorted(names))}
+
+
+def key_of(prefix: str, token: str) -> str:
+    return prefix + base64.urlsafe_b64encode(token.encode()).decode()
+
+
+def forms(tokens: Sequence[str], first: int) -> Iterator[tuple[str, int]]:
+    """Each token with its id, and its decomposed form too, for callers of the bare graph, which does not compose."""
+    yield from zip(tokens, itertools.count(first))
+    accented = {token: number for number, token in enumerate(tokens, first) if not token.isascii()}
+    decomposed = {unicodedata.normalize("NFD", token): number for token, number in accented.items()}
+    yield from ((form, number) for form, number in decomposed.items() if form not in accented)
+
+
+def write_table(file: Path, recipe: Recipe, tokens: Mapping[str, Tokens]) -> None:
+    with file.open("wb") as out:
+        out.write(_FIRST_LINE)
+        out.writelines(_lines(_entries(recipe, tokens, dict.fromkeys(tokens, 0))))
+
+
+def extend_table(file: Path, earlier: Recipe, recipe: Recipe, tokens: Mapping[str, Tokens]) -> None:
+    """Appends the tokens that `recipe` has beyond those of the `earlier` one, whose table the file is."""
+    entries = dict(_entries(recipe, tokens, {name: found.tokens for name, found in earlier.vocabularies.items()}))
+    with file.open("rb") as table:
+        taken = _found(table, entries)
+    if taken:  # a token is the decomposed form of another
+        write_table(file, recipe, tokens)
+    else:
+        with file.open("ab") as out:
+            out.writelines(_lines(entries.items()))
+
+
+def narrowed(table: IO[bytes], keys: Iterable[str]) -> bytes:
+    """A table that answers these keys as the whole one does."""
+    return _FIRST_LINE + b"".join(_lines(_found(table, keys).items()))
+
+
+def _entries(recipe: Recipe, tokens: Mapping[str, Tokens], skipped: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+    for name, prefix in prefixes(recipe).items():
+        first = recipe.vocabularies[name].reserved + skipped[name]
+        yield from ((key_of(prefix, form), id_) for form, id_ in forms(tokens[name].tokens[skipped[name] :], first))
+
+
+def _lines(entries: Iterable[tuple[str, int]]) -> Iterator[bytes]:
+    return (f"{key}\t{number}\n".encode() for key, number in entries)
+
+
+def _found(table: IO[bytes], keys: Iterable[str]) -> dict[str, int]:
+    lines = pyarrow.csv.read_csv(
+        table,
+        pyarrow.csv.ReadOptions(column_names=["key", "id"], use_threads=False, block_size=2**26),
+        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+        pyarrow.csv.ConvertOptions(column_types={"key": pa.string(), "id": pa.int64()}, check_utf8=False),
+    )
+    found = lines.filter(pc.is_in(lines["key"], pa.array(list(keys), pa.string())))
+    return dict(zip(found["key"].to_pylist(), found["id"].to_pylist(), strict=True))

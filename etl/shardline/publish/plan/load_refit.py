@@ -1,0 +1,104 @@
+"""Reads the statistics that a refit depends on. Each pure step in between says what more must be read."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.errors import DataError
+from shardline.formats.digest import digest
+from shardline.formats.manifest import SPLITS
+from shardline.formats.transform import Recipe, Tokens
+from shardline.formats.values import NUMBERS
+from shardline.profiles.stored import entry_of, load_sketches, profile_batches, token_counts
+from shardline.profiles.totals import Scope, Totals
+from shardline.profiles.totals_file import load_totals, save_totals
+from shardline.publish.id_table import forms
+from shardline.publish.plan.inputs import PlanInputs
+from shardline.publish.plan.next_recipe import bucketized, next_refit
+from shardline.publish.plan.refit import FitInputs, decide_refit
+from shardline.publish.plan.reuse import Holdings, transform_change
+from shardline.publish.plan.vocabulary import inherited
+from shardline.publish.recipe import Refit, input_columns
+from shardline.spec import Spec
+from shardline.spec.column import FITTED
+from shardline.store import Store
+
+
+def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> PlanInputs:
+    """Adds the totals, the refit that is due, and what becomes of the last release's values."""
+    spec, request, parts = inputs.spec, inputs.request, inputs.contents.parts
+    kept = inputs.fitted.recipe if inputs.fitted and not request.reset_vocabulary else None
+    totals = load_totals(store, _scope(spec, kept, inputs.tokens), (p.fingerprint for p in parts), save=save_profiles)
+    training = [staging.training for staging in inputs.contents.stagings if staging.count("train")]
+    fit = FitInputs(
+        totals.moments(), totals.waiting, digest(training), inputs.preprocess, inputs.fitted, kept, inputs.tokens
+    )
+    refit = None
+    if due := decide_refit(spec, fit, forced=request.refit):
+        columns = bucketized(spec, due)
+        refit = next_refit(spec, fit, due, load_sketches(store, parts if columns else [], columns))
+    learns = spec.preprocess or any(
+        column.transform not in ("keep", "hash") for column in spec.written_columns.values()
+    )
+    if refit and learns and not training:
+        raise DataError(
+            f"{spec.name} has no training rows to fit the transform on, so nothing was published. "
+            "Ingest some, or check `split`."
+        )
+    inputs = replace(inputs, totals=totals, refit=refit)
+    if inputs.last is None or inputs.fitted is None:
+        return inputs
+    catch_up = spec.refit != "grow" or request.refit or request.reset_vocabulary
+    change = transform_change(inputs.fitted.recipe, inputs.tokens, refit, catch_up=catch_up)
+    if (first_ids := change.first_new_ids(inputs.last.shards)) or change.nulls:
+        recipe, tokens = (refit.recipe, refit.tokens) if refit else (inputs.fitted.recipe, inputs.tokens)
+        gained = {name: _ids_from(first, recipe, tokens, name) for name, first in first_ids.items()}
+        change = replace(change, holdings=_holdings(store, inputs, gained, change.nulls, save=save_profiles))
+    return replace(inputs, change=change)
+
+
+def keep_totals(store: Store, spec: Spec, totals: Totals, published: Refit | None) -> None:
+    """Stores the totals for the next plan, without the tokens that a `published` refit has given ids."""
+    if published:
+        totals = totals.after_numbering(_scope(spec, published.recipe, published.tokens).numbered)
+    save_totals(store, totals)
+
+
+def _scope(spec: Spec, recipe: Recipe | None, tokens: Mapping[str, Tokens]) -> Scope:
+    numbers = [
+        name
+        for name, column in input_columns(spec).items()
+        if column.element in NUMBERS and (spec.preprocess or column.transform in FITTED)
+    ]
+    known = inherited(spec, recipe, tokens)
+    counted = {name: column for name, column in spec.token_columns.items() if column.count}
+    return Scope(numbers, counted, {name: known[column.vocabulary or name] for name, column in counted.items()})
+
+
+def _ids_from(first: int, recipe: Recipe, tokens: Mapping[str, Tokens], column: str) -> tuple[pa.Array, pa.Array]:
+    """The texts to which the graph gives an id from `first` on, and those ids."""
+    name = recipe.numbering[column]
+    texts, ids = zip(*forms(tokens[name].tokens[first - recipe.vocabularies[name].reserved :], first), strict=True)
+    return pa.array(texts, pa.large_string()), pa.array(ids)
+
+
+def _holdings(
+    store: Store, inputs: PlanInputs, gained: Mapping[str, tuple[pa.Array, pa.Array]], nulls: list[str], *, save: bool
+) -> dict[tuple[str, str], Holdings]:
+    """Finds the `gained` tokens of each column, and the nulls of some, in the profiles of the release's parts."""
+    parts, counted = [part.fingerprint for part in inputs.contents.parts], inputs.spec.token_columns
+    found: dict[tuple[str, str], Holdings] = defaultdict(Holdings)
+    for batch in profile_batches(store, parts, counted, save=save):
+        places = [(parts[row["part"]], row["split"]) for row in batch.select(["part", "split"]).to_pylist()]
+        has_nulls = pc.and_(pc.is_in(batch["column"], pa.array(nulls, pa.string())), pc.greater(batch["nulls"], 0))
+        for row in pc.indices_nonzero(has_nulls).to_pylist():
+            found[places[row]].nulls.add(batch["column"][row].as_py())
+        for name, (texts, ids) in gained.items():
+            held = token_counts(batch, entry_of(name, counted[name]), SPLITS)
+            held = pa.table({"row": held["row"], "id": ids.take(pc.index_in(held["token"], texts))}).drop_null()
+            for highest in held.group_by("row", use_threads=False).aggregate([("id", "max")]).to_pylist():
+                found[places[highest["row"]]].highest_ids[name] = highest["id_max"]
+    return dict(found)

@@ -1,0 +1,113 @@
+"""Tells which of the last release's shards hold the values that the next transform would give them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from shardline.formats.manifest import Shard
+from shardline.formats.transform import Recipe, Scale, Tokens
+from shardline.publish.recipe import Refit
+from shardline.store.records import Part
+from shardline.wording import listed
+
+# These keys act through the staged rows or the vocabulary, which are compared themselves.
+_INDIRECT_KEYS = ("expr", "lookup", "format", "separator", "min_count", "top_k", "tokens", "vocabulary", "count")
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """What the rows of one part and split hold, of the things that a `TransformChange` touches."""
+
+    nulls: set[str] = field(default_factory=set)
+    highest_ids: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TransformChange:
+    """How the next release's values differ from the last one's, for the same staged rows."""
+
+    everywhere: bool = False
+    """Whether any row may get another value."""
+    nulls: list[str] = field(default_factory=list)
+    """The columns in which only a null gets another value."""
+    last_sizes: dict[str, int] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    catch_up: bool = True
+    """Whether a shard is converted again for the ids that its tokens have gained."""
+    holdings: Mapping[tuple[str, str], Holdings] = field(default_factory=dict)
+    """By a part's fingerprint and a split. One that is left out holds nothing that changes."""
+
+    def first_new_ids(self, shards: Iterable[Shard]) -> dict[str, int]:
+        """For each column, the lowest id that one of the shards should have and may lack."""
+        if self.everywhere or not self.catch_up:
+            return {}
+        lowest = dict(self.last_sizes)
+        for shard in shards:
+            for name, size in (shard.vocabulary_sizes or {}).items():
+                lowest[name] = min(lowest[name], size)
+        return {name: size for name, size in lowest.items() if size < self.sizes[name]}
+
+    def outdates(self, shard: Shard, parts: Iterable[Part], split: str) -> str | None:
+        """Why a shard of these parts must be converted again, if it must."""
+        if self.everywhere:
+            return "the transform changed"
+        for part in parts:
+            if (held := self.holdings.get((part.fingerprint, split))) is None:
+                continue
+            if held.nulls:
+                return f"the nulls of {listed(sorted(held.nulls))} get another value"
+            sizes = self.last_sizes | (shard.vocabulary_sizes or {})
+            if gained := [name for name, highest in held.highest_ids.items() if highest >= sizes[name]]:
+                return f"tokens of {listed(gained)} have gained an id"
+        return None
+
+    def carried_over(self, shard: Shard, item_id: str) -> Shard:
+        """The entry of a reused shard in the next manifest."""
+        behind = None
+        if not self.catch_up:
+            sizes = self.last_sizes | (shard.vocabulary_sizes or {})
+            behind = {name: size for name, size in sizes.items() if size < self.sizes[name]} or None
+        same = (shard.item, shard.vocabulary_sizes) == (item_id, behind)
+        return shard if same else replace(shard, item=item_id, vocabulary_sizes=behind)
+
+
+def transform_change(
+    last: Recipe, tokens: Mapping[str, Tokens], refit: Refit | None, *, catch_up: bool
+) -> TransformChange:
+    """Compares the `last` recipe, whose `tokens` these are, with the next. The holdings are still to be read."""
+    recipe, nulls = refit.recipe if refit else last, []
+    if refit and not refit.extends:
+        # What a user's function gives shows only when it is run.
+        if last.preprocess or recipe.preprocess or last.timezone != recipe.timezone:
+            return TransformChange(everywhere=True)
+        if set(last.written) != set(recipe.written):
+            return TransformChange(everywhere=True)
+        for name in recipe.written:
+            before, after = _decisive(last, name), _decisive(recipe, name)
+            if before[0] != after[0] or (name in recipe.numbered and not _appends(last, tokens, refit, name)):
+                return TransformChange(everywhere=True)
+            if before[1] != after[1]:
+                nulls.append(name)
+    return TransformChange(nulls=nulls, last_sizes=last.sizes, sizes=recipe.sizes, catch_up=catch_up)
+
+
+def _decisive(recipe: Recipe, name: str) -> tuple[Any, Any]:
+    """What decides the feature of a present value, and what else decides that of a null."""
+    settings = {key: value for key, value in recipe.columns[name].items() if key not in _INDIRECT_KEYS}
+    scale = recipe.scales.get(name, Scale(0, 0, 0, 0))
+    figures = {
+        "zscore": (scale.mean, scale.std, scale.unit),
+        "minmax": (scale.min, scale.max, scale.unit),
+        "bucketize": scale.boundaries,
+    }
+    transform = settings.get("transform", "keep")
+    null = scale.mean if transform in ("minmax", "log") and "fill" not in settings else None
+    if settings["type"].startswith("list"):  # a profile does not count the nulls inside lists
+        return (settings, figures.get(transform), null), None
+    return (settings, figures.get(transform)), null
+
+
+def _appends(last: Recipe, tokens: Mapping[str, Tokens], refit: Refit, column: str) -> bool:
+    """Whether all the column's tokens keep their ids."""
+    old, new = tokens[last.numbering[column]].tokens, refit.tokens[refit.recipe.numbering[column]].tokens
+    return new[: len(old)] == old

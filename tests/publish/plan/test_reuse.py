@@ -1,0 +1,171 @@
+"""Which shards a refit leaves alone."""
+
+import json
+import shutil
+
+import pytest
+
+from shardline.errors import DataError
+from tests.helpers.users import Visits
+
+pytestmark = pytest.mark.heavy
+
+CITY = {"type": "string", "expr": "upper(user)", "transform": "vocabulary", "top_k": 2}
+MORE = {"city": CITY, "y": {"type": "float", "expr": "nullif(id % 7, 0)", "transform": "log"}}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    """The users c and d have no id."""
+    project = Visits(tmp_path_factory.mktemp("first"), MORE, drift={"shift": 0.5})
+    project.night(1, "abab", "ac", "b").night(2, "baba", "a", "d").run()
+    return project
+
+
+@pytest.fixture
+def project(first, tmp_path):
+    return Visits(shutil.copytree(first.folder, tmp_path / "copy")).declare(**first.raw)
+
+
+def recipe(project, version=None):
+    return json.loads(
+        (project.dataset / project.manifest(version)["transform"]["path"] / "transform.json").read_text()
+    )["recipe"]
+
+
+def test_new_tokens_convert_only_the_shards_that_hold_them(project):
+    planned = project.night(3, "abc").plan()
+    assert [(step["subject"], step["reason"]) for step in planned["work"] if step["action"] == "convert"] == [
+        ("2024-01-01", "tokens of user have gained an id"),
+        ("2024-01-03", "it is new"),
+    ]
+    screen = " ".join(project.cli("plan", project.spec).stdout.split())
+    assert "reuse validation of 2024-01-02 its values stay" in screen
+    result = project.run()
+    assert project.written() == {(1, "validation"), (3, "train")}
+    assert result["shards"] == planned["shards"] == {"written": 2, "reused": 5}
+    assert {shard["path"] for shard in planned["reuse"]} == set(project.paths(1).values()) & set(
+        project.paths().values()
+    )
+    assert recipe(project)["scales"] == recipe(project, 1)["scales"]
+    assert project.run()["shards"] == {"written": 0, "reused": 7}
+
+
+def test_each_release_serves_its_own_ids_in_one_process(project):
+    import tensorflow_transform as tft
+
+    project.night(3, "abc").run()
+    request = {"user": ["c", "a"], "id": [1, 2], "x": [0, 0]}
+    served = [project.release(version).transform(request)["user"].numpy().tolist() for version in (1, 2, 1)]
+    assert served == [[1, 3], [4, 3], [1, 3]]
+    assert project.release().features["user"]["vocabulary_size"] == 5
+    graph = tft.TFTransformOutput(str(project.dataset / project.manifest()["transform"]["path"]))
+    raw = {"user": ["c"], "city": ["C"], "id": [1], "x": [0.0], "y": [0.0]}
+    import tensorflow as tf
+
+    tensors = {name: tf.constant(values, tf.int64 if name == "id" else None) for name, values in raw.items()}
+    assert graph.transform_features_layer()(tensors)["user"].numpy().tolist() == [4]
+
+
+def test_drift_of_a_number_changes_that_column_alone(project):
+    project.declare(drift={"unseen": 0.5, "shift": 0.5}).night(3, "abc", x=(50, 60)).run()
+    before, after = recipe(project, 1), recipe(project)
+    assert [name for name in after["scales"] if after["scales"][name] != before["scales"][name]] == ["x"]
+    assert after["vocabularies"] == before["vocabularies"]
+    project.run(refit=True)
+    assert recipe(project)["scales"]["y"] != before["scales"]["y"]
+    assert project.release().vocabulary("user")[-1] == "c"
+
+
+def test_an_edit_that_changes_no_value_converts_nothing(project):
+    result = project.edit("city", top_k=9).run()
+    assert (result["refit"], result["partitions"]["converted"], project.written()) == (True, 0, set())
+
+
+def test_a_new_mean_for_nulls_converts_the_shards_that_have_some(project):
+    project.night(3, "abab").run()
+    planned = project.plan(refit=True)
+    project.run(refit=True)
+    nulls = {(int(name[-2:]), split) for name, split, y in project.staged("partition", "split", "y") if y is None}
+    assert (project.written(), planned["shards"]["written"]) == (nulls, len(nulls))
+    assert 0 < len(nulls) < 7
+    assert project.stored_hashes() == project.converted_hashes()
+
+
+def test_a_shard_that_is_converted_to_the_same_bytes_keeps_its_path(project):
+    files = set(project.dataset.glob("shards/*/*"))
+    result = project.edit("user", fill="a").run()
+    assert (result["partitions"]["converted"], result["shards"]) == (2, {"written": 0, "reused": 6})
+    assert set(project.dataset.glob("shards/*/*")) == files
+    project.gc()
+    (project.dataset / project.paths()[1, "test"]).write_text("lost")
+    assert project.verify(repair=True, deep=True)["repaired"] == [project.paths()[1, "test"]]
+
+
+def test_grow_leaves_older_shards_until_the_policy_is_given_up(project):
+    result = project.declare(refit="grow").night(3, "abc").run()
+    assert (project.written(), result["notes"]) == ({(3, "train")}, ["Added ids because user has 1 new token."])
+    assert [shard.get("vocabulary_sizes") for shard in project.shards()[:3]] == [{"user": 4}, {"user": 4}, None]
+    assert not project.run()["published"]
+    assert not project.night(4, "ab").run()["refit"]
+    result = project.declare(refit="drift").run()
+    assert (project.written(), result["refit"]) == ({(1, "validation")}, False)
+    assert project.stored_hashes() == project.converted_hashes()
+
+
+def test_grow_gives_ids_to_waiting_tokens_without_new_rows(project):
+    assert not project.declare(drift={"unseen": 0.5, "shift": 0.5}).night(3, "abc").run()["refit"]
+    result = project.declare(refit="grow").run()
+    assert (result["published"], result["shards"]["written"]) == (True, 0)
+    assert project.release().vocabulary("user")[-1] == "c"
+
+
+def test_a_night_that_adds_tokens_builds_no_graph(project):
+    project.declare(refit="grow").night(3, "abc")
+    result = project.cli("run", project.spec, watch=["tensorflow_transform"])
+    assert ("1 written, 6 reused" in result.stdout, result.imported) == (True, set())
+
+
+def test_a_changed_vocabulary_file_renumbers_nothing(project):
+    file = project.dataset / project.manifest()["transform"]["path"] / recipe(project)["vocabularies"]["user"]["file"]
+    file.write_text('["a","b"]')
+    with pytest.raises(DataError, match=r"is damaged\. Run `shardline verify --repair`"):
+        project.night(3, "abc").run()
+    project.verify(repair=True)
+    project.run()
+    assert project.release().vocabulary("user")[2:] == ["b", "a", "c"]
+
+
+def test_new_tokens_leave_the_analyzers_of_preprocess_as_they_are(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import tensorflow_transform as tft\n"
+        "def preprocessing_fn(raw): return {'own': tft.compute_and_apply_vocabulary(raw['user'])}\n"
+    )
+    project = Visits(tmp_path, preprocess="own.py", refit="grow")
+    project.night(1, "aab").run()
+    assert project.night(2, "bbbc").plan()["model"]["changes"] == ["user goes from 4 to 5 ids"]
+    project.run()
+    assert (project.written(), project.values("own")[2000], project.values("own")[2006]) == ({(2, "train")}, [1], [-1])
+    assert project.verify(deep=True)["ok"]
+
+
+def test_a_narrow_table_answers_as_the_whole_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardline.publish.plan.shards._MANY_TOKENS", 0)
+    monkeypatch.setattr("shardline.publish.plan.shards._BYTES_A_TOKEN", 10**6)
+    numbered = {"transform": "vocabulary"}
+    columns = {
+        "text": numbered
+        | {
+            "type": "string",
+            "expr": "if(id % 3 = 0, null, user || ' Été, ' || part)",
+            "tokenize": "words",
+            "fill": "no text",
+        },
+        "n": numbered | {"type": "int", "expr": "nullif(id % 5 - 2, 0)", "fill": 77},
+        "pair": numbered | {"type": "list[string]", "expr": "[user, part, null]", "vocabulary": "user", "count": False},
+    }
+    project = Visits(tmp_path, columns).night(1, "abé", "c")
+    project.ingest()
+    assert all(item.among for item, _ in project.planned().shards.conversions)
+    project.run()
+    assert project.stored_hashes() == project.converted_hashes()

@@ -1,0 +1,30 @@
+import io
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardline.formats.transform import Recipe, Tokens, Vocabulary
+from shardline.publish import id_table
+
+TOKENS = st.lists(st.text('a\té"e\u0301\n', min_size=1, max_size=2), unique=True, max_size=12)
+
+
+def recipe_of(tokens):
+    columns = {name: {"transform": "vocabulary"} for name in tokens}
+    vocabularies = {name: Vocabulary("", 2, len(found.tokens), found.sha256) for name, found in tokens.items()}
+    return Recipe(columns, "UTC", None, "", {}, vocabularies, {name: name for name in tokens})
+
+
+@given(TOKENS, TOKENS, st.integers(0, 12), st.integers(0, 12))
+def test_an_extended_table_has_the_lines_of_a_new_one(tmp_path_factory, first, second, one, other):
+    extended, new = (tmp_path_factory.getbasetemp() / name for name in ("extended", "new"))
+    before = {"a": Tokens.of(first[:one]), "b": Tokens.of(second[:other])}
+    after = {"a": Tokens.of(first), "b": Tokens.of(second)}
+    id_table.write_table(extended, recipe_of(before), before)
+    id_table.extend_table(extended, recipe_of(before), recipe_of(after), after)
+    id_table.write_table(new, recipe_of(after), after)
+    lines = sorted(extended.read_bytes().splitlines())
+    assert lines == sorted(new.read_bytes().splitlines())
+    assert len({line.split(b"\t")[0] for line in lines}) == len(lines)
+    narrow = id_table.narrowed(io.BytesIO(new.read_bytes()), [id_table.key_of("1:", token) for token in second[:3]])
+    assert sorted(int(line.split(b"\t")[1]) for line in narrow.splitlines()) == [-1, *range(2, 2 + len(second[:3]))]
