@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks import tables
+from benchmarks.growth import many_partitions, many_tokens, plan_memory
 from benchmarks.images import images
 from benchmarks.lookups import large_lookups, lookup_nights
 from benchmarks.measure import ROOT, Cost, build, heading, median, python, require, shard_bytes, show
@@ -162,7 +163,12 @@ def serving(folder: Path, times: int) -> Ratios:
 
 
 BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
-    f.__name__: f for f in (writing, nights, reading, lists, images, large, large_lookups, lookup_nights, serving)
+    f.__name__: f
+    for group in (
+        (writing, nights, many_partitions, many_tokens, plan_memory),
+        (reading, lists, images, large, large_lookups, lookup_nights, serving),
+    )
+    for f in group
 }
 
 

@@ -61,9 +61,13 @@ def timed(work: Callable[[], object]) -> dict[str, float]:
     return {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
 
 
+def command(name: str, spec: Path) -> Cost:
+    """A command of `shardline`, on the store beside the spec."""
+    return python("-m", "shardline", name, spec, "--root", spec.parent / "store", "--json")
+
+
 def build(spec: Path) -> Cost:
-    """`shardline run`, into the store beside the spec."""
-    return python("-m", "shardline", "run", spec, "--root", spec.parent / "store", "--json")
+    return command("run", spec)
 
 
 def median(costs: list[Cost]) -> Cost:

@@ -105,7 +105,7 @@ def test_under_grow_each_shard_keeps_the_ids_of_its_night(tmp_path, seed):
             project.gc()
             assert len(list(project.dataset.glob("transforms/*.zip"))) == 1
         if draw.random() < 0.25:
-            (project.root / "catalog.db").unlink()
+            (project.root / "catalog.sqlite").unlink()
             api.recover("data", project.location)
         if step % 3 == 1:
             hashes = project.stored_hashes()

@@ -10,7 +10,7 @@ import numpy as np
 from shardline.formats.values import FLOATS
 from shardline.profiles.profile import Floats
 from shardline.profiles.shares import LENIENT_MARGIN, NARROWEST_MARGIN, OddShare, oddest_share
-from shardline.profiles.sketches import TOP_TOKENS, ColumnSketch, Numbers, Tokens
+from shardline.profiles.sketches import TOP_TOKENS, ColumnSketch, Numbers, TopTokens
 from shardline.spec import Column
 
 FEWEST_PEERS = 3
@@ -99,7 +99,7 @@ class Comparison:
             return None
         return f"{self.name} has over {TOP_TOKENS:,} distinct values, {self._against(f'{most:,}')}."
 
-    def _new_tokens(self, own: Tokens, peers: list[tuple[ColumnSketch, Tokens]]) -> str | None:
+    def _new_tokens(self, own: TopTokens, peers: list[tuple[ColumnSketch, TopTokens]]) -> str | None:
         """Each peer's share of the tokens that no other peer has tells how many new ones are usual."""
         known = [tokens for _, tokens in peers]
         if not all(tokens.complete for tokens in known) and (
@@ -128,7 +128,7 @@ class Comparison:
             f"{self._against(_percent(odd.usual))}."
         )
 
-    def _token_mix(self, own: Tokens, peers: list[tuple[ColumnSketch, Tokens]]) -> str | None:
+    def _token_mix(self, own: TopTokens, peers: list[tuple[ColumnSketch, TopTokens]]) -> str | None:
         label = self.column.role == "label"
         if self.unended and not (label and self.own.constant):
             return None

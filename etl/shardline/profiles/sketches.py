@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from shardline.columns.arrays import combined
 from shardline.formats.values import TIMES
 from shardline.profiles.profile import Floats, Profile, sketch
+from shardline.profiles.tokens import added, summed
 from shardline.spec import Column
 
 TOP_TOKENS = 1000
+_MANY_TOKENS = 10_000
 _POINTS = 128
 _MOST_CLASSES = 50
 _FEWEST_NONZERO = 20
@@ -40,7 +42,7 @@ class Numbers:
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TopTokens:
     counts: dict[str, int]
     """The most frequent tokens, in that order."""
     complete: bool
@@ -61,7 +63,7 @@ class ColumnSketch:
     values: int
     """How many are present. In a list column they are the elements."""
     numbers: Numbers | None
-    tokens: Tokens | None
+    tokens: TopTokens | None
 
     @property
     def draws(self) -> int:
@@ -102,11 +104,14 @@ def sketch_columns(profile: Profile, rows: int, columns: Mapping[str, Column]) -
     return sketches
 
 
-def _tokens(tokens: pa.Array, counts: pa.Array) -> Tokens:
-    table = pa.table({"token": tokens.flatten(), "n": counts.flatten()})
-    totals = table.group_by("token", use_threads=False).aggregate([("n", "sum")])
-    top = totals.take(np.argsort(-totals["n_sum"].to_numpy(), kind="stable")[:TOP_TOKENS])
-    return Tokens(dict(zip(top["token"].to_pylist(), top["n_sum"].to_pylist(), strict=True)), len(top) == len(totals))
+def _tokens(tokens: pa.Array, counts: pa.Array) -> TopTokens:
+    table = pa.table({"token": tokens.flatten(), "count": counts.flatten()})
+    first = len(tokens[0])  # mostly the training rows' tokens, which are distinct already
+    totals = added(table[:first], summed([table[first:]])) if first > _MANY_TOKENS else summed([table])
+    top = totals.take(np.argsort(-totals["count"].to_numpy(), kind="stable")[:TOP_TOKENS])
+    return TopTokens(
+        dict(zip(top["token"].to_pylist(), top["count"].to_pylist(), strict=True)), len(top) == len(totals)
+    )
 
 
 def _numbers(points: Floats, weights: NDArray[np.int64], mean: float) -> Numbers:
@@ -120,10 +125,10 @@ def _numbers(points: Floats, weights: NDArray[np.int64], mean: float) -> Numbers
     return Numbers(kept, np.append(0, np.cumsum(held)) / held.sum(), mean, magnitude)
 
 
-def _classes(numbers: Numbers, values: int, column: Column) -> Tokens | None:
+def _classes(numbers: Numbers, values: int, column: Column) -> TopTokens | None:
     """A bool's values, or the few of an int label, as tokens."""
     if len(numbers.points) > _MOST_CLASSES:
         return None
     names = [str(bool(point)).lower() if column.element == "bool" else str(int(point)) for point in numbers.points]
     counts = np.rint(np.diff(numbers.shares) * values).astype(int).tolist()
-    return Tokens(dict(sorted(zip(names, counts, strict=True), key=lambda pair: -pair[1])), complete=True)
+    return TopTokens(dict(sorted(zip(names, counts, strict=True), key=lambda pair: -pair[1])), complete=True)

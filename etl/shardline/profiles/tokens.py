@@ -28,12 +28,14 @@ def added(one: pa.Table, other: pa.Table) -> pa.Table:
     Only the smaller one is hashed, which takes several times as long as a scan.
     """
     small, large = sorted((one, other), key=len)
-    at = pc.index_in(large["token"], combined(small["token"]))
-    counts = pc.add(large["count"], small["count"].take(at).fill_null(0))
-    unmatched = np.ones(len(small), bool)
-    unmatched[at.drop_null().to_numpy()] = False
-    both = pa.concat_tables([large.set_column(1, "count", counts), small.filter(unmatched)])
-    return both.filter(pc.not_equal(both["count"], 0))
+    if len(small):
+        at = pc.index_in(large["token"], combined(small["token"]))
+        counts = pc.add(large["count"], small["count"].take(at).fill_null(0))
+        unmatched = np.ones(len(small), bool)
+        unmatched[at.drop_null().to_numpy()] = False
+        large = pa.concat_tables([large.set_column(1, "count", counts), small.filter(unmatched)])
+    left = mask_of(pc.not_equal(large["count"], 0))
+    return large if left.all() else large.filter(left)
 
 
 def without(counts: pa.Table, tokens: Sequence[str]) -> pa.Table:

@@ -22,6 +22,7 @@ NAME = "shardline_ids"
 ASSET = f"{paths.TRANSFORM_FN}/assets/{NAME}"
 
 _FIRST_LINE = b"-\t-1\n"  # an empty table cannot be loaded
+_BLOCK_BYTES = 4 * 2**20
 
 
 def prefixes(recipe: Recipe) -> dict[str, str]:
@@ -76,11 +77,15 @@ def _lines(entries: Iterable[tuple[str, int]]) -> Iterator[bytes]:
 
 
 def _found(table: IO[bytes], keys: Iterable[str]) -> dict[str, int]:
-    lines = pyarrow.csv.read_csv(
-        table,
-        pyarrow.csv.ReadOptions(column_names=["key", "id"], use_threads=False, block_size=2**26),
-        pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
-        pyarrow.csv.ConvertOptions(column_types={"key": pa.string(), "id": pa.int64()}, check_utf8=False),
-    )
-    found = lines.filter(pc.is_in(lines["key"], pa.array(list(keys), pa.string())))
-    return dict(zip(found["key"].to_pylist(), found["id"].to_pylist(), strict=True))
+    wanted, found = pa.array(list(keys), pa.binary()), dict[str, int]()
+    # Each block hashes the keys again, so it is no smaller than they are.
+    while block := table.read(max(_BLOCK_BYTES, wanted.nbytes)) + table.readline():
+        lines = pyarrow.csv.read_csv(
+            pa.py_buffer(block),
+            pyarrow.csv.ReadOptions(column_names=["key", "id"], use_threads=False, block_size=len(block)),
+            pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+            pyarrow.csv.ConvertOptions(column_types={"key": pa.binary(), "id": pa.int64()}),
+        )
+        lines = lines.filter(pc.is_in(lines["key"], wanted))
+        found |= zip(lines["key"].cast(pa.string()).to_pylist(), lines["id"].to_pylist(), strict=True)
+    return found

@@ -63,7 +63,8 @@ def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiti
     start = list(dict.fromkeys(str(first.raw_value(token, spec.zone)) for token in listed))
     fills = [token for column in columns.values() for token in fill_tokens(column, spec.zone)]
     tokens = old if old[: len(start)] == start else list(dict.fromkeys([*start, *old]))
-    tokens = tokens + [token for token in dict.fromkeys(fills) if token not in tokens]
+    if unknown := [token for token in dict.fromkeys(fills) if token not in tokens]:
+        tokens = tokens + unknown
     own = {name: waiting[name] for name, column in columns.items() if column.count}
     room = max(top_k - len(tokens), 0) if top_k else None
     if not own or room == 0:
@@ -71,7 +72,9 @@ def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiti
     counts = reduce(added, (found.counts for found in own.values()))
     counts = without(counts.filter(pc.greater_equal(counts["count"], min_count)), start + fills)
     new = ranked(counts)["token"][:room].combine_chunks()
-    gaining = {name: _share(found, new) for name, found in own.items()} if len(new) else {}
+    if not len(new):
+        return Growth(first.reserved_ids, tokens, [], {})
+    gaining = {name: _share(found, new) for name, found in own.items()}
     return Growth(first.reserved_ids, tokens + (listing := new.to_pylist()), listing, gaining)
 
 
@@ -84,7 +87,7 @@ def _share(waiting: Waiting, tokens: pa.Array) -> float:
 def _renumbering(growth: Growth, reserved: int, old: list[str]) -> str | None:
     if old and growth.reserved != reserved:
         return f"its role or `oov_buckets` would move every id by {growth.reserved - reserved:+d}"
-    if growth.tokens[: len(old)] == old:
+    if growth.tokens is old or growth.tokens[: len(old)] == old:
         return None
     moved = next(token for index, token in enumerate(old) if growth.tokens[index : index + 1] != [token])
     return f"its `tokens` or `vocabulary` would change the id of {moved!r}"
