@@ -39,7 +39,7 @@ def save_totals(store: Store, totals: Totals) -> None:
         "numbered": {name: [len(known.tokens), known.sha256] for name, known in scope.numbered.items()},
         "values": {name: waiting.values for name, waiting in totals.waiting.items()},
     }
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with zipfile.ZipFile(content := io.BytesIO(), "w") as members:
         members.writestr("header.json", json.dumps(header))
         members.writestr("figures", totals.figures.astype("<f8").tobytes())
