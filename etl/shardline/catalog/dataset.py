@@ -52,7 +52,9 @@ class Catalog(DatasetScope):
         super().__init__(database, dataset)
         self.releases = Releases(database, dataset)
         self.history = History(database, dataset)
+        # A run looks many times, so it parses each record once.
         self._drops: dict[str, Drop] = {}
+        self._stagings: dict[str, Staging] = {}
 
     def registration(self) -> Registration | None:
         rows = self.fetch(self.select(tables.datasets))
@@ -102,7 +104,7 @@ class Catalog(DatasetScope):
 
     def ledger(self) -> list[Drop]:
         """The newest drop of each origin and name, the lookups' too, by name and then by the time of reading."""
-        # A run looks many times, so it parses each entry once. Only these columns of an entry ever change.
+        # Only these columns of an entry ever change.
         changing = (tables.drops.c[name] for name in ("id", "stamp", "read_at", "content", "example"))
         rows = self.fetch(self._newest_drops().with_only_columns(*changing))
         self._drops |= self.history.drops(row["id"] for row in rows if row["id"] not in self._drops)
@@ -132,11 +134,8 @@ class Catalog(DatasetScope):
                 connection.execute(same.values(stamp=drop.stamp, read_at=drop.read_at, content=drop.content))
 
     def partitions(self) -> dict[str, PartitionState]:
-        pointers, stagings = tables.partitions.c, tables.stagings.c
-        pointed = sa.and_(pointers.dataset == stagings.dataset, pointers.partition == stagings.partition)
-        query = self.select(tables.stagings, pointed, stagings.id.in_([pointers.attempt, pointers.good]))
-        rows = self.fetch(query.add_columns(pointers.attempt, pointers.good, pointers.confirmed))
-        found = {row["id"]: Staging(**row) for row in rows}
+        rows, found = self.fetch(self.select(tables.partitions)), self._stagings
+        found |= self.history.stagings(row[key] for row in rows for key in ("attempt", "good") if row[key] not in found)
         return {
             row["partition"]: PartitionState(found[row["attempt"]], found.get(row["good"]), row["confirmed"] or {})
             for row in rows
@@ -179,12 +178,13 @@ class Catalog(DatasetScope):
     def copy_to(self, database: Database) -> "Catalog":
         """A copy of all that ingest and planning read. It lacks the lists of what each release holds."""
         copy = Catalog(database, self.dataset)
+        copy._drops, copy._stagings = dict(self._drops), dict(self._stagings)
+        # Rows that point to others come first, so that a run meanwhile leaves no dead link in the copy.
+        pointing = (tables.datasets, tables.releases, tables.partitions, tables.ledger)
         with copy.writing() as connection:
-            # Rows that point to others come first, so that a run meanwhile leaves no dead link in the copy.
-            for table in (tables.datasets, tables.releases, tables.partitions, tables.ledger):
-                copy.insert(connection, table, *self.fetch(self.select(table)))
-            for table in (tables.stagings, tables.drops, tables.runs, tables.specs):
-                copy.insert(connection, table, *self.fetch(self.select(table)))
+            for table in (*pointing, tables.stagings, tables.drops, tables.runs, tables.specs):
+                for rows in self.stream(self.select(table)):
+                    copy.insert(connection, table, *rows)
         return copy
 
     def _newest_drops(self, *conditions: Any) -> sa.Select[Any]:

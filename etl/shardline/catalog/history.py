@@ -1,6 +1,6 @@
 """Looks up the records behind a release, and the releases that hold a record."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,7 +24,7 @@ class History(DatasetScope):
 
     def spec(self, spec_id: str | None) -> SpecDocument:
         """An empty document stands in for one that is not known."""
-        rows = self._by_id(tables.specs, [spec_id])
+        rows = list(self._by_id(tables.specs, [spec_id]))
         return SpecDocument(**rows[0]["document"]) if rows else SpecDocument()
 
     def drop_names(self) -> list[str]:
@@ -64,9 +64,10 @@ class History(DatasetScope):
             for chunk in _chunks(set(found) - set(drop_ids)):
                 connection.execute(self.update(drops, drops.c.id.in_(chunk)).values(example=None))
 
-    def _by_id(self, table: sa.Table, ids: Iterable[str | None]) -> list[dict[str, Any]]:
-        chunks = _chunks(set(filter(None, ids)))
-        return [row for chunk in chunks for row in self.fetch(self.select(table, table.c.id.in_(chunk)))]
+    def _by_id(self, table: sa.Table, ids: Iterable[str | None]) -> Iterator[dict[str, Any]]:
+        for chunk in _chunks(set(filter(None, ids))):
+            for rows in self.stream(self.select(table, table.c.id.in_(chunk))):
+                yield from rows
 
 
 def _chunks(values: Collection[str]) -> list[list[str]]:

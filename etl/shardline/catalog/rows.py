@@ -1,12 +1,14 @@
 """One dataset's rows of the catalog's tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
 import sqlalchemy as sa
 
 from shardline.catalog.database import Database
+
+_ROWS_AT_ONCE = 200
 
 
 class DatasetScope:
@@ -27,8 +29,15 @@ class DatasetScope:
         return sa.delete(table).where(table.c.dataset == self.dataset, *conditions)
 
     def fetch(self, statement: sa.Select[Any]) -> list[dict[str, Any]]:
+        return [row for rows in self.stream(statement) for row in rows]
+
+    def stream(self, statement: sa.Select[Any]) -> Iterator[list[dict[str, Any]]]:
+        """A few rows at a time, since their JSON takes much memory once it is parsed."""
         with self.database.reading() as connection:
-            return [dict(row) for row in connection.execute(statement).mappings()]
+            result = connection.execute(statement)
+            names = list(result.keys())
+            for rows in result.partitions(_ROWS_AT_ONCE):
+                yield [dict(zip(names, row, strict=True)) for row in rows]
 
     def insert(self, connection: sa.Connection, table: sa.Table, *rows: Mapping[str, Any]) -> None:
         if rows:

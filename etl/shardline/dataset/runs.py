@@ -21,7 +21,7 @@ from shardline.spec.lookup_table import LookupTable, lookup_table
 from shardline.spec.suite import Suite, load_suite
 from shardline.store import Store
 from shardline.store.records import Record, Run, SpecDocument, timestamp
-from shardline.telemetry.library_logging import quiet_libraries
+from shardline.telemetry.library_logging import few_full_collections, quiet_libraries
 from shardline.telemetry.progress import Progress
 
 R = TypeVar("R", bound=RunResult)
@@ -100,7 +100,7 @@ def open_run(spec: Spec, command: str, caller: Caller, access: Access) -> Iterat
     suite = load_suite(spec)
     document = _document(spec, suite)
     run = Run(command=command, spec=document.id, dag_id=caller.dag_id, dag_run_id=caller.dag_run_id)
-    with quiet_libraries(), open_dataset(spec.name, caller.location, access) as dataset:
+    with quiet_libraries(), few_full_collections(), open_dataset(spec.name, caller.location, access) as dataset:
         writer = RunWriter(dataset.store, run, document)
         source, lookups = open_source(spec), {name: open_source(lookup_table(spec, name)) for name in spec.lookups}
         yield RunContext(spec, suite, source, dataset, run, datetime.now(UTC), caller.progress, writer, lookups)

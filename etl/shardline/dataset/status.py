@@ -118,10 +118,10 @@ def partition_status(
         boundaries = spec.split.boundaries(spec.partition, anchor.window.end if anchor.window else None)
 
     shared = digest(spec.staging(), suite and suite.fingerprint)
-    partitions = []
+    undated, partitions = digest(shared, {}), []
     for name, window in sorted(windows.items()):
         starts = _starts(boundaries, window) if window else {}
-        settings = digest(shared, starts)
+        settings = digest(shared, starts) if starts else undated
         partitions.append(
             PartitionStatus(
                 name=name,

@@ -4,11 +4,12 @@ import hashlib
 import json
 from pathlib import Path
 
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str)
+
 
 def digest(*values: object) -> str:
     """A short, stable name for JSON-like values."""
-    text = json.dumps(values, sort_keys=True, separators=(",", ":"), default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
+    return hashlib.sha256(_ENCODER.encode(values).encode()).hexdigest()[:24]
 
 
 def file_sha256(path: Path) -> str:

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, astuple, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
+from functools import cache
+from operator import attrgetter
 from typing import Any, Literal, Self, TypeVar, cast, get_args
 
 from shardline.errors import DataError
@@ -30,7 +32,7 @@ class Rows:
 
     @classmethod
     def total(cls, counts: Iterable["Rows"]) -> Self:
-        columns = zip(*map(astuple, counts), strict=True)
+        columns = zip(*map(attrgetter(*_names(cls)), counts), strict=True)
         return cls(*(sum(column) for column in columns))
 
 
@@ -164,7 +166,12 @@ T = TypeVar("T")
 
 def known_fields(cls: type[T], raw: Mapping[str, Any], **parsed: Any) -> T:
     """Builds `cls` from JSON, ignoring the keys that later versions add."""
-    return cls(**{key.name: raw[key.name] for key in fields(cast(Any, cls)) if key.name in raw} | parsed)
+    return cls(**{name: raw[name] for name in _names(cast(Any, cls)) if name in raw} | parsed)
+
+
+@cache
+def _names(cls: Any) -> list[str]:
+    return [key.name for key in fields(cls)]
 
 
 def _members(value: Any) -> dict[str, Any]:

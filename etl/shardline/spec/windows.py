@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -67,6 +68,7 @@ class Partitioning(Section):
             first, after, name = date(day.year, 1, 1), date(day.year + 1, 1, 1), f"{day.year:04d}"
         return Window(name, self.midnight(first), self.midnight(after))
 
+    @lru_cache(2**17)  # noqa: B019  a run asks for every partition several times, and there are few partitionings
     def window_named(self, name: str) -> Window | None:
         """The window of a partition's name, or None if the name is not one of this grain."""
         suffix = {"week": "-1", "month": "-01", "year": "-01-01"}.get(self.grain, "")

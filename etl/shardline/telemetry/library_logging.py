@@ -38,6 +38,17 @@ def quiet_libraries() -> Iterator[None]:
 
 
 @contextmanager
+def few_full_collections() -> Iterator[None]:
+    """Makes rare the garbage collections that search all objects, among which are the records of every partition."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
 def heavy_imports() -> Iterator[None]:
     """Pauses garbage collection, which takes a third of the time of importing TensorFlow."""
     collecting = gc.isenabled()
