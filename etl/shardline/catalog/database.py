@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 
 from shardline.catalog.tables import REVISION, VERSION_TABLE
 from shardline.database_urls import has_bare_at_sign, without_passwords
@@ -164,7 +165,7 @@ def _engine(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() == "sqlite":
         # The driver begins no transaction by itself, so that `writing` can take the lock up front.
         arguments = {"timeout": _BUSY_SECONDS, "isolation_level": None}
-        return sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+        return sa.create_engine(url, connect_args=arguments, hide_parameters=True, json_deserializer=from_json)
     if url.get_driver_name() == "psycopg":
         arguments = {"prepare_threshold": None}  # a prepared statement belongs to a session, which a pooler swaps
     return sa.create_engine(url, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)

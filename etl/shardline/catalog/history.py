@@ -1,23 +1,25 @@
 """Looks up the records behind a release, and the releases that hold a record."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from shardline.catalog import tables
 from shardline.catalog.rows import DatasetScope
-from shardline.store.records import Drop, Run, SpecDocument, Staging
+from shardline.store.records import Drop, Record, Run, SpecDocument, Staging
 
 _IDS_AT_ONCE = 5000
+
+R = TypeVar("R", bound=Record)
 
 
 class History(DatasetScope):
     def stagings(self, ids: Iterable[str | None]) -> dict[str, Staging]:
-        return {row["id"]: Staging(**row) for row in self._by_id(tables.stagings, ids)}
+        return {row["id"]: _lean(Staging(**row)) for row in self._by_id(tables.stagings, ids)}
 
     def drops(self, ids: Iterable[str]) -> dict[str, Drop]:
-        return {row["id"]: Drop(**row) for row in self._by_id(tables.drops, ids)}
+        return {row["id"]: _lean(Drop(**row)) for row in self._by_id(tables.drops, ids)}
 
     def runs(self, ids: Iterable[str | None]) -> dict[str, Run]:
         return {row["id"]: Run(**row) for row in self._by_id(tables.runs, ids)}
@@ -68,6 +70,12 @@ class History(DatasetScope):
         for chunk in _chunks(set(filter(None, ids))):
             for rows in self.stream(self.select(table, table.c.id.in_(chunk))):
                 yield from rows
+
+
+def _lean(record: R) -> R:
+    """Drops Pydantic's note of which fields were given, which takes more memory than the fields."""
+    record.model_fields_set.clear()
+    return record
 
 
 def _chunks(values: Collection[str]) -> list[list[str]]:

@@ -1,17 +1,19 @@
 """Release numbers, and which stagings and shards each release holds."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from shardline.catalog import tables
 from shardline.catalog.rows import DatasetScope
-from shardline.formats.manifest import Manifest, ReleaseRows, known_fields
+from shardline.formats.manifest import Manifest, ReleaseRows, Shard, known_fields
 
 _RELEASE = tables.releases.c
+
+M = TypeVar("M")
 
 
 @dataclass(frozen=True)
@@ -75,21 +77,17 @@ class Releases(DatasetScope):
         ).first():
             transform = {"id": manifest.transform.id, "run": manifest.run, "first_version": manifest.version}
             self.insert(connection, tables.transforms, transform)
-        stagings = {p.staging or "": {"partition": name} for name, p in manifest.partitions.items()}
-        self._set_members(connection, tables.released_stagings.c.staging, stagings, manifest)
-        shards = {
-            s.path: made_by
-            | {
-                "split": name,
-                "sha256": s.sha256,
-                "partitions": s.partitions,
-                "records": s.records,
-                "bytes": s.bytes,
-            }
-            for name, split in manifest.splits.items()
-            for s in split.shards
-        }
-        self._set_members(connection, tables.shards.c.path, shards, manifest)
+        stagings = {partition.staging or "": name for name, partition in manifest.partitions.items()}
+        key = tables.released_stagings.c.staging
+        self._set_members(connection, key, stagings, manifest, lambda name: {"partition": name})
+
+        def shard_row(member: tuple[str, Shard]) -> dict[str, Any]:
+            split, shard = member
+            figures = {"partitions": shard.partitions, "records": shard.records, "bytes": shard.bytes}
+            return made_by | figures | {"split": split, "sha256": shard.sha256}
+
+        shards = {shard.path: (name, shard) for name, split in manifest.splits.items() for shard in split.shards}
+        self._set_members(connection, tables.shards.c.path, shards, manifest, shard_row)
 
     def first_versions(self, version: int) -> dict[str, int]:
         """For each staging of a release, the release since which it has been held."""
@@ -119,18 +117,19 @@ class Releases(DatasetScope):
         self,
         connection: sa.Connection,
         key: sa.Column[str],
-        members: Mapping[str, Mapping[str, Any]],
+        members: Mapping[str, M],
         manifest: Manifest,
+        row_of: Callable[[M], Mapping[str, Any]],
     ) -> None:
         table = key.table
         current = table.c.last_version.is_(None)
-        before = set(connection.scalars(self.select(table, current).with_only_columns(key)))
+        before = set(connection.scalars(self.select(table, current).with_only_columns(key)).all())
         if gone := [{"gone": name} for name in before - set(members)]:
             ending = self.update(table, current, key == sa.bindparam("gone")).values(last_version=manifest.parent)
             connection.execute(ending, gone)
         new = [
-            {key.name: name, "first_version": manifest.version, **row}
-            for name, row in members.items()
+            {key.name: name, "first_version": manifest.version, **row_of(member)}
+            for name, member in members.items()
             if name not in before
         ]
         self.insert(connection, table, *new)

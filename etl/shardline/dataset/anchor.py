@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from statistics import median_high
 
 from shardline.spec.windows import Window
@@ -25,7 +26,7 @@ def find_anchor(rows: Mapping[Window, int], now: datetime) -> Anchor:
     real: list[Window] = []
     strays: list[str] = []
     usual = 0
-    for stretch in _stretches(sorted(window for window, count in rows.items() if count)):
+    for stretch in _stretches(sorted((window for window, count in rows.items() if count), key=attrgetter("name"))):
         if sum(rows[window] for window in stretch) <= _STRAY_SHARE * usual:
             strays += [window.name for window in stretch]
         else:

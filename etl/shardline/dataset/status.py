@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 
 from shardline.catalog import PartitionState
 from shardline.dataset.anchor import Anchor, find_anchor
@@ -130,7 +131,7 @@ def partition_status(
                 drops=members[name],
                 starts=starts,
                 settings=settings,
-                inputs=digest(settings, [[d.name, d.sha256, d.settings, d.images] for d in members[name]]),
+                inputs=_inputs(settings, *[(d.name, d.sha256, d.settings, d.images) for d in members[name]]),
                 state=states.get(name),
                 in_window=released is None or name in released,
                 withdrawn=name in withdrawn,
@@ -154,6 +155,11 @@ def stray_notes(spec: Spec, status: DatasetStatus) -> list[str]:
         f"They come after a gap, and a usual partition has {status.anchor.usual_rows:,} rows, so they do not move "
         f"{what}. If they are mistyped, correct them."
     ]
+
+
+@lru_cache(2**17)  # a run asks for every partition several times
+def _inputs(settings: str, *drops: tuple[str | None, ...]) -> str:
+    return digest(settings, drops)
 
 
 def _delivered(name: str, drops: list[Drop]) -> int:

@@ -1,7 +1,7 @@
 """The manifest's model: what a release holds. It mirrors the JSON in `releases/`."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, KeysView, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache
 from operator import attrgetter
@@ -32,7 +32,7 @@ class Rows:
 
     @classmethod
     def total(cls, counts: Iterable["Rows"]) -> Self:
-        columns = zip(*map(attrgetter(*_names(cls)), counts), strict=True)
+        columns = zip(*map(attrgetter(*_names(cast(Any, cls))), counts), strict=True)
         return cls(*(sum(column) for column in columns))
 
 
@@ -166,12 +166,14 @@ T = TypeVar("T")
 
 def known_fields(cls: type[T], raw: Mapping[str, Any], **parsed: Any) -> T:
     """Builds `cls` from JSON, ignoring the keys that later versions add."""
-    return cls(**{name: raw[name] for name in _names(cast(Any, cls)) if name in raw} | parsed)
+    names = _names(cast(Any, cls))
+    known = raw if raw.keys() <= names else {name: raw[name] for name in names if name in raw}
+    return cls(**{**known, **parsed})
 
 
 @cache
-def _names(cls: Any) -> list[str]:
-    return [key.name for key in fields(cls)]
+def _names(cls: Any) -> KeysView[str]:
+    return dict.fromkeys(key.name for key in fields(cls)).keys()
 
 
 def _members(value: Any) -> dict[str, Any]:

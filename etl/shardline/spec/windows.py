@@ -1,7 +1,7 @@
 """The `partition` section: time windows and their names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Literal, Self
@@ -20,8 +20,8 @@ class Window:
     """The instants from `start` up to, but without, `end`. Both are in UTC. Names sort by time."""
 
     name: str
-    start: datetime
-    end: datetime
+    start: datetime = field(hash=False)
+    end: datetime = field(hash=False)
 
     def ends_after(self, timestamp: str) -> bool:
         """`timestamp` is a time in UTC as records hold it, such as when a drop was read."""

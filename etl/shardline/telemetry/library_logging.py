@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,10 +52,12 @@ def few_full_collections() -> Iterator[None]:
 @contextmanager
 def heavy_imports() -> Iterator[None]:
     """Pauses garbage collection, which takes a third of the time of importing TensorFlow."""
-    collecting = gc.isenabled()
+    collecting, modules = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
+        if len(sys.modules) > modules and gc.get_freeze_count():  # as the command line has asked for its own imports
+            gc.freeze()
         if collecting:
             gc.enable()

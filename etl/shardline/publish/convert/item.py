@@ -1,6 +1,6 @@
 """A unit of conversion, and its receipt. Free of TensorFlow, so that a plan can name them."""
 
-from collections.abc import Iterator
+from typing import Any
 
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS, Compression, Layout, Manifest, Shard
@@ -34,13 +34,13 @@ class WorkItem(Record):
     among: list[str] = []
     """The fingerprints of all its job's parts, if they have so few rows that the graph loads only their tokens."""
 
+    @classmethod
+    def of(cls, partition: str, parts: list[Part], transform: str, output: Output, **more: Any) -> "WorkItem":
+        return cls(partition=partition, parts=parts, transform=transform, **output.model_dump(), **more)
+
     @property
     def id(self) -> str:
-        return self.id_under(self.transform)
-
-    def id_under(self, transform: str) -> str:
-        output = [self.layout, self.compression, self.shard_size]
-        return digest(self.partition, [part.fingerprint for part in self.parts], transform, output)
+        return item_id(self.partition, self.parts, self.transform, self)
 
     @property
     def job_id(self) -> str:
@@ -70,18 +70,18 @@ def shards_by_item(release: Manifest) -> dict[str, ShardsBySplit]:
     return found
 
 
-def items_of(staging: Staging, transform_id: str, output: Output) -> Iterator[WorkItem]:
-    """Groups a partition's parts into items. Their number is a power of two, which a few changed rows seldom move."""
-    parts, step = staging.parts, 1
-    mean = sum(part.bytes for part in parts) / max(len(parts), 1)
+def item_id(partition: str, parts: list[Part], transform: str, output: Output | WorkItem) -> str:
+    form = [output.layout, output.compression, int(output.shard_size)]
+    return digest(partition, [part.fingerprint for part in parts], transform, form)
+
+
+def grouped(parts: list[Part], output: Output) -> list[list[Part]]:
+    """A partition's parts by item. Their number is a power of two, which a few changed rows seldom move."""
+    step, mean = 1, sum(part.bytes for part in parts) / max(len(parts), 1)
     while step < len(parts) and 2 * step * mean <= max(output.shard_size, _LEAST_BYTES):
         step *= 2
-    for start in range(0, len(parts), step):
-        yield WorkItem(
-            partition=staging.partition,
-            parts=parts[start : start + step],
-            transform=transform_id,
-            layout=output.layout,
-            compression=output.compression,
-            shard_size=int(output.shard_size),
-        )
+    return [parts[start : start + step] for start in range(0, len(parts), step)]
+
+
+def items_of(staging: Staging, transform: str, output: Output) -> list[WorkItem]:
+    return [WorkItem.of(staging.partition, parts, transform, output) for parts in grouped(staging.parts, output)]

@@ -1,6 +1,5 @@
 """Reads the statistics that a refit depends on. Each pure step in between says what more must be read."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -87,18 +86,22 @@ def _ids_from(first: int, recipe: Recipe, tokens: Mapping[str, Tokens], column: 
 
 def _holdings(
     store: Store, inputs: PlanInputs, gained: Mapping[str, tuple[pa.Array, pa.Array]], nulls: list[str], *, save: bool
-) -> dict[tuple[str, str], Holdings]:
+) -> Mapping[str, Mapping[str, Holdings]]:
     """Finds the `gained` tokens of each column, and the nulls of some, in the profiles of the release's parts."""
     parts, counted = [part.fingerprint for part in inputs.contents.parts], inputs.spec.token_columns
-    found: dict[tuple[str, str], Holdings] = defaultdict(Holdings)
+    found: dict[str, dict[str, Holdings]] = {}
+
+    def holdings(batch: pa.Table, row: int) -> Holdings:
+        of_part = found.setdefault(parts[batch["part"][row].as_py()], {})
+        return of_part.setdefault(batch["split"][row].as_py(), Holdings())
+
     for batch in profile_batches(store, parts, counted, save=save):
-        places = [(parts[row["part"]], row["split"]) for row in batch.select(["part", "split"]).to_pylist()]
         has_nulls = pc.and_(pc.is_in(batch["column"], pa.array(nulls, pa.string())), pc.greater(batch["nulls"], 0))
         for row in pc.indices_nonzero(has_nulls).to_pylist():
-            found[places[row]].nulls.add(batch["column"][row].as_py())
+            holdings(batch, row).nulls.add(batch["column"][row].as_py())
         for name, (texts, ids) in gained.items():
             held = token_counts(batch, entry_of(name, counted[name]), SPLITS)
             held = pa.table({"row": held["row"], "id": ids.take(pc.index_in(held["token"], texts))}).drop_null()
             for highest in held.group_by("row", use_threads=False).aggregate([("id", "max")]).to_pylist():
-                found[places[highest["row"]]].highest_ids[name] = highest["id_max"]
-    return dict(found)
+                holdings(batch, highest["row"]).highest_ids[name] = highest["id_max"]
+    return found

@@ -1,11 +1,13 @@
 """Tells which of the last release's shards hold the values that the next transform would give them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from shardline.formats.manifest import Shard
 from shardline.formats.transform import Recipe, Scale, Tokens
+from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.recipe import Refit
 from shardline.store.records import Part
 from shardline.wording import listed
@@ -34,7 +36,7 @@ class TransformChange:
     sizes: dict[str, int] = field(default_factory=dict)
     catch_up: bool = True
     """Whether a shard is converted again for the ids that its tokens have gained."""
-    holdings: Mapping[tuple[str, str], Holdings] = field(default_factory=dict)
+    holdings: Mapping[str, Mapping[str, Holdings]] = field(default_factory=dict)
     """By a part's fingerprint and a split. One that is left out holds nothing that changes."""
 
     def first_new_ids(self, shards: Iterable[Shard]) -> dict[str, int]:
@@ -47,28 +49,37 @@ class TransformChange:
                 lowest[name] = min(lowest[name], size)
         return {name: size for name, size in lowest.items() if size < self.sizes[name]}
 
-    def outdates(self, shard: Shard, parts: Iterable[Part], split: str) -> str | None:
-        """Why a shard of these parts must be converted again, if it must."""
+    def outdated(self, shards: ShardsBySplit, parts: list[Part]) -> dict[str, str]:
+        """The splits of an item that must be converted again, and why."""
         if self.everywhere:
-            return "the transform changed"
+            return dict.fromkeys(shards, "the transform changed")
+        reasons = {}
         for part in parts:
-            if (held := self.holdings.get((part.fingerprint, split))) is None:
-                continue
-            if held.nulls:
-                return f"the nulls of {listed(sorted(held.nulls))} get another value"
-            sizes = self.last_sizes | (shard.vocabulary_sizes or {})
-            if gained := [name for name, highest in held.highest_ids.items() if highest >= sizes[name]]:
-                return f"tokens of {listed(gained)} have gained an id"
-        return None
+            for split, held in self.holdings.get(part.fingerprint, {}).items():
+                if split not in shards:
+                    continue
+                sizes = self.last_sizes | (shards[split][0].vocabulary_sizes or {})
+                if gained := [name for name, highest in held.highest_ids.items() if highest >= sizes[name]]:
+                    reasons[split] = f"tokens of {listed(gained)} have gained an id"
+                elif held.nulls:
+                    reasons[split] = f"the nulls of {listed(sorted(held.nulls))} get another value"
+        return reasons
 
-    def carried_over(self, shard: Shard, item_id: str) -> Shard:
-        """The entry of a reused shard in the next manifest."""
-        behind = None
-        if not self.catch_up:
-            sizes = self.last_sizes | (shard.vocabulary_sizes or {})
-            behind = {name: size for name, size in sizes.items() if size < self.sizes[name]} or None
-        same = (shard.item, shard.vocabulary_sizes) == (item_id, behind)
-        return shard if same else replace(shard, item=item_id, vocabulary_sizes=behind)
+    def carried_over(self, shards: ShardsBySplit, item_id: str) -> ShardsBySplit:
+        """The entries of an item's reused shards in the next manifest."""
+        return {split: [self._entry(shard, item_id) for shard in found] for split, found in shards.items()}
+
+    def _entry(self, shard: Shard, item_id: str) -> Shard:
+        sizes = None if self.catch_up else shard.vocabulary_sizes
+        if not self.catch_up and not self._outgrown.keys() <= (sizes or {}).keys():
+            sizes = self._outgrown | (sizes or {})
+        if shard.item == item_id and sizes == shard.vocabulary_sizes:
+            return shard
+        return Shard(shard.path, shard.partitions, shard.records, shard.bytes, shard.sha256, item_id, sizes)
+
+    @cached_property
+    def _outgrown(self) -> dict[str, int]:
+        return {name: size for name, size in self.last_sizes.items() if size < self.sizes[name]}
 
 
 def transform_change(

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from shardline.formats.manifest import Manifest
 from shardline.formats.transform import Recipe
-from shardline.publish.convert.item import ShardsBySplit, WorkItem, items_of, shards_by_item
+from shardline.publish.convert.item import ShardsBySplit, WorkItem, grouped, item_id, shards_by_item
 from shardline.publish.plan.inputs import PlanInputs
-from shardline.publish.plan.reuse import TransformChange
 from shardline.store.records import Staging
 
 _FEW_PARTS = 100
@@ -28,40 +27,33 @@ class ShardPlan:
 
 
 def plan_shards(inputs: PlanInputs, recipe: Recipe, transform: str) -> ShardPlan:
-    last, plan = inputs.last, ShardPlan()
+    last, output, change = inputs.last, inputs.spec.output, inputs.change
     made = shards_by_item(last) if last else {}
+    reused, conversions = {}, []
     for staging in inputs.contents.stagings:
-        for item in items_of(staging, transform, inputs.spec.output):
-            item_id = item.id
-            earlier = made.get(item.id_under(last.transform.id) if last and inputs.refit else item_id, {})
-            plan.reused[item_id], reasons = _reusable(item, item_id, earlier, inputs.change)
+        name = staging.partition
+        for parts in grouped(staging.parts, output):
+            new_id = item_id(name, parts, transform, output)
+            old_id = item_id(name, parts, last.transform.id, output) if last and inputs.refit else new_id
+            earlier = made.get(old_id, {})
+            reasons = change.outdated(earlier, parts) if change else {}
+            kept = {split: shards for split, shards in earlier.items() if split not in reasons}
+            reused[new_id] = change.carried_over(kept, new_id) if change else kept
             if reasons or not earlier:
-                rest = {split: shards for split, shards in earlier.items() if split not in plan.reused[item_id]}
-                item = item.model_copy(update={"reused": list(plan.reused[item_id]), "earlier": rest})
-                plan.conversions.append(Conversion(item, reasons[0] if reasons else _why_new(staging, last)))
-    parts = [part for item, _ in plan.conversions for part in item.parts]
+                outdated = {split: earlier[split] for split in reasons}
+                item = WorkItem.of(name, parts, transform, output, reused=list(kept), earlier=outdated)
+                conversions.append(Conversion(item, next(iter(reasons.values()), _why_new(staging, last))))
+    return ShardPlan(reused, _narrowed(conversions, recipe))
+
+
+def _narrowed(conversions: list[Conversion], recipe: Recipe) -> list[Conversion]:
+    """Has the graph load only the tokens of these rows, where that pays."""
+    parts = [part for item, _ in conversions for part in item.parts]
     tokens = sum(vocabulary.tokens for vocabulary in set(recipe.numbered.values()))
-    if tokens > max(_MANY_TOKENS, sum(part.bytes for part in parts) / _BYTES_A_TOKEN) and len(parts) <= _FEW_PARTS:
-        among = {"among": [part.fingerprint for part in parts]}
-        return ShardPlan(
-            plan.reused, [Conversion(item.model_copy(update=among), why) for item, why in plan.conversions]
-        )
-    return plan
-
-
-def _reusable(
-    item: WorkItem, item_id: str, earlier: ShardsBySplit, change: TransformChange | None
-) -> tuple[ShardsBySplit, list[str]]:
-    """The item's shards that stay, and for each of its other splits, why it does not."""
-    if change is None:
-        return earlier, []
-    kept, reasons = {}, []
-    for split, shards in earlier.items():
-        if reason := change.outdates(shards[0], item.parts, split):
-            reasons.append(reason)
-        else:
-            kept[split] = [change.carried_over(shard, item_id) for shard in shards]
-    return kept, reasons
+    if len(parts) > _FEW_PARTS or tokens <= max(_MANY_TOKENS, sum(part.bytes for part in parts) / _BYTES_A_TOKEN):
+        return conversions
+    among = {"among": [part.fingerprint for part in parts]}
+    return [Conversion(item.model_copy(update=among), reason) for item, reason in conversions]
 
 
 def _why_new(staging: Staging, last: Manifest | None) -> str:
