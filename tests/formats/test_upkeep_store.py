@@ -67,3 +67,21 @@ def test_lost_shards_are_rebuilt_to_the_same_bytes(name):
     assert all(
         Path("store", name, path).read_bytes() == shards[Path("store", name, path)] for path in repaired["repaired"]
     )
+
+
+def test_a_released_transform_takes_new_tokens():
+    ids, numbers = open_release("store/trips").vocabulary("city"), range(3)
+    with open("trips.yaml", "a") as spec:
+        spec.write("refit: grow\ndrift: {shift: 9}\n")
+    assert not run("trips")["published"]
+    rows = [f"0{day}.03.2024 8:0{n};{day}9{n};1.000,5;1;ja;Oslo;Å" for day in (5, 6) for n in numbers]
+    Path("trips/late.csv").write_text("\n".join(["at;id;fare;stops;cash;start;goal", *rows]))
+    result, release = run("trips"), open_release("store/trips")
+    assert (result["refit"], result["partitions"]["converted"], release.vocabulary("city")) == (True, 2, [*ids, "Å"])
+    [batch] = release.batches("train", 99)
+    assert [goal for id_, goal in zip(batch["id"], batch["goal"], strict=True) if id_ >= 590] == [len(ids)] * 3
+    request = {"id": [1], "fare": [1.0], "stops": [1], "cash": [True], "city": ["Oslo"], "goal": ["Å"]}
+    assert release.transform(request)["goal"].numpy().tolist() == [len(ids)]
+    for file in Path("store/trips").glob("shards/*/*"):
+        file.unlink()
+    assert api.verify("trips", Caller(STORE), repair=True, deep=True).as_json()["ok"]

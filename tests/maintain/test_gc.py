@@ -7,6 +7,7 @@ import pytest
 
 from shardline import api
 from tests.helpers.project import AT_AND_ID, DAILY
+from tests.helpers.users import Visits
 
 pytestmark = pytest.mark.heavy
 
@@ -40,6 +41,21 @@ def test_gc_takes_its_defaults_from_the_spec_and_erases_a_forgotten_file(history
     assert not list(history.dataset.glob("quarantine/*"))
     api.recover("data", history.location)
     assert not history.run()["published"]
+
+
+def test_gc_keeps_the_totals_unless_they_count_rows_that_are_gone(tmp_path):
+    project, totals = Visits(tmp_path).edit("user", min_count=5), tmp_path / "store/data/profiles/totals"
+    project.night(1, "aaa").night(2, "aaa").night(3, "aaaz").run()
+    counted = totals.read_bytes()
+    project.gc()
+    assert totals.read_bytes() == counted
+    project.forget("drops/3.csv")
+    project.run()
+    totals.write_bytes(counted)  # as after a run that was killed just after its commit
+    project.gc()
+    assert not totals.exists()
+    project.night(4, "aazz").run(refit=True)
+    assert project.release().vocabulary("user")[2:] == ["a"]
 
 
 def holders(project, word):

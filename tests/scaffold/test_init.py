@@ -57,6 +57,17 @@ def test_types_transforms_and_fills(project, draft):
     assert project.staged("zip", "price", "day", "partition") == [("00501", 1234.5, date(2024, 1, 13), "2024-01")]
 
 
+@pytest.mark.parametrize(
+    ("user", "refit"),
+    [(lambda n: n % 300, None), (lambda n: n % 300 if n % 20 else n + 300, "grow"), (lambda n: n % 1500, "grow")],
+    ids=["all come often", "one in 20 comes once", "very many"],
+)
+def test_a_long_tailed_id_gets_refit_grow(project, draft, user, refit):
+    project.drop("a.csv", "user_id,x", *(f"u{user(n)},{n % 7}" for n in range(6000)))
+    assert draft()["columns"]["user_id"]["transform"] == "vocabulary"
+    assert project.raw.get("refit") == refit
+
+
 def test_a_file_without_a_header_loses_no_row(project, draft):
     project.drop("a.csv", "5.1,5.1,setosa", "4.9,3,setosa")
     draft()

@@ -16,6 +16,7 @@ from tests.helpers import servers
 from tests.helpers.drawing import FOLDER, LABELLED, save
 from tests.helpers.flights import flights_spec
 from tests.helpers.project import REPOSITORY, Project
+from tests.helpers.users import Visits
 
 pytestmark = pytest.mark.system
 
@@ -94,3 +95,17 @@ def test_a_bucket_holds_the_local_shards(request, local, tmp_path, kind):
     assert api.verify("data", Caller(location), repair=True, deep=True).as_json()["repaired"] == [
         local.shards()[0]["path"]
     ]
+
+
+@pytest.mark.parametrize("kind", ["s3", "gcs"])
+def test_a_vocabulary_grows_in_a_bucket(request, tmp_path, kind):
+    project = Visits(tmp_path, refit="grow")
+    location = Location(request.getfixturevalue(f"{kind}_folder"), f"sqlite:///{tmp_path}/catalog.db")
+    for day, users in enumerate([("ab", "c"), ("abc",), ("ad",)], 1):
+        project.night(day, *users).run()
+        shardline.run(project.spec, root=location.root, catalog=location.catalog)
+    store = location.store("data")
+    assert json.loads(store.read("releases/000003.json"))["splits"] == project.manifest()["splits"]
+    assert api.gc("data", location, keep=1, grace_days=0).as_json()["removed"] == [1, 2]
+    store.delete([lost := project.paths()[1, "validation"]])
+    assert api.verify("data", Caller(location), repair=True, deep=True).as_json()["repaired"] == [lost]

@@ -10,7 +10,7 @@ def test_a_plan_is_built_and_explained_from_its_inputs_alone(project):
     inputs, printed = project.plan_inputs(), project.plan()
     shutil.rmtree(project.folder)
     plan = build_plan(inputs)
-    assert (plan.refit.tokens, plan.convert) == ({"word": ["b", "a"]}, {"all": "it is new"})
+    assert (plan.refit.tokens["word"].tokens, plan.convert) == (["b", "a"], {"all": "it is new"})
     assert build_plan(inputs) == plan
     assert explain_plan(inputs, plan, [], exact=True).as_json() == printed
 
@@ -20,5 +20,5 @@ def test_planning_writes_nothing_when_it_has_to_count_tokens(project):
     project.ingest()
     before = project.files()
     project.declare({"code": {"type": "int", "transform": "vocabulary", "on_null": "quarantine"}})
-    assert project.planned().refit.tokens == {"code": ["8", "7"]}
+    assert project.planned().refit.tokens["code"].tokens == ["8", "7"]
     assert project.files() == before

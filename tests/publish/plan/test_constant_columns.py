@@ -6,6 +6,7 @@ import pytest
 
 from shardline.formats.transform import FittedTransform, Recipe
 from shardline.publish.plan.builder import build_plan
+from shardline.publish.plan.load_refit import with_refit
 from tests.helpers.project import DAILY
 
 COLUMNS = {
@@ -28,7 +29,8 @@ def declared(project, **keys):
 def planned_after(project, recipe: Recipe):
     """The plan for what is staged, as if a transform had been fitted to `recipe`."""
     fitted = FittedTransform(recipe.id, recipe, {}, {}, {}, [], [], "")
-    return build_plan(replace(project.plan_inputs(), fitted=fitted))
+    inputs = replace(project.plan_inputs(), fitted=fitted)
+    return build_plan(with_refit(project.location.store("data"), inputs, save_profiles=False))
 
 
 @pytest.mark.heavy
