@@ -118,7 +118,9 @@ def test_under_grow_each_shard_keeps_the_ids_of_its_night(tmp_path, seed):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(("refit", "min_count", "most"), [("grow", 1, 1.05), ("grow", 5, 1.05), ("drift", 1, 2.6)])
+@pytest.mark.parametrize(
+    ("refit", "min_count", "most"), [("grow", 1, 1.05), ("grow", 5, 1.05), ("drift", 1, 2.6), ("drift", 5, 15.5)]
+)
 def test_thirty_nights_with_a_tenth_of_new_users(project, refit, min_count, most):
     converted, shards, advised = 0, set(), False
     for result in thirty_nights(project, refit=refit, min_count=min_count):

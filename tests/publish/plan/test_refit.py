@@ -134,15 +134,19 @@ def test_no_token_changes_its_id_in_sixty_nights_of_flights(project):
     from shardline.reader import open_release
 
     project.declare(**flights_spec())
-    ids, refits = {}, []
+    ids, refits, converted = {}, {}, 0
     for night, (name, rows) in enumerate(list(daily_flights().items())[:60], 1):
         write_drops(project.folder / "drops", {name: rows})
         report = project.run()
-        assert (report["version"], report["partitions"]["converted"]) == (night, night if report["refit"] else 1)
-        refits += [night] * report["refit"]
+        assert report["version"] == night
+        assert report["refit"] or report["partitions"]["converted"] == 1
+        converted += report["partitions"]["converted"]
+        if report["refit"]:
+            refits[night] = report["notes"]
         release = open_release(project.dataset)
         for column in ("weekday", "carrier", "origin", "dest", "tailnum"):
             tokens = release.vocabulary(column)
             assert tokens[: len(ids.get(column, []))] == ids.get(column, [])
             ids[column] = tokens
-    assert refits == list(range(1, 20))
+    assert (list(refits), converted) == ([*range(1, 20), 43], 273)
+    assert refits[43] == ["Refitted because route: 1.0% of its values would gain an id."]
