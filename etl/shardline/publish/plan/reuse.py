@@ -72,7 +72,7 @@ class TransformChange:
     def _entry(self, shard: Shard, item_id: str) -> Shard:
         sizes = None if self.catch_up else shard.vocabulary_sizes
         if not self.catch_up and not self._outgrown.keys() <= (sizes or {}).keys():
-            sizes = self._outgrown | (sizes or {})
+            sizes = self._outgrown | sizes if sizes else self._outgrown
         if shard.item == item_id and sizes == shard.vocabulary_sizes:
             return shard
         return Shard(shard.path, shard.partitions, shard.records, shard.bytes, shard.sha256, item_id, sizes)
