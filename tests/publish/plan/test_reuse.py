@@ -1,12 +1,16 @@
 """Which shards a refit leaves alone."""
 
 import json
+import random
 import shutil
+from datetime import date
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shardline.errors import DataError
-from tests.helpers.users import Visits
+from tests.helpers.users import COLUMNS, Visits
 
 pytestmark = pytest.mark.heavy
 
@@ -169,3 +173,40 @@ def test_a_narrow_table_answers_as_the_whole_one(tmp_path, monkeypatch):
     assert all(item.among for item, _ in project.planned().shards.conversions)
     project.run()
     assert project.stored_hashes() == project.converted_hashes()
+
+
+def test_every_kind_of_token_is_found_in_the_shards_that_hold_it(tmp_path):
+    texts = [None, "a", "", " ", "e\u0301", "é", "A", "a\tb", "0", "x y"]
+    numbers, draw = [None, 0, -1, 1, 2**63 - 1, 7, 8, 9, 10, 11], random.Random(1)
+    kinds = {
+        "text": {"type": "string"},
+        "uncounted": {"type": "string", "vocabulary": "text", "count": False},
+        "texts": {"type": "list[string]", "max_length": 2},
+        "words": {"type": "string", "tokenize": "words", "max_length": 2, "cut": "start"},
+        "number": {"type": "int"},
+        "label": {"type": "string", "role": "label", "oov_buckets": 1, "min_count": 3},
+    }
+    columns = {name: COLUMNS[name] for name in ("at", "part", "id")}
+    columns |= {name: keys | {"transform": "vocabulary"} for name, keys in kinds.items()}
+    project = Visits(tmp_path).declare(columns, source={"kind": "parquet", "path": "*.parquet"})
+    reused = 0
+    for day in range(1, 13):
+        rows = [
+            {
+                "at": date(2024, 1, day),
+                "part": part,
+                "id": day * 10 + index,
+                "text": draw.choice(texts[: day + 1]),
+                "uncounted": draw.choice(texts),
+                "texts": draw.choices(texts[: day + 1], k=3),
+                "words": " ".join(draw.choices(texts[1 : day + 1], k=3)),
+                "number": draw.choice(numbers[: day + 1]),
+                "label": draw.choice("pqrs"),
+            }
+            for index, part in enumerate(["train", "train", "validation", "test"])
+        ]
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / f"{day}.parquet")
+        result = project.run()
+        assert (result["version"], project.stored_hashes()) == (day, project.converted_hashes())
+        reused += result["refit"] * result["shards"]["reused"]
+    assert reused > 50
