@@ -11,6 +11,7 @@ from shardline.publish.plan.compatibility import FeatureChanges, compare_feature
 from shardline.publish.plan.meanings import source_edits
 from shardline.results import Anomaly, Result, gravest_first, optional
 from shardline.spec.base import SpecKeys
+from shardline.spec.column import FITTED
 from shardline.store.records import SpecDocument
 from shardline.wording import listed
 
@@ -33,6 +34,8 @@ class PartitionChanges:
     changed: dict[str, ChangedPartition]
     blocked: list[str]
     unchanged: int
+    rewritten: list[str]
+    """Those of the unchanged whose shards differ, since the transform, `output` or a token's id does."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,7 @@ def _partition_changes(old: LoadedRelease, new: LoadedRelease) -> PartitionChang
     shared = [name for name in after if name in before]
     changed = [name for name in shared if before[name].fingerprint != after[name].fingerprint]
     old_drops, new_drops = old.drops_of(changed), new.drops_of(changed)
+    other_shards = {name for name, _ in _hashes(old) ^ _hashes(new)}
     return PartitionChanges(
         added=[name for name in after if name not in before],
         removed=[name for name in before if name not in after],
@@ -154,7 +158,12 @@ def _partition_changes(old: LoadedRelease, new: LoadedRelease) -> PartitionChang
         },
         blocked=list(new.manifest.blocked),
         unchanged=len(shared) - len(changed),
+        rewritten=sorted(other_shards.intersection(shared).difference(changed)),
     )
+
+
+def _hashes(release: LoadedRelease) -> set[tuple[str, str]]:
+    return {(name, shard.sha256) for shard in release.manifest.shards for name in shard.partitions}
 
 
 def _drift(old: LoadedRelease, new: LoadedRelease) -> dict[str, ColumnDrift]:
@@ -185,10 +194,12 @@ def _model_verdict(old: FittedTransform, new: FittedTransform, found: FeatureCha
         or (feature.dtype, feature.shape) != (new.features[name].dtype, new.features[name].shape)
         for name, feature in old.features.items()
     )
-    kept = [name for name in old.recipe.written if name in new.recipe.written]
+    fitted = [name for name in new.recipe.written if new.recipe.columns[name].get("transform") in FITTED]
+    kept = [name for name in old.recipe.written if name in fitted]
     rescaled = [name for name in kept if old.recipe.scales.get(name) != new.recipe.scales.get(name)]
     same_graph = replace(old.recipe, vocabularies={}) == replace(new.recipe, vocabularies={})
-    preprocess_changed = not same_graph and (old.recipe.preprocess != new.recipe.preprocess or new.analyzed)
+    same_function = (old.recipe.preprocess, old.recipe.generation) == (new.recipe.preprocess, new.recipe.generation)
+    preprocess_changed = not same_graph and (not same_function or new.analyzed)
     changes = list(found.changes)
     if rescaled:
         changes.append(f"{listed(rescaled)} fitted to new statistics")

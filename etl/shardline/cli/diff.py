@@ -46,6 +46,8 @@ def _changes(result: "api.DiffResult") -> Iterator[tuple[str, str]]:
     for split, (old, new) in result.boundaries.items():
         yield "split", f"the start of {split} moved: {old or 'no rows'} -> {new or 'no rows'}"
     yield "unchanged", counted(partitions.unchanged, "partition")
+    if partitions.rewritten:
+        yield "rewritten", f"{listed(partitions.rewritten)}: the same rows, in other shards"
     if result.spec:
         yield "spec", listed(result.spec, 8)
     yield "transform", f"refitted because {listed(result.refit)}" if result.refit else "the same"

@@ -91,6 +91,8 @@ class Recipe:
     """Each column's vocabulary. This and `vocabularies` keep columns that have left the spec, in case they return."""
     derivation: Derivation | None = None
     """None if there is no such input or lookup, or if the transform was fitted by a version that served none."""
+    generation: int | None = None
+    """How often `--refit` has run `preprocess` anew, whose imports and files no fingerprint covers."""
 
     @cached_property
     def id(self) -> str:
@@ -190,7 +192,8 @@ def dump_tokens(tokens: list[str]) -> bytes:
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A record's fields, without the optional ones that are not set."""
-    return {key: value for key, value in pairs if value is not None or key not in ("unit", "derivation", "embedded")}
+    optional = ("unit", "derivation", "embedded", "generation")
+    return {key: value for key, value in pairs if value is not None or key not in optional}
 
 
 def _each(cls: type[Any], raw: Mapping[str, Any]) -> dict[str, Any]:

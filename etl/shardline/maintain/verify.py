@@ -56,7 +56,9 @@ def verify_release(
             from shardline.maintain.deep_check import compare_samples
         found = compare_samples(dataset, manifest, progress)
         left = found.damage
-    step = "Restore it from a backup, or publish anew." if repair else "Try `verify --repair`."
+    step = (
+        "Restore it from a backup, or delete it and publish anew with --refit." if repair else "Try `verify --repair`."
+    )
     damaged = {path: f"{dataset.store.url_of(path)} {finding}. {step}" for path, finding in left.items()}
     if found.skewed:
         path, partition = f"{manifest.transform.path}/{paths.DERIVE_FN}", next(iter(found.skewed.values()))

@@ -3,6 +3,7 @@ import textwrap
 import numpy as np
 import pytest
 
+from shardline import api
 from shardline.errors import UsageError
 from tests.helpers.releases import open_release
 
@@ -91,3 +92,24 @@ def test_a_double_reaches_the_function_and_its_analyzers_with_all_its_bits(proje
     ]
     served = open_release(project.dataset).transform({"id": [3], "clock": [1700000003.0]})
     assert (served["since"].numpy().tolist(), served["twice"].numpy().tolist()) == ([2.5], [3])
+
+
+def test_refit_takes_up_what_the_function_reads_elsewhere(project):
+    factor = project.folder / "factor.txt"
+    (project.folder / "own.py").write_text(
+        f"def preprocessing_fn(raw): return {{'own': raw['id'] * int(open({str(factor)!r}).read())}}\n"
+    )
+    project.declare({"id": "int"}, preprocess="own.py").drop("a.csv", "id", "3")
+    for value in (1, 2):
+        factor.write_text(str(value))
+        project.run(refit=True)
+        assert project.column("own") == [3 * value]
+    assert not project.run()["published"]
+    assert project.run(refit=True)["shards"] == {"written": 0, "reused": 1}
+    for keys in ({"fill": 0}, {}):  # back to the first spec, but not to its graph
+        project.declare({"id": {"type": "int", **keys}}).run()
+    assert project.column("own") == [6]
+    project.drop("b.csv", "id", "90")
+    project.run(refit=True)
+    changes = api.diff("data@5", "data@6", project.location).as_json()["model"]["changes"]
+    assert changes == ["the outputs of `preprocess` were fitted anew"]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from shardline import api
 from shardline.errors import DataError
 from tests.helpers.users import COLUMNS, Visits
 
@@ -210,3 +211,33 @@ def test_every_kind_of_token_is_found_in_the_shards_that_hold_it(tmp_path):
         assert (result["version"], project.stored_hashes()) == (day, project.converted_hashes())
         reused += result["refit"] * result["shards"]["reused"]
     assert reused > 50
+
+
+def test_grow_says_once_that_a_vocabulary_is_full(project):
+    project.declare(refit="grow").edit("user", top_k=3).run()
+    full = "user: the vocabulary has reached `top_k`, so later tokens count as unseen. Raise it for more ids."
+    assert [full in project.night(day, "abcd").run()["notes"] for day in (3, 4)] == [True, False]
+
+
+def test_diff_names_the_partitions_that_caught_up(project):
+    project.declare(refit="grow").night(3, "abc").run()
+    project.declare(refit="drift").run()
+    assert api.diff("data@1", "data@2", project.location).as_json()["partitions"]["rewritten"] == []
+    assert "rewritten  2024-01-01: the same rows" in project.cli("diff", "data@2", "data@3").stdout
+
+
+def test_a_lost_archive_names_its_cure(project):
+    next(project.dataset.glob("transforms/*.zip")).unlink()
+    with pytest.raises(DataError, match=r"is missing from the store\. .* run once with --refit"):
+        project.night(3, "abc").run()
+    project.run(refit=True)
+    assert project.verify(deep=True)["ok"]
+
+
+def test_refit_converts_a_lost_shard_again(project):
+    (project.dataset / project.paths()[1, "test"]).unlink()
+    assert {"action": "convert", "subject": "2024-01-01", "reason": "a shard is lost"} in project.plan(refit=True)[
+        "work"
+    ]
+    assert project.run(refit=True)["partitions"]["converted"] == 1
+    assert project.verify(deep=True)["ok"]

@@ -28,13 +28,14 @@ def offer(store: Store, fitted: FittedTransform, tokens: Mapping[str, Tokens], g
 
 @contextmanager
 def opened(store: Store, transform_id: str) -> Iterator[zipfile.ZipFile]:
-    path = paths.transform_archive(transform_id)
+    path, cure = paths.transform_archive(transform_id), "Restore it from a backup, or run once with --refit."
+    if not store.exists(path):
+        raise DamagedFileError(f"{store.url_of(path)} is missing from the store. {cure}", path)
     try:
         with store.open(path) as file, zipfile.ZipFile(file) as members:
             yield members
     except (zipfile.BadZipFile, zlib.error):
-        message = f"{store.url_of(path)} is damaged. Restore it from a backup, or run once with --refit."
-        raise DamagedFileError(message, path) from None
+        raise DamagedFileError(f"{store.url_of(path)} is damaged. {cure}", path) from None
 
 
 def unpack(store: Store, transform_id: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from shardline.formats.manifest import Manifest
 from shardline.publish.plan.contents import ReleaseContents
 from shardline.publish.plan.inputs import PlanInputs
-from shardline.publish.plan.notes import rebuilding_notes, transform_notes
+from shardline.publish.plan.notes import full_notes, rebuilding_notes, transform_notes
 from shardline.publish.plan.shards import ShardPlan, plan_shards
 from shardline.publish.recipe import Refit
 from shardline.results import Anomaly
@@ -75,4 +75,6 @@ def build_plan(inputs: PlanInputs) -> Plan:
         transform, recipe = inputs.fitted.id, inputs.fitted.recipe
     shards = plan_shards(inputs, recipe, transform)
     notes = [*inputs.notes, *filter(None, [inputs.shrink.note]), *transform_notes(recipe)]
-    return Plan(last, contents, refit, transform, shards, notes + rebuilding_notes(inputs, shards))
+    return Plan(
+        last, contents, refit, transform, shards, notes + rebuilding_notes(inputs, shards) + full_notes(inputs, recipe)
+    )

@@ -56,6 +56,9 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
         recipe, tokens = (refit.recipe, refit.tokens) if refit else (inputs.fitted.recipe, inputs.tokens)
         gained = {name: _ids_from(first, recipe, tokens, name) for name, first in first_ids.items()}
         change = replace(change, holdings=_holdings(store, inputs, gained, change.nulls, save=save_profiles))
+    if request.refit:
+        stored = {file.path for file in store.walk("shards")}
+        change = replace(change, lost=frozenset(shard.path for shard in inputs.last.shards) - stored)
     return replace(inputs, change=change)
 
 

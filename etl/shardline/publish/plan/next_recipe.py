@@ -33,6 +33,7 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
     # A new graph runs all the analyzers of `preprocess` again, so drift counts from here for their inputs.
     fresh = [name for name in inputs.moments if name in due.numbers or spec.columns[name].transform not in FITTED]
     scales = {name: _scale(spec, name, inputs.moments[name], sketches) for name in fresh}
+    generation = last.recipe.generation if last else None
     recipe = Recipe(
         columns=column_settings(spec),
         timezone=spec.zone.key,
@@ -43,6 +44,7 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
         numbering=(kept.numbering if kept else {})
         | {column: name for name, columns in spec.vocabularies.items() for column in columns},
         derivation=derivation_of(spec),
+        generation=(generation or 0) + 1 if due.forced and spec.preprocess else generation,
     )
     return None if last and recipe.id == last.id else Refit(recipe, tokens, due.reasons)
 

@@ -1,4 +1,4 @@
-"""Tells of features that give nothing to learn from, that cannot be served, or that keep causing refits."""
+"""Tells of features that give nothing to learn from, cannot be served, keep causing refits, or stop growing."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -47,6 +47,20 @@ def rebuilding_notes(inputs: PlanInputs, shards: ShardPlan) -> list[str]:
         f"{counted(sum(shard.records for shard in again), 'older row')} again, for new tokens of {listed(grown)}. "
         "With `refit: grow`, tokens get their ids and only new rows are converted. See docs/increments.md."
     ]
+
+
+def full_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
+    """Under `refit: grow`, names the features whose vocabulary this release fills."""
+    before = inputs.fitted.recipe.sizes if inputs.fitted else {}
+    full = [
+        name
+        for name, vocabulary in recipe.numbered.items()
+        if vocabulary.tokens == recipe.columns[name].get("top_k") and recipe.sizes[name] != before.get(name)
+    ]
+    note = (
+        f"{listed(full)}: the vocabulary has reached `top_k`, so later tokens count as unseen. Raise it for more ids."
+    )
+    return [note] if full and inputs.spec.refit == "grow" else []
 
 
 def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:

@@ -41,6 +41,7 @@ class DueRefit:
     """Those that get new tokens."""
     whole: bool
     """Whether it takes nothing over from the last transform but ids."""
+    forced: bool = False
 
 
 def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | None:
@@ -57,7 +58,7 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
     if spec.refit == "always" and inputs.training != last.recipe.training:
         reasons.append("the training rows changed, under `refit: always`")
     if reasons:
-        return DueRefit([*reasons, *labels.values()], list(inputs.moments), grown, whole=True)
+        return DueRefit([*reasons, *labels.values()], list(inputs.moments), grown, whole=True, forced=forced)
 
     vocabularies = {name: [reason] for name, reason in labels.items()}
     numbers = {}

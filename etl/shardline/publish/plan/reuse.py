@@ -38,6 +38,8 @@ class TransformChange:
     """Whether a shard is converted again for the ids that its tokens have gained."""
     holdings: Mapping[str, Mapping[str, Holdings]] = field(default_factory=dict)
     """By a part's fingerprint and a split. One that is left out holds nothing that changes."""
+    lost: frozenset[str] = frozenset()
+    """The paths of shards that are known to be missing."""
 
     def first_new_ids(self, shards: Iterable[Shard]) -> dict[str, int]:
         """For each column, the lowest id that one of the shards should have and may lack."""
@@ -53,7 +55,9 @@ class TransformChange:
         """The splits of an item that must be converted again, and why."""
         if self.everywhere:
             return dict.fromkeys(shards, "the transform changed")
-        reasons = {}
+        reasons = {
+            split: "a shard is lost" for split, found in shards.items() if any(s.path in self.lost for s in found)
+        }
         for part in parts:
             for split, held in self.holdings.get(part.fingerprint, {}).items():
                 if split not in shards:
