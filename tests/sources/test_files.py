@@ -8,6 +8,8 @@ import pytest
 
 from shardline.errors import UsageError
 from shardline.ingest.extract import fragments
+from shardline.sources.csv import CsvFiles
+from shardline.spec import load_spec
 from tests.helpers.project import DAILY, REPOSITORY
 
 
@@ -91,6 +93,16 @@ def test_parquet_files_are_read_or_refused_by_name(project):
     assert "cut.parquet was refused: it cannot be read as Parquet" in cut
     assert "'tag' has type struct" in nested
     assert project.staged("id", "tag", "xs") == [(2, None, []), (2**53 + 1, "a", [1.0])]
+
+
+def test_a_plugins_options_for_one_file_do_not_pass_for_those_of_another(project):
+    class ByName(CsvFiles):
+        def options(self, name):
+            return super().options(name).model_copy(update={"delimiter": ";"}) if name == "b" else super().options(name)
+
+    spec = load_spec(project.declare({"x": "int"}).spec)
+    plain, plugin = CsvFiles(spec).settings("a"), ByName(spec)
+    assert [plugin.settings(name) == plain for name in "abab"] == [True, False, True, False]
 
 
 def test_the_example_plugin_is_found_by_its_entry_point(project, monkeypatch):

@@ -33,7 +33,7 @@ class Files(Source):
         super().__init__(spec)
         self._source = cast(FileSource, spec.source)
         self._places = self._source.places()
-        self._settings: dict[str, str] = {}
+        self._settings: dict[str, tuple[FileSource, str]] = {}
         self._listing = Listing(spec.file.parent, self.suffixes)
 
     @abstractmethod
@@ -84,10 +84,11 @@ class Files(Source):
         return self._place(name).options
 
     def settings(self, name: str) -> str:
-        place = self._place(name)
-        if place.path not in self._settings or self.options(name) is not place.options:  # a plug-in's may vary
-            self._settings[place.path] = digest(super().settings(name), place.split)
-        return self._settings[place.path]
+        place, options = self._place(name), self.options(name)
+        known = self._settings.get(place.path)
+        if known is None or known[0] is not options:  # a plug-in's may vary by file
+            known = self._settings[place.path] = options, digest(super().settings(name), place.split)
+        return known[1]
 
     def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
         from shardline.columns.schema import with_split
