@@ -12,7 +12,7 @@ from shardline.profiles.profile import Profile
 def merged(chunks, kind):
     tables = (pa.table({"x": pa.array(chunk, kind)}) for chunk in chunks)
     profiles = (Profile.of(table, {"train": len(table)}, ["x"] * (kind == pa.int64())) for table in tables)
-    return Profile.merge(Profile.loads(profile.dumps()) for profile in profiles).summary(["x"])
+    return Profile.merge(Profile.loads(profile.dumps()) for profile in profiles).summary("x")
 
 
 @given(st.lists(st.lists(st.none() | st.integers(10**9, 10**9 + 20), min_size=1), min_size=1, max_size=6))

@@ -27,7 +27,7 @@ class LoadedRelease:
 
     def summary(self, name: str, split: str = "train") -> Summary:
         """A column's statistics. Those of a text whose words are numbered are of the words."""
-        return self.profile.summary([entry_of(name, self._texts[name]) if name in self._texts else name], [split])
+        return self.profile.summary(entry_of(name, self._texts[name]) if name in self._texts else name, [split])
 
     def ids(self) -> dict[str, list[str | None]]:
         return self.fitted.recipe.ids(load_tokens(self.dataset.store, self.fitted))

@@ -145,9 +145,9 @@ class Profile:
         uncounted = self.table["column"].filter(self.table["tokens"].is_null())
         return set(columns) <= set(self.columns) - set(uncounted.to_pylist())
 
-    def summary(self, columns: Collection[str], splits: Collection[str] = ("train",)) -> Summary:
-        """Merges the statistics of some splits. Several columns merge too, as a shared vocabulary needs."""
-        rows = self._entries(columns, splits)
+    def summary(self, column: str, splits: Collection[str] = ("train",)) -> Summary:
+        """Merges a column's statistics of some splits."""
+        rows = self._entries([column], splits)
         counts, means = rows["count"].to_numpy(), rows["mean"].to_numpy()
         count = int(counts.sum())
         points, weights = (pc.list_flatten(rows[name]).to_numpy() for name in ("points", "weights"))
@@ -172,7 +172,7 @@ class Profile:
     def folded(self) -> pa.Table:
         """One entry for each split and column."""
         splits = self.table["split"].unique().to_pylist()
-        return _table([_entry(s, name, self.summary([name], [s])) for s in splits for name in self.columns])
+        return _table([_entry(s, name, self.summary(name, [s])) for s in splits for name in self.columns])
 
 
 def _fold_into(levels: list[tuple[pa.Table, int]], table: pa.Table) -> None:

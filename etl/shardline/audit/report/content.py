@@ -135,7 +135,7 @@ def _features(release: LoadedRelease, parent: LoadedRelease | None) -> list[Feat
         series = {split: release.summary(name, split) for split in release.manifest.splits}
         first = next(iter(series))
         # A text's series count its words, and its nulls are a share of rows.
-        nulls = (release.profile.summary([name], [first]) if "tokenize" in settings else series[first]).null_share
+        nulls = (release.profile.summary(name, [first]) if "tokenize" in settings else series[first]).null_share
         if parent:
             series["parent"] = parent.summary(name)
         about = ", ".join(settings[key] for key in ("type", "tokenize", "transform", "role") if key in settings)

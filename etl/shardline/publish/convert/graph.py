@@ -23,6 +23,7 @@ from shardline.publish.column_tokens import fill_tokens, tokens_in
 from shardline.publish.convert.block import FeatureBlock, FeatureValues
 from shardline.publish.fit import archive
 from shardline.publish.staged_rows import StagedRows
+from shardline.publish.unseen_ids import unseen_ids
 from shardline.spec import Column
 from shardline.store import Store, open_store
 from shardline.store.transforms import load_tokens
@@ -69,10 +70,12 @@ class Graph:
     def _unseen_from(self, size: int, name: str, ids: NDArray[np.int64]) -> NDArray[np.int64]:
         """Replaces the ids from `size` on by those that the graph gives the same tokens while they have none."""
         recipe, later = self.fitted.recipe, ids >= size
+        if not later.any():
+            return ids
         reserved, tokens = recipe.numbered[name].reserved, self._tokens[recipe.numbering[name]].tokens
         texts = tf.constant([tokens[number - reserved] for number in ids[later].tolist()], tf.string)
         ids = ids.copy()
-        ids[later] = 1 + tf.strings.to_hash_bucket_fast(texts, max(reserved - 1, 1)).numpy()
+        ids[later] = unseen_ids(texts, reserved).numpy()
         return ids
 
     @functools.cached_property

@@ -3,17 +3,28 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from shardline.formats import paths
 from shardline.formats.transform import FittedTransform, Tokens, dump_tokens
+from shardline.publish.recipe import Refit
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
 
+GRAPH = "out"
 
-def offer(store: Store, fitted: FittedTransform, tokens: Mapping[str, Tokens], graph: Path) -> None:
+
+def provide(store: Store, refit: Refit, make: Callable[[Path], FittedTransform]) -> None:
+    """Puts a refit's transform in the store. Unless it has an archive, `make` fills `GRAPH` in a scratch folder."""
+    if not store.exists(paths.transform_archive(refit.recipe.id)):
+        with store.scratch() as scratch:
+            _offer(store, make(scratch), refit.tokens, scratch / GRAPH)
+    unpack(store, refit.recipe.id)
+
+
+def _offer(store: Store, fitted: FittedTransform, tokens: Mapping[str, Tokens], graph: Path) -> None:
     """Stores the folder of a graph, with its vocabularies and description, unless the transform has an archive."""
     for name, vocabulary in fitted.recipe.vocabularies.items():
         (graph / vocabulary.file).parent.mkdir(exist_ok=True)

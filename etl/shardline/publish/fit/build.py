@@ -34,11 +34,7 @@ _ANALYZER_ROWS = 32_768
 
 
 def build_transform(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str) -> None:
-    if not store.exists(paths.transform_archive(refit.recipe.id)):
-        with store.scratch() as scratch:
-            fitted = _fit(spec, refit, parts, store, run_id, scratch)
-            archive.offer(store, fitted, refit.tokens, scratch / "out")
-    archive.unpack(store, refit.recipe.id)
+    archive.provide(store, refit, lambda scratch: _fit(spec, refit, parts, store, run_id, scratch))
 
 
 def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: str, scratch: Path) -> FittedTransform:
@@ -54,7 +50,7 @@ def _fit(spec: Spec, refit: Refit, parts: Sequence[Part], store: Store, run_id: 
         cleaned = builtins.cleaned(raw)
         return builtins.features(cleaned) | (own(cleaned) if own else {})
 
-    out = scratch / "out"
+    out = scratch / archive.GRAPH
     training = [part for part in parts if analyzed and "train" in part.splits]
     files = [name for name in analyzed if inputs[name].is_file]
     try:
@@ -87,7 +83,7 @@ def _analyze(
     metadata = tft.DatasetMetadata.from_feature_spec({name: _feature_spec(name, i) for name, i in inputs.items()})
     schema = pa.schema({name: pa.large_list(_ARROW[i.dtype]) for name, i in inputs.items()})
     tensors = tensor_representation_util.InferTensorRepresentationsFromMixedSchema(metadata.schema)
-    out = str(scratch / "out")
+    out = str(scratch / archive.GRAPH)
     with local_pipeline() as pipeline, tft_beam.Context(temp_dir=str(scratch / "tft")):
         rows = pipeline | beam.Create(training) | beam.FlatMap(_training_batches, store, dict(inputs), files, schema)
         transform = (rows, tensor_adapter.TensorAdapterConfig(schema, tensors)) | tft_beam.AnalyzeDataset(function)

@@ -13,6 +13,7 @@ from shardline.formats.transform import Recipe, Scale, Tokens
 from shardline.formats.values import NULLS
 from shardline.publish import id_table
 from shardline.publish.fit.words import words_of
+from shardline.publish.unseen_ids import unseen_ids
 from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped
 from shardline.spec import Column, Spec
 
@@ -69,7 +70,7 @@ class BuiltinTransforms:
                 ids = table.lookup(tf.strings.join([prefix, tf.io.encode_base64(text, pad=True)]))
                 if not column.reserved_ids:
                     return tf.ensure_shape(ids, values.shape)
-                unseen = 1 + tf.strings.to_hash_bucket_fast(text, column.reserved_ids - 1)
+                unseen = unseen_ids(text, column.reserved_ids)
                 ids = tf.where(ids < 0, unseen, ids)
             case _:
                 return _scaled(values, null, column.transform, self._recipe.scales[name])

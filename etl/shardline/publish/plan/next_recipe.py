@@ -53,5 +53,5 @@ def _scale(spec: Spec, name: str, moments: Moments, sketches: Profile) -> Scale:
     column, boundaries = spec.columns[name], []
     if column.transform == "bucketize" and column.buckets:
         shares = (index / column.buckets for index in range(1, column.buckets))
-        boundaries = sorted(set(sketches.summary([name]).quantiles(shares)))
+        boundaries = sorted(set(sketches.summary(name).quantiles(shares)))
     return Scale(moments.mean, moments.std, moments.low, moments.high, boundaries, unit_of(spec, name, moments))
