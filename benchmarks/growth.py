@@ -10,10 +10,9 @@ import pandas as pd
 import yaml
 
 from benchmarks import tables
-from benchmarks.measure import Cost, build, command, heading, median, require, show
+from benchmarks.measure import NIGHTS, Cost, build, command, heading, median, paired_ratio, require, show
 
 _LAST_DAY = date(2023, 12, 31)
-_NIGHTS = 5
 _DATE = {"date": {"type": "date", "role": "ignore"}}
 _DAILY: dict[str, Any] = {"partition": {"column": "date"}, "split": {"hash": "id"}}
 _ID = {"id": {"type": "int", "role": "ignore"}}
@@ -40,7 +39,7 @@ def _dataset(folder: Path, name: str, columns: Mapping[str, Any], history: list[
 def _nights(specs: Mapping[int, Path], first: int, rows: Rows, label: str, *, grow: bool) -> str:
     """Runs some nights on each dataset in turn. Returns the ratio of the larger one's CPU time."""
     costs: dict[int, list[Cost]] = {size: [] for size in specs}
-    for day in range(first, first + _NIGHTS):
+    for day in range(first, first + NIGHTS):
         for size, spec in specs.items():
             keys = yaml.safe_load(spec.read_text()) | {"refit": "grow" if grow else "drift"}
             spec.write_text(yaml.safe_dump(keys, sort_keys=False))
@@ -49,8 +48,7 @@ def _nights(specs: Mapping[int, Path], first: int, rows: Rows, label: str, *, gr
             require((cost.printed["partitions"]["converted"], cost.printed["refit"]) == (1, grow), "a night's work")
     for size, found in costs.items():
         show(label.format(f"{size:,}"), median(found))
-    small, large = (median(found).cpu for found in costs.values())
-    return f"{large / small:.2f}"
+    return paired_ratio(*costs.values())
 
 
 def _plans(specs: Mapping[int, Path], label: str) -> str:
@@ -69,16 +67,16 @@ def many_partitions(folder: Path, times: int) -> dict[str, str]:
 
     def rows(size: int, day: int) -> pd.DataFrame:
         drawn = flights.iloc[random.integers(len(flights), size=100)]
-        return drawn.assign(tailnum=drawn.tailnum + f"-{day}") if day > _NIGHTS else drawn
+        return drawn.assign(tailnum=drawn.tailnum + f"-{day}") if day > NIGHTS else drawn
 
     specs = {}
     for size in (50 * times, 500 * times):
         specs[size] = _dataset(folder, f"days{size}", tables.COLUMNS, [rows(size, 0) for _ in range(size)])
         show(f"the first build of {size:,} partitions", build(specs[size]))
     plain = _nights(specs, 1, rows, "a night on {} partitions", grow=False)
-    grown = _nights(specs, 1 + _NIGHTS, rows, "a night on {} partitions that adds ids", grow=True)
+    grown = _nights(specs, 1 + NIGHTS, rows, "a night on {} partitions that adds ids", grow=True)
     for size, spec in specs.items():
-        _deliver(spec, 1 + 2 * _NIGHTS, rows(size, 1 + 2 * _NIGHTS))
+        _deliver(spec, 1 + 2 * NIGHTS, rows(size, 1 + 2 * NIGHTS))
     return {
         "a night at ten times the partitions": plain,
         "the same under `grow`": grown,
@@ -95,7 +93,7 @@ def many_tokens(folder: Path, times: int) -> dict[str, str]:
         return pd.DataFrame({"user": [f"user-{number:08d}" for number in numbers], "x": random.random(len(numbers))})
 
     def rows(size: int, day: int) -> pd.DataFrame:
-        new = np.arange(300) + size + 300 * day if day > _NIGHTS else np.zeros(0, int)
+        new = np.arange(300) + size + 300 * day if day > NIGHTS else np.zeros(0, int)
         return users(np.concatenate([random.integers(size, size=3000 - len(new)), new]))
 
     for name, keys in (("ids", {}), ("waiting", {"min_count": 5})):
@@ -110,7 +108,7 @@ def many_tokens(folder: Path, times: int) -> dict[str, str]:
             ratios["a night at ten times the tokens without an id"] = ratio
         else:
             ratios["a night at ten times the tokens"] = _nights(specs, 1, rows, "a night with {} tokens", grow=False)
-            ratio = _nights(specs, 1 + _NIGHTS, rows, "a night that adds 300 ids to {}", grow=True)
+            ratio = _nights(specs, 1 + NIGHTS, rows, "a night that adds 300 ids to {}", grow=True)
             ratios["the same under `grow`, with new ids"] = ratio
     return ratios
 

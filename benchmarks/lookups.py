@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import yaml
 
-from benchmarks.measure import ROOT, Cost, build, heading, median, require, show
+from benchmarks.measure import NIGHTS, ROOT, Cost, build, heading, median, paired_ratio, require, show
 from examples.flights_data import daily_flights, write_all_drops
 
 _START = np.datetime64("2024-01-01", "s")
@@ -76,7 +76,7 @@ def lookup_nights(folder: Path, times: int) -> dict[str, str]:
         show(f"the first build of {length} days", build(file))
     costs: dict[int, list[Cost]] = {length: [] for length in specs}
     days = {table: daily_flights(table) for table in ("flights", "weather")}
-    for day in range(1, 8):
+    for day in range(1, NIGHTS + 1):
         for length, file in specs.items():
             for table, by_day in days.items():
                 rows = by_day[f"2013-12-{day + 3:02d}"]  # four weeks earlier
@@ -85,8 +85,7 @@ def lookup_nights(folder: Path, times: int) -> dict[str, str]:
             with (file.parent / "drops/planes.csv").open("a") as planes:
                 planes.write(f"NEW{day},2014,Fixed wing multi engine,BOEING,737,2,149,NA,Turbo-fan\n")
             costs[length].append(cost := build(file))
-            require(cost.printed["ingest"]["staged"] == [f"2014-01-0{day}"], "a night staged more than its day")
+            require(cost.printed["ingest"]["staged"] == [f"2014-01-{day:02d}"], "a night staged more than its day")
     for length, found in costs.items():
         show(f"one new day on {length} days", median(found))
-    ratio = median(costs[365]).cpu / median(costs[30]).cpu
-    return {"with lookups, one new day on 365 days against 30": f"{ratio:.2f}"}
+    return {"with lookups, one new day on 365 days against 30": paired_ratio(*costs.values())}

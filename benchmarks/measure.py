@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+NIGHTS = 15
 # Linux hands a child its parent's peak memory, so a small process in between does the starting and the counting.
 _LAUNCHER = """
 import os, sys
@@ -72,6 +74,12 @@ def build(spec: Path) -> Cost:
 
 def median(costs: list[Cost]) -> Cost:
     return sorted(costs, key=lambda cost: cost.cpu)[len(costs) // 2]
+
+
+def paired_ratio(small: list[Cost], large: list[Cost]) -> str:
+    """Of CPU times, with its quartiles. The runs of a pair follow each other, so a slow minute weighs on both."""
+    low, middle, high = statistics.quantiles(b.cpu / a.cpu for a, b in zip(small, large, strict=True))
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
 def shard_bytes(folder: Path) -> int:
