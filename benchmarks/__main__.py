@@ -13,7 +13,19 @@ from benchmarks import tables
 from benchmarks.growth import many_partitions, many_tokens, plan_memory
 from benchmarks.images import images
 from benchmarks.lookups import large_lookups, lookup_nights
-from benchmarks.measure import ROOT, Cost, build, heading, median, python, require, shard_bytes, show
+from benchmarks.measure import (
+    NIGHTS,
+    ROOT,
+    Cost,
+    build,
+    compare_nights,
+    heading,
+    median,
+    python,
+    require,
+    shard_bytes,
+    show,
+)
 from examples.flights_data import write_all_drops
 
 Ratios = dict[str, str]
@@ -67,20 +79,19 @@ def nights(folder: Path, times: int) -> Ratios:
         specs[length] = tables.write_daily_spec(folder, f"days{length}", str(length))
         show(f"the first build of {length} days", build(specs[length]), shard_bytes(dataset(specs[length])))
     costs: dict[int, list[Cost]] = {length: [] for length in specs}
-    for day in range(1, 4):
+    for day in range(1, NIGHTS + 1):
         for length, spec in specs.items():
             # The history's own rows, under a new date, so that neither side drifts.
             rows = flights[flights.date >= list(days)[-length]].sample(900, random_state=day)
-            rows.assign(date=f"2014-01-0{day}").to_csv(folder / f"{length}/new{day}.csv", index=False)
+            rows.assign(date=f"2014-01-{day:02d}").to_csv(folder / f"{length}/new{day}.csv", index=False)
             costs[length].append(cost := build(spec))
             require(cost.printed["partitions"]["converted"] == 1, "a night converted more than its day")
-    for length, found in costs.items():
-        show(f"one new day on {length} days", median(found))
-    show("nothing to do, on 368 days", idle := median([build(specs[365]) for _ in range(3)]))
+    ratio = compare_nights("one new day on {} days", costs)
+    show(f"nothing to do, on {365 + NIGHTS} days", idle := median([build(specs[365]) for _ in range(3)]))
     require(not idle.printed["published"], "an idle run published")
     show("`import tensorflow`", importing := median([python("-c", "import tensorflow") for _ in range(3)]))
     return {
-        "one new day on 365 days against 30": f"{median(costs[365]).cpu / median(costs[30]).cpu:.2f}",
+        "one new day on 365 days against 30": ratio,
         "nothing to do against importing TensorFlow": f"{idle.wall / importing.wall:.2f}",
     }
 

@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 
 from benchmarks import tables
-from benchmarks.measure import NIGHTS, Cost, build, command, heading, median, paired_ratio, require, show
+from benchmarks.measure import NIGHTS, Cost, build, command, compare_nights, heading, require, show
 
 _LAST_DAY = date(2023, 12, 31)
 _DATE = {"date": {"type": "date", "role": "ignore"}}
@@ -46,9 +46,7 @@ def _nights(specs: Mapping[int, Path], first: int, rows: Rows, label: str, *, gr
             _deliver(spec, day, rows(size, day))
             costs[size].append(cost := build(spec))
             require((cost.printed["partitions"]["converted"], cost.printed["refit"]) == (1, grow), "a night's work")
-    for size, found in costs.items():
-        show(label.format(f"{size:,}"), median(found))
-    return paired_ratio(*costs.values())
+    return compare_nights(label, costs)
 
 
 def _plans(specs: Mapping[int, Path], label: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import yaml
 
-from benchmarks.measure import NIGHTS, ROOT, Cost, build, heading, median, paired_ratio, require, show
+from benchmarks.measure import NIGHTS, ROOT, Cost, build, compare_nights, heading, require, show
 from examples.flights_data import daily_flights, write_all_drops
 
 _START = np.datetime64("2024-01-01", "s")
@@ -86,6 +86,4 @@ def lookup_nights(folder: Path, times: int) -> dict[str, str]:
                 planes.write(f"NEW{day},2014,Fixed wing multi engine,BOEING,737,2,149,NA,Turbo-fan\n")
             costs[length].append(cost := build(file))
             require(cost.printed["ingest"]["staged"] == [f"2014-01-{day:02d}"], "a night staged more than its day")
-    for length, found in costs.items():
-        show(f"one new day on {length} days", median(found))
-    return {"with lookups, one new day on 365 days against 30": paired_ratio(*costs.values())}
+    return {"with lookups, one new day on 365 days against 30": compare_nights("one new day on {} days", costs)}

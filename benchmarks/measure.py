@@ -76,8 +76,14 @@ def median(costs: list[Cost]) -> Cost:
     return sorted(costs, key=lambda cost: cost.cpu)[len(costs) // 2]
 
 
-def paired_ratio(small: list[Cost], large: list[Cost]) -> str:
-    """Of CPU times, with its quartiles. The runs of a pair follow each other, so a slow minute weighs on both."""
+def compare_nights(label: str, costs: dict[int, list[Cost]]) -> str:
+    """Shows the median night of a small and a large dataset. Returns the ratio of CPU times, with its quartiles.
+
+    It is taken night by night: the runs of a pair follow each other, so a slow minute weighs on both.
+    """
+    for size, found in costs.items():
+        show(label.format(f"{size:,}"), median(found))
+    small, large = costs.values()
     low, middle, high = statistics.quantiles(b.cpu / a.cpu for a, b in zip(small, large, strict=True))
     return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
