@@ -56,6 +56,8 @@ def parse_into(
 def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> tuple[pa.Array, Mask]:
     """The values, and which cells failed. Those are null among the values."""
     cells, typed = _decoded(cells)
+    if column.null_values is not None:
+        options = options.model_copy(update={"null_values": column.null_values})
     if typed:
         options = options.model_copy(update={"decimal": ".", "thousands": None, "currency": []})
     if column.is_list:

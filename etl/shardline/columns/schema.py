@@ -63,6 +63,14 @@ def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) 
     return table.append_column(name, values) if index < 0 else table.set_column(index, name, values)
 
 
+def with_constants(table: pa.Table, values: Mapping[str, str | None]) -> pa.Table:
+    """Adds a column of one text for each name that the table lacks."""
+    for name, value in values.items():
+        if name not in table.column_names:
+            table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+    return table
+
+
 def with_split(table: pa.Table, split: str) -> pa.Table:
     return with_column(table, SPLIT, pa.array(np.full(len(table), SPLITS.index(split), np.int8)))
 

@@ -1,36 +1,36 @@
 """Finds the class that reads a spec's source, by its `kind`."""
 
+from importlib import import_module
+from typing import Any
+
 from shardline.sources.base import Source
-from shardline.sources.csv import CsvFiles
-from shardline.sources.image_folder import ImageFolder
-from shardline.sources.parquet import ParquetFiles
 from shardline.spec import Spec
-from shardline.spec.kinds import plugin_class
+from shardline.spec.kinds import is_plugin_kind, plugin_class
+
+_CLASSES = {
+    "csv": "csv.CsvFiles",
+    "parquet": "parquet.ParquetFiles",
+    "jsonl": "jsonl.JsonLinesFiles",
+    "excel": "excel.ExcelFiles",
+    "tfrecord": "records.TfRecordFiles",
+    "ofrecord": "records.OfRecordFiles",
+    "delta": "delta.DeltaSnapshot",
+    "images": "image_folder.ImageFolder",
+    "coco": "coco.CocoFiles",
+    "sql": "sql.Warehouse",
+    "memory": "memory.Memory",
+}
 
 
 def open_source(spec: Spec) -> Source:
-    """Makes a spec's source, and reads nothing yet. CSV and Parquet import no Arrow until there is a file to read."""
-    match spec.source.kind:
-        case "csv":
-            return CsvFiles(spec)
-        case "parquet":
-            return ParquetFiles(spec)
-        case "images":
-            return ImageFolder(spec)
-        case "coco":
-            from shardline.sources.coco import CocoFiles
+    """Makes a spec's source, and reads nothing yet. A table's files import no Arrow until there is one to read."""
+    kind = spec.source.kind
+    return (plugin_class(kind) if is_plugin_kind(kind) else built_in_class(kind))(spec)
 
-            return CocoFiles(spec)
-        case "sql":
-            from shardline.sources.sql import Warehouse
 
-            return Warehouse(spec)
-        case "memory":
-            from shardline.sources.memory import Memory
-
-            return Memory(spec)
-        case kind:
-            return plugin_class(kind)(spec)
+def built_in_class(kind: str) -> Any:
+    module, name = _CLASSES[kind].split(".")
+    return getattr(import_module(f"shardline.sources.{module}"), name)
 
 
 def is_built_in(source: Source) -> bool:

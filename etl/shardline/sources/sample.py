@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,8 +11,10 @@ import pyarrow as pa
 
 from shardline.buckets import is_url
 from shardline.columns.arrays import combined
-from shardline.columns.schema import REASON, ROW
+from shardline.columns.schema import REASON, ROW, with_constants
 from shardline.errors import DataError
+from shardline.formats.hive import path_values
+from shardline.sources.header import loose_name
 from shardline.sources.listing import Listing
 from shardline.spec import Spec
 from shardline.spec.source import FileSource
@@ -73,7 +75,7 @@ def sample_files(
         if is_url(name):
             listing.copy(name, file)
         try:
-            opened.append(open_file(file))
+            opened.append(_with_path_values(open_file(file), name))
             tables += first_tables(opened[-1].tables, len(chosen))
             notes += [f"{Path(name).name}: {note}" for note in opened[-1].notes]
         except (DataError, pa.ArrowException) as error:
@@ -91,6 +93,14 @@ def sample_files(
         files=len(names),
         delimiter=opened[-1].delimiter if opened else None,
     )
+
+
+def _with_path_values(opened: OpenedFile, name: str) -> OpenedFile:
+    """Adds the columns that the file's folders give. They are text, whose type is yet to be guessed."""
+    own = set(map(loose_name, opened.header))
+    values = {key: value for key, value in path_values(name) if loose_name(key) not in own}
+    types = opened.types and opened.types | dict.fromkeys(values, pa.null())
+    return replace(opened, tables=(with_constants(table, values) for table in opened.tables), types=types)
 
 
 def first_tables(tables: Iterable[pa.Table], shares: int) -> list[pa.Table]:

@@ -49,6 +49,7 @@ class Column(Section):
     )
     from_: Texts = Field([], alias="from", description="The source's name or names for it.")
     optional: bool = Field(False, description="A file may lack the column.")
+    null_values: Texts | None = Field(None, description="Cells that mean null here, in place of the source's list.")
     format: Texts = Field([], description="`epoch`, `epoch_ms` or strptime patterns. The default is ISO 8601.")
     map: dict[str, Value | None] = Field({}, description="Values to replace before parsing.")
     expr: str | None = Field(None, description="A SQL expression over the other columns.")
@@ -178,7 +179,7 @@ class Column(Section):
             (("format",), self.type in TIMES, "is for dates and timestamps"),
             (IMAGE_KEYS, self.type == "image", "is for images"),
             (("fill", "expr", "lookup"), self.type != "image", "is not for images (to build a path, use `path`)"),
-            (("from_", "optional", "map", "format", "lookup"), not self.expr, "cannot go with `expr`"),
+            (("from_", "optional", "null_values", "map", "format", "lookup"), not self.expr, "cannot go with `expr`"),
             (("min_count", "top_k", "count"), self.reserved_ids > 0, "needs `oov_buckets` on a label"),
             (("fill",), self.on_null in (None, "fill"), f"cannot go with `on_null: {self.on_null}`"),
         ]

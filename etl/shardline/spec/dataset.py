@@ -26,7 +26,10 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 _NAME_RULE = "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _."
 MAX_COLUMNS = 20_000
 MAX_PARTITIONS = 100_000
-_PARSING_KEYS = ("type", "from_", "optional", "format", "map", "shape", "max_length", "cut", "separator", *IMAGE_KEYS)
+_PARSING_KEYS = (
+    *("type", "from_", "optional", "null_values", "format", "map"),
+    *("shape", "max_length", "cut", "separator", *IMAGE_KEYS),
+)
 
 
 class Drift(Section):

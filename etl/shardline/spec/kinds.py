@@ -9,16 +9,27 @@ from shardline.errors import suggest
 from shardline.spec.base import fault
 from shardline.spec.images import CocoSource, ImagesSource
 from shardline.spec.source import CsvSource, FileSource, MemorySource, SourceSection, SqlSource
+from shardline.spec.table_formats import DeltaSource, ExcelSource, JsonLinesSource
 
 PLUGIN_GROUP = "shardline.sources"
 SECTIONS: dict[str, type[SourceSection]] = {
     "csv": CsvSource,
     "parquet": FileSource,
+    "jsonl": JsonLinesSource,
+    "excel": ExcelSource,
+    "tfrecord": FileSource,
+    "ofrecord": FileSource,
+    "delta": DeltaSource,
     "sql": SqlSource,
     "images": ImagesSource,
     "coco": CocoSource,
     "memory": MemorySource,
 }
+_OPEN_TO_PLUGINS = ("jsonl", "excel", "tfrecord", "ofrecord", "delta")  # released plug-ins may have these names
+
+
+def is_plugin_kind(kind: str) -> bool:
+    return kind not in SECTIONS or (kind in _OPEN_TO_PLUGINS and kind in entry_points(group=PLUGIN_GROUP).names)
 
 
 def plugin_class(kind: str) -> Any:
@@ -37,7 +48,7 @@ def _section_of_its_kind(raw: Any) -> SourceSection:
         return raw
     if not isinstance(raw, dict) or not isinstance(raw.get("kind"), str):
         raise fault((), f"give a mapping whose `kind` is {', '.join(SECTIONS)} or a plug-in's.")
-    section = SECTIONS.get(raw["kind"]) or plugin_class(raw["kind"]).section
+    section = plugin_class(raw["kind"]).section if is_plugin_kind(raw["kind"]) else SECTIONS[raw["kind"]]
     return section.model_validate(raw)
 
 

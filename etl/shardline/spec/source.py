@@ -70,6 +70,7 @@ class FileSource(SourceSection):
     files: list[FileEntry] = Field([], description="In place of `path`. Each entry overrides options.")
     settle: NonNegativeFloat = Field(0, description="Seconds for which a file must be unchanged.")
     marker: str | None = Field(None, description="A file that says a drop is whole: `_SUCCESS`, `{name}.ok`.")
+    mirror: bool = Field(False, description="A file that has gone takes its rows along.")
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -92,15 +93,26 @@ class FileSource(SourceSection):
         return places
 
     def reading(self) -> dict[str, Any]:
-        return self.settings(*set(type(self).model_fields) - {"kind", "path", "settle", "marker"})
+        return self.settings(*set(type(self).model_fields) - {"kind", "path", "settle", "marker", "mirror"})
 
 
-class CsvOptions(CellOptions):
+class TextOptions(CellOptions):
+    encoding: str | None = Field(None, description="Default: UTF-8, or what a byte order mark says.")
+
+    @model_validator(mode="after")
+    def _known_encoding(self) -> Self:
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise fault("encoding", "unknown encoding. Try utf-8, utf-16, latin-1 or cp1252.") from None
+        return self
+
+
+class CsvOptions(TextOptions):
     delimiter: str | None = Field(None, description="Default: whichever of , ; | and tab splits the header.")
     quote: Literal["double", "none"] | None = Field(
         None, description="`double`: quotes enclose cells. `none`: they are text. Default: double, if beyond doubt."
     )
-    encoding: str | None = Field(None, description="Default: UTF-8, or what a byte order mark says.")
     skip_rows: NonNegativeInt | None = Field(None, description="Lines to skip. A title is skipped without it.")
     names: list[str] | None = Field(None, min_length=1, description="Column names, for files without a header.")
 
@@ -114,10 +126,6 @@ class CsvOptions(CellOptions):
         mark = self.delimiter
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
             raise fault("delimiter", "give one ASCII character other than a quote or a line end, or `tab`.")
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
-        except (LookupError, ValueError):
-            raise fault("encoding", "unknown encoding. Try utf-8, utf-16, latin-1 or cp1252.") from None
         return self
 
 
