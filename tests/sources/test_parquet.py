@@ -16,7 +16,7 @@ def read(file, times, **writing):
     """Writes a column of times, and reads it under a spec whose zone is not UTC."""
     pq.write_table(pa.table({"Valid To": times}), file, **writing)
     columns = {"valid_to": Column(type="timestamp")}
-    [cells] = read_parquet(file, columns)
+    [cells] = read_parquet(file, columns, CellOptions())
     return parse_table(cells, columns, CellOptions(), "Asia/Tokyo")
 
 
@@ -40,3 +40,23 @@ def test_an_int96_time_beyond_the_calendar_is_quarantined(tmp_path):
 
 def test_other_times_without_a_zone_are_local(tmp_path):
     assert read(tmp_path / "a", TIMES[:1])["valid_to"][0].as_py().hour == 20 - 9
+
+
+@pytest.mark.parametrize(
+    "writing",
+    [{}, {"store_schema": False}, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}],
+    ids=["categorical", "dictionary", "shared prefixes"],
+)
+@pytest.mark.parametrize("nested", [False, True])
+def test_long_texts_that_repeat_come_in_bounded_batches(tmp_path, writing, nested):
+    texts = pa.DictionaryArray.from_arrays([0] + [1] * 5000, ["short", "x" * 20_000])
+    texts = texts if "use_dictionary" not in writing else texts.cast(pa.string())
+    column = pa.StructArray.from_arrays([texts], ["body"]) if nested else texts
+    pq.write_table(pa.table({"text": column}), tmp_path / "a", **writing)
+    columns = {"text.body" if nested else "text": Column(type="string")}
+    sizes = [
+        (len(t), parse_table(t, columns, CellOptions(), "UTC").nbytes)
+        for t in read_parquet(tmp_path / "a", columns, CellOptions())
+    ]
+    assert sum(rows for rows, _ in sizes) == 5001
+    assert max(size for _, size in sizes) < 40 * 2**20

@@ -4,6 +4,7 @@ import duckdb
 import pandas as pd
 import pytest
 import sqlalchemy as sa
+from deltalake import write_deltalake
 
 from examples.flights_data import data_file
 from tests.helpers.flights import flights_spec
@@ -11,26 +12,51 @@ from tests.helpers.flights import flights_spec
 pytestmark = pytest.mark.heavy
 
 
-def test_the_flights_give_the_same_shard_bytes_from_every_source(project, postgres):
-    text = pd.read_csv(data_file(), dtype=str, keep_default_na=False, nrows=2699)  # the first three days
+def shard_bytes(project, source, rows):
+    shutil.rmtree(project.root, ignore_errors=True)
+    assert project.declare(source=source).run()["rows"]["read"] == rows
+    return [(project.dataset / shard["path"]).read_bytes() for shard in project.shards()]
+
+
+def write_flights(project, text):
+    """Writes them as CSV, and shuffled in the other formats. Returns those rows, and the sources, CSV first."""
     text.to_csv(project.drop("a.csv", b""), index=False)
     flights = pd.read_csv(project.folder / "drops/a.csv", parse_dates=["time_hour"]).sample(frac=1, random_state=1)
-    flights.to_parquet(project.folder / "a.parquet")
+    flights.to_json(project.folder / "a.jsonl.gz", orient="records", lines=True, date_format="iso")
+    # Excel has no zones, so its times are on the dataset's clock.
+    local = flights.assign(time_hour=flights.time_hour.dt.tz_convert("America/New_York").dt.tz_localize(None))
+    local.to_excel(project.folder / "a.xlsx", index=False)
+    flights.to_parquet(project.folder / "hive", partition_cols=["day", "origin"], index=False)
+    write_deltalake(project.folder / "delta", flights.reset_index(drop=True), partition_by=["carrier"])
+    project.declare(**flights_spec())
+    return flights, [
+        {"kind": "csv", "path": "drops", "null_values": ["NA"]},
+        {"kind": "jsonl", "path": "a.jsonl.gz"},
+        {"kind": "excel", "path": "a.xlsx"},
+        {"kind": "parquet", "path": "hive"},
+        {"kind": "delta", "path": "delta"},
+    ]
+
+
+def test_the_flights_give_the_same_shard_bytes_from_every_source(project, postgres):
+    text = pd.read_csv(data_file(), dtype=str, keep_default_na=False, nrows=2699)  # the first three days
+    flights, sources = write_flights(project, text)
     with duckdb.connect(project.folder / "a.duckdb") as database:
         database.from_df(flights).create("flights")
     url = postgres.new_database()
     flights.to_sql("flights", sa.create_engine(url, poolclass=sa.NullPool), index=False)
-    project.declare(**flights_spec())
-    sources = [
-        {"kind": "csv", "path": "drops", "null_values": ["NA"]},
-        {"kind": "parquet", "path": "a.parquet"},
+    sources += [
         {"kind": "sql", "url": "duckdb:///a.duckdb", "table": "flights"},
         {"kind": "sql", "url": url, "table": "public.flights"},
     ]
-    found = []
-    for source in sources:
-        shutil.rmtree(project.root, ignore_errors=True)
-        assert project.declare(source=source).run()["rows"]["read"] == len(flights)
-        found.append([(project.dataset / shard["path"]).read_bytes() for shard in project.shards()])
-    assert len(found[0]) == 9
-    assert all(shards == found[0] for shards in found)
+    first, *others = (shard_bytes(project, source, len(text)) for source in sources)
+    assert len(first) == 9
+    assert [shards == first for shards in others] == [True] * 6
+
+
+@pytest.mark.system
+def test_a_month_of_flights_gives_the_same_shard_bytes_from_every_format(project):
+    text = pd.read_csv(data_file(), dtype=str, keep_default_na=False).query("month == '1'")
+    first, *others = (shard_bytes(project, source, 27_004) for source in write_flights(project, text)[1])
+    assert len(first) == 93
+    assert [shards == first for shards in others] == [True] * 4

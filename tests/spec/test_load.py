@@ -38,6 +38,7 @@ def test_the_flights_spec_loads():
         (HEAD + "columns: {x: int}\npartition: {column: x}", "partition.column: .*date or timestamp"),
         (HEAD + "columns: {x: date}\npartition: {column: x, timezone: Mars}", "partition.timezone: unknown"),
         (HEAD + "columns: {x: int}\nsplit: {hash: x, column: x}", "split: give one of"),
+        (HEAD + "columns: {x: date}\npartition: {column: x}\nwindow: 1000000000", "window: the limit is 100,000"),
         (HEAD + "columns: {x: int}\nwindow: 3", "window: this key needs `partition`"),
         (HEAD + "columns: {x: int, x: float}", "a.yaml:3: the key 'x' is given twice"),
         (HEAD + "columns: [", "not valid YAML"),

@@ -33,12 +33,13 @@ def trace_file(dataset: Dataset, file: str) -> FileLineageResult:
 def _drop_versions(dataset: Dataset, name: str, ledger: Mapping[str, Drop]) -> Iterator[FileVersion]:
     history, stored = dataset.catalog.history, dataset.versions()
     # Of several files with the same content, releases hold the rows under the first name.
-    counting = {drop.identity: drop for drop in counting_drops(ledger.values())}
+    counting = counting_drops(ledger.values())
     for drop in history.versions_of(name):
         if drop.lookup:
             continue
         releases = set(history.holders(drop, stored))
-        if drop.state == "active" and (first := counting.get(drop.identity)) and first.name != name:
+        first = next(filter(drop.is_copy_of, counting), None)
+        if drop.state == "active" and first and first.name != name:
             releases.update(history.holders(first, stored))
         state = ledger[name].state if drop.sha256 == ledger[name].sha256 else "replaced"
         yield FileVersion.of(drop, state=state, partitions=sorted(drop.fragments), releases=sorted(releases))

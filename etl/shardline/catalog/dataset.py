@@ -118,13 +118,15 @@ class Catalog(DatasetScope):
         query = self.select(tables.drops, tables.drops.c.state == "forgotten").order_by(tables.drops.c.recorded_at)
         return [Drop(**row) for row in self.fetch(query)]
 
-    def add_drop(self, drop: Drop) -> None:
-        same = (tables.ledger.c.origin == drop.origin, tables.ledger.c.name == drop.name)
+    def add_drop(self, *drops: Drop) -> None:
         with self.writing() as connection:
-            newest = connection.execute(self._newest_drops(*same)).mappings().first()
-            self.insert(connection, tables.drops, drop.model_dump())
-            if newest is None or drop.supersedes(Drop(**newest)):
-                self.upsert(connection, tables.ledger, {"origin": drop.origin, "name": drop.name, "drop_id": drop.id})
+            for drop in drops:
+                same = (tables.ledger.c.origin == drop.origin, tables.ledger.c.name == drop.name)
+                newest = connection.execute(self._newest_drops(*same)).mappings().first()
+                self.insert(connection, tables.drops, drop.model_dump())
+                if newest is None or drop.supersedes(Drop(**newest)):
+                    entry = {"origin": drop.origin, "name": drop.name, "drop_id": drop.id}
+                    self.upsert(connection, tables.ledger, entry)
 
     def restamp(self, *drops: Drop) -> None:
         """Notes what a later look found of unchanged drops. A catalog that lacks it only has to look again."""

@@ -71,6 +71,11 @@ def with_constants(table: pa.Table, values: Mapping[str, str | None]) -> pa.Tabl
     return table
 
 
+def with_traces(table: pa.Table) -> pa.Table:
+    """A source's cells with the columns that `reject` fills in."""
+    return with_constants(table, {REASON: None, VALUE: None})
+
+
 def with_split(table: pa.Table, split: str) -> pa.Table:
     return with_column(table, SPLIT, pa.array(np.full(len(table), SPLITS.index(split), np.int8)))
 

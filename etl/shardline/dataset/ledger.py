@@ -8,6 +8,7 @@ from typing import Any
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
+from shardline.formats.hive import PathValues, agree, path_values
 from shardline.lookups.state import forgotten_within
 from shardline.sources.base import Source
 from shardline.store.records import Drop, Staging, new_id, timestamp
@@ -31,12 +32,18 @@ def newest_by_name(ledger: Iterable[Drop], lookup: str | None = None) -> dict[st
 
 
 def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
-    """The drops whose rows count: the active ones, and of those with the same content the first by name."""
-    counting: dict[tuple[str, str | None], Drop] = {}
-    for drop in sorted(drops, key=lambda drop: drop.name):
-        if drop.state == "active":
-            counting.setdefault(drop.identity, drop)
-    return list(counting.values())
+    """The drops whose rows count: the active ones, and of copies the first whose folders give the most values."""
+    counting, places = [], dict[tuple[str, str | None], dict[tuple[str, ...], set[PathValues]]]()
+    active = ((path_values(drop.name), drop) for drop in drops if drop.state == "active")
+    for values, drop in sorted(active, key=lambda pair: (-len(pair[0]), pair[1].name)):
+        by_keys = places.setdefault(drop.identity, {})
+        # Thousands of folders may each hold the same empty file, so those with the same keys are looked up at once.
+        alike = by_keys.setdefault(tuple(key for key, _ in values), set())
+        others = (other for found in by_keys.values() if found is not alike for other in found)
+        if values not in alike and not any(agree(values, other) for other in others):
+            alike.add(values)
+            counting.append(drop)
+    return sorted(counting, key=lambda drop: drop.name)
 
 
 class Forgotten:
@@ -80,10 +87,24 @@ def readable_drops(source: Source, ledger: Mapping[str, Drop]) -> dict[str, Drop
 
 def record_drop(context: RunContext, drop: Drop, **changes: Any) -> Drop:
     """Enters a drop in the ledger as a new entry, with the given changes."""
-    drop = drop.model_copy(update={"id": new_id(), "recorded_at": timestamp(), "run": context.run.id} | changes)
-    context.writer.write(paths.drop(drop.id), drop)
-    context.catalog.add_drop(drop)
-    return drop
+    record_entries(context, [entry := new_entry(context, drop, **changes)])
+    return entry
+
+
+def new_entry(context: RunContext, drop: Drop, **changes: Any) -> Drop:
+    return drop.model_copy(update={"id": new_id(), "recorded_at": timestamp(), "run": context.run.id} | changes)
+
+
+def record_entries(context: RunContext, entries: Sequence[Drop]) -> None:
+    """Other runs see all of them or none."""
+    for entry in entries:
+        context.writer.write(paths.drop(entry.id), entry)
+    context.catalog.add_drop(*entries)
+
+
+def give_same_cells(source: Source, name: str, other: str) -> bool:
+    """Whether the same content under these two names would give the declared columns the same values."""
+    return agree(tuple(source.path_cells(name).items()), tuple(source.path_cells(other).items()))
 
 
 def find_name(file: str, names: list[str], dataset: str) -> str:

@@ -14,3 +14,9 @@ def path_values(name: str) -> PathValues:
     folders = (folder.partition("=") for folder in name.split("/")[:-1])
     found = {unquote(key): None if value == _NULL else unquote(value) for key, sign, value in folders if key and sign}
     return tuple(sorted(found.items()))
+
+
+def agree(one: PathValues, other: PathValues) -> bool:
+    """Whether no key has two values."""
+    values = dict(one)
+    return all(values.get(key, value) == value for key, value in other)

@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
-from shardline.dataset.ledger import entries_of, find_name, record_drop, stored_content
+from shardline.dataset.ledger import entries_of, find_name, give_same_cells, record_drop, stored_content
 from shardline.dataset.runs import RunContext
+from shardline.errors import UsageError
 from shardline.ingest.extract.drops import ExtractResult
 from shardline.ingest.extract.images import image_holders, withdraw_image
 from shardline.ingest.steps import IngestResult, validate
 from shardline.ingest.waivers import Waivers
 from shardline.results import Findings
+from shardline.sources.delta import DeltaFiles
 from shardline.store.records import Drop, timestamp
 
 
@@ -37,6 +39,12 @@ def _is_own_table(context: RunContext, drop: Drop) -> bool:
 def _withdraw_drop(context: RunContext, chosen: Drop) -> list[str]:
     """Marks every name with its content, earlier names too, since a partition may hold its rows under one of those."""
     tables = {table.lookup: table for table in context.tables}
+    source = tables.get(chosen.lookup, context).source
+    if isinstance(source, DeltaFiles) and chosen.origin.endswith(source.origin):
+        raise UsageError(
+            f"{chosen.name} is part of a Delta table, whose next compaction would bring its rows back in another "
+            "file. Delete the rows in the table, and the next run follows."
+        )
 
     def content_of(drop: Drop) -> str | None:
         return stored_content(tables[drop.lookup], drop) if drop.lookup in tables else drop.content
@@ -44,7 +52,8 @@ def _withdraw_drop(context: RunContext, chosen: Drop) -> list[str]:
     content = content_of(chosen) or chosen.sha256
 
     def is_copy(drop: Drop) -> bool:
-        return drop.sha256 == chosen.sha256 or (drop.rows == chosen.rows and content_of(drop) == content)
+        same = drop.sha256 == chosen.sha256 or (drop.rows == chosen.rows and content_of(drop) == content)
+        return same and give_same_cells(source, drop.name, chosen.name)
 
     copies = [drop for drop in context.catalog.ledger() if drop.partition == chosen.partition and is_copy(drop)]
     for drop in copies:

@@ -85,12 +85,12 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
 def _without_withdrawn_rows(
     partitions: Mapping[str, PartitionState], ledger: list[Drop], marks: list[Drop], newest: Manifest | None
 ) -> dict[str, PartitionState | None]:
-    """New states for the partitions that still point at forgotten or replaced drops, as no run may stage them again.
+    """New states for the partitions that still point at withdrawn drops, as no run may stage them again.
 
     Such a partition has left `window`, has another grain than the spec's, or is blocked.
     """
     forgotten = Forgotten(ledger, marks)
-    replaced = {drop.name for drop in newest_by_name(ledger).values() if drop.state == "replaced"}
+    replaced = {drop.name for drop in newest_by_name(ledger).values() if drop.state in ("replaced", "removed")}
     released = {partition.staging for partition in newest.partitions.values()} if newest else set()
 
     def kept(staging: Staging | None) -> Staging | None:

@@ -118,9 +118,22 @@ class Source(ABC):
         """Whether `offers` found a known name gone."""
         return False
 
+    @property
+    def mirrors(self) -> bool:
+        """Whether a drop that has vanished takes its rows along."""
+        return False
+
+    def path_cells(self, name: str) -> dict[str, str | None]:
+        """The cells of the declared columns that a drop's name gives. This and `mirrors` are private."""
+        return {}
+
     def image_folders(self, name: str) -> list[str]:
         """Where a drop's relative image paths start, in the order to try. Each is relative to the spec."""
         return [""]
+
+    def is_part(self, name: str) -> bool:
+        """Whether the drop is one part of a larger delivery, so that it is no fault if it has no rows."""
+        return False
 
     def limits_unassigned(self, name: str) -> bool:
         """Whether the drop is refused if too many of its rows have no usable time."""

@@ -1,17 +1,20 @@
 """Files that arrive in a folder or bucket."""
 
+import copy
 import posixpath
 import re
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from shardline.buckets import is_url
 from shardline.errors import UsageError
 from shardline.formats.digest import digest
+from shardline.formats.hive import path_values
 from shardline.sources.base import Offer, Request, Source
+from shardline.sources.header import field_names, find_columns, source_names
 from shardline.sources.listing import FileStatus, Listing, covers
 from shardline.spec import Spec
 from shardline.spec.source import FileSource, Place, SourceSection
@@ -20,6 +23,8 @@ from shardline.wording import counted, listed
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+_ENGINE_PART = re.compile(r"part-[0-9]{5}")  # as Spark and Hadoop name each task's file
 
 
 class Files(Source):
@@ -34,7 +39,9 @@ class Files(Source):
         self._source = cast(FileSource, spec.source)
         self._places = self._source.places()
         self._settings: dict[str, tuple[FileSource, str]] = {}
-        self._listing = Listing(spec.file.parent, self.suffixes)
+        self._listing = Listing(spec.file.parent, self._wants_file)
+        self._read_columns = spec.read_columns
+        self._path_columns: dict[tuple[str, ...], dict[str, int]] = {}
 
     @abstractmethod
     def read_file(self, file: Path, options: Any) -> Iterator["pa.Table"]:
@@ -65,16 +72,16 @@ class Files(Source):
 
     def copied_files(self, files: Mapping[str, FileStatus], request: Request) -> Iterator[Offer]:
         for name, status in files.items():
-            copy, read_at = request.scratch / new_id(), timestamp()
+            file, read_at = request.scratch / new_id(), timestamp()
             try:
-                unchanged = self._listing.copy_unchanged(name, status.stamp, copy)
+                unchanged = self._listing.copy_unchanged(name, status.stamp, file)
             except FileNotFoundError:
                 continue
             except PermissionError:
                 request.refused[name] = "permission to read it was denied. Make it readable."
                 continue
             if unchanged:
-                yield Offer(name, copy, status.stamp, read_at)
+                yield Offer(name, file, status.stamp, read_at)
             else:
                 request.notes.append(f"{name} is left for the next run: it changed while it was copied.")
 
@@ -87,6 +94,13 @@ class Files(Source):
     def vanished(self, name: str) -> bool:
         return name not in self._found
 
+    @property
+    def mirrors(self) -> bool:
+        return self._source.mirror is True  # a plug-in may have had a key of this name
+
+    def is_part(self, name: str) -> bool:
+        return bool(_ENGINE_PART.match(posixpath.basename(name)))
+
     def image_folders(self, name: str) -> list[str]:
         return ["", posixpath.dirname(name)]
 
@@ -98,16 +112,43 @@ class Files(Source):
         known = self._settings.get(place.path)
         if known is None or known[0] is not options:  # a plug-in's may vary by file
             known = self._settings[place.path] = options, digest(super().settings(name), place.split)
-        return known[1]
+        # A copy that was read without its folders' values can only have had nulls for them.
+        optional = [key for key in self.path_cells(name) if self._read_columns[key].optional]
+        return digest(known[1], optional) if optional else known[1]
+
+    def path_cells(self, name: str) -> dict[str, str | None]:
+        if not (values := path_values(name)):
+            return {}
+        keys = tuple(key for key, _ in values)
+        if keys not in self._path_columns:
+            self._path_columns[keys] = {
+                own: found[0]
+                for own, found in find_columns(keys, self._read_columns).items()
+                if found and not field_names(keys[found[0]], source_names(own, self._read_columns[own]))
+            }
+        return {own: values[at][1] for own, at in self._path_columns[keys].items()}
 
     def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
-        return self._in_its_split(name, self.read_file(file, self._place(name).options))
+        return self._placed(name, lambda own: own.read_file(file, self._place(name).options))
 
-    def _in_its_split(self, name: str, tables: Iterator["pa.Table"]) -> Iterator["pa.Table"]:
-        from shardline.columns.schema import with_split
+    def _placed(self, name: str, read: Callable[[Self], Iterable["pa.Table"]]) -> Iterator["pa.Table"]:
+        """Adds what a file's place tells: its split, and the columns that it lacks and its folders give.
 
-        split = self._place(name).split
-        return (with_split(table, split) if split else table for table in tables)
+        `read` gets a twin of this source, for which those columns are optional.
+        """
+        from shardline.columns.schema import with_constants, with_split
+
+        own, split = self, self._place(name).split
+        if cells := self.path_cells(name):
+            own = copy.copy(self)
+            own.spec = self.spec.with_optional(cells)
+        for table in read(own):
+            table = with_constants(table, cells)
+            yield with_split(table, split) if split else table
+
+    def _wants_file(self, name: str) -> bool:
+        """Whether a file counts that was found in a folder."""
+        return name.lower().endswith(self.suffixes or "")
 
     def _place(self, name: str) -> Place:
         """The first entry of `files` that covers the name."""

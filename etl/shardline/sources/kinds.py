@@ -14,7 +14,7 @@ _CLASSES = {
     "excel": "excel.ExcelFiles",
     "tfrecord": "records.TfRecordFiles",
     "ofrecord": "records.OfRecordFiles",
-    "delta": "delta.DeltaSnapshot",
+    "delta": "delta.DeltaFiles",
     "images": "image_folder.ImageFolder",
     "coco": "coco.CocoFiles",
     "sql": "sql.Warehouse",

@@ -6,7 +6,8 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -30,13 +31,14 @@ class FileStatus:
 class Listing:
     """A file's name is its path as the spec would spell it, so that the project may move."""
 
-    def __init__(self, base: Path, suffixes: Sequence[str]) -> None:
+    def __init__(self, base: Path, wanted: Sequence[str] | Callable[[str], bool]) -> None:
+        """`wanted` tells which files count in a folder: their suffixes, or a test of the name. No suffixes mean all."""
         self._base = base
-        self._suffixes = tuple(suffixes)
+        self._counts = wanted if callable(wanted) else lambda name: name.lower().endswith(tuple(wanted) or "")
         self._objects: dict[str, dict[str, FileStatus]] = {}
 
     def files(self, path: str) -> dict[str, FileStatus]:
-        """A path's files, without hidden and temporary ones. In a folder, only those with a known suffix count."""
+        """A path's files, without hidden and temporary ones. In a folder, only the wanted ones count."""
         path = normalize_path(path)
         if is_url(path):
             found = self._below(path).items()
@@ -82,6 +84,17 @@ class Listing:
             prefix = os.path.relpath(parent, root) + "/"
             yield from (prefix.removeprefix("./") + name for name in names)
 
+    def holds(self, folder: str, text: str) -> bool:
+        """Whether a folder has an entry with this text in its name. One that may not be listed has none."""
+        if not is_url(folder):
+            with suppress(OSError), os.scandir(os.path.join(self._base, folder)) as entries:
+                return any(text in entry.name for entry in entries)
+            return False
+        root = next((root for root in self._objects if folder.startswith(root + "/")), folder)
+        with suppress(UsageError):
+            return any(name.startswith(folder + "/") and text in name[len(folder) :] for name in self._below(root))
+        return False
+
     def neighbour(self, name: str) -> FileStatus | None:
         """Like `status`, but lists a bucket's folder once for all its files. An impossible name gives None."""
         if is_url(name):
@@ -102,6 +115,14 @@ class Listing:
         else:
             shutil.copyfile(self._base / name, target)
 
+    def head(self, name: str, size: int) -> bytes:
+        """A file's first bytes."""
+        if is_url(name):
+            with object_faults(name), filesystem(name).open(name, block_size=size) as stream:
+                return stream.read(size)
+        with open(self._base / name, "rb") as stream:
+            return stream.read(size)
+
     def copy_unchanged(self, name: str, stamp: str, target: Path) -> bool:
         """Copies a file, and tells whether it still has the stamp that it was listed with."""
         self.copy(name, target)
@@ -109,7 +130,7 @@ class Listing:
         return after is not None and after.stamp == stamp
 
     def _wanted(self, path: str, name: str) -> bool:
-        if name.startswith(path.rstrip("/") + "/") and not name.lower().endswith(self._suffixes or ""):
+        if name.startswith(path.rstrip("/") + "/") and not self._counts(name):
             return False
         spelled = set(path.split("/"))
         return not any(_TEMPORARY.search(part) for part in name.split("/") if part not in spelled)

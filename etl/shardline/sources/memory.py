@@ -42,13 +42,13 @@ class Memory(Source, Divisible):
         yield Offer(source.name, file, "", timestamp())
 
     def read(self, name: str, file: Path) -> Iterator[pa.Table]:
-        return read_parquet(file, self.spec.read_columns)
+        return read_parquet(file, self.spec.read_columns, self.spec.source)
 
     def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
         return parquet_pieces(file, size)
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator[pa.Table]:
-        return read_parquet(file, self.spec.read_columns, piece)
+        return read_parquet(file, self.spec.read_columns, self.spec.source, piece)
 
 
 def _as_table(data: Any, columns: Mapping[str, Column]) -> pa.Table:
@@ -105,6 +105,6 @@ def _fixed_lists(name: str, values: np.ndarray, column: Column) -> pa.Array | pa
 
 
 def _as_text(value: Any) -> str | None:
-    if isinstance(value, np.ndarray | list | tuple):
+    if isinstance(value, np.ndarray | list | tuple | dict):
         return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item))
     return None if pd.isna(value) else str(value)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -157,6 +157,11 @@ class Spec(Section):
         runner = runner.model_copy(update={"options": runner.options | dict(options or {})})
         return self.model_copy(update={"runner": runner})
 
+    def with_optional(self, names: Collection[str]) -> Self:
+        """A copy under which a file may lack these columns."""
+        optional = {name: self.columns[name].model_copy(update={"optional": True}) for name in names}
+        return self.model_copy(update={"columns": self.columns | optional})
+
     def parsing(self) -> dict[str, Any]:
         """The settings that decide a drop's fragments, besides the source's options."""
         return {
@@ -250,6 +255,8 @@ class Spec(Section):
             if self.split and self.split.dates:
                 raise fault(("split", "dates"), "this key needs `partition`.")
             return
+        if self.window and self.window > MAX_PARTITIONS:
+            raise fault("window", f"the limit is {MAX_PARTITIONS:,} partitions. To release all, remove this key.")
         if self.columns[self.partition.column].type not in TIMES:
             raise fault(("partition", "column"), "this column must have type date or timestamp.")
         if isinstance(self.source, SqlSource):

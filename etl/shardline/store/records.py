@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from shardline.formats import paths
 from shardline.formats.digest import digest
+from shardline.formats.hive import agree, path_values
 from shardline.formats.manifest import Rows
 from shardline.results import Anomaly
 
@@ -84,7 +85,8 @@ class Drop(Record):
     id: str = Field(default_factory=new_id)
     name: str
     # The rows of a renamed drop count under another name, and those of a replaced one under another origin.
-    state: Literal["active", "forgotten", "renamed", "replaced"] = "active"
+    # A removed one has gone from a source that is mirrored.
+    state: Literal["active", "forgotten", "renamed", "replaced", "removed"] = "active"
     origin: str  # drops of another origin than the spec's source do not count
     sha256: str
     content: str | None = None  # a hash that packing does not change. Entries that lack it go by `sha256`
@@ -112,8 +114,12 @@ class Drop(Record):
 
     @property
     def identity(self) -> tuple[str, str | None]:
-        """Drops with the same identity are one delivery, however they are named or compressed."""
+        """What it holds, however it is named or compressed."""
         return self.content or self.sha256, self.partition
+
+    def is_copy_of(self, other: "Drop") -> bool:
+        """Copies are one delivery. The same content in `day=1/` and in `day=2/` is two."""
+        return self.identity == other.identity and agree(path_values(self.name), path_values(other.name))
 
     def batches_of(self, partitions: Iterable[str]) -> list[Batch]:
         """Where the rows of some of its fragments lie, file by file."""

@@ -1,17 +1,22 @@
 """Extracts the dataset's own table and each lookup's, or tells what that would read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
+from shardline.errors import RetryableError
 from shardline.ingest.extract.extraction import Extraction, outdated_drops
+from shardline.ingest.extract.gone import gone_drops
 from shardline.ingest.extract.lookup_extraction import LookupExtraction
 from shardline.ingest.extract.lookup_windows import windows_of_lookup
 from shardline.results import Findings, RunResult
+from shardline.sources import open_source
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
 from shardline.store.records import drop_label
+
+_MOST_READINGS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,11 +42,7 @@ def extract_drops(context: RunContext, windows: list[Window] | None) -> ExtractR
     """Reads what each table's source offers, and the stored copies that were cut under other settings."""
     changed: list[str] = []
     findings = Findings()
-    for table, wanted in _tables(context, windows):
-        with context.store.scratch() as scratch:
-            extraction = (LookupExtraction if table.lookup else Extraction)(table, wanted, scratch)
-            extraction.read()
-            extraction.settle_ledger()
+    for table, extraction in (done for wanted in _tables(context, windows) for done in _extractions(*wanted)):
         if isinstance(extraction, LookupExtraction):
             extraction.note_predecessors(context.lookups)
         changed += [_label(table, name) for name in extraction.changed]
@@ -67,10 +68,26 @@ def pending_drops(context: RunContext, windows: list[Window] | None) -> list[Pen
             from shardline.ingest.extract.images import touched_drops
 
             pending |= touched_drops(table, {name: drop for name, drop in known.items() if name not in pending})
+        if table.source.mirrors:
+            pending |= {drop.name: "it has gone, and takes its rows along" for drop in gone_drops(table.source, known)}
         for drop in outdated_drops(table.source, known.values()):
             pending.setdefault(drop.name, "the spec reads its stored copy in another way")
         found.append(PendingDrops(table, pending))
     return found
+
+
+def _extractions(table: RunContext, windows: list[Window] | None) -> Iterator[tuple[RunContext, Extraction]]:
+    """Reads one table. A mirror is listed and read again for as long as other runs change its ledger meanwhile."""
+    for _ in range(_MOST_READINGS):
+        with table.store.scratch() as scratch:
+            extraction = (LookupExtraction if table.lookup else Extraction)(table, windows, scratch)
+            extraction.read()
+            extraction.settle_ledger()
+        yield table, extraction
+        if not extraction.overtaken:
+            return
+        table = replace(table, source=open_source(table.spec))
+    raise RetryableError("Other runs keep reading the same source. Check that all use one spec, and run again.")
 
 
 def _tables(context: RunContext, windows: list[Window] | None) -> Iterator[tuple[RunContext, list[Window] | None]]:

@@ -7,12 +7,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardline.dataset.ledger import record_drop
+from shardline.dataset.ledger import known_drops, record_drop
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import file_sha256
 from shardline.ingest.extract.cut import cutting_seconds
+from shardline.ingest.extract.gone import gone_drops, note_gone, remove_gone
 from shardline.ingest.extract.identity import Delivery, LedgerKeeper
 from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.sources.files import Files
@@ -55,18 +56,32 @@ class Extraction:
         """Drops that have their fragments, but enter the ledger only after a further step, such as loading images."""
 
     def read(self) -> None:
+        if self._context.source.mirrors and gone_drops(self._context.source, self._ledger.known):
+            self._ledger.hold()
         self._read_offers()
         self._read_outdated_copies()
         if self._context.spec.images:
             self._index_images()
 
     def settle_ledger(self) -> None:
-        """Notes the files that have gone, and retires the drops of other origins that the present ones replace."""
-        self._ledger.note_gone(self.changed)
+        """Sees to the files that have gone, and retires the drops of other origins that the present ones replace."""
+        if self._context.source.mirrors:
+            self.notes += remove_gone(self._context.source, self._ledger, self.changed)
+            self._ledger.release()
+        else:
+            self.notes += note_gone(self._context, self._ledger.known, self.changed)
         files = [drop for drop in self._archive.former if drop.query is None and drop.name in self._ledger.known]
         for drop in [*files, *([] if self.refused else self._archive.replaced)]:
             if drop.state == "active":
                 record_drop(self._context, drop, state="replaced", stamp="")
+
+    @property
+    def overtaken(self) -> bool:
+        """Whether another run changed a mirror's ledger meanwhile. The two may have seen different files."""
+        if not self._context.source.mirrors:
+            return False
+        ours, entered = self._ledger.known, known_drops(self._context)
+        return any(name not in ours or drop.id != ours[name].id for name, drop in entered.items())
 
     def _read_offers(self) -> None:
         source, title = self._context.source, f"Extracting {self._context.lookup or ''}".strip()
@@ -78,7 +93,7 @@ class Extraction:
 
     def _read_files(self, source: Files, advance: Advance) -> dict[str, FileStatus]:
         """Has the workers copy and cut the files that are ready. Returns those that are left to this process."""
-        ready, missed, known = source.ready_files(self._request), {}, self._ledger.known
+        ready, missed, unread, known = source.ready_files(self._request), {}, {}, self._ledger.known
         workers, seconds = self._context.workers, sum(cutting_seconds(status.bytes) for status in ready.values())
         same_sizes = all(name in known and known[name].bytes == status.bytes for name, status in ready.items())
         if not ready or (same_sizes and not workers.shares(seconds)):  # to find them only touched takes no Arrow
@@ -91,14 +106,18 @@ class Extraction:
                 continue
             delivery = Delivery(name, ready[name].stamp, read_at)
             with self._refusing(name):
-                if not self._ledger.recognises(delivery, reading.sha256, partial(getattr, reading, "content")):
+                if self._ledger.recognises(delivery, reading.sha256, partial(getattr, reading, "content")):
+                    pass
+                elif reading.cut or reading.refusal:
                     self._accept(delivery, reading)
+                else:  # it has a forgotten file's content, but its folders give other values
+                    unread[name] = ready[name]
             advance(1)
         if missed and workers.remote:
             self.notes.append(
                 f"The workers could not read {listed(list(missed), 2)}, so the driver tried in their place."
             )
-        return missed
+        return missed | unread
 
     def _take(self, offers: Iterable[Offer], advance: Advance = lambda count: None) -> None:
         """Stores the copies that are new, and has the workers cut them, many at a time."""
@@ -138,6 +157,8 @@ class Extraction:
     def _read_outdated_copies(self, skipped: Collection[str] = ()) -> None:
         context = self._context
         drops = (drop for name, drop in (self._ledger.known | self._waiting).items() if name not in skipped)
+        if context.source.mirrors:
+            drops = (drop for drop in drops if not context.source.vanished(drop.name))
         if not (outdated := outdated_drops(context.source, drops)):
             return
         tasks = [self._reader.copy_task(d.name, d.sha256, d.bytes, d.partition, hashes_content=False) for d in outdated]
@@ -190,7 +211,7 @@ class Extraction:
             self.notes.append(
                 f"{drop.name}: {counted(drop.unassigned, 'row')} without a usable time went to quarantine."
             )
-        if not drop.rows and drop.query is None:
+        if not drop.rows and drop.query is None and not context.source.is_part(drop.name):
             self.notes.append(f"{drop.name} has no rows.")
         self._enter_when_ready(drop)
 

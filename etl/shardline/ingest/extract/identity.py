@@ -1,16 +1,15 @@
 """Enters drops in the ledger by their content: tells copies, renames, corrections and forgotten drops apart."""
 
-import posixpath
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shardline.dataset.ledger import record_drop, stored_content
+from shardline.dataset.ledger import give_same_cells, new_entry, record_entries, stored_content
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.store.records import Drop
-from shardline.wording import counted, listed
+from shardline.wording import listed
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class LedgerKeeper:
         self._context = context
         self.known = known
         self._notes = notes
+        self._held: list[Drop] | None = None
 
     def recognises(self, delivery: Delivery, sha256: str, content: Callable[[], str | None]) -> bool:
         """Whether a delivery is what its name had before, or a forgotten drop. Either way it has nothing new."""
@@ -73,32 +73,36 @@ class LedgerKeeper:
                 self._settle_copies_of(self.known[drop.name], drop)
         self._record(drop)
         if delivered and drop.query is None and drop.rows:
-            for other in self._copies_of(drop):
-                if self._context.source.vanished(other.name):
-                    self._record(other, state="renamed", stamp="")
-                same = "bytes" if other.sha256 == drop.sha256 else "content"
-                self._notes.append(f"{drop.name} has the same {same} as {other.name}, and counts once.")
+            self._settle_namesakes(drop)
 
-    def note_gone(self, delivered: Collection[str]) -> None:
-        """Says once that a file has gone, and warns of a new one that looks like its correction."""
-        source = self._context.source
-        gone = [drop for drop in self.known.values() if drop.state == "active" and source.vanished(drop.name)]
-        if just_gone := [drop for drop in gone if drop.stamp]:
-            self._context.catalog.restamp(*(drop.model_copy(update={"stamp": ""}) for drop in just_gone))
-            names = [drop.name for drop in just_gone]
-            self._notes.append(
-                f"{counted(len(names), 'file')} that had been read {'has' if len(names) == 1 else 'have'} gone: "
-                f"{listed(names)}. The rows stay, unless `shardline forget` withdraws them."
-            )
-        by_stem = {_stem(drop): drop for drop in gone}
-        by_partitions = {frozenset(drop.fragments): drop for drop in just_gone}
-        for new in (self.known[name] for name in delivered if name in self.known):
-            old = by_stem.get(_stem(new)) or by_partitions.get(frozenset(new.fragments))
-            if old and old.rows and old.identity != new.identity and old.fragments.keys() & new.fragments.keys():
-                self._notes.append(
-                    f"Warning: {new.name} may be a correction of {old.name}, which has gone. Both count. If it is, "
-                    f"run `shardline forget {self._context.spec.file} {old.name}`."
-                )
+    def remove(self, drop: Drop) -> None:
+        self._record(drop, state="removed", stamp="")
+
+    def hold(self) -> None:
+        """Keeps new entries from other runs until `release`, so that none stages a file beside its replacement."""
+        self._held = []
+
+    def release(self) -> None:
+        if self._held:
+            record_entries(self._context, self._held)
+        self._held = None
+
+    def _settle_namesakes(self, drop: Drop) -> None:
+        """Others with a new drop's content are its copies, its earlier names, or rows of another `key=value` folder."""
+        source, beside = self._context.source, []
+        for other in [other for other in self.known.values() if other.identity == drop.identity]:
+            if other.state != "active" or other.name == drop.name or not give_same_cells(source, drop.name, other.name):
+                continue
+            if source.vanished(other.name) and (other.stamp or other.is_copy_of(drop)):
+                self._record(other, state="renamed", stamp="")
+            elif not other.is_copy_of(drop):
+                beside.append(other.name)
+                continue
+            same = "bytes" if other.sha256 == drop.sha256 else "content"
+            self._notes.append(f"{drop.name} has the same {same} as {other.name}, and counts once.")
+        if beside:
+            names = listed(beside, 1)
+            self._notes.append(f"{drop.name} has the content of {names}, but other `key=value` folders, so it counts.")
 
     def _settle_copies_of(self, old: Drop, new: Drop) -> None:
         """A file is corrected. Its deleted copies go with its old rows, and the others begin to count by themselves."""
@@ -119,7 +123,7 @@ class LedgerKeeper:
 
     def _copies_of(self, drop: Drop) -> list[Drop]:
         others = (other for other in self.known.values() if other.state == "active" and other.name != drop.name)
-        return [other for other in others if other.identity == drop.identity]
+        return [other for other in others if other.is_copy_of(drop)]
 
     def _complete_contents(self, row_counts: Collection[int]) -> None:
         """Hashes the content of older entries that lack it, where their number of rows says that it may matter."""
@@ -129,28 +133,28 @@ class LedgerKeeper:
                 (self._restamp if content in (None, drop.sha256) else self._record)(drop, content=content)
 
     def _forgotten_as(self, delivery: Delivery, sha256: str, content: Callable[[], str | None]) -> Drop | None:
-        marks = self._forgotten.get(delivery.partition)
-        if not marks:
+        by_hash, source = self._forgotten.get(delivery.partition), self._context.source
+        if not by_hash:
             return None
-        return marks.get(sha256) or marks.get(content() or sha256)
+        marks = by_hash.get(sha256) or by_hash.get(content() or sha256, [])
+        return next((mark for mark in marks if give_same_cells(source, mark.name, delivery.name)), None)
 
     @cached_property
-    def _forgotten(self) -> dict[str | None, dict[str, Drop]]:
-        """The first mark of each forgotten drop, by its partition, and then by its bytes' and its content's hash."""
-        found: dict[str | None, dict[str, Drop]] = {}
+    def _forgotten(self) -> dict[str | None, dict[str, list[Drop]]]:
+        """The marks of forgotten drops, oldest first, by partition, and then by the hash of bytes and of content."""
+        found: dict[str | None, dict[str, list[Drop]]] = {}
         for drop in self._context.catalog.forgotten():
-            for key in filter(None, (drop.sha256, stored_content(self._context, drop))):
-                found.setdefault(drop.partition, {}).setdefault(key, drop)
+            for key in filter(None, {drop.sha256, stored_content(self._context, drop)}):
+                found.setdefault(drop.partition, {}).setdefault(key, []).append(drop)
         return found
 
     def _record(self, drop: Drop, **changes: Any) -> None:
-        entry = record_drop(self._context, drop, **changes)
-        self.known[entry.name] = entry
+        entry = self.known[changes.get("name", drop.name)] = new_entry(self._context, drop, **changes)
+        if self._held is None:
+            record_entries(self._context, [entry])
+        else:
+            self._held.append(entry)
 
     def _restamp(self, drop: Drop, **changes: Any) -> None:
         self.known[drop.name] = drop.model_copy(update=changes)
         self._context.catalog.restamp(self.known[drop.name])
-
-
-def _stem(drop: Drop) -> str:
-    return posixpath.basename(drop.name).partition(".")[0]

@@ -40,12 +40,12 @@ def shrink_note(old: Drop | None, new: Drop) -> list[str]:
 
 
 def _staying(source: Source, known: Mapping[str, Drop], new: Mapping[str, Drop]) -> list[Drop]:
-    """The known drops that would still count. A corrected file takes its deleted copies along."""
+    """The known drops that would still count. A corrected file takes its deleted copies along, a mirror all."""
     corrected = {known[name].identity for name in new.keys() & known.keys()}
     return [
         drop
         for name, drop in readable_drops(source, known).items()
-        if name not in new and not (drop.identity in corrected and source.vanished(name))
+        if name not in new and not ((source.mirrors or drop.identity in corrected) and source.vanished(name))
     ]
 
 

@@ -56,7 +56,7 @@ class LookupExtraction(Extraction):
     def _archived_files(self) -> Iterator[Offer]:
         """The stored copies of the files that its path stands for, which another table read before they went."""
         context, known = self._context, self._ledger.known
-        if not isinstance(section := context.spec.source, FileSource):
+        if not isinstance(section := context.spec.source, FileSource) or context.source.mirrors:
             return
         newest = {drop.name: drop for drop in context.catalog.ledger() if drop.query is None}
         for name, drop in newest.items():

@@ -203,5 +203,6 @@ def _shrink_baseline(status: PartitionStatus, earlier: list[Drop], ledger: Mappi
     if good.settings == status.settings:
         return ShrinkBaseline("written", good.rows.written)
     pairs = ((old, ledger.get(old.name)) for old in earlier)
-    redelivered = any(new and new.origin == old.origin and new.sha256 != old.sha256 for old, new in pairs)
+    same_origin = ((old, new) for old, new in pairs if new and new.origin == old.origin)
+    redelivered = any(new.sha256 != old.sha256 or new.state == "removed" for old, new in same_origin)
     return ShrinkBaseline("read", good.rows.read) if redelivered else None

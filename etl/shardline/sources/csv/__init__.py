@@ -32,7 +32,7 @@ class CsvFiles(Files, Divisible):
         from shardline.sources.csv.pieces import read_csv_piece
 
         options = cast(CsvSource, self.options(name))
-        return self._in_its_split(name, read_csv_piece(file, piece, options, self.spec.read_columns))
+        return self._placed(name, lambda own: read_csv_piece(file, piece, options, own.spec.read_columns))
 
     def content_hash(self, file: Path) -> str | None:
         from shardline.sources.csv.cells import TABLE_SUFFIXES

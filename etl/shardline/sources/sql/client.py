@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from shardline.columns.arrays import combined, is_list, null_unless
+from shardline.columns.arrays import combined, null_unless
 from shardline.columns.schema import as_text
 
 Select = sa.Select[*tuple[Any, ...]]
@@ -138,7 +138,7 @@ def _spelled(value: Any) -> str:
 def _stored(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_floating(cells.type):
         cells = null_unless(pc.invert(pc.is_nan(cells)), cells)
-    elif is_list(cells.type):
+    elif pa.types.is_nested(cells.type):
         with duckdb.connect() as database:
             relation = database.from_arrow(pa.table({"cell": cells})).project("to_json(cell)::VARCHAR")
             cells = combined(relation.to_arrow_table()[0])

@@ -14,7 +14,7 @@ from shardline.columns.arrays import is_list
 from shardline.columns.parse import can_hold
 from shardline.errors import DataError, UsageError
 from shardline.formats.values import EPOCH_UNITS, USABLE_YEARS
-from shardline.sources.header import match_columns
+from shardline.sources.header import field_names, match_columns, source_names
 from shardline.sources.sql.client import ColumnType, Parameters, SqlClient
 from shardline.sources.sql.probe import Probe
 from shardline.spec import Spec
@@ -155,6 +155,8 @@ class Selection:
 
     def _field(self, name: str, given: str, found: ColumnType) -> pa.Field:
         column, kind = self._spec.columns[name], found.arrow
+        if field_names(given, source_names(name, column)):
+            return pa.field(given, pa.string())  # as JSON
         place = f"{self._spec.file}: columns.{name}: the warehouse's column {given!r} has type {found.name}"
         if not can_hold(column, kind):
             raise UsageError(f"{place}, which cannot be read as {column.type}. Change the type, or cast it in `query`.")

@@ -109,7 +109,7 @@ class Warehouse(Source, Divisible):
         schema = pq.read_schema(file)
         positions = match_columns(schema.names, self.spec.read_columns)
         numbers = [name for name, position in positions.items() if schema[position].metadata == NUMBER]
-        for table in read_parquet(file, self.spec.read_columns, piece):
+        for table in read_parquet(file, self.spec.read_columns, self._source, piece):
             for column in numbers:
                 if self._source.decimal == "," and self.spec.columns[column].type in ("int", *FLOATS):
                     table = with_column(table, column, pc.replace_substring(table[column], ".", ","))

@@ -1,0 +1,83 @@
+"""A Delta table's current rows. Each live file is a drop, and one that leaves the log takes its rows along."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from shardline.errors import DataError, UsageError
+from shardline.sources.base import Offer, Request, Source
+from shardline.sources.delta.log import Snapshot
+from shardline.sources.parquet import parquet_pieces, read_parquet
+from shardline.sources.pieces import Divisible, Piece
+from shardline.spec.table_formats import DeltaSource
+from shardline.store.records import Drop, new_id
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardline.sources.sample import Sample
+
+
+class DeltaFiles(Source, Divisible):
+    section = DeltaSource
+    ordered = False  # a compaction moves rows
+
+    @property
+    def mirrors(self) -> bool:
+        return True
+
+    def offers(self, request: Request) -> Iterator[Offer]:
+        from shardline.sources.delta.copies import write_copy
+
+        self._check_columns()
+        read_at = self._snapshot.read_at
+        for name, kept in self._snapshot.with_kept_rows(self.pending(request.known)):
+            file = request.scratch / new_id()
+            try:
+                write_copy(self._snapshot, name, kept, file)
+            except DataError as error:
+                request.refused[name] = str(error)
+            else:
+                yield Offer(name, file, self._snapshot.files[name].stamp, read_at)
+
+    def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        return self.read_piece(name, file, None)
+
+    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
+        return parquet_pieces(file, size)
+
+    def read_piece(self, name: str, file: Path | BinaryIO, piece: Piece | None) -> Iterator["pa.Table"]:
+        # A file lacks the columns that the table gained after it was written.
+        columns = self.spec.with_optional(self.spec.read_columns).read_columns
+        return read_parquet(file, columns, self.spec.source, piece)
+
+    def pending(self, known: Mapping[str, Drop]) -> list[str]:
+        files = self._snapshot.files
+        return [name for name, file in files.items() if name not in known or known[name].stamp != file.stamp]
+
+    def wanted_bytes(self, ledger: Collection[Drop], names: Collection[str]) -> int:
+        return sum(file.bytes for name, file in self._snapshot.files.items() if name in names)
+
+    def vanished(self, name: str) -> bool:
+        return name not in self._snapshot.files
+
+    def is_part(self, name: str) -> bool:
+        return True
+
+    def sample(self, scratch: Path) -> "Sample":
+        from shardline.sources.delta.sample import sample_table
+
+        return sample_table(self._snapshot, scratch)
+
+    @cached_property
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(self.spec, cast(DeltaSource, self.spec.source).path)
+
+    def _check_columns(self) -> None:
+        from shardline.sources.fields import check_schema
+
+        try:
+            check_schema(self._snapshot.schema, self.spec.read_columns)
+        except DataError as error:
+            raise UsageError(f"{self.spec.source_place}: {self._snapshot.path}: {error}") from None

@@ -1,0 +1,151 @@
+"""What a Delta table's log says of its newest version. deltalake replays it."""
+
+import json
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from shardline.buckets import is_url
+from shardline.errors import RetryableError, ShardlineError, UsageError
+from shardline.formats.digest import digest
+from shardline.sources.listing import Listing, normalize_path
+from shardline.spec import Spec
+from shardline.store.records import timestamp
+from shardline.wording import listed
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_LOG = "_delta_log"
+_CHECKPOINT = "_last_checkpoint"
+_READABLE = {
+    *("columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview", "v2Checkpoint"),
+    *("vacuumProtocolCheck", "variantType", "variantType-preview", "variantShredding", "variantShredding-preview"),
+}
+
+
+@dataclass(frozen=True)
+class LiveFile:
+    path: str
+    """As the log has it."""
+    bytes: int
+    stamp: str
+    """Changes whenever the rows that the file stands for may have."""
+    partition: dict[str, Any]
+    has_deletions: bool
+
+
+class Snapshot:
+    def __init__(self, spec: Spec, path: str) -> None:
+        import pyarrow as pa
+
+        self.path, self.listing = normalize_path(path), Listing(spec.file.parent, ())
+        self._place, self.read_at = spec.source_place, timestamp()
+        if not self.listing.holds(self._below(_LOG), ""):
+            list(self.listing.everything(self._below(_LOG)))  # raises if it is the access that fails
+            raise UsageError(f"{self._place}: {self.path} has no {_LOG}, so it is no Delta table. Check `path`.")
+        # A bucket's log is read from a copy, so that one client and one set of credentials serve all sources.
+        self._copy = tempfile.TemporaryDirectory() if is_url(self.path) else None
+        self._root = Path(self._copy.name) if self._copy else spec.path_of(self.path).resolve()
+        if self._copy:
+            self._fetch(f"{_LOG}/{name}" for name in self._needed_log())
+        with self._worded():
+            self._table = self._library().DeltaTable(self._root)
+            self._check_protocol()
+            self.schema = pa.schema(self._table.schema().to_arrow())
+            self.fields: list[dict[str, Any]] = json.loads(self._table.schema().to_json())["fields"]
+            self.mapping = self._table.metadata().configuration.get("delta.columnMapping.mode", "none")
+            actions = pa.table(self._table.get_add_actions())
+        kept = [name for name in ("path", "size_bytes", "partition", "deletion_vector") if name in actions.column_names]
+        names = digest(self.fields) if self.mapping != "none" else None  # a rename changes no file
+        files = {
+            self._name(add["path"]): LiveFile(
+                add["path"],
+                add["size_bytes"],
+                digest(add["size_bytes"], add.get("deletion_vector"), str(add.get("partition")), names),
+                add.get("partition") or {},
+                bool(add.get("deletion_vector")),
+            )
+            for add in actions.select(kept).to_pylist()
+        }
+        self.files = dict(sorted(files.items()))
+
+    def with_kept_rows(self, names: Collection[str]) -> Iterator[tuple[str, "pa.Array | None"]]:
+        """Each file, with a mask of its rows if a deletion vector leaves some out. The mask may end early."""
+        import pyarrow as pa
+
+        yield from ((name, None) for name in names if not self.files[name].has_deletions)
+        if not (waiting := {name for name in names if self.files[name].has_deletions}):
+            return
+        if self._copy:
+            self._fetch(n for n in self.listing.everything(self.path) if re.search(r"deletion_vector_[^/]*\.bin$", n))
+        with self._worded():
+            for batch in pa.RecordBatchReader.from_stream(self._table.deletion_vectors()):
+                for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
+                    name = self._name(uri.removeprefix(self._root.as_uri() + "/"))
+                    if name in waiting:
+                        waiting.remove(name)
+                        yield name, kept.values
+        if waiting:
+            raise UsageError(
+                f"{self._place}: the deleted rows of {listed(sorted(waiting))} cannot be told. Run OPTIMIZE."
+            )
+
+    def _name(self, path: str) -> str:
+        """The log's paths are escaped, and those of a shallow clone are whole URLs."""
+        if re.match(r"\w+:/", path):
+            return normalize_path(unquote(re.sub("^s3[an]:", "s3:", re.sub("^file:/+", "/", path))))
+        return self._below(unquote(path))
+
+    def _below(self, path: str) -> str:
+        return path if self.path == "." else f"{self.path}/{path}"
+
+    def _needed_log(self) -> list[str]:
+        """The log's files from its last checkpoint on."""
+        names, first = list(self.listing.everything(self._below(_LOG))), 0
+        if _CHECKPOINT in names:
+            self._fetch([f"{_LOG}/{_CHECKPOINT}"])
+            if version := re.search(rb'"version":\s*([0-9]+)', (self._root / _LOG / _CHECKPOINT).read_bytes()):
+                first = int(version[1])
+        versions = (name for name in names if re.match(r"[0-9]{20}\..*(json|parquet)$", name))
+        return [name for name in versions if int(name[:20]) >= first] + [n for n in names if n.startswith("_sidecars/")]
+
+    def _fetch(self, names: Iterable[str]) -> None:
+        for name in names:
+            if ".." not in name.split("/"):
+                (target := self._root / name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    self.listing.copy(self._below(name), target)
+                except FileNotFoundError:
+                    raise RetryableError(f"{self._below(name)} was removed while it was read. Run again.") from None
+
+    def _check_protocol(self) -> None:
+        protocol = self._table.protocol()
+        unknown = sorted(set(protocol.reader_features or ()) - _READABLE)
+        if unknown or protocol.min_reader_version > 3:
+            needs = listed(unknown) or f"reader version {protocol.min_reader_version}"
+            raise UsageError(f"{self._place}: {self.path} needs {needs}, which is not read. Use `kind: sql`.")
+
+    def _library(self) -> Any:
+        try:
+            import deltalake
+        except ImportError:
+            raise UsageError(f"{self._place}: Delta needs a library. Run: pip install 'shardline[delta]'") from None
+        return deltalake
+
+    @contextmanager
+    def _worded(self) -> Iterator[None]:
+        try:
+            yield
+        except (ShardlineError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
+            raise
+        except BaseException as error:  # a panic in deltalake is no Exception
+            cause = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())[:300].rstrip(".")
+            raise UsageError(
+                f"{self._place}: the log of {self.path} cannot be read ({cause}). Restore it, or check `path`."
+            ) from None

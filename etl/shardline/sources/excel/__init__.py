@@ -1,0 +1,40 @@
+"""Workbooks. A sheet is written out as CSV, so titles, headers and row numbers are found as in any CSV file."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from shardline.errors import UsageError
+from shardline.sources.files import Files
+from shardline.spec import Spec
+from shardline.spec.table_formats import ExcelSource
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardline.sources.sample import Sample
+
+
+class ExcelFiles(Files):
+    section = ExcelSource
+    suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+    def read_file(self, file: Path, options: ExcelSource) -> Iterator["pa.Table"]:
+        from shardline.sources.excel.cells import read_workbook
+
+        _check_installed(self.spec)
+        return read_workbook(file, options, self.spec.read_columns)
+
+    def sample(self, scratch: Path) -> "Sample":
+        from shardline.sources.excel.cells import WorkbookSampler
+        from shardline.sources.sample import sample_files
+
+        _check_installed(self.spec)
+        sampler = WorkbookSampler(cast(ExcelSource, self.spec.source), scratch)
+        return sampler.with_sheet(sample_files(self.spec, self.suffixes, scratch, sampler.open))
+
+
+def _check_installed(spec: Spec) -> None:
+    if find_spec("python_calamine") is None:
+        raise UsageError(f"{spec.source_place}: workbooks need a library. Run: pip install 'shardline[excel]'")

@@ -1,0 +1,105 @@
+"""Chooses a workbook's sheet, and reads its cells."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.columns.schema import notes_of, with_column, with_notes
+from shardline.errors import DataError
+from shardline.sources.csv.cells import open_csv, open_for_sample, read_csv
+from shardline.sources.excel.sheets import Sheet, export_sheets
+from shardline.sources.sample import OpenedFile, Sample
+from shardline.spec import Column
+from shardline.spec.source import CsvOptions
+from shardline.spec.table_formats import ExcelOptions
+from shardline.wording import listed
+
+_EXPORTED_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:]{8}(\.[0-9]{6})?)?$"
+
+
+def read_workbook(file: Path, options: ExcelOptions, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+    with tempfile.TemporaryDirectory() as folder:
+        sheets, text = export_sheets(file, options, Path(folder)), _as_csv(options)
+        sheet = _with_columns(_filled(sheets), text, columns)
+        notes = sheet.notes + ([] if options.sheet else _choice_notes(sheet, sheets))
+        assert sheet.file
+        for table in read_csv(sheet.file, text, columns):
+            yield with_notes(_with_times(table, columns), notes + notes_of(table))
+            notes = []
+
+
+class WorkbookSampler:
+    """Unless a sheet is named, it samples the longest one of the first workbook, and its namesake in the others."""
+
+    def __init__(self, options: ExcelOptions, scratch: Path) -> None:
+        self._options, self._scratch = options, scratch
+
+    def open(self, file: Path) -> OpenedFile:
+        sheets = _filled(export_sheets(file, self._options, Path(tempfile.mkdtemp(dir=self._scratch))))
+        sheet, notes = max(sheets, key=lambda sheet: sheet.rows), []
+        if others := [repr(other.name) for other in sheets if other is not sheet]:
+            self._options = self._options.model_copy(update={"sheet": sheet.name})
+            notes = [f"read the longest sheet, {sheet.name!r}, and not {listed(others)}. Choose with --set sheet=NAME."]
+        assert sheet.file
+        opened = open_for_sample(sheet.file, _as_csv(self._options))
+        return replace(opened, delimiter=None, notes=[*notes, *sheet.notes, *opened.notes])
+
+    def with_sheet(self, sample: Sample) -> Sample:
+        return replace(sample, keys=sample.keys | {"sheet": self._options.sheet}) if self._options.sheet else sample
+
+
+def _as_csv(options: ExcelOptions) -> CsvOptions:
+    shared = options.model_dump(include=set(CsvOptions.model_fields))
+    return CsvOptions(**shared | {"delimiter": ",", "quote": "double", "decimal": options.decimal or "."})
+
+
+def _filled(sheets: list[Sheet]) -> list[Sheet]:
+    if not (filled := [sheet for sheet in sheets if sheet.rows]):
+        names = listed([repr(sheet.name) for sheet in sheets])
+        raise DataError(f"there is not even a header to read. Deliver it again, or set `sheet`: it has {names}.")
+    return filled
+
+
+def _with_columns(sheets: list[Sheet], options: CsvOptions, columns: Mapping[str, Column]) -> Sheet:
+    """The one sheet that has the declared columns."""
+    if len(sheets) == 1:
+        return sheets[0]
+    fitting, faults = [], {}
+    for sheet in sheets:
+        assert sheet.file
+        try:
+            open_csv(sheet.file, options, columns)
+            fitting.append(sheet)
+        except DataError as error:
+            faults[sheet.name] = error
+    if len(fitting) > 1:
+        names = listed([repr(sheet.name) for sheet in fitting])
+        raise DataError(f"its sheets {names} may each be the table. Choose one with `sheet`.")
+    if not fitting:
+        longest = max(sheets, key=lambda sheet: sheet.rows).name
+        raise DataError(f"none of its sheets has the declared columns. Of the longest, {longest!r}: {faults[longest]}")
+    return fitting[0]
+
+
+def _choice_notes(chosen: Sheet, sheets: list[Sheet]) -> list[str]:
+    others = [repr(sheet.name) for sheet in sheets if sheet is not chosen and (sheet.rows or not sheet.file)]
+    if not others:
+        return []
+    return [f"read the sheet {chosen.name!r}, and not {listed(others)}. `sheet` names it without this note."]
+
+
+def _with_times(table: pa.Table, columns: Mapping[str, Column]) -> pa.Table:
+    """A column's `format` is for text, so cells that Excel holds as dates get their type here.
+
+    A column of both stays text. Excel has then likely taken some days for months, so those are best quarantined.
+    """
+    for name in (name for name in table.column_names if name in columns and columns[name].format):
+        if pc.all(pc.match_substring_regex(table[name], _EXPORTED_TIME)).as_py():
+            with suppress(pa.ArrowInvalid):
+                table = with_column(table, name, table[name].cast(pa.timestamp("us")))
+    return table

@@ -1,0 +1,136 @@
+"""Writes a workbook's sheets as CSV files, and describes them as JSON on standard output.
+
+It runs as a script, in a process of limited memory: calamine holds every cell of a sheet's rectangle, and aborts if
+it cannot. So it imports nothing of Shardline.
+"""
+
+import csv
+import json
+import posixpath
+import re
+import resource
+import sys
+import zipfile
+from collections.abc import Iterator
+from datetime import date, time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+Cells = dict[int, dict[int, Any]]
+"""Values by row and column, from 0."""
+
+# An error's text, or a formula with no result. Calamine gives both as an empty cell.
+_SUSPECT = re.compile(rb"""\bt=["']e["']|<(?:\w+:)?f[ >]""")
+_CELL = re.compile(rb"<(?:\w+:)?c( [^>]*[^/>])>(.*?)</(?:\w+:)?c>", re.DOTALL)
+_PLACE = re.compile(rb"""\br=["']([A-Z]{1,3})([0-9]+)["']""")
+_TYPE = re.compile(rb"""\bt=["'](\w+)["']""")
+_RESULT = re.compile(rb"<(?:\w+:)?v>([^<]+)<")
+
+
+def export(file: str, folder: Path, wanted: str | None, decimal: str) -> list[dict[str, Any]]:
+    """Exports the `wanted` sheet, or else the visible ones. The others are only named."""
+    with open(file, "rb") as stream:
+        workbook = CalamineWorkbook.from_filelike(stream)
+    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    found = []
+    for number, sheet in enumerate(sheets):
+        entry: dict[str, Any] = {"name": sheet.name}
+        if _plain(sheet.name) == _plain(wanted) if wanted else sheet.visible == SheetVisibleEnum.Visible:
+            errors, uncalculated = _hidden_by_calamine(file, sheet.name)
+            target = folder / f"{number}.csv"
+            rows = _write(workbook.get_sheet_by_name(sheet.name), errors, target, decimal)
+            entry |= {"file": str(target), "rows": rows, "uncalculated": [len(uncalculated), *uncalculated[:1]]}
+        found.append(entry)
+    return found
+
+
+def _plain(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _write(sheet: CalamineSheet, errors: Cells, target: Path, decimal: str) -> int:
+    """Returns how many rows are not blank. A value that is merged over several rows is that of each."""
+    left, filled, above = sheet.start[1] if sheet.start else 0, 0, list[Any]()
+    merged: dict[int, list[int]] = {}
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in range(top + 1, min(bottom, sheet.end[0] if sheet.end else 0) + 1):
+            merged.setdefault(row, []).append(column - left)
+    with target.open("w", encoding="utf-8-sig", newline="") as stream:
+        writer = csv.writer(stream)
+        for row, values in enumerate(sheet.iter_rows()):
+            cells: list[Any] = list(values)
+            for column, text in errors.get(row, {}).items():
+                if 0 <= column - left < len(cells):
+                    cells[column - left] = text
+            if any(cell != "" for cell in cells):
+                for at in merged.get(row, ()):
+                    if 0 <= at < len(cells):
+                        cells[at] = above[at]
+                writer.writerow([cell if type(cell) is str else _text(cell, decimal) for cell in cells])
+                filled += 1
+                above = cells
+            else:
+                writer.writerow([])
+                above = [above[at] if at in merged.get(row, ()) else "" for at in range(len(cells))]
+    return filled
+
+
+def _text(value: object, decimal: str) -> str:
+    if isinstance(value, float):
+        if abs(value) >= 1e15:  # past its 15 digits Excel has zeros, so this must not pass for an exact id
+            return format(Decimal(repr(value)).normalize(), "E").replace(".", decimal)
+        return str(int(value)) if value.is_integer() else repr(value).replace(".", decimal)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+def _hidden_by_calamine(file: str, sheet: str) -> tuple[Cells, list[str]]:
+    """Of an .xlsx sheet, the errors such as #DIV/0!, and the places of the formulas that were never calculated."""
+    errors: Cells = {}
+    uncalculated = []
+    for rows in filter(_SUSPECT.search, _sheet_xml(file, sheet)):
+        for attributes, content in _CELL.findall(rows):
+            if not _SUSPECT.search(attributes + content) or not (place := _PLACE.search(attributes)):
+                continue
+            kind, result = _TYPE.search(attributes), _RESULT.search(content)
+            if kind and kind[1] == b"e" and result:
+                column = sum((letter - ord("@")) * 26**at for at, letter in enumerate(reversed(place[1])))
+                errors.setdefault(int(place[2]) - 1, {})[column - 1] = result[1].decode()
+            elif not result and not (kind and kind[1].lower().endswith(b"str")):
+                uncalculated.append((place[1] + place[2]).decode())
+    return errors, uncalculated
+
+
+def _sheet_xml(file: str, sheet: str) -> Iterator[bytes]:
+    """A sheet's XML, in whole rows. Other formats than .xlsx give none."""
+    if not zipfile.is_zipfile(file):
+        return
+    with zipfile.ZipFile(file) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return
+        listed = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+        [attributes] = [element.attrib for element in listed if element.get("name") == sheet]
+        [link] = [value for key, value in attributes.items() if key.endswith("}id")]
+        targets = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        [target] = [element.get("Target", "") for element in targets if element.get("Id") == link]
+        with archive.open(posixpath.normpath(posixpath.join("/xl", target)).lstrip("/")) as stream:
+            rest = b""
+            while chunk := stream.read(2**22):
+                rows, _, rest = (rest + chunk).rpartition(b"row>")
+                yield rows
+
+
+if __name__ == "__main__":
+    order = json.loads(sys.argv[1])
+    hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+    resource.setrlimit(resource.RLIMIT_AS, (order["memory"] if hard < 0 else min(order["memory"], hard), hard))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        print(json.dumps({"sheets": export(order["file"], Path(order["folder"]), order["sheet"], order["decimal"])}))
+    except BaseException as error:  # a panic in calamine is no Exception
+        print(json.dumps({"error": type(error).__name__, "text": str(error), "errno": getattr(error, "errno", None)}))

@@ -1,0 +1,90 @@
+"""Has a workbook's sheets written as CSV files, and words what goes wrong."""
+
+import errno
+import json
+import signal
+import subprocess
+import sys
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shardline.errors import DataError, RetryableError, suggest
+from shardline.spec.table_formats import ExcelOptions
+from shardline.wording import counted
+
+MAX_BYTES = 2 * 2**30
+"""Of a workbook's unpacked parts, and of the memory in which a sheet is read."""
+_TOO_LARGE = (
+    f"it takes over {MAX_BYTES // 2**30} GiB to read, which is the limit. Delete any cell that lies far from the "
+    "table, or save the sheet as CSV."
+)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    file: Path | None = None
+    """Its cells as CSV, unless it was passed over."""
+    rows: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def export_sheets(file: Path, options: ExcelOptions, folder: Path) -> list[Sheet]:
+    """All sheets. The one that `options` names has a file, or else each visible one."""
+    _check_size(file)
+    order = {"file": str(file), "folder": str(folder), "sheet": options.sheet, "decimal": options.decimal or "."}
+    command = [
+        sys.executable,
+        "-P",
+        str(Path(__file__).with_name("export.py")),
+        json.dumps(order | {"memory": MAX_BYTES}),
+    ]
+    ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if ended.returncode == -signal.SIGABRT:
+        raise DataError(_TOO_LARGE)
+    if ended.returncode:
+        raise RetryableError(
+            f"Reading a workbook ended with status {ended.returncode}. {ended.stderr[-300:]} Run again."
+        )
+    answer = json.loads(ended.stdout)
+    if "error" in answer:
+        raise _fault(answer["error"], answer["text"], answer["errno"])
+    sheets = [
+        Sheet(entry["name"], Path(entry["file"]), entry["rows"], _formula_notes(*entry["uncalculated"]))
+        if "file" in entry
+        else Sheet(entry["name"])
+        for entry in answer["sheets"]
+    ]
+    if options.sheet and not any(sheet.file for sheet in sheets):
+        raise DataError(f"it has no sheet {options.sheet!r}. {suggest(options.sheet, [s.name for s in sheets])}")
+    return sheets
+
+
+def _check_size(file: Path) -> None:
+    with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(file) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise DataError(_TOO_LARGE)
+
+
+def _fault(kind: str, text: str, number: int | None) -> Exception:
+    if number not in (None, errno.EINVAL):  # the machine's fault; EINVAL is a bad zip offset
+        return OSError(number, text)
+    if kind == "MemoryError" or text.startswith("Cell limit exceeded"):
+        return DataError(_TOO_LARGE)
+    if kind == "PasswordError":
+        return DataError("it is protected by a password. Save a copy without one.")
+    return DataError(
+        f"it cannot be read as a workbook ({' '.join(text.split())[:200].rstrip('.')}). Deliver it again, whole. If it "
+        "is CSV, HTML or XML under a workbook's name, or has a password, open it in Excel and save it as .xlsx."
+    )
+
+
+def _formula_notes(count: int, first: str = "") -> list[str]:
+    if not count:
+        return []
+    return [
+        f"Warning: null stands for {counted(count, 'formula')} with no saved result, such as {first}. Open the "
+        "workbook in Excel, and save it."
+    ]

@@ -1,0 +1,123 @@
+"""Reads `from: address.city` out of the source's column `address`: a struct, a map, or JSON as text."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.columns.arrays import combined, is_list, list_array, list_parts, mask_of
+from shardline.columns.parse import can_hold, parse_cells
+from shardline.columns.schema import ROW, with_column
+from shardline.errors import DataError
+from shardline.sources.header import field_names, find_columns, match_columns, missing_column, source_names
+from shardline.sources.json_cells import JsonCells, rejected
+from shardline.sources.json_objects import JsonObjects
+from shardline.spec import Column
+from shardline.spec.source import CellOptions
+
+
+class FieldReader:
+    """For one file. `positions` is what `match_columns` found in its `header`."""
+
+    def __init__(
+        self, header: Sequence[str], positions: Mapping[str, int], columns: Mapping[str, Column], options: CellOptions
+    ) -> None:
+        self._columns, self._options = columns, options
+        self._outer = {name: header[at].strip() for name, at in positions.items()}
+        inner = {name: field_names(given, source_names(name, columns[name])) for name, given in self._outer.items()}
+        self.inner = {name: names for name, names in inner.items() if names}
+        """The columns that are fields, and their names within the source's column."""
+        self._json: dict[tuple[str, str], JsonCells] = {}
+
+    def read(self, table: pa.Table) -> pa.Table:
+        """Puts the fields in place of the cells that hold them."""
+        for name, names in self.inner.items():
+            table = self._field(table, name, combined(table[name]), self._outer[name], names)
+        return table
+
+    def finish(self) -> None:
+        for (_, path), cells in self._json.items():
+            cells.finish(f"{path}.")
+
+    def _field(self, table: pa.Table, name: str, cells: pa.Array, path: str, names: list[str]) -> pa.Table:
+        column = self._columns[name]
+        cells, path, names = _descend(cells, path, names, column)
+        if not names:
+            _check_type(path, cells.type, column)
+            return with_column(table, name, cells)
+        texts = parse_cells(cells, Column(type="string", null_values=column.null_values), self._options, "UTC")[0]
+        objects = JsonObjects(texts := pc.utf8_ltrim_whitespace(texts))
+        reader = self._json.setdefault((name, path), JsonCells({name: names}, self._columns, self._options))
+        table = reader.fill(with_column(table, name, pa.nulls(len(table))), texts, objects)
+        if column.optional:  # the source's column may be plain text that only has this name
+            return table
+        bad = mask_of(pc.not_equal(texts, "null")) & ~objects.sound
+        return rejected(table, bad, f"{name}: {path} is not a JSON object", texts)
+
+
+def numbered_cells(
+    tables: Iterable[pa.Table], columns: Mapping[str, Column], options: CellOptions, first_row: int
+) -> Iterator[pa.Table]:
+    """The declared columns of tables that have the source's names, with the rows' numbers."""
+    row, readers = first_row, dict[tuple[str, ...], tuple[dict[str, int], FieldReader]]()
+    for table in tables:
+        if (header := tuple(table.schema.names)) not in readers:
+            positions = match_columns(header, columns)
+            readers[header] = positions, FieldReader(header, positions, columns, options)
+        positions, fields = readers[header]
+        cells = {name: table[position] for name, position in positions.items()}
+        yield fields.read(pa.table(cells | {ROW: np.arange(row, row + len(table))}))
+        row += len(table)
+    for _, fields in readers.values():
+        fields.finish()
+
+
+def check_schema(schema: pa.Schema, columns: Mapping[str, Column]) -> None:
+    """Raises DataError if a typed source lacks a declared column or field, or has one that cannot be read."""
+    positions = match_columns(schema.names, columns)
+    for name, at in positions.items():
+        given, column = schema[at], columns[name]
+        inner = field_names(given.name, source_names(name, column))
+        cells, path, rest = _descend(pa.nulls(0, given.type), given.name, inner, column)
+        if not rest:
+            _check_type(path, cells.type, column)
+
+
+def _check_type(given: str, kind: pa.DataType, column: Column) -> None:
+    if can_hold(column, kind):
+        return
+    cure = "Change the declared type, or convert the column."
+    if pa.types.is_struct(kind) and kind.num_fields:
+        cure = f"Name one of its fields, as in `from: {given}.{kind.field(0).name}`."
+    raise DataError(f"its column {given!r} has type {kind}, which cannot be read as {column.type}. {cure}")
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """With a column for each field of a struct, under its dotted name."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table
+
+
+def _descend(cells: pa.Array, path: str, names: list[str], column: Column) -> tuple[pa.Array, str, list[str]]:
+    """Follows the names through typed values. Some are left over where it meets text, which may be JSON."""
+    if isinstance(cells.type, pa.BaseExtensionType):
+        cells = cells.storage
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if not names or "string" in str(kind).partition("<")[0]:
+        return cells, path, names
+    if pa.types.is_map(kind) and pa.types.is_string(kind.key_type):
+        return pc.coalesce(*(pc.map_lookup(cells, own, "last") for own in names)), f"{path}.{names[0]}", []
+    if is_list(kind):
+        offsets, elements = list_parts(cells)
+        elements, inner_path, rest = _descend(elements, path, names, column)
+        if not rest:
+            return list_array(offsets, elements, mask_of(cells.is_valid())), inner_path, []
+    header = [field.name for field in kind] if pa.types.is_struct(kind) else []
+    if found := find_columns(header, {"": column.model_copy(update={"from_": names})})[""]:
+        given = header[found[0]]
+        return _descend(pc.struct_field(cells, [found[0]]), f"{path}.{given}", field_names(given, names), column)
+    if column.optional or pa.types.is_null(kind):
+        return pa.nulls(len(cells)), path, []
+    raise missing_column([f"{path}.{own}" for own in names], [f"{path}.{own}" for own in header] or [path])

@@ -1,0 +1,55 @@
+"""JSON Lines: files with one object a line. Arrow is imported only once there is a file to read."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from shardline.sources.files import Files
+from shardline.sources.pieces import Divisible, Piece
+from shardline.spec.table_formats import JsonLinesSource
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardline.sources.sample import Sample
+
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+class JsonLinesFiles(Files, Divisible):
+    section = JsonLinesSource
+    suffixes = (*TABLE_SUFFIXES, ".gz", ".bz2", ".xz", ".zst", ".zip")
+
+    def read_file(self, file: Path, options: JsonLinesSource) -> Iterator["pa.Table"]:
+        from shardline.sources.jsonl.cells import read_lines
+        from shardline.sources.jsonl.lines import file_lines
+
+        return read_lines(file_lines(file, options.encoding, TABLE_SUFFIXES), self.spec.read_columns, options)
+
+    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
+        from shardline.sources.jsonl.lines import line_pieces
+
+        return line_pieces(file, cast(JsonLinesSource, self.options(name)).encoding, TABLE_SUFFIXES, size)
+
+    def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
+        from shardline.sources.jsonl.cells import read_lines
+        from shardline.sources.jsonl.lines import piece_lines
+
+        return self._placed(
+            name, lambda own: read_lines(piece_lines(file, piece), own.spec.read_columns, own.options(name))
+        )
+
+    def content_hash(self, file: Path) -> str | None:
+        from shardline.sources.text import unpacked_sha256
+
+        return unpacked_sha256(file, TABLE_SUFFIXES)
+
+    def sample(self, scratch: Path) -> "Sample":
+        from shardline.sources.jsonl.cells import open_for_sample
+        from shardline.sources.jsonl.lines import file_lines
+        from shardline.sources.sample import sample_files
+
+        encoding = cast(JsonLinesSource, self.spec.source).encoding
+        return sample_files(
+            self.spec, self.suffixes, scratch, lambda file: open_for_sample(file_lines(file, encoding, TABLE_SUFFIXES))
+        )

@@ -1,0 +1,120 @@
+"""Reads a Parquet file in batches of bounded size, however well its values were compressed."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardline.columns.arrays import is_list
+from shardline.errors import DataError
+
+_BATCH_BYTES = 32 * 2**20
+_BATCH_ROWS = 131_072
+_SHARED_PREFIX_BYTES = 2**16  # a guess, since nothing tells how long the values are that DELTA_BYTE_ARRAY stands for
+
+
+def open_parquet(file: Path | BinaryIO, **options: object) -> pq.ParquetFile:
+    # In nanoseconds, which are Arrow's default, an INT96 time after 2262 wraps around.
+    return pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us", **options)
+
+
+@contextmanager
+def refusing_parquet() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):  # the machine's fault, not the file's
+            raise
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise DataError(f"it cannot be read as Parquet ({cause}). Deliver it again, or check `kind`.") from None
+
+
+def bounded_tables(
+    file: Path | BinaryIO, parquet: pq.ParquetFile, names: Sequence[str], groups: range | None = None
+) -> Iterator[pa.Table]:
+    """The columns `names` of some row groups, or of all. `parquet` is the opened `file`."""
+    held, size, rows = list[pa.Table](), 0, 0
+    leaves = _leaves(parquet, set(names))
+    for group in range(parquet.num_row_groups) if groups is None else groups:
+        step = _batch_rows(file, parquet, group, leaves)
+        for batch in parquet.iter_batches(step, [group], names, use_threads=False):
+            batch.validate(full=True)  # the reader does not check that text is UTF-8
+            table = without_dictionaries(pa.Table.from_batches([batch]).select(names))
+            if held and (size + table.nbytes > _BATCH_BYTES or rows + len(table) > _BATCH_ROWS):
+                yield pa.concat_tables(held)
+                held, size, rows = [], 0, 0
+            held.append(table)
+            size, rows = size + table.nbytes, rows + len(table)
+    if held:
+        yield pa.concat_tables(held)
+
+
+def value_bytes(group: pq.RowGroupMetaData) -> int:
+    """About how much memory a row group takes once it is read, unless it repeats long values."""
+    return group.total_byte_size + 8 * sum(group.column(index).num_values for index in range(group.num_columns))
+
+
+def _leaves(parquet: pq.ParquetFile, names: Collection[str]) -> list[int]:
+    """The indices of the file's leaf columns that hold text or bytes of these columns."""
+    schema, found = parquet.schema, []
+    for index in range(len(schema)):
+        leaf = schema.column(index)
+        parts = leaf.path.split(".")
+        if "BYTE_ARRAY" in leaf.physical_type and any(".".join(parts[: n + 1]) in names for n in range(len(parts))):
+            found.append(index)
+    return found
+
+
+def _batch_rows(file: Path | BinaryIO, parquet: pq.ParquetFile, group: int, leaves: list[int]) -> int:
+    """How many rows fit a batch, even if each has the longest value of every dictionary."""
+    metadata = parquet.metadata.row_group(group)
+    size = value_bytes(metadata)
+    for index in leaves:
+        chunk, fixed = metadata.column(index), parquet.schema.column(index).length
+        if chunk.physical_type != "BYTE_ARRAY":
+            size += chunk.num_values * fixed
+        elif "DELTA_BYTE_ARRAY" in chunk.encodings:
+            size += chunk.num_values * min(_SHARED_PREFIX_BYTES, chunk.total_uncompressed_size)
+        elif chunk.num_values * chunk.total_uncompressed_size > _BATCH_BYTES and "DICTIONARY" in str(chunk.encodings):
+            size += chunk.num_values * _longest_entry(file, parquet, group, index)
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES * metadata.num_rows // max(size, 1)))
+
+
+def _longest_entry(file: Path | BinaryIO, parquet: pq.ParquetFile, group: int, leaf: int) -> int:
+    """The first value of a column that is read as a dictionary brings the whole dictionary along."""
+    path = parquet.schema.column(leaf).path
+    encoded = open_parquet(file, metadata=parquet.metadata, read_dictionary=[path])
+    for batch in encoded.reader.iter_batches(256, [group], [leaf], use_threads=False):
+        values = batch[0]
+        while isinstance(values.type, pa.BaseExtensionType) or pa.types.is_nested(values.type):
+            values = _inner(values)
+        values = values.dictionary if pa.types.is_dictionary(values.type) else values
+        if str(values.type).endswith(("string", "binary")) and (longest := pc.max(pc.binary_length(values)).as_py()):
+            return longest
+    return 0
+
+
+def _inner(values: pa.Array) -> pa.Array:
+    if isinstance(values.type, pa.BaseExtensionType):
+        return values.storage
+    return values.values if is_list(values.type) or pa.types.is_map(values.type) else values.field(0)
+
+
+def without_dictionaries(table: pa.Table) -> pa.Table:
+    """Decoded, so that its size is known."""
+    for at, field in enumerate(table.schema):
+        if (plain := _decoded_type(field.type)) != field.type:
+            table = table.set_column(at, field.with_type(plain), table[at].cast(plain))
+    return table
+
+
+def _decoded_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_decoded_type(field.type)) for field in kind)
+    if is_list(kind) and (element := _decoded_type(kind.value_type)) != kind.value_type:
+        return pa.list_(element)
+    return kind.value_type if pa.types.is_dictionary(kind) else kind

@@ -1,0 +1,212 @@
+import json
+import random
+import shutil
+import struct
+import sys
+import uuid
+import zlib
+from datetime import UTC, datetime
+from pathlib import Path
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+from shardline.errors import ShardlineError, UsageError
+from tests.helpers.project import SHARED_DATA
+from tests.helpers.tables import mutated, write_parquet
+
+DELTA = {"kind": "delta", "path": "t"}
+Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+
+
+def append(project, table="t", options=None, **columns):
+    write_deltalake(project.folder / table, pa.table(columns), **{"mode": "append"} | (options or {}))
+    return DeltaTable(project.folder / table)
+
+
+def commit(table, *actions):
+    log = table / "_delta_log"
+    (log / f"{len(list(log.glob('*.json'))):020d}.json").write_text("\n".join(map(json.dumps, actions)))
+
+
+def logged(table, kind):
+    lines = (line for file in sorted(table.glob("_delta_log/*.json")) for line in file.read_text().splitlines())
+    return [action[kind] for action in map(json.loads, lines) if kind in action]
+
+
+def delete_by_vector(table, rows):
+    """Marks rows of the table's newest file as deleted, as Spark does. deltalake would write the file again."""
+    bitmap = struct.pack(f"<IQIIIHHI{len(rows)}H", 1681511377, 1, 0, 12346, 1, 0, len(rows) - 1, 16, *rows)
+    name = uuid.UUID(int=len(rows))
+    framed = b"\1" + struct.pack(">I", len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+    (table / f"deletion_vector_{name}.bin").write_bytes(framed)
+    encoded = "".join(Z85[word // 85**at % 85] for word in struct.unpack(">4I", name.bytes) for at in range(4, -1, -1))
+    vector = {"storageType": "u", "pathOrInlineDv": encoded, "offset": 1, "sizeInBytes": len(bitmap)}
+    old = logged(table, "add")[-1]
+    removal = {"path": old["path"], "dataChange": True, "deletionVector": old.get("deletionVector")}
+    commit(table, {"remove": removal}, {"add": old | {"deletionVector": vector | {"cardinality": len(rows)}}})
+
+
+def scanned(table, *columns):
+    return sorted(zip(*pa.table(DeltaTable(table).scan(list(columns))).to_pydict().values(), strict=True))
+
+
+def test_each_run_follows_the_log_and_reads_only_its_new_files(project):
+    partitioned = {"partition_by": ["shop"]}
+    for _ in range(2):  # the same rows twice are twice in the table
+        table = append(project, options=partitioned, id=[1, 2, 3, 4], shop=["007", "007", "a b/%", None])
+    project.declare({"id": "int", "shop": "string"}, source=DELTA).ingest()
+    assert project.staged("id", "shop") == sorted([(1, "007"), (2, "007"), (3, "a b/%"), (4, None)] * 2)
+    table.update({"id": "id + 10"}, predicate="id = 3")
+    table.delete("id = 1")
+    table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert all("HIVE_DEFAULT" not in name for name in project.ingest()["ingest"]["drops"])
+    assert project.staged("id") == [2, 2, 4, 4, 13, 13]
+    assert project.ingest()["ingest"]["staged"] == []
+    with pytest.raises(UsageError, match="Delete the rows in the table"):
+        project.forget(table.file_uris()[0])
+
+
+@pytest.mark.heavy
+def test_a_compaction_publishes_nothing(project):
+    for night in range(3):
+        times = [datetime(2024, 1, 1 + n % 2, tzinfo=UTC) for n in range(30)]
+        table = append(project, id=range(20 * night, 20 * night + 30), x=[night] * 30, at=[None, *times[1:]])
+    columns = {"id": "int", "x": "int", "at": {"type": "timestamp", "role": "ignore"}}
+    project.declare(columns, source=DELTA, key="id", partition={"column": "at", "grain": "day"}).run()
+    table.optimize.z_order(["id"])
+    table.create_checkpoint()
+    result = project.run()
+    assert len(result["ingest"]["drops"]) == 1
+    assert (result["published"], result["anomalies"], project.manifest()["version"]) == (False, [], 1)
+    project.gc()
+    assert project.verify(deep=True)["problems"] == []
+
+
+def test_deleting_most_rows_meets_the_guard(project):
+    table = append(project, id=range(10))
+    project.declare({"id": "int"}, source=DELTA).ingest()
+    table.delete("id > 1")
+    assert "shrink from 10 to 2" in project.ingest()["problems"][0]
+    project.ingest(allow_shrink=True)
+    assert project.staged("id") == [0, 1]
+
+
+def test_deletion_vectors_are_applied_in_a_folder_and_in_a_bucket(project, s3_folder):
+    append(project, id=[-1], options={"configuration": {"delta.enableDeletionVectors": "true"}}).create_checkpoint()
+    append(project, id=range(10))
+    project.declare({"id": "int"}, source=DELTA).ingest()
+    for rows in ([2], [0, 2, 5]):
+        delete_by_vector(project.folder / "t", rows)
+        project.ingest()
+        assert project.staged("id") == [n for n in range(-1, 10) if n not in rows]
+    assert [row[0] for row in scanned(project.folder / "t", "id")] == project.staged("id")
+    (project.folder / "t/_delta_log" / f"{0:020d}.json").unlink()
+    fsspec.filesystem("s3").put(str(project.folder / "t"), s3_folder, recursive=True)
+    shutil.rmtree(project.root)
+    project.declare(source={"kind": "delta", "path": s3_folder}).ingest()
+    assert project.staged("id") == [-1, 1, 3, 4, 6, 7, 8, 9]
+
+
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_mapped_and_renamed_columns_are_read_by_their_present_names(project, mode):
+    options = {"partition_by": ["shop"], "configuration": {"delta.columnMapping.mode": mode}}
+    append(project, options=options, a=[1, 2], b=[3, 4], shop=["x", "y"], home=[{"city": "Oslo"}, None])
+    columns = {"a": "int", "shop": "string", "city": {"type": "string", "from": "home.city"}}
+    project.declare(columns, source=DELTA).ingest()
+    assert project.staged("a", "shop", "city") == [(1, "x", "Oslo"), (2, "y", None)]
+    [metadata] = logged(project.folder / "t", "metaData")
+    swapped = metadata["schemaString"].replace('"a"', '"old"').replace('"b"', '"a"')
+    commit(project.folder / "t", {"metaData": metadata | {"schemaString": swapped}})
+    project.ingest()
+    assert project.staged("a") == [3, 4]
+
+
+def test_a_column_that_the_table_gained_is_null_in_older_files_and_a_mistyped_one_is_refused(project):
+    append(project, id=[1])
+    project.declare({"id": "int"}, source=DELTA).ingest()
+    append(project, options={"schema_mode": "merge"}, id=[2], city=["Oslo"])
+    project.declare({"id": "int", "city": "string"}).ingest()
+    assert project.staged("id", "city") == [(1, None), (2, "Oslo")]
+    with pytest.raises(UsageError, match=r"t: it has no column 'cty'. Did you mean 'city'"):
+        project.declare({"id": "int", "cty": "string"}).ingest()
+
+
+def test_sparks_int96_times_are_instants(project):
+    noon = pa.table({"at": [datetime(2024, 1, 1, 12, tzinfo=UTC)]})
+    [file] = append(project, at=noon["at"]).file_uris()
+    pq.write_table(noon, file, use_deprecated_int96_timestamps=True, store_schema=False)
+    partition = {"column": "at", "grain": "day", "timezone": "Asia/Tokyo"}
+    project.declare({"at": "timestamp"}, source=DELTA, partition=partition).ingest()
+    assert project.staged("at") == noon["at"].to_pylist()
+
+
+def test_a_lost_file_is_refused_by_name_and_the_rows_that_it_replaces_stay(project):
+    table = append(project, id=range(4))
+    project.declare({"id": "int"}, source=DELTA).ingest()
+    table.delete("id = 0")
+    shutil.move(file := table.file_uris()[0], project.folder / "aside")
+    [problem] = project.ingest()["problems"]
+    assert f"{Path(file).name} was refused: the table's log names it, but it is missing" in problem
+    assert project.staged("id") == [0, 1, 2, 3]
+    shutil.move(project.folder / "aside", file)
+    project.ingest()
+    assert project.staged("id") == [1, 2, 3]
+
+
+def test_a_lookup_follows_an_update_of_its_table(project):
+    table = append(project, id=[1, 2], seats=[10, 20])
+    project.drop("a.csv", "id", "1", "2")
+    columns = {"id": "int", "seats": {"type": "int", "lookup": "planes"}}
+    project.declare(columns, lookups={"planes": {"source": DELTA, "match": ["id"]}}).ingest()
+    table.update({"seats": "21"}, predicate="id = 2")
+    assert project.ingest()["problems"] == []
+    assert project.staged("id", "seats") == [(1, 10), (2, 21)]
+
+
+def test_what_cannot_be_read_as_delta_is_named(project, monkeypatch):
+    write_parquet(project.folder / "t/a.parquet", id=[1])
+    with pytest.raises(UsageError, match="t has no _delta_log"):
+        project.declare({"id": "int"}, source=DELTA).ingest()
+    append(project, id=[1])
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": ["later"], "writerFeatures": ["later"]}
+    commit(project.folder / "t", {"protocol": protocol})
+    with pytest.raises(UsageError, match="later"):
+        project.ingest()
+    monkeypatch.setitem(sys.modules, "deltalake", None)
+    with pytest.raises(UsageError, match=r"pip install 'shardline\[delta\]'"):
+        project.ingest()
+
+
+def test_any_damage_gives_rows_or_our_own_error(project):
+    append(project, options={"partition_by": ["shop"]}, id=[1, 2], shop=["a", "b"], home=[{"city": "Oslo"}, None])
+    files = {file: file.read_bytes() for file in sorted((project.folder / "t").rglob("*.*"))}
+    project.declare({"id": "int", "shop": "string", "city": {"type": "string", "from": "home.city"}}, source=DELTA)
+    generator, outcomes = random.Random(19), set()
+    for file in [*files] * 8:
+        file.write_bytes(mutated(files[file], generator))
+        shutil.rmtree(project.root, ignore_errors=True)
+        try:
+            outcomes.add("refused" if project.ingest()["refused"] else "read")
+        except ShardlineError:
+            outcomes.add("error")
+        file.write_bytes(files[file])
+    assert outcomes >= {"refused", "error"}
+
+
+@pytest.mark.skipif(not (SHARED_DATA / "lake").is_dir(), reason="the tables that Spark wrote are not here")
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [
+        ("simple_table", {"id": "int"}),
+        ("delta-0.8.0-partitioned", {"value": "string", "year": "string", "day": "string"}),
+        ("delta-2.2.0-partitioned-types", {"c1": "int", "c2": "string", "c3": "int"}),
+    ],
+)
+def test_sparks_own_tables_give_the_rows_that_deltalake_scans(project, name, columns):
+    table = SHARED_DATA / "lake" / name
+    project.declare(columns, source={"kind": "delta", "path": str(table)}).ingest()
+    assert [row[1:] for row in project.staged("split", *columns)] == scanned(table, *columns)
