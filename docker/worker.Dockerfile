@@ -16,7 +16,7 @@ COPY constraints.txt ./
 RUN sed -i /^apache-beam==/d constraints.txt
 RUN uv pip install -c constraints.txt "apache-beam[gcp]==${BEAM_VERSION}" \
     tensorflow numpy pyarrow zlib-ng google-crc32c pydantic pyyaml pillow fsspec gcsfs s3fs \
-    duckdb pandas great-expectations xopen isal sqlalchemy tensorflow-transform
+    duckdb pandas great-expectations xopen isal sqlalchemy python-calamine tensorflow-transform
 COPY pyproject.toml README.md ./
 COPY etl etl
 RUN uv pip install --no-deps .

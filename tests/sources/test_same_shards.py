@@ -11,6 +11,8 @@ from tests.helpers.flights import flights_spec
 
 pytestmark = pytest.mark.heavy
 
+CSV = {"kind": "csv", "path": "drops", "null_values": ["NA"]}
+
 
 def shard_bytes(project, source, rows):
     shutil.rmtree(project.root, ignore_errors=True)
@@ -18,45 +20,42 @@ def shard_bytes(project, source, rows):
     return [(project.dataset / shard["path"]).read_bytes() for shard in project.shards()]
 
 
-def write_flights(project, text):
-    """Writes them as CSV, and shuffled in the other formats. Returns those rows, and the sources, CSV first."""
+def deliver(project, text):
+    """Writes the flights as CSV, and returns them typed and shuffled."""
     text.to_csv(project.drop("a.csv", b""), index=False)
-    flights = pd.read_csv(project.folder / "drops/a.csv", parse_dates=["time_hour"]).sample(frac=1, random_state=1)
+    project.declare(**flights_spec())
+    return pd.read_csv(project.folder / "drops/a.csv", parse_dates=["time_hour"]).sample(frac=1, random_state=1)
+
+
+def test_the_flights_give_the_same_shard_bytes_from_files_and_warehouses(project, postgres):
+    three_days = pd.read_csv(data_file(), dtype=str, keep_default_na=False, nrows=2699)
+    flights = deliver(project, three_days)
+    flights.to_parquet(project.folder / "a.parquet")
+    with duckdb.connect(project.folder / "a.duckdb") as database:
+        database.from_df(flights).create("flights")
+    url = postgres.new_database()
+    flights.to_sql("flights", sa.create_engine(url, poolclass=sa.NullPool), index=False)
+    sources = [
+        {"kind": "parquet", "path": "a.parquet"},
+        {"kind": "sql", "url": "duckdb:///a.duckdb", "table": "flights"},
+        {"kind": "sql", "url": url, "table": "public.flights"},
+    ]
+    first, *others = (shard_bytes(project, source, len(flights)) for source in [CSV, *sources])
+    assert len(first) == 9
+    assert [shards == first for shards in others] == [True] * 3
+
+
+@pytest.mark.system
+def test_a_month_of_flights_gives_the_same_shard_bytes_from_every_format(project):
+    flights = deliver(project, pd.read_csv(data_file(), dtype=str, keep_default_na=False).query("month == '1'"))
     flights.to_json(project.folder / "a.jsonl.gz", orient="records", lines=True, date_format="iso")
     # Excel has no zones, so its times are on the dataset's clock.
     local = flights.assign(time_hour=flights.time_hour.dt.tz_convert("America/New_York").dt.tz_localize(None))
     local.to_excel(project.folder / "a.xlsx", index=False)
     flights.to_parquet(project.folder / "hive", partition_cols=["day", "origin"], index=False)
     write_deltalake(project.folder / "delta", flights.reset_index(drop=True), partition_by=["carrier"])
-    project.declare(**flights_spec())
-    return flights, [
-        {"kind": "csv", "path": "drops", "null_values": ["NA"]},
-        {"kind": "jsonl", "path": "a.jsonl.gz"},
-        {"kind": "excel", "path": "a.xlsx"},
-        {"kind": "parquet", "path": "hive"},
-        {"kind": "delta", "path": "delta"},
-    ]
-
-
-def test_the_flights_give_the_same_shard_bytes_from_every_source(project, postgres):
-    text = pd.read_csv(data_file(), dtype=str, keep_default_na=False, nrows=2699)  # the first three days
-    flights, sources = write_flights(project, text)
-    with duckdb.connect(project.folder / "a.duckdb") as database:
-        database.from_df(flights).create("flights")
-    url = postgres.new_database()
-    flights.to_sql("flights", sa.create_engine(url, poolclass=sa.NullPool), index=False)
-    sources += [
-        {"kind": "sql", "url": "duckdb:///a.duckdb", "table": "flights"},
-        {"kind": "sql", "url": url, "table": "public.flights"},
-    ]
-    first, *others = (shard_bytes(project, source, len(text)) for source in sources)
-    assert len(first) == 9
-    assert [shards == first for shards in others] == [True] * 6
-
-
-@pytest.mark.system
-def test_a_month_of_flights_gives_the_same_shard_bytes_from_every_format(project):
-    text = pd.read_csv(data_file(), dtype=str, keep_default_na=False).query("month == '1'")
-    first, *others = (shard_bytes(project, source, 27_004) for source in write_flights(project, text)[1])
+    paths = {"jsonl": "a.jsonl.gz", "excel": "a.xlsx", "parquet": "hive", "delta": "delta"}
+    sources = [{"kind": kind, "path": path} for kind, path in paths.items()]
+    first, *others = (shard_bytes(project, source, 27_004) for source in [CSV, *sources])
     assert len(first) == 93
     assert [shards == first for shards in others] == [True] * 4

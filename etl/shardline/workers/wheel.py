@@ -9,7 +9,7 @@ from wheel.wheelfile import WheelFile
 # What work items import. Workers get the driver's versions, since values and shard bytes depend on them.
 _NEEDS = (
     "tensorflow tensorflow-transform numpy pyarrow zlib-ng google-crc32c pydantic pyyaml pillow fsspec gcsfs s3fs "
-    "duckdb pandas great-expectations xopen isal sqlalchemy"
+    "duckdb pandas great-expectations xopen isal sqlalchemy python-calamine"
 )
 
 
