@@ -1,6 +1,7 @@
 """The first rows of a source, with all its columns, for `init`. Each kind of source samples itself with these."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,14 +12,18 @@ import pyarrow as pa
 
 from shardline.buckets import is_url
 from shardline.columns.arrays import combined
-from shardline.columns.schema import REASON, ROW, with_constants
+from shardline.columns.schema import REASON, ROW, notes_of, with_constants
 from shardline.errors import DataError
 from shardline.formats.hive import path_values
 from shardline.sources.header import loose_name
-from shardline.sources.listing import Listing
+from shardline.sources.listing import Listing, normalize_path
 from shardline.spec import Spec
+from shardline.spec.base import SpecKeys
 from shardline.spec.source import FileSource
+from shardline.wording import counted, listed
 
+NULL_WORDS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "NaT", r"\N", "?", "-"]
+"""What programs and people write for a missing value."""
 MOST_ROWS = 400_000
 _MOST_FILES = 10
 _MOST_BYTES = 128 * 2**20
@@ -36,6 +41,10 @@ class Sample:
     """The columns that some files lack."""
     files: int = 0
     delimiter: str | None = None
+    keys: SpecKeys = field(default_factory=dict)
+    """Keys of `source` that the source found by itself, and that a run needs."""
+    unread: Counter[str] = field(default_factory=Counter)
+    """How many rows were passed over, by the reason for which a run would quarantine them."""
 
     @property
     def rows(self) -> int:
@@ -48,10 +57,13 @@ class OpenedFile:
 
     header: list[str]
     tables: Iterator[pa.Table]
+    """A row that cannot be read has a value in the column REASON."""
     types: dict[str, pa.DataType] = field(default_factory=dict)
     delimiter: str | None = None
     notes: list[str] = field(default_factory=list)
     """Sentences that follow the file's name."""
+    keys: SpecKeys = field(default_factory=dict)
+    """Keys of `source` that were guessed from the file. Those of the first file become the sample's."""
 
 
 class Sampler(Protocol):
@@ -69,30 +81,66 @@ def sample_files(
     listing = Listing(spec.file.parent, suffixes)
     names = sorted(listing.files(spec.source.path or ""))
     chosen = names[:: math.ceil(len(names) / _MOST_FILES) or 1]
-    opened, tables, notes = [], [], []
+    opened, tables, cut = [], [], []
+    remarks: dict[str, list[str]] = {}
     for name in chosen:
         file = scratch / "copy" if is_url(name) else spec.path_of(name)
         if is_url(name):
             listing.copy(name, file)
         try:
             opened.append(_with_path_values(open_file(file), name))
-            tables += first_tables(opened[-1].tables, len(chosen))
-            notes += [f"{Path(name).name}: {note}" for note in opened[-1].notes]
+            rest = iter(opened[-1].tables)
+            taken = first_tables(rest, len(chosen))
+            if next(rest, None) is not None:
+                cut.append(Path(name).name)
         except (DataError, pa.ArrowException) as error:
             raise DataError(f"{Path(name).name}: {error} Options for `source` go in --set KEY=VALUE.") from None
+        tables += taken
+        for note in dict.fromkeys([*opened[-1].notes, *(note for table in taken for note in notes_of(table))]):
+            remarks.setdefault(note, []).append(Path(name).name)
+    reasons = [table[REASON].drop_null() for table in tables if REASON in table.column_names]
+    cells, partial = joined_cells([_sound_rows(table) for table in tables])
+    notes = _coverage_notes(listing, spec.source.path or "", names, len(chosen), cut)
+    notes += header_notes(found.header for found in opened)
+    return Sample(
+        cells=cells,
+        types={name: kind for found in opened for name, kind in found.types.items()},
+        header=opened[-1].header if opened else [],
+        notes=notes + [f"{listed(files, 2)}: {note}" for note, files in remarks.items()],
+        partial=partial,
+        files=len(names),
+        delimiter=opened[-1].delimiter if opened else None,
+        keys=opened[0].keys if opened else {},
+        unread=Counter(reason for found in reasons for reason in found.to_pylist()),
+    )
+
+
+def joined_cells(tables: list[pa.Table]) -> tuple[dict[str, pa.Array], set[str]]:
+    """The columns of all the tables, and the names of those that some lack."""
     try:
         table = pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
     except pa.ArrowException as error:
         raise DataError(f"The files differ in their types ({error}). Draft from one of them.") from None
-    return Sample(
-        cells={name: combined(table[name]) for name in table.column_names},
-        types={name: kind for found in opened for name, kind in found.types.items()},
-        header=opened[-1].header if opened else [],
-        notes=header_notes(found.header for found in opened) + notes,
-        partial={name for name in table.column_names if any(name not in part.column_names for part in tables)},
-        files=len(names),
-        delimiter=opened[-1].delimiter if opened else None,
-    )
+    common = set(table.column_names).intersection(*(part.column_names for part in tables))
+    return {name: combined(table[name]) for name in table.column_names}, set(table.column_names) - common
+
+
+def _sound_rows(table: pa.Table) -> pa.Table:
+    return table.filter(table[REASON].is_null()).drop_columns(REASON) if REASON in table.column_names else table
+
+
+def _coverage_notes(listing: Listing, path: str, names: list[str], opened: int, cut: list[str]) -> list[str]:
+    """Says which files and rows the sample has not seen."""
+    notes = []
+    folder, known = normalize_path(path), set(names)
+    below = (name for name in listing.everything(folder) if not re.search(r"(^|/)[._]", name))
+    if others := sorted(name for name in below if normalize_path(f"{folder}/{name}") not in known):
+        notes.append(f"Passed over {counted(len(others), 'file')} of another kind, or temporary: {listed(others, 3)}.")
+    if opened < len(names):
+        notes.append(f"Sampled {opened} of the {len(names):,} files, spread evenly.")
+    if cut:
+        notes.append(f"Sampled only the first rows of {listed(cut, 2)}.")
+    return notes
 
 
 def _with_path_values(opened: OpenedFile, name: str) -> OpenedFile:
@@ -120,9 +168,11 @@ def usable_columns(header: list[str]) -> dict[str, int]:
 
 
 def header_notes(headers: Iterable[list[str]]) -> list[str]:
-    if all(len(_distinct_names(header)) == len(header) for header in headers):
-        return []
-    return ["Columns with no name, or with the name of another, are left out."]
+    unusable: dict[str, None] = {}
+    for header in headers:
+        usable = usable_columns(header)
+        unusable |= {n if n.strip() else f"column {at}": None for at, n in enumerate(header, 1) if n not in usable}
+    return [f"Left out, for want of a name of their own: {listed(list(unusable))}."] if unusable else []
 
 
 def _distinct_names(header: list[str]) -> dict[str, int]:

@@ -15,6 +15,9 @@ from pydantic import (
 from shardline.formats.manifest import SplitName
 from shardline.spec.base import Section, Texts, fault
 
+WHITESPACE = "whitespace"
+"""The `delimiter` of aligned columns: any run of spaces and tabs."""
+
 
 class CellOptions(Section):
     """How text becomes values, in any kind of source."""
@@ -109,7 +112,9 @@ class TextOptions(CellOptions):
 
 
 class CsvOptions(TextOptions):
-    delimiter: str | None = Field(None, description="Default: whichever of , ; | and tab splits the header.")
+    delimiter: str | None = Field(
+        None, description="A character, `tab`, or `whitespace`. Default: whichever of , ; | and tab splits the header."
+    )
     quote: Literal["double", "none"] | None = Field(
         None, description="`double`: quotes enclose cells. `none`: they are text. Default: double, if beyond doubt."
     )
@@ -123,9 +128,11 @@ class CsvOptions(TextOptions):
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        mark = self.delimiter
+        mark = None if self.delimiter == WHITESPACE else self.delimiter
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
-            raise fault("delimiter", "give one ASCII character other than a quote or a line end, or `tab`.")
+            raise fault(
+                "delimiter", "give one ASCII character other than a quote or a line end, `tab` or `whitespace`."
+            )
         return self
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,18 +11,20 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardline.columns.arrays import Mask, mask_of
-from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, VALUE, with_notes
+from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, VALUE, with_column, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.decimal_point import DecimalPointCheck
 from shardline.sources.csv.later_headers import LaterHeaders
 from shardline.sources.csv.layout import CsvLayout, find_layout
 from shardline.sources.csv.merged_lines import MergedLinesCheck
-from shardline.sources.csv.rows import PADDING, CsvBlock
+from shardline.sources.csv.ragged import RaggedRows, part_rows
+from shardline.sources.csv.rows import PADDING, CsvBlock, most_lines
 from shardline.sources.header import match_columns
 from shardline.sources.sample import OpenedFile, usable_columns
 from shardline.sources.text import text_chunks
 from shardline.spec import Column
-from shardline.spec.source import CsvOptions
+from shardline.spec.base import SpecKeys
+from shardline.spec.source import WHITESPACE, CsvOptions
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 """They tell the table from the other files in a zip."""
@@ -54,20 +57,25 @@ def read_rows(
 
 
 def open_for_sample(file: Path, options: CsvOptions) -> OpenedFile:
-    """Reads all usable columns, and passes over the rows that would be quarantined."""
+    """Reads all usable columns. The rows that would be quarantined have a reason."""
     layout, chunks = open_csv(file, options, None)
     header = [name.strip() for name in layout.header]
     positions = usable_columns(header)
 
-    def sound_rows() -> Iterator[pa.Table]:
-        if not positions:
-            return
-        columns = dict.fromkeys(positions, Column(type="string"))
-        for table, _ in _read_cells(chunks, layout, positions, columns, options):
-            sound = table.filter(pc.is_null(table[REASON])) if REASON in table.column_names else table
-            yield sound.select(list(positions))
+    def tables() -> Iterator[pa.Table]:
+        if positions:
+            columns = dict.fromkeys(positions, Column(type="string"))
+            for table, _ in _read_cells(chunks, layout, positions, columns, options):
+                yield table.select([name for name in table.column_names if name not in (ROW, VALUE)])
 
-    return OpenedFile(header, sound_rows(), delimiter=layout.dialect.delimiter, notes=layout.notes)
+    keys: SpecKeys = {}
+    notes = list(layout.notes)
+    if layout.dialect.name == WHITESPACE and not options.delimiter:
+        keys["delimiter"] = WHITESPACE
+        notes.append("its columns look aligned by spaces, so `delimiter` is `whitespace`.")
+    if guess := layout.guessed:
+        keys |= {"names": guess.names} | ({"skip_rows": guess.skip_rows} if guess.skip_rows else {})
+    return OpenedFile(header, tables(), delimiter=layout.dialect.delimiter, notes=notes, keys=keys)
 
 
 def open_csv(
@@ -77,7 +85,7 @@ def open_csv(
     chunks, head = text_chunks(file, options.encoding, _BLOCK_BYTES, TABLE_SUFFIXES), b""
     for chunk in chunks:
         head += chunk
-        if len(head) >= _HEAD_BYTES and head.count(b"\n") + head.count(b"\r") > 2 * (options.skip_rows or 0):
+        if len(head) >= _HEAD_BYTES and most_lines(head) > 1 + 2 * (options.skip_rows or 0) and not head.isspace():
             break
         if len(head) > MAX_CELL_BYTES:
             raise _too_long(1)
@@ -97,13 +105,15 @@ def _read_cells(
     row, rest = layout.rows + 1, b""
     for chunk in chain(chunks, [None]):
         rest += chunk or b""
-        block = layout.dialect.block(rest, final=chunk is None)
-        rest = rest[block.used :]
-        if block.text:
-            table, count = _read_block(block, layout, positions, headers, row)
-            sound = table[REASON].null_count if REASON in table.column_names else len(table)
-            yield with_notes(table, merged.see(block.text, row, count, sound)), count
-            row += count
+        used = 0
+        for block in layout.dialect.blocks(rest, final=chunk is None):
+            used += block.used
+            if block.text:
+                table, count = _read_block(block, layout, positions, headers, row)
+                sound = table[REASON].null_count if REASON in table.column_names else len(table)
+                yield with_notes(table, merged.see(block.text, row, count, sound)), count
+                row += count
+        rest = rest[used:]
         if len(rest) > MAX_CELL_BYTES:
             raise _too_long(row)
 
@@ -113,16 +123,18 @@ def _read_block(
 ) -> tuple[pa.Table, int]:
     """The block's rows, and how many row numbers they take."""
     surplus = range(len(layout.header), layout.width)
-    parsed, ragged = _parse(block.text, layout, {*positions.values(), *surplus})
-    count = len(parsed) + len(ragged)
+    wanted, text, delimiter = {*positions.values(), *surplus}, block.text, layout.dialect.delimiter
+    faults = [_faults([first + i for i in block.broken], _UNCLOSED, [line.decode() for line in block.broken.values()])]
+    # Arrow gives an empty line a cell in each column, so it gets no text with too few bytes for its lines.
+    parsed = _parse(text, layout, wanted) if most_lines(text) * layout.width <= 4 * len(text) else None
+    if parsed is None:
+        text, whole, ragged = part_rows(text, layout.dialect, layout.width)
+        parsed = _parse_whole(text, layout, wanted)
+        faults += _ragged_faults(ragged, layout, headers, first)
+    else:
+        whole = np.ones(len(parsed), bool)
     table = pa.table({name: parsed[str(position)] for name, position in positions.items()})
-    table = table.append_column(ROW, pa.array(np.delete(np.arange(first, first + count), list(ragged))))
-    faults = {index: (_UNCLOSED, text.decode()) for index, text in block.broken.items()}
-    delimiter = layout.dialect.delimiter
-    for index, row in ragged.items():
-        filled = row.text.strip(PADDING + delimiter + ('"' if layout.dialect.quoted else ""))
-        if filled and not headers.is_repeat(row.text.split(delimiter), first + index):
-            faults[index] = (_miscount(row.actual_columns, layout), row.text)
+    table = table.append_column(ROW, pa.array(first + np.flatnonzero(whole)))
     dropped = _blank(parsed, layout)
     # In a lone column, the header may well be a value.
     joined = layout.width > 1 and headers.may_be_in(parsed)
@@ -130,32 +142,48 @@ def _read_block(
     for position in surplus:
         overlong |= mask_of(pc.not_equal(pc.utf8_trim(parsed[str(position)], PADDING), ""))
     if dropped.any() or overlong.any() or joined:
-        parsed = _parse(block.text, layout, range(layout.width))[0]
+        parsed = _parse_whole(text, layout, range(layout.width))
         dropped = _blank(parsed, layout) | overlong
         if joined:
             dropped |= headers.repeats(parsed, table[ROW])
-        for number, cells in zip(table[ROW].filter(overlong), parsed.filter(overlong).to_pylist(), strict=True):
-            line = delimiter.join(cell or "" for cell in cells.values())
-            faults[number.as_py() - first] = (_miscount(layout.width, layout), line)
+        if overlong.any():
+            lines = pc.binary_join_element_wise(*parsed.filter(overlong).columns, delimiter, null_handling="replace")
+            faults.append(_faults(table[ROW].filter(overlong), _too_many(layout), lines))
         table = table.filter(~dropped)
-    if faults:
-        reasons, lines = zip(*faults.values(), strict=True)
-        marks = {ROW: [first + i for i in faults], REASON: reasons, VALUE: [v[:_SHOWN_CHARACTERS] for v in lines]}
-        table = pa.concat_tables([table, pa.table(marks)], promote_options="default").sort_by(ROW)
-    return table, count
+    if faults := [found for found in faults if len(found)]:
+        table = pa.concat_tables([table, *faults], promote_options="default").sort_by(ROW)
+    return table, len(whole)
 
 
-def _parse(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> tuple[pa.Table, dict[int, csv.InvalidRow]]:
-    """The rows of the right width, and the others by their index."""
-    ragged = {}
+def _ragged_faults(ragged: RaggedRows, layout: CsvLayout, headers: LaterHeaders, first: int) -> list[pa.Table]:
+    numbers = first + ragged.indexes
+    rows = ~headers.repeats_among(ragged.texts, layout.dialect.delimiter, numbers)
+    short = ragged.cells < layout.width
+    kinds = {f"too few cells for the {len(layout.header)} columns": rows & short, _too_many(layout): rows & ~short}
+    return [_faults(numbers[mask], reason, ragged.texts.filter(mask)) for reason, mask in kinds.items()]
+
+
+def _faults(numbers: Any, reason: str, lines: Any) -> pa.Table:
+    """Rows without cells, for the quarantine. `numbers` and `lines` are arrays or lists."""
+    schema = pa.schema({ROW: pa.int64(), REASON: pa.string(), VALUE: pa.string()})
+    table = pa.table([numbers, pa.repeat(reason, len(numbers)), lines], schema=schema)
+    return with_column(table, VALUE, pc.utf8_slice_codeunits(table[VALUE], 0, _SHOWN_CHARACTERS))
+
+
+def _parse_whole(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> pa.Table:
+    """Parses rows that are known to have the right width."""
+    if (parsed := _parse(text, layout, positions)) is None:
+        raise DataError("it cannot be read as CSV. Correct it, or check the source's options.")
+    return parsed
+
+
+def _parse(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> pa.Table | None:
+    """The rows, or None if one has too few or too many cells."""
     # Arrow would take U+FEFF at the start for a byte order mark, and what is left may be nothing.
     text = b"\xef\xbb\xbf" + text if text.startswith(b"\xef\xbb\xbf") else text
-
-    def set_aside(row: csv.InvalidRow) -> str:
-        ragged[row.number - 1] = row
-        return "skip"
-
     types = {str(position): pa.string() for position in sorted(positions)}
+    if not text:
+        return pa.schema(types).empty_table()
     names = list(map(str, range(layout.width)))
     reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names)
     parsing = csv.ParseOptions(
@@ -163,7 +191,6 @@ def _parse(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> tuple[pa
         quote_char='"' if layout.dialect.quoted else False,
         newlines_in_values=True,
         ignore_empty_lines=False,
-        invalid_row_handler=set_aside,
     )
     converting = csv.ConvertOptions(
         check_utf8=False,
@@ -174,9 +201,9 @@ def _parse(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> tuple[pa
         quoted_strings_can_be_null=False,
     )
     try:
-        return csv.read_csv(pa.BufferReader(text), reading, parsing, converting), ragged
-    except pa.ArrowInvalid as error:
-        raise DataError(f"it cannot be read as CSV ({error}). Correct it, or check the source's options.") from None
+        return csv.read_csv(pa.BufferReader(text), reading, parsing, converting)
+    except pa.ArrowInvalid:
+        return None
 
 
 def _blank(parsed: pa.Table, layout: CsvLayout) -> Mask:
@@ -192,9 +219,7 @@ def _blank(parsed: pa.Table, layout: CsvLayout) -> Mask:
     return blank
 
 
-def _miscount(cells: int, layout: CsvLayout) -> str:
-    if cells < layout.width:
-        return f"too few cells for the {len(layout.header)} columns"
+def _too_many(layout: CsvLayout) -> str:
     hint = ", or set `delimiter`" if layout.width == 1 else ""
     return f"too many cells for the {len(layout.header)} columns (quote values with {layout.dialect.delimiter!r}{hint})"
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, combined, has_byte, mask_of
 from shardline.errors import DataError
@@ -46,10 +47,19 @@ class LaterHeaders:
         suspects = np.flatnonzero(2 * names_in_row > len(self._names))
         repeated = np.zeros(len(parsed), bool)
         for index, row in zip(suspects, parsed.take(suspects).to_pylist(), strict=True):
-            repeated[index] = self.is_repeat([cell or "" for cell in row.values()], numbers[index].as_py())
+            repeated[index] = self._is_repeat([cell or "" for cell in row.values()], numbers[index].as_py())
         return repeated
 
-    def is_repeat(self, row: Sequence[str], number: int) -> bool:
+    def repeats_among(self, lines: pa.Array, delimiter: str, numbers: NDArray[np.intp]) -> Mask:
+        """The lines that repeat the header, of some that are not as wide as the rows."""
+        rows = pc.split_pattern(lines, delimiter)
+        suspects = pc.list_parent_indices(rows).filter(self._is_name(pa.chunked_array([rows.flatten()]))).unique()
+        repeated = np.zeros(len(lines), bool)
+        for index, row in zip(suspects.to_pylist(), rows.take(suspects).to_pylist(), strict=True):
+            repeated[index] = self._is_repeat(row, int(numbers[index]))
+        return repeated
+
+    def _is_repeat(self, row: Sequence[str], number: int) -> bool:
         """Whether a row repeats the header. Raises DataError if it is a header that differs."""
         cells = [cell.strip(_AROUND_A_NAME) for cell in row]
         if cells == self._header:

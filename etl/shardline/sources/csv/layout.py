@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -13,19 +13,21 @@ from shardline.columns.arrays import mask_of
 from shardline.columns.parse import parse_cells
 from shardline.errors import DataError
 from shardline.formats.values import TEXTS
-from shardline.sources.csv.rows import Dialect
+from shardline.sources.csv.header_rows import HeaderGuess, HeadLine, continues_header, guess_header, is_one_short
+from shardline.sources.csv.rows import Dialect, dialect_of
 from shardline.sources.header import find_columns, match_columns
 from shardline.spec import Column
 from shardline.spec.dataset import MAX_COLUMNS
-from shardline.spec.source import CsvOptions
+from shardline.spec.source import WHITESPACE, CsvOptions
 from shardline.wording import counted, listed
 
 _HEAD_ROWS = 100
 _MOST_ROWLIKE_TITLES = 2
 _NO_HEADER = (
-    " If it has no header, give `names`; for an unusual separator, `delimiter`; for another format, its kind, such as "
-    "`kind: parquet`."
+    " If it has no header, give `names`; for an unusual separator, `delimiter`, which is `whitespace` for aligned "
+    "columns; for another format, its kind, such as `kind: parquet`."
 )
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?<![.,])([eE][-+]?\d+)?|[-+]?\d+\.")
 
 
 @dataclass(frozen=True)
@@ -39,18 +41,9 @@ class CsvLayout:
     start: int
     """The data's first byte."""
     notes: list[str]
-    """What was taken for a title, and left out."""
-
-
-@dataclass(frozen=True)
-class _Line:
-    cells: list[str]
-    number: int
-    end: int
-
-    @property
-    def filled(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+    """What was taken for a title and left out, and what is in doubt about the header."""
+    guessed: HeaderGuess | None = None
+    """What stands in for the header of a file that was opened without declared columns."""
 
 
 class _Head:
@@ -58,22 +51,26 @@ class _Head:
 
     def __init__(self, text: bytes, dialect: Dialect, skip: int, final: bool) -> None:
         self.dialect = dialect
-        self.skipped = _Line([], 0, 0)
-        self.lines: list[_Line] = []
-        end = 0
-        for number, row in enumerate(self.dialect.rows(text, final=final), 1):
-            end += len(row.text)
-            line = _Line([cell.decode() for cell in (row.cells or [row.text.strip()])[: MAX_COLUMNS + 1]], number, end)
+        self.skipped = HeadLine([], 0, 0)
+        self.lines: list[HeadLine] = []
+        number = end = 0
+        while len(self.lines) < _HEAD_ROWS:
+            if number >= skip:
+                blank, end = dialect.blank_lines(text, end)
+                number += blank
+            if (row := next(dialect.rows(text, final=final, start=end), None)) is None:
+                break
+            number, end = number + 1, end + len(row.text)
+            cells = (row.cells or [row.text.strip()])[: MAX_COLUMNS + 1]
+            line = HeadLine([cell.decode() for cell in cells], number, end)
             if number <= skip:
                 self.skipped = line
             elif line.filled:
                 self.lines.append(line)
-            if len(self.lines) == _HEAD_ROWS:
-                break
         widths = Counter(len(line.cells) for line in self.lines)
         self.width, self.agreeing = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
 
-    def layout(self, above: _Line, header: list[str]) -> CsvLayout:
+    def layout(self, above: HeadLine, header: list[str]) -> CsvLayout:
         if len(header) > MAX_COLUMNS:
             raise DataError(f"it has over {MAX_COLUMNS:,} columns, which is the limit. Gather them in list columns.")
         rows = [line.cells for line in self.lines if line.number > above.number]
@@ -83,10 +80,37 @@ class _Head:
             width = width if "".join(surplus).strip() else len(rows[0])
         return CsvLayout(self.dialect, header[:width], width, above.number, above.end, self._title_notes(above))
 
-    def lines_above(self, header: _Line) -> list[_Line]:
+    def declared_layout(self, header: HeadLine) -> CsvLayout:
+        """The layout under a header that holds the declared columns, with a note if the rows do not bear it out."""
+        layout, rows = self.layout(header, header.cells), self.lines[self.lines.index(header) + 1 :]
+        if is_one_short(header, rows):
+            doubt = (
+                f"its header is one cell short of its rows. If they begin with a row name, as R writes them, list all "
+                f"{len(header.cells) + 1:,} columns in `names`, and set `skip_rows: {header.number}`."
+            )
+        elif continues_header(header, rows):
+            doubt = (
+                f"row {rows[0].number} looks like the second row of its header, but is read as data. To skip it, list "
+                f"the columns in `names`, and set `skip_rows: {rows[0].number}`."
+            )
+        else:
+            return layout
+        return replace(layout, notes=[*layout.notes, doubt])
+
+    def guessed_layout(self, likely: HeadLine) -> CsvLayout:
+        """The layout that the rows suggest, where no declared column tells the header."""
+        layout = self.layout(likely, likely.cells)
+        if (guess := guess_header(self.lines, self.lines.index(likely))) is None:
+            return layout
+        if guess.names is None:
+            return replace(layout, notes=[*layout.notes, guess.note])
+        last = next((line for line in self.lines if line.number == guess.skip_rows), self.skipped)
+        return replace(self.layout(last, guess.names), notes=[guess.note], guessed=guess)
+
+    def lines_above(self, header: HeadLine) -> list[HeadLine]:
         return [line for line in self.lines if line.number < header.number]
 
-    def _title_notes(self, header: _Line) -> list[str]:
+    def _title_notes(self, header: HeadLine) -> list[str]:
         mark = self.dialect.delimiter
         if not (titles := [repr(mark.join(line.cells).rstrip(mark)[:60]) for line in self.lines_above(header)]):
             return []
@@ -98,16 +122,27 @@ class _Head:
 
 def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] | None, *, final: bool) -> CsvLayout:
     """The header is the first line that holds `columns`. If none are given, it is the first as wide as the rows."""
-    if re.match(rb"[^\r\n]*?\0\w", text):  # as in a tar archive, whose entries would otherwise pass for rows
+    # As in a tar archive, whose entries would otherwise pass for rows.
+    if b"\0" in text and re.match(rb"[^\r\n]*?\0\w", text):
         raise DataError("its first line holds zero bytes amid its text, so it is no CSV. Unpack it, or check `kind`.")
-    delimiters = options.delimiter or (";\t|," if options.decimal == "," else ",;\t|")
-    dialects = [Dialect(delimiter, quoted=options.quote != "none") for delimiter in delimiters]
-    heads = [_Head(text, dialect, options.skip_rows or 0, final) for dialect in dialects]
+    delimiters = [options.delimiter] if options.delimiter else list(";\t|," if options.decimal == "," else ",;\t|")
+
+    def head_of(delimiter: str) -> _Head:
+        return _Head(text, dialect_of(delimiter, quoted=options.quote != "none"), options.skip_rows or 0, final)
+
+    heads = list(map(head_of, delimiters))
+    if columns is None and not options.delimiter and _is_aligned(aligned := head_of(WHITESPACE), heads):
+        heads = [aligned]
     if options.names:
         count = len(options.names)
         head = max(heads, key=lambda head: (head.width == count, head.width > 1 and count > 1))
         return head.layout(head.skipped, options.names)
     if not (heads := [head for head in heads if head.lines]):
+        if not final and not text.isspace():
+            raise DataError(
+                f"its header has no end in the {len(text) / 1e6:,.0f} MB that were read. Check the file's line ends, "
+                "and look for a quote that is never closed. If it is no CSV, check `kind`."
+            )
         raise DataError("it is empty: not even a header is there. Deliver it again, or remove it.")
     head, line = _likely_header(heads) if columns is None else _declared_header(heads, columns)
     if _count_rowlike(head.lines_above(line), line, columns or {}, options) > _MOST_ROWLIKE_TITLES:
@@ -115,10 +150,26 @@ def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] 
             f"its header is in row {line.number}, below what looks like data. Correct the file, or set "
             f"`skip_rows: {line.number - 1}`."
         )
-    return head.layout(line, line.cells)
+    return head.guessed_layout(line) if columns is None else head.declared_layout(line)
 
 
-def _count_rowlike(lines: list[_Line], header: _Line, columns: Mapping[str, Column], options: CsvOptions) -> int:
+def _is_aligned(aligned: _Head, others: list[_Head]) -> bool:
+    """Whether runs of spaces cut the lines into more columns than a delimiter does, and some of numbers."""
+    rival = max(others, key=lambda head: head.width)
+    if aligned.width <= rival.width or aligned.agreeing < max(2, 0.75 * len(aligned.lines)):
+        return False
+    if rival.width > 1:
+        # Tabs may stand among the spaces that align, and so may the commas of numbers.
+        if not any(re.search(r"\S  +\S", cell) for cell in rival.lines[-1].cells):
+            return False
+    elif len(aligned.lines[0].cells) == 1 and aligned.width == 2:
+        return False  # a name above values such as `12 kg`
+    rows = [line.cells for line in aligned.lines if len(line.cells) == aligned.width][1:]
+    numeric = sum(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True))
+    return numeric > 0 if rival.width == 1 else 2 * numeric > aligned.width
+
+
+def _count_rowlike(lines: list[HeadLine], header: HeadLine, columns: Mapping[str, Column], options: CsvOptions) -> int:
     """How many of the lines above a header look like data.
 
     Three cells or more that fill the header's width do. With fewer, or with gaps, a line may as well be a title such
@@ -139,7 +190,7 @@ def _count_rowlike(lines: list[_Line], header: _Line, columns: Mapping[str, Colu
     return int(np.sum(full | with_gaps))
 
 
-def _declared_header(heads: list[_Head], columns: Mapping[str, Column]) -> tuple[_Head, _Line]:
+def _declared_header(heads: list[_Head], columns: Mapping[str, Column]) -> tuple[_Head, HeadLine]:
     nearest, most = (heads[0], heads[0].lines[0]), 0
     alone = None
     for head, line in sorted(((h, line) for h in heads for line in h.lines), key=lambda pair: pair[1].end):
@@ -164,7 +215,7 @@ def _declared_header(heads: list[_Head], columns: Mapping[str, Column]) -> tuple
     return head, line
 
 
-def _likely_header(heads: list[_Head]) -> tuple[_Head, _Line]:
+def _likely_header(heads: list[_Head]) -> tuple[_Head, HeadLine]:
     head = max(heads, key=lambda head: (head.width > 1, head.agreeing, head.width))
     # Commas in the values of a lone column are no delimiter, since its header has none.
     if head.agreeing * 2 <= len(head.lines) and (single := next((h for h in heads if h.width == 1), None)):

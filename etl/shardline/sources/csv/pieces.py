@@ -6,14 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
 from shardline.columns.schema import MAX_CELL_BYTES
 from shardline.errors import DataError
 from shardline.sources.csv.cells import TABLE_SUFFIXES, open_csv, read_rows
 from shardline.sources.csv.layout import CsvLayout
-from shardline.sources.csv.rows import Dialect, line_ends
+from shardline.sources.csv.rows import Dialect, dialect_of
 from shardline.sources.pieces import Piece
 from shardline.sources.text import plain_text_start
 from shardline.spec import Column
@@ -28,7 +27,7 @@ def csv_pieces(file: Path, options: CsvOptions, columns: Mapping[str, Column], s
         return []
     layout = open_csv(file, options, columns)[0]
     dialect = layout.dialect
-    known = {"delimiter": dialect.delimiter, "quoted": dialect.quoted, "header": layout.header, "width": layout.width}
+    known = {"delimiter": dialect.name, "quoted": dialect.quoted, "header": layout.header, "width": layout.width}
     start, row, pieces = offset + layout.start, layout.rows + 1, list[Piece]()
     step = min(size, _CHUNK_BYTES)
     for stop, next_row in _row_ends(file, dialect, start, row, step):
@@ -45,7 +44,7 @@ def read_csv_piece(
     file: BinaryIO, piece: Piece, options: CsvOptions, columns: Mapping[str, Column]
 ) -> Iterator[pa.Table]:
     known = piece.layout
-    dialect = Dialect(known["delimiter"], quoted=known["quoted"])
+    dialect = dialect_of(known["delimiter"], quoted=known["quoted"])
     layout = CsvLayout(dialect, known["header"], known["width"], piece.first_row - 1, 0, known.get("notes", []))
     next_row = yield from read_rows(layout, _text(file, piece), options, columns)
     if piece.next_row not in (None, next_row):
@@ -63,16 +62,8 @@ def _row_ends(file: Path, dialect: Dialect, position: int, row: int, step: int) 
                 return
             rest = text[end:]
             if end:
-                position, row = position + end, row + _count_rows(text[:end], dialect)
+                position, row = position + end, row + len(dialect.row_ends(text[:end]))
                 yield position, row
-
-
-def _count_rows(text: bytes, dialect: Dialect) -> int:
-    ends = line_ends(text)
-    if not dialect.quoted or b'"' not in text:
-        return len(ends)
-    quotes = np.flatnonzero(np.frombuffer(text, np.uint8) == ord('"'))
-    return int(np.count_nonzero(np.searchsorted(quotes, ends) % 2 == 0))
 
 
 def _text(file: BinaryIO, piece: Piece) -> Iterator[bytes]:

@@ -7,12 +7,18 @@ swallow the rows after it.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardline.spec.source import WHITESPACE
+
+MOST_BLOCK_ROWS = 2**17
+"""A row costs far more memory than a short line's bytes, so the size of a text does not bound a block."""
 PADDING = " \t\u00a0\ufeff\x1a"  # the last ends a DOS file
 _QUOTE = ord('"')
+_INSIDE_QUOTES = rb'(?:[^"]++|"")*+'
 
 
 @dataclass(frozen=True)
@@ -33,54 +39,72 @@ class CsvBlock:
 
 
 class Dialect:
+    """Cells that one character parts."""
+
     def __init__(self, delimiter: str, *, quoted: bool) -> None:
-        self.delimiter = delimiter
+        self.delimiter = self.name = delimiter
         self.quoted = quoted
         self._mark = delimiter.encode()
         mark, pad = re.escape(self._mark), b"" if delimiter == " " else b" *+"
-        inside = rb'(?:[^"]++|"")*+'
-        self._open = re.compile(rb'%s"%s(?:"%s)?\Z' % (pad, inside, pad))
+        self._open = re.compile(rb'%s"%s(?:"%s)?\Z' % (pad, _INSIDE_QUOTES, pad))
         # Quoted; or bare, where quotes are text: 5" nail, "Weird Al" Yankovic.
         self._cell = re.compile(
-            rb'(?:%s"(%s)"%s|((?:%s"[^"\\\r\n%s]*+"[^"\r\n%s]++)|(?!%s")[^\r\n%s]*+))(%s|\r\n?|\n|\Z)'
-            % (pad, inside, pad, pad, mark, mark, pad, mark, mark)
+            rb'(?:%s"(%s)"%s|((?:%s"[^"\\\r\n%s]*+"[^"\r\n%s]++)|(?!%s")[^\r\n%s]*+))(?:%s|(\r\n?|\n|\Z))'
+            % (pad, _INSIDE_QUOTES, pad, pad, mark, mark, pad, mark, mark)
         )
         self._line = re.compile(rb"([^\r\n]*+)(\r\n?|\n|\Z)")
+        self._blank_lines = re.compile(rb"[ \t\r\n%s]*[\r\n]" % mark)
         self._edges = np.zeros(256, bool)
         self._edges[list(b'"\r\n' + self._mark)] = True
 
-    def rows(self, text: bytes, *, final: bool) -> Iterator[CsvRow]:
+    def rows(self, text: bytes, *, final: bool, start: int = 0) -> Iterator[CsvRow]:
         """Parses row by row, for a file's head and irregular quotes. Unless `final`, it stops at an unfinished row."""
-        start = 0
         while start < len(text):
             line = self._line.match(text, start)
             assert line
-            cells: list[bytes] | None = line[1].split(self._mark)
-            end = line.end()
+            end, may_go_on = line.end(), not final and not text.endswith(b"\n")
+            if end == len(text) and may_go_on:
+                return
             if self.quoted and b'"' in line[1]:
                 cells, stop = self._quoted_row(text, start)
                 if cells is None and not final and self._open.match(text, stop):
                     return
                 end = end if cells is None else stop
-            if end == len(text) and not final and not text.endswith(b"\n"):
-                return
+                if end == len(text) and may_go_on:
+                    return
+            else:
+                cells = self._split(line[1])
             yield CsvRow(text[start:end], cells)
             start = end
 
-    def block(self, text: bytes, *, final: bool) -> CsvBlock:
-        """The whole rows at the start of `text`."""
-        if (end := self.regular_end(text, final=final)) is not None:
-            return CsvBlock(text[:end], {}, end)
-        lines, broken, used = [], {}, 0
-        for index, row in enumerate(self.rows(text, final=final)):
-            used += len(row.text)
-            if row.cells is None:
-                broken[index] = row.text.rstrip(b"\r\n")
-            if b'"' in row.text:
-                lines.append(self._mark.join(b'"%s"' % cell.replace(b'"', b'""') for cell in row.cells or ()))
-            else:
-                lines.append(row.text.rstrip(b"\r\n"))
-        return CsvBlock(b"\n".join([*lines, b""]), broken, used)
+    def blank_lines(self, text: bytes, start: int) -> tuple[int, int]:
+        """How many lines without a value begin at `start`, and where they end."""
+        end = match.end() if (match := self._blank_lines.match(text, start)) else start
+        return text.count(b"\n", start, end) + text.count(b"\r", start, end) - text.count(b"\r\n", start, end), end
+
+    def blocks(self, text: bytes, *, final: bool) -> Iterator[CsvBlock]:
+        """The whole rows at the start of `text`, at most MOST_BLOCK_ROWS at a time."""
+        if (end := self.regular_end(text, final=final)) is None:
+            rows = self.rows(text, final=final)
+            while some := list(islice(rows, MOST_BLOCK_ROWS)):
+                yield self._requoted(some)
+        elif end:
+            text = text[:end]
+            many = most_lines(text) > MOST_BLOCK_ROWS
+            cuts = (self.row_ends(text)[MOST_BLOCK_ROWS - 1 : -1 : MOST_BLOCK_ROWS] + 1).tolist() if many else []
+            for start, stop in pairwise([0, *cuts, end]):
+                yield CsvBlock(self._delimited(text[start:stop]), {}, stop - start)
+
+    def row_ends(self, text: bytes) -> NDArray[np.intp]:
+        """The `line_ends` that end a row, in text whose quotes are regular."""
+        return self.unquoted(text, line_ends(text))
+
+    def unquoted(self, text: bytes, positions: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Those of the positions that lie in no quoted cell, in text whose quotes are regular."""
+        if not self.quoted or b'"' not in text:
+            return positions
+        quotes = np.flatnonzero(np.frombuffer(text, np.uint8) == _QUOTE)
+        return positions[np.searchsorted(quotes, positions) % 2 == 0]
 
     def regular_end(self, text: bytes, *, final: bool) -> int | None:
         """Where the last whole row ends. None unless each quote opens a cell, closes one or is doubled."""
@@ -109,9 +133,64 @@ class Dialect:
         while match := self._cell.match(text, start):
             cells.append(match[2] if match[1] is None else match[1].replace(b'""', b'"'))
             start = match.end()
-            if match[3] != self._mark:
+            if match[3] is not None:
                 return cells, start
         return None, start
+
+    def _requoted(self, rows: list[CsvRow]) -> CsvBlock:
+        lines = [
+            self._mark.join(b'"%s"' % cell.replace(b'"', b'""') for cell in row.cells or ())
+            if b'"' in row.text
+            else row.text.rstrip(b"\r\n")
+            for row in rows
+        ]
+        broken = {index: row.text.rstrip(b"\r\n") for index, row in enumerate(rows) if row.cells is None}
+        return CsvBlock(self._delimited(b"\n".join([*lines, b""])), broken, sum(len(row.text) for row in rows))
+
+    def _split(self, line: bytes) -> list[bytes]:
+        return line.split(self._mark)
+
+    def _delimited(self, text: bytes) -> bytes:
+        """Whole rows with one `delimiter` between their cells."""
+        return text
+
+
+class AlignedDialect(Dialect):
+    """Cells that runs of spaces and tabs part. Its blocks have one space for each run."""
+
+    def __init__(self, *, quoted: bool) -> None:
+        super().__init__(" ", quoted=quoted)
+        self.name = WHITESPACE
+        self._open = re.compile(rb'[ \t]*+"%s"?\Z' % _INSIDE_QUOTES)
+        self._cell = re.compile(
+            rb'[ \t]*+(?:"(%s)"|((?!")[^\r\n \t]*+))(?:[ \t]*+(\r\n?|\n|\Z)|[ \t])' % _INSIDE_QUOTES
+        )
+        self._edges[ord("\t")] = True
+
+    def _split(self, line: bytes) -> list[bytes]:
+        return re.split(rb"[ \t]+", line.strip(b" \t"))
+
+    def _delimited(self, text: bytes) -> bytes:
+        data = np.frombuffer(text, np.uint8).copy()
+        gap = (data == ord(" ")) | (data == ord("\t"))
+        if self.quoted and b'"' in text:
+            gap &= ~np.logical_xor.accumulate(data == _QUOTE)
+        data[gap] = ord(" ")
+        line_end = (data == ord("\n")) | (data == ord("\r"))
+        # A run keeps its first space, unless it begins a line. Then those go that end one.
+        kept = ~(gap & np.append(True, (gap | line_end)[:-1]))
+        data, gap, line_end = data[kept], gap[kept], line_end[kept]
+        return data[~(gap & np.append(line_end[1:], True))].tobytes()
+
+
+def dialect_of(delimiter: str, *, quoted: bool) -> Dialect:
+    return AlignedDialect(quoted=quoted) if delimiter == WHITESPACE else Dialect(delimiter, quoted=quoted)
+
+
+def most_lines(text: bytes) -> int:
+    """A quick upper bound on the number of lines. It is twice too high for CRLF."""
+    data = np.frombuffer(text, np.uint8)
+    return 1 + sum(int(np.count_nonzero(data == end)) for end in b"\n\r" if end in text)
 
 
 def line_ends(text: bytes) -> NDArray[np.intp]:

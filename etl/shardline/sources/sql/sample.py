@@ -12,6 +12,8 @@ from shardline.sources.sql.selection import relation_of
 from shardline.spec import Spec
 from shardline.spec.source import SqlSource
 
+_MOST_FETCHED = MOST_ROWS // 4
+
 
 def sample_warehouse(spec: Spec, source: SqlSource) -> Sample:
     with connect(spec, source) as client:
@@ -23,10 +25,14 @@ def sample_warehouse(spec: Spec, source: SqlSource) -> Sample:
         schema = pa.schema(
             {name: pa.binary() if "binary" in str(kind) else pa.string() for name, kind in types.items()}
         )
-        rows = client.tables(select.limit(MOST_ROWS // 4), {}, schema)
+        rows = client.tables(select.limit(_MOST_FETCHED), {}, schema)
         table = pa.concat_tables([schema.empty_table(), *first_tables(rows, 1)])
+        cut = len(table) == _MOST_FETCHED or next(rows, None) is not None
         rows.close()
-    return Sample({name: combined(table[name]) for name in names}, types, header, header_notes([header]))
+    notes = header_notes([header])
+    if cut:
+        notes.append(f"Sampled only the first {len(table):,} rows that the warehouse gave.")
+    return Sample({name: combined(table[name]) for name in names}, types, header, notes)
 
 
 def least_value(spec: Spec, source: SqlSource, column: str) -> pa.Array:
