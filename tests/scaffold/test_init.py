@@ -3,7 +3,6 @@ import sqlite3
 from datetime import date
 from pathlib import Path
 
-import jsonschema
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,22 +14,6 @@ from shardline import api
 from shardline.errors import DataError, UsageError
 from shardline.scaffold.source import portable_keys
 from tests.helpers.servers import PASSWORD
-
-
-@pytest.fixture
-def draft(project, monkeypatch):
-    """Drafts the project's spec, checks it against the schema beside it, and ingests without the suite."""
-    monkeypatch.chdir(project.folder)
-
-    def draft(source="drops", **options):
-        report = api.init(source, output=Path("data.yaml"), force=True, **options).as_json()
-        text = project.spec.read_text()
-        project.raw = yaml.safe_load(text)
-        jsonschema.validate(project.raw, json.loads(Path(text.splitlines()[0].partition("$schema=")[2]).read_text()))
-        assert project.declare(expectations=None).ingest()["problems"] == []
-        return report
-
-    return draft
 
 
 def test_types_transforms_and_fills(project, draft):
@@ -45,14 +28,16 @@ def test_types_transforms_and_fills(project, draft):
     assert report["columns"] == {
         "order_id": {"type": "int", "role": "ignore"},
         "day": {"type": "date", "format": "%d/%m/%Y", "role": "ignore"},
+        "day_weekday": {"type": "int", "transform": "vocabulary", "expr": "weekday(day)"},
         "zip": {"type": "string", "role": "ignore"},
         "price": {"type": "float", "transform": "zscore", "from": "Price (€)"},
         "paid": {"type": "bool", "fill": False},
+        "paid_missing": {"type": "bool", "expr": "paid is null"},
         "no": {"type": "int", "role": "label", "on_null": "drop"},
         "tags": {"type": "list[int]"},
         "born": {"type": "string", "role": "ignore"},
     }
-    title, doubt = report["notes"]
+    title, doubt = report["notes"][:2]
     assert title.startswith("a.csv: skipped 1 line above the header as a title: 'Monthly report'.")
     assert doubt == 'born: dates? Then give its type, and the `format` "%d/%m/%Y" or "%m/%d/%Y".'
     assert project.staged("zip", "price", "day", "partition") == [("00501", 1234.5, date(2024, 1, 13), "2024-01")]
@@ -64,8 +49,8 @@ def test_types_transforms_and_fills(project, draft):
     ids=["all come often", "one in 20 comes once", "very many"],
 )
 def test_a_long_tailed_id_gets_refit_grow(project, draft, user, refit):
-    project.drop("a.csv", "user_id,x", *(f"u{user(n)},{n % 7}" for n in range(6000)))
-    assert draft()["columns"]["user_id"]["transform"] == "vocabulary"
+    project.drop("a.csv", "item_id,x", *(f"u{user(n)},{n % 7}" for n in range(6000)))
+    assert draft()["columns"]["item_id"]["transform"] == "vocabulary"
     assert project.raw.get("refit") == refit
 
 
@@ -82,7 +67,7 @@ def test_ambiguous_numbers_are_not_guessed(project, draft):
     draft(options={"decimal": ",", "thousands": "."})
     assert project.staged("x") == [1234]
     project.drop("a.csv", "a,x", 'q,"1,234"')
-    assert "`thousands`" in draft()["notes"][0]
+    assert "`thousands`" in draft()["said"]
 
 
 def test_parquet_keeps_its_types(project, draft):
@@ -90,7 +75,7 @@ def test_parquet_keeps_its_types(project, draft):
     pq.write_table(table, "a.parquet")
     report = draft("a.parquet")
     assert [keys["type"] for keys in report["columns"].values()] == ["string", "float", "list[float]"]
-    assert report["notes"][0].startswith("nested is left out")
+    assert "no column type holds them: nested (struct" in report["said"]
 
 
 def test_paths_are_relative_to_the_spec_and_nothing_is_overwritten(project, monkeypatch):
@@ -120,21 +105,21 @@ def test_a_warehouses_password_stays_out_of_the_spec(project, draft, postgres, m
 
 
 @pytest.mark.parametrize(
-    ("table", "rows", "constant"),
+    ("table", "rows"),
     [
-        pytest.param("flights", 336_776, ["year"], marks=pytest.mark.system),
-        pytest.param("weather", 26_115, ["year"], marks=pytest.mark.system),
-        pytest.param("planes", 3_322, [], marks=pytest.mark.heavy),
+        pytest.param("flights", 336_776, marks=pytest.mark.system),
+        pytest.param("weather", 26_115, marks=pytest.mark.system),
+        pytest.param("planes", 3_322, marks=pytest.mark.heavy),
     ],
 )
-def test_init_then_run_needs_no_edit(project, table, rows, constant):
+def test_init_then_run_needs_no_edit(project, table, rows):
     drafted = project.cli("init", data_file(table))
     assert f"Next: shardline run schemas/{table}.yaml" in drafted.stdout, drafted.stderr
     project.spec = project.folder / f"schemas/{table}.yaml"
     report = project.run()
     assert (report["rows"]["read"], report["rows"]["written"]) == (rows, rows)
     assert report["problems"] == []
-    assert [note.partition(": the training rows held one value")[0] for note in report["notes"]] == constant
+    assert report["notes"] == []
 
 
 def test_lists_of_lists_get_their_shape_or_are_left_out(project, draft):
@@ -143,7 +128,7 @@ def test_lists_of_lists_get_their_shape_or_are_left_out(project, draft):
     pq.write_table(table, project.drop("a.parquet", b""))
     report = draft()
     assert report["columns"] == {name: {"type": "list[int]", "shape": [2, 3]} for name in ("even", "text")}
-    assert report["notes"][0].startswith("uneven is left out")
+    assert "no column type holds them: uneven (list" in report["said"]
 
 
 def test_a_keys_passphrase_stays_out_of_the_draft(tmp_path):

@@ -337,3 +337,37 @@ def test_damage_loses_and_repeats_no_row(read):
             outcomes["counted"] += 1
         outcomes["quarantined"] += any(len(row) == 2 for row in found)
     assert min(outcomes["counted"], outcomes["quarantined"]) > 100
+
+
+def test_a_header_that_the_rows_do_not_bear_out_gives_a_note_whose_cure_works(read, notes):
+    short, columns = "b,c\nx,1,2\ny,3,4\n", {"b": "int", "c": "int"}
+    assert re.search("one cell short.*all 3 columns in `names`.*`skip_rows: 1`", notes(short, columns)[0])
+    assert read(short, columns, names=["a", "b", "c"], skip_rows=1) == [(1, 2), (3, 4)]
+    double = "b,Likes,\n,tea,coffee\n1,y,n\n2,n,y\n"
+    assert re.search("row 2 looks like the second row of its header.*`skip_rows: 2`", notes(double, {"b": "int"})[0])
+    assert read(double, {"b": "int"}, names=["b", "tea", "coffee"], skip_rows=2) == [(1,), (2,)]
+    assert notes(",b\nx,\ny,1\nz,2\n", {"b": "int"}) == notes("b,c,\n1,2,\n3,4,\n5,6,\n", columns) == []
+
+
+def test_a_columns_null_values_replace_the_sources(read):
+    columns = {
+        "land": {"type": "string", "null_values": []},
+        "n": "int",
+        "m": {"type": "int", "null_values": ["-1"]},
+        "xs": {"type": "list[string]", "separator": "|", "null_values": ["x"]},
+        "day": {"type": "date", "format": "%d/%m/%y", "null_values": ["00/00/00"]},
+    }
+    found = read("land,n,m,xs,day\nNA,NA,-1,NA|x,00/00/00\nNO,1,NA,x,\n", columns, null_values=["NA"])
+    assert found[0] == ("NA", None, None, ["NA", None], None)
+    assert found[1][0].startswith("m: not a valid int")
+
+
+def test_a_columns_null_word_casts_no_doubt_on_the_decimal_point(read):
+    assert read("a;x\nq;9.999\nq;7\n", {"x": {"type": "int", "null_values": ["9.999"]}}) == [(None,), (7,)]
+
+
+def test_a_columns_null_values_judge_the_lines_above_the_header(read):
+    text = "1,-\n" * 5 + "a,b\n1,2\n"
+    assert read(text, {"a": "int", "b": "int"}) == [(1, 2)]
+    with pytest.raises(DataError, match="below what looks like data"):
+        read(text, {"a": "int", "b": {"type": "int", "null_values": ["-"]}})

@@ -1,123 +1,149 @@
-"""What to do with each column: its role, transform and fill, and what to expect of it."""
+"""The draft of one column, and the first of all of a sample's: their names, types and nulls."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardline.formats.values import TIMES
-from shardline.scaffold.types import TypeGuess
+from shardline.scaffold.names import column_name
+from shardline.scaffold.notes import Remark
+from shardline.scaffold.options import NullGuess
+from shardline.scaffold.reading import TypeGuess
+from shardline.scaffold.types import guess_type
 from shardline.sources.header import loose_name
+from shardline.sources.sample import Sample
 from shardline.spec.base import SpecKeys
-from shardline.spec.dataset import Drift
-from shardline.wording import counted
+from shardline.spec.images import Measures
+from shardline.spec.source import CellOptions
+from shardline.wording import counted, listed
 
-_IDENTIFIER = re.compile(r"(^|_)(id|uuid|key|code|zip|zipcode|postcode)$")
-_MANY_TOKENS = 1000
-_SOME_TOKENS = 200
-_FEW_TOKENS = 10
-_ENOUGH_ROWS = 50  # to tell that values never repeat, or to set bounds
+_LAST_DAY = 2_932_896  # of the year 9999, after which Python has no dates
+_FIRST_DAY = -719_162
 
 
 @dataclass
 class ColumnDraft:
     name: str
-    source: str
+    source: str | None
+    """The source's name for it. None for a derived column."""
     guess: TypeGuess
     keys: SpecKeys
-    comment: str
-    identifies: bool = False
-    long_tailed: bool = False
-    """Whether it has a vocabulary to which each night is likely to add."""
+    facts: list[str] = field(default_factory=list)
+    """The comment beside it in the spec."""
+    remarks: list[tuple[Remark, str]] = field(default_factory=list)
 
     @property
-    def missing(self) -> float:
-        return self.guess.values.null_count / len(self.guess.values)
+    def values(self) -> pa.Array:
+        return self.guess.values
+
+    @property
+    def type(self) -> str:
+        return self.keys["type"]
+
+    @property
+    def role(self) -> str:
+        return self.keys.get("role", "feature")
+
+    @property
+    def nulls(self) -> int:
+        """The cells that are null, and not those that fail."""
+        return self.values.null_count - self.guess.failed
+
+    @property
+    def is_list(self) -> bool:
+        return self.type.startswith("list")
+
+    @cached_property
+    def codes(self) -> NDArray[np.intp]:
+        """A number for each row that is the same for equal values: from 1, with 0 for null. Not for lists."""
+        return self.values.dictionary_encode().indices.fill_null(-1).to_numpy().astype(np.intp) + 1
+
+    @property
+    def distinct(self) -> int:
+        return int(self.codes.max())
+
+    def remark(self, remark: Remark, fact: str | None = None, detail: str | None = None) -> None:
+        """`fact` goes beside the column, and `detail` after its name in the note."""
+        self.facts += [fact] if fact else []
+        self.remarks.append((remark, f"{self.name} ({detail})" if detail else self.name))
+
+    def ignore(self, remark: Remark, fact: str | None = None, detail: str | None = None) -> None:
+        self.keys["role"] = "ignore"
+        self.keys.pop("transform", None)
+        self.remark(remark, fact, detail)
 
 
-def column_name(source: str, taken: set[str]) -> str:
-    """A name that SQL expressions can use without quotes."""
-    stem = re.sub(r"\W+", "_", loose_name(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", source))).strip("_") or "column"
-    stem = f"column_{stem}" if stem[0].isdigit() else re.sub("__+", "_", stem)
-    return next(name for name in (stem, *(f"{stem}_{n}" for n in range(2, len(taken) + 3))) if name not in taken)
+def draft_columns(sample: Sample, options: CellOptions, nulls: NullGuess) -> tuple[list[ColumnDraft], list[str]]:
+    """A draft of each column that has a type, all as features so far, and the others with their source's type."""
+    guesses, left_out = {}, []
+    for source, cells in sample.cells.items():
+        own = options.model_copy(update={"null_values": nulls.own.get(source, nulls.words)})
+        if guess := guess_type(column_name(source), cells, sample.types.get(source), own):
+            guesses[source] = guess
+        else:
+            left_out.append(f"{source} ({str(sample.types.get(source))[:40]})")
+    names, drafts = _names(guesses), []
+    spellings = Counter(map(loose_name, sample.cells))
+    for source, guess in guesses.items():
+        draft = ColumnDraft(names[source], source, guess, dict(guess.keys))
+        if loose_name(source) != draft.name or spellings[draft.name] > 1:
+            draft.keys["from"] = source
+        _describe(draft)
+        if source in sample.partial:
+            draft.keys["optional"] = True
+            draft.remark(Remark.OPTIONAL)
+        if source in nulls.own:
+            draft.keys["null_values"] = nulls.own[source]
+            if words := [word for word in nulls.own[source] if word not in nulls.words]:
+                draft.remark(Remark.NULL_WORDS, detail=listed(words))
+        drafts.append(draft)
+    return drafts, left_out
 
 
-def draft_column(name: str, source: str, guess: TypeGuess, *, label: bool) -> ColumnDraft:
-    values, kind = guess.values, guess.keys["type"]
-    present = values.drop_null()
-    distinct = 0 if kind.startswith("list") else len(present.unique())
-    keys: SpecKeys = {}
-    facts = [_extent(guess, distinct)] if len(present) else []
-    if values.null_count and len(present):
-        facts.append(f"{values.null_count:,} null")
-    named = bool(_IDENTIFIER.search(name)) and kind in ("int", "string")
-    wordy = kind == "string" and (pc.mean(pc.utf8_length(present)).as_py() or 0) > 50
-    unique = distinct == len(values) and (named or (kind == "string" and not wordy and distinct >= _ENOUGH_ROWS))
-    if label:
-        keys = {"role": "label"}
-        if kind == "string":
-            keys["transform"] = "vocabulary"
-        if values.null_count:
-            keys["on_null"] = "drop"
-    elif guess.doubt or kind in TIMES or unique:
-        keys = {"role": "ignore"}
-        if guess.doubt:
-            facts.append(guess.doubt)
-        elif unique:
-            facts.append("names a row, so it is no feature")
-    elif named or (kind in ("string", "list[string]") and not wordy):
-        keys = {"transform": "vocabulary"} | ({"min_count": 5} if distinct > _MANY_TOKENS else {})
-    elif kind == "bool" or (kind == "int" and distinct <= 2 and set(present.unique().to_pylist()) <= {0, 1}):
-        keys = {"fill": False if kind == "bool" else 0} if values.null_count else {}
-    elif kind in ("int", "float"):
-        keys = {"transform": "zscore"}
-        if values.null_count:
-            facts.append("filled with the mean")
-    elif kind == "list[int]" and (values.null_count or present.flatten().null_count):
-        keys = {"fill": 0}
-    long_tailed = not label and keys.get("transform") == "vocabulary" and _is_long_tailed(present)
-    return ColumnDraft(name, source, guess, guess.keys | keys, "; ".join(facts), unique and not label, long_tailed)
+def days_of(times: pa.Array) -> pa.Array:
+    """The dates of those times that lie in the years 1 to 9999."""
+    days = times.cast(pa.date32()).cast(pa.int32())
+    return days.filter(pc.and_(pc.greater_equal(days, _FIRST_DAY), pc.less_equal(days, _LAST_DAY))).cast(pa.date32())
 
 
-def expectations(draft: ColumnDraft) -> list[dict[str, Any]]:
-    """A column's expectations. They only warn, since a sample shows what is usual and not what is wrong."""
-    values, kind = draft.guess.values, draft.keys["type"]
-    found: dict[str, dict[str, Any]] = {}
-    if draft.keys.get("role") == "ignore" or draft.keys.get("optional") or kind.startswith("list"):
-        return []
-    if not values.null_count:
-        found["not_be_null"] = {}
-    if len(values) - values.null_count >= _ENOUGH_ROWS:
-        if draft.keys.get("transform") == "zscore":
-            low, high = pc.min_max(values).as_py().values()
-            margin = (high - low) or abs(high) or 1
-            bounds = (0 if low >= 0 else low - margin, high + margin)
-            found["be_between"] = {
-                k: float(f"{v:.3g}") for k, v in zip(("min_value", "max_value"), bounds, strict=True)
-            }
-        elif kind == "string" and len(tokens := values.drop_null().unique()) <= _FEW_TOKENS:
-            found["be_in_set"] = {"value_set": sorted(tokens.to_pylist())}
-    return [
-        {"type": f"expect_column_values_to_{name}", "kwargs": {"column": draft.name} | kwargs, "severity": "warning"}
-        for name, kwargs in found.items()
-    ]
+def _names(guesses: dict[str, TypeGuess]) -> dict[str, str]:
+    """Images choose first, since the names of their measures are not for other columns."""
+    names: dict[str, str] = {}
+    taken = {"all"}  # in `split.hash` it means every column
+    for source in sorted(guesses, key=lambda source: guesses[source].keys["type"] != "image"):
+        is_image = guesses[source].keys["type"] == "image"
+        stem = re.sub(r"(?<=.)[./](bytes|encoded)$", "", source) if is_image else source
+        names[source] = column_name(stem, taken)
+        taken |= {names[source], *(Measures.of(names[source]) if is_image else ())}
+    return names
 
 
-def _is_long_tailed(present: pa.Array) -> bool:
-    """The share of values that occur only once estimates that of the next rows which will be new (Good-Turing)."""
-    counts = (present.flatten() if pa.types.is_list(present.type) else present).value_counts().field(1).to_numpy()
-    return len(counts) > _MANY_TOKENS or (
-        len(counts) > _SOME_TOKENS and (counts == 1).sum() > Drift().unseen * counts.sum()
-    )
+def _describe(draft: ColumnDraft) -> None:
+    guess = draft.guess
+    if draft.values.null_count < len(draft.values):
+        draft.facts += [*filter(None, [_extent(draft)]), *([f"{draft.nulls:,} null"] if draft.nulls else [])]
+    if guess.failed:
+        failure = f"{guess.failed:,}, such as {guess.example!r}"
+        draft.remark(Remark.UNREAD, f"cells that do not parse: {failure}", failure)
+    if "format" in guess.keys:
+        draft.remark(Remark.FORMAT, detail=guess.keys["format"])
 
 
-def _extent(guess: TypeGuess, distinct: int) -> str:
-    kind = guess.keys["type"]
-    if kind.startswith("list"):
-        return "{min} to {max} elements".format(**pc.min_max(pc.list_value_length(guess.values)).as_py())
-    if kind not in ("int", "float", *TIMES):
-        return counted(distinct, "value")
-    spelling = {"int": "d", "float": ".6g"}.get(kind, "%Y-%m-%d")
-    return " to ".join(format(end, spelling) for end in pc.min_max(guess.values).as_py().values())
+def _extent(draft: ColumnDraft) -> str | None:
+    if draft.is_list:
+        return "{min} to {max} elements".format(**pc.min_max(pc.list_value_length(draft.values)).as_py())
+    if draft.type in ("image", "bytes"):
+        return "{min:,} to {max:,} bytes".format(**pc.min_max(pc.binary_length(draft.values)).as_py())
+    if draft.type in TIMES:
+        return "{min} to {max}".format(**pc.min_max(days).as_py()) if len(days := days_of(draft.values)) else None
+    if draft.type not in ("int", "float"):
+        return counted(draft.distinct, "value")
+    low, high = pc.min_max(draft.values).as_py().values()
+    spelling = "d" if draft.type == "int" else ".6g" if low == high or f"{low:.4g}" != f"{high:.4g}" else ".13g"
+    return f"{low:{spelling}} to {high:{spelling}}"

@@ -1,38 +1,37 @@
 """From a source to the files of a first spec."""
 
 import os
-import re
-import tempfile
 from collections.abc import Mapping
-from datetime import timedelta
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shardline.columns.parse import parse_cells
 from shardline.columns.schema import ROW
-from shardline.errors import DataError, UsageError, suggest
-from shardline.formats.values import TIMES
-from shardline.scaffold.columns import ColumnDraft, column_name, draft_column, expectations
+from shardline.errors import DataError, UsageError
+from shardline.scaffold.columns import ColumnDraft, draft_columns
+from shardline.scaffold.derived import with_date, with_features
 from shardline.scaffold.images import draft_image_spec
+from shardline.scaffold.leaks import ignore_leaks
+from shardline.scaffold.notes import Remark, grouped
+from shardline.scaffold.options import NullGuess, guess_marks, guess_nulls
+from shardline.scaffold.partition import draft_partition
 from shardline.scaffold.result import InitResult
+from shardline.scaffold.roles import find_label, ignore_useless, make_label
+from shardline.scaffold.sampling import SampledSource, sample_source
 from shardline.scaffold.source import dataset_name, portable_keys, source_keys, source_spec
-from shardline.scaffold.types import guess_options, guess_type
-from shardline.scaffold.writing import spec_text, suite_text, write_file
-from shardline.sources import open_source
+from shardline.scaffold.splits import SplitDraft, draft_split, ignore_unseen
+from shardline.scaffold.suite import draft_suite
+from shardline.scaffold.transforms import choose_transform, is_long_tailed
+from shardline.scaffold.writing import flow, spec_text, suite_text, write_file
 from shardline.sources.csv.decimal_point import DecimalPointCheck
-from shardline.sources.header import loose_name
-from shardline.sources.sample import Sample, Sampler
-from shardline.sources.sql.sample import least_value
-from shardline.spec import Column, Spec, parse_spec
+from shardline.sources.sample import Sample
+from shardline.spec import Spec, parse_spec
 from shardline.spec.base import SpecKeys
 from shardline.spec.schemas import SPEC_SCHEMA, spec_schema
-from shardline.spec.source import SqlSource
+from shardline.wording import counted, listed
 
-_MOST_EXPECTATIONS = 50
-_ROWS_FOR_A_DAY = 10_000
+_KEY_ORDER = ("type", "role", "tokenize", "transform")
 
 
 def draft_spec(
@@ -54,109 +53,121 @@ def draft_spec(
 
     if keys["kind"] == "images":
         return draft_image_spec(name, keys, label, file)
-    spec, sample = _sampled(name, keys)
-    if keys["kind"] == "csv" and "names" not in keys and _lacks_header(sample):
-        keys["names"] = [f"column_{number + 1}" for number in range(len(sample.header))]
-        spec, sample = _sampled(name, keys)
+    return _draft_table_spec(name, sample_source(name, keys, label), file, suite)
+
+
+def _draft_table_spec(name: str, sampled: SampledSource, file: Path, suite: Path) -> InitResult:
+    sample = sampled.sample
     if not sample.rows:
-        raise DataError("The source has no rows to draft a spec from. Give one that has.")
-    keys |= {key: value for key, value in guess_options(sample, keys).items() if key not in keys}
-    spec = source_spec(name, keys)
-    drafts, column_notes = _drafts(spec, sample, label)
-    portable, source_notes = portable_keys(keys, name, file.parent)
-    raw: SpecKeys = {"name": name, "source": portable}
-    if partition := _partition(spec, sample, drafts):
-        raw["partition"] = partition
-    raw["columns"] = {draft.name: draft.keys for draft in drafts}
-    raw["split"] = {
-        "hash": next(([draft.name] for draft in drafts if draft.identifies), "all"),
-        "weights": {"train": 80, "validation": 10, "test": 10},
-    }
-    if any(draft.long_tailed for draft in drafts):
-        raw["refit"] = "grow"
+        causes = " ".join([*_unread_notes(sample), *sample.notes]) or "Give one that has."
+        raise DataError(f"The source has no rows to draft a spec from. {causes}")
+    marks = guess_marks(sample, sampled.keys)
+    nulls = guess_nulls(sample, source_spec(name, sampled.keys | marks).source)
+    guessed = marks | ({"null_values": nulls.words} if nulls.words and "null_values" not in sampled.keys else {})
+    spec = source_spec(name, sampled.keys | guessed)
+    drafts, left_out = draft_columns(sample, spec.source, nulls)
+    if not drafts:
+        raise DataError(f"No column type holds any of the source's columns: {listed(left_out)}. Convert them.")
+    drafts, split = _with_roles(sampled, with_date(drafts), nulls)
+    partition = draft_partition(spec, sample, drafts)
+    last_resort = _keep_one(drafts)
+
+    source, password_notes = _portable(sampled.keys | guessed, name, file.parent)
+    columns = {d.name: {key: d.keys[key] for key in _KEY_ORDER if key in d.keys} | d.keys for d in drafts}
+    refit = "grow" if any(map(is_long_tailed, drafts)) else None
+    sections = {"source": source, "partition": partition, "columns": columns, "split": split.keys, "refit": refit}
+    raw: SpecKeys = {"name": name} | {key: value for key, value in sections.items() if value}
     raw["expectations"] = os.path.relpath(suite, file.parent)
     _check_points(parse_spec(raw, file), sample, drafts)
 
-    checks = [{"type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 1}}]
-    checks += [entry for draft in drafts for entry in expectations(draft)][:_MOST_EXPECTATIONS]
-    write_file(file, spec_text(raw, {draft.name: draft.comment for draft in drafts}, sample.rows))
+    checks, suite_notes = draft_suite(drafts)
+    source_notes = [*sample.notes, *_unread_notes(sample), *grouped((Remark.NO_TYPE, entry) for entry in left_out)]
+    comments = {d.name: "; ".join([*d.facts, *filter(None, [d.guess.doubt])]) for d in drafts}
+    write_file(file, spec_text(raw, comments, sample.rows, [*source_notes, split.note, *suite_notes]))
     write_file(suite, suite_text(name, checks))
     write_file(file.parent / SPEC_SCHEMA, spec_schema())
-    notes = [*sample.notes, *column_notes, *source_notes]
-    return InitResult(name, str(file), str(suite), sample.rows, raw["columns"], partition, notes)
+    column_notes = [*_doubt_notes(drafts), *grouped(remark for d in drafts for remark in d.remarks), *last_resort]
+    if not any(draft.role == "label" for draft in drafts):
+        column_notes.append("No column is the label. With --label COLUMN, init also looks for those that give it away.")
+    notes = [*source_notes, *column_notes, *_option_notes(guessed), split.note, *suite_notes, *password_notes]
+    return InitResult(name, str(file), str(suite), sample.rows, columns, partition, notes)
 
 
-def _sampled(name: str, source: SpecKeys) -> tuple[Spec, Sample]:
-    spec = source_spec(name, source)
-    with tempfile.TemporaryDirectory() as scratch:
-        return spec, cast(Sampler, open_source(spec)).sample(Path(scratch))
-
-
-def _lacks_header(sample: Sample) -> bool:
-    """Whether the first line looks like data. Numbers that count up by one, as years do, pass for a header."""
-    numbers = [name for name in sample.header if re.fullmatch(r"-?\d+([.,]\d+)?|\d{4}-\d\d-\d\d[T ].*", name)]
-    counts = [int(name) for name in numbers if name.isdigit()]
-    return bool(numbers) and not (
-        len(counts) == len(numbers) > 1 and counts == list(range(counts[0], counts[0] + len(counts)))
-    )
-
-
-def _drafts(spec: Spec, sample: Sample, label: str | None) -> tuple[list[ColumnDraft], list[str]]:
-    """A draft of each column, and notes on those that were left out or are in doubt."""
-    drafts: list[ColumnDraft] = []
-    notes = []
-    for source, cells in sample.cells.items():
-        try:
-            guess = guess_type(cells, sample.types.get(source), spec.source)
-        except TypeError:
-            notes.append(f"{source} is left out: no column type holds {sample.types.get(source)}.")
-            continue
-        name = column_name(source, {draft.name for draft in drafts})
-        draft = draft_column(
-            name, source, guess, label=label is not None and loose_name(label) in (name, loose_name(source))
-        )
-        if loose_name(source) != name or sum(loose_name(other) == name for other in sample.cells) > 1:
-            draft.keys["from"] = source
-        if source in sample.partial:
-            draft.keys["optional"] = True
-        if guess.doubt:
-            notes.append(f"{name}: {guess.doubt}.")
-        drafts.append(draft)
-    roles = {draft.keys.get("role") for draft in drafts}
-    if label and "label" not in roles:
-        raise UsageError(f"--label: the source has no column {label!r}. {suggest(label, sample.cells)}")
-    if drafts and roles == {"ignore"}:
-        del drafts[0].keys["role"]
-    return drafts, notes
-
-
-def _partition(spec: Spec, sample: Sample, drafts: list[ColumnDraft]) -> SpecKeys | None:
-    """Partitions by the first time column that is nearly always there. One that spans decades may be a birthday."""
+def _with_roles(
+    sampled: SampledSource, drafts: list[ColumnDraft], nulls: NullGuess
+) -> tuple[list[ColumnDraft], SplitDraft]:
+    """The columns with their roles, transforms and derived features, and the split, on which the roles depend."""
+    has_images = any(draft.type == "image" for draft in drafts)
+    # As in a folder of images.
+    wanted = sampled.label or next((d.source for d in drafts if has_images and d.name == "label"), None)
+    label = find_label(drafts, wanted) if wanted else None
+    if label:
+        make_label(label)
+    ignore_useless(drafts)
+    split = draft_split(sampled, drafts)
+    ignore_unseen(drafts, split)
+    if label:
+        ignore_leaks(drafts, label)
     for draft in drafts:
-        if draft.keys["type"] not in TIMES or draft.missing > 0.01 or draft.keys.get("optional"):
-            continue
-        days = draft.guess.values.cast(pa.date32()).drop_null()
-        first, last = pc.min_max(days).as_py().values()
-        if (years := last.year - first.year) > 30:
-            continue
-        keys = {"column": draft.name, "grain": "month" if years <= 10 else "year", "timezone": "UTC"}
-        if isinstance(spec.source, SqlSource):
-            least = least_value(spec, spec.source, draft.source)
-            moment = parse_cells(least, Column(**draft.guess.keys), spec.source, "UTC")[0]
-            start = min(first, moment.cast(pa.date32())[0].as_py() or first)
-            # A day early, since the zone may be edited to one where the first row falls on the day before.
-            return keys | {"grain": "day", "start": str(start - timedelta(days=1)), "lookback": 1}
-        count = len(days.unique())
-        daily = len(days) / count >= _ROWS_FOR_A_DAY or (sample.files > 1 and count <= 2 * min(sample.files, 10))
-        return keys | {"grain": "day"} if daily else keys
-    return None
+        if draft.role == "feature":
+            choose_transform(draft, beside_images=has_images)
+        if draft.role != "ignore" and (words := nulls.kept.get(draft.source or "")):
+            remark = Remark.NULL_CLASS if draft is label else Remark.KEPT_WORDS
+            draft.remark(remark, f"{listed(words)} is a value here", listed(words))
+    drafts = with_features(drafts)
+    if label:  # the hour of a return tells that there was one
+        ignore_leaks([draft for draft in drafts if draft.source is None], label)
+    return drafts, split
+
+
+def _keep_one(drafts: list[ColumnDraft]) -> list[str]:
+    """A spec must write something."""
+    if any(draft.role != "ignore" for draft in drafts):
+        return []
+    first = drafts[0]
+    del first.keys["role"]
+    first.remarks = [(remark, subject) for remark, subject in first.remarks if not remark.ignores]
+    if first.nulls and first.type not in ("string", "float"):
+        first.keys["on_null"] = "drop"
+        first.remark(Remark.DROPPED, detail=f"{first.nulls:,}")
+    return [f"No column looks like a feature, so {first.name} is written as it is."]
+
+
+def _portable(keys: SpecKeys, name: str, folder: Path) -> tuple[SpecKeys, list[str]]:
+    if "files" in keys:
+        return keys | {"files": [portable_keys(entry, name, folder)[0] for entry in keys["files"]]}, []
+    return portable_keys(keys, name, folder)
+
+
+def _unread_notes(sample: Sample) -> list[str]:
+    if not (count := sample.unread.total()):
+        return []
+    reasons = "; ".join(reason for reason, _ in sample.unread.most_common(2))
+    return [
+        f"{count:,} of {counted(count + sample.rows, 'sampled row')} cannot be read, and will be quarantined: "
+        f"{reasons}. Over 5% of a file's rows block it."
+    ]
+
+
+def _doubt_notes(drafts: list[ColumnDraft]) -> list[str]:
+    doubted: dict[str, list[str]] = {}
+    for draft in drafts:
+        if draft.guess.doubt:
+            doubted.setdefault(draft.guess.doubt, []).append(draft.name)
+    return [f"{listed(columns)}: {doubt}." for doubt, columns in doubted.items()]
+
+
+def _option_notes(guessed: SpecKeys) -> list[str]:
+    shown = [f"`{key}: {flow(value)}`" for key, value in guessed.items()]
+    return [f"Guessed from the cells: {', '.join(shown)}."] if shown else []
 
 
 def _check_points(spec: Spec, sample: Sample, drafts: list[ColumnDraft]) -> None:
     """Refuses a sample whose decimal points are ambiguous, as a run would."""
     if sample.delimiter:
         check = DecimalPointCheck(spec.columns, spec.source, sample.delimiter)
-        check.see(pa.table({d.name: sample.cells[d.source] for d in drafts} | {ROW: range(2, sample.rows + 2)}))
+        cells = {draft.name: sample.cells[draft.source] for draft in drafts if draft.source}
+        check.see(pa.table(cells | {ROW: range(2, sample.rows + 2)}))
         try:
             check.finish()
         except DataError as error:

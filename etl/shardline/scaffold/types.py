@@ -1,81 +1,93 @@
-"""Guesses types and the marks in numbers. The parser that a run uses is the judge."""
+"""Guesses a column's type from its cells, its name, and the type that the source gives it."""
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.columns.arrays import is_list
-from shardline.columns.parse import can_hold, parse_cells
-from shardline.sources.sample import Sample
+from shardline.columns.parse import can_hold
+from shardline.scaffold import names
+from shardline.scaffold.reading import PROBED_ROWS, TOLERANCE, TypeGuess, share, texts_of, try_type
+from shardline.scaffold.times import DATE_TEXT, as_time, date_formats
 from shardline.spec import Column
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
 
-_NULL_WORDS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "NaT", r"\N", "?", "-"]
-_CURRENCIES = "$€£¥₹"
-_MARKS: list[SpecKeys] = [
-    {},
-    *({"thousands": mark} for mark in ", '"),
-    {"decimal": ","},
-    *({"decimal": ",", "thousands": mark} for mark in ". "),
-]
-_DAYS = [f"%{a}{mark}%{b}{mark}%{year}" for year in "Yy" for mark in "/.-" for a, b in ("dm", "md")]
-_DAYS += ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
-_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_DATE = r"^([0-9]{1,2}[-/. ]([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]|[A-Za-z]{3,9} [0-9]{1,2}, )[0-9]{2,4}( |$)"
 _CODE = r"^[+-]?(0[0-9]+|[0-9]{19,})$"  # 00501 would lose its zeros, and a longer number its digits
-_TOLERANCE = 0.01
-_PROBE_ROWS = 2000
+_IMAGE = (
+    r"(?s)^(\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM.{4}\x00{4}|II\*\x00|MM\x00\*|RIFF.{4}WEBP|.{4}ftypavif"
+    r"|\x00{3}\x0cjP  )"
+)
+_SOME_ROWS = 10
+_NARROW = 1e4  # times their deviation from zero, 32 bits leave values about three digits that differ
+_EXACT_IN_FLOAT = 2**24
 
 
-@dataclass(frozen=True)
-class TypeGuess:
-    keys: SpecKeys
-    values: pa.Array
-    doubt: str | None = None
+def is_untyped(kind: pa.DataType | None) -> bool:
+    """Whether a column is text whose type is to be guessed."""
+    return kind is None or pa.types.is_null(kind)
 
 
-def guess_options(sample: Sample, given: SpecKeys) -> SpecKeys:
-    """The options for cells under which the most columns are numbers, unless they leave a choice."""
-    if sample.types:
-        return {}
-    texts = [_words(cells, CellOptions(null_values=_NULL_WORDS))[:_PROBE_ROWS] for cells in sample.cells.values()]
-    symbols = [s for s in _CURRENCIES if any(_share(text, rf"^-?[{s}] ?[-0-9]|[0-9] ?[{s}]$") > 0.5 for text in texts)]
-    found: SpecKeys = {"currency": symbols} if symbols else {}
-    if not given.keys() & {"decimal", "thousands"}:
-        readings = [[_read(text, {"type": "float"}, CellOptions(**found | m)) for text in texts] for m in _MARKS]
-        counts = [sum(len(v) - v.null_count for v in reading if v is not None) for reading in readings]
-        best = [index for index, count in enumerate(counts) if count == max(counts)]
-        if all(readings[index] == readings[best[0]] for index in best):
-            found |= _MARKS[best[0]]
-    options = CellOptions(**found | {key: given[key] for key in CellOptions.model_fields if key in given})
-    lenient = options.model_copy(update={"null_values": _NULL_WORDS})
-    nulls: set[str] = set()
-    for cells in sample.cells.values():
-        words = set(cells.filter(pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(_NULL_WORDS))).unique().to_pylist())
-        if words and (len(_words(cells, lenient)) == 0 or guess_type(cells, None, lenient).keys["type"] != "string"):
-            nulls |= {word.strip() for word in words}
-    return found | ({"null_values": sorted(nulls)} if nulls else {})
-
-
-def guess_type(cells: pa.Array, kind: pa.DataType | None, options: CellOptions) -> TypeGuess:
-    """Guesses a column's type. `kind` is the source's own, if any. Raises TypeError if no type can hold that."""
+def guess_type(name: str, cells: pa.Array, kind: pa.DataType | None, options: CellOptions) -> TypeGuess | None:
+    """`kind` is the source's own type, if any. None if no type can hold that."""
+    if _is_binary(cells.type):
+        if share(cells.drop_null().cast(pa.large_binary()), _IMAGE) > 0.5:
+            return TypeGuess({"type": "image"}, cells)
+        kind = pa.string() if _is_text(cells) else cells.type
     doubt = None
-    if kind is None or ("string" in str(kind) and not pa.types.is_nested(kind)) or pa.types.is_null(kind):
-        candidates, doubt = _for_text(_words(cells, options), options, numbers=kind is None or pa.types.is_null(kind))
+    if kind is None or is_untyped(kind) or ("string" in str(kind) and not pa.types.is_nested(kind)):
+        candidates, doubt = _for_text(name, cells, options, numbers=is_untyped(kind))
     else:
         candidates = [keys for keys in _for_type(kind) if can_hold(Column(**keys), kind)]
     for keys in candidates:
         if keys["type"].startswith("list"):
             keys = keys | _nested_shape(cells)
-        probed = _read(cells[:_PROBE_ROWS], keys, options, 0.2) is not None
-        if probed and (values := _read(cells, keys, options, 0 if keys["type"] == "int" else _TOLERANCE)) is not None:
-            return TypeGuess(keys, values, doubt)
-    raise TypeError(kind)
+        if try_type(cells[:PROBED_ROWS], keys, options, 0.2) and (guess := try_type(cells, keys, options, TOLERANCE)):
+            if keys["type"] == "int" and guess.failed:  # which may be 1e-3
+                guess = min(guess, try_type(cells, {"type": "float"}, options) or guess, key=lambda g: g.failed)
+            return _refined(name, cells, replace(guess, doubt=doubt), options)
+    return None
+
+
+def needs_double(name: str, numbers: pa.Array) -> bool:
+    """Whether 32 bits would merge values that differ."""
+    values = numbers.drop_null().to_numpy().astype(np.float64)
+    if pa.types.is_floating(numbers.type) and names.COORDINATE.search(name):
+        return True
+    if not len(values) or values.min() == values.max():
+        return False
+    largest = np.abs(values).max()
+    return bool(largest > _NARROW * values.std() and (pa.types.is_floating(numbers.type) or largest > _EXACT_IN_FLOAT))
+
+
+def _refined(name: str, cells: pa.Array, guess: TypeGuess, options: CellOptions) -> TypeGuess:
+    kind = guess.keys["type"]
+    if kind in ("int", "float") and (time := as_time(name, cells, guess.values, options)):
+        return time
+    if kind == "float" and names.IDENTIFIER.search(name):  # pandas writes 101.0 once a column has a null
+        whole = try_type(cells, {"type": "int"}, options)
+        return whole if whole and whole.failed == guess.failed else guess
+    if kind in ("list[int]", "list[float]") and "shape" not in guess.keys and len(cells) >= _SOME_ROWS:
+        least, most = pc.min_max(pc.list_value_length(guess.values)).as_py().values()
+        if least and least == most and not guess.values.null_count:
+            return replace(guess, keys=guess.keys | {"shape": [least]})
+    return guess
+
+
+def _is_binary(kind: pa.DataType) -> bool:
+    return "binary" in str(kind) and not pa.types.is_nested(kind) and not isinstance(kind, pa.BaseExtensionType)
+
+
+def _is_text(cells: pa.Array) -> bool:
+    """Raw pixels may well be valid UTF-8, but they have control codes."""
+    try:
+        return not share(cells.cast(pa.large_binary()).cast(pa.large_string()), r"[\x00-\x08]")
+    except pa.ArrowInvalid:
+        return False
 
 
 def _nested_shape(cells: pa.Array) -> SpecKeys:
@@ -95,7 +107,13 @@ def _for_type(kind: pa.DataType) -> list[SpecKeys]:
         return [keys | {"shape": kind.shape} for keys in _for_type(kind.storage_type)]
     if is_list(kind):
         shape = {"shape": [kind.list_size]} if pa.types.is_fixed_size_list(kind) else {}
-        elements = ["float"] if pa.types.is_floating(kind.value_type) else ["int", "float", "string"]
+        inner = kind.value_type
+        while is_list(inner):
+            inner = inner.value_type
+        if "string" in str(inner) or _is_binary(inner):
+            elements = ["string"]
+        else:
+            elements = ["float"] if pa.types.is_floating(inner) else ["int", "float", "string"]
         return [{"type": f"list[{element}]"} | shape for element in elements]
     tests = {
         "bool": pa.types.is_boolean(kind),
@@ -109,49 +127,40 @@ def _for_type(kind: pa.DataType) -> list[SpecKeys]:
     return [{"type": name} for name, fits in tests.items() if fits]
 
 
-def _for_text(text: pa.Array, options: CellOptions, *, numbers: bool) -> tuple[list[SpecKeys], str | None]:
+def _for_text(name: str, cells: pa.Array, options: CellOptions, *, numbers: bool) -> tuple[list[SpecKeys], str | None]:
     """What to try, in order, and why the column stays text though it looks like more."""
+    texts = texts_of(cells, options)
     formatted: list[SpecKeys] = []
-    names, doubt = [], None
-    if not len(text):
-        doubt = "empty in the sample, so set its type"
-    elif _share(text, r"(?i)^(true|false|yes|no)$") == 1:
-        names = ["bool"]
-    elif _share(text, r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}($|[T ])") > 0.9:
-        names = ["timestamp" if _share(text, ":") else "date"]
-    elif _share(text, r"^\[.*\]$") == 1:
-        names = ["list[int]", "list[float]", "list[string]"]
-    elif _share(text, _DATE) > 0.9:
-        formatted, doubt = _dates(text, options)
-    elif numbers and not _share(text, _CODE):
-        fraction = _share(text, f"[{options.decimal or '.'}]")
-        names = ["float"] if fraction else ["int", "float"]
-        if _share(text, r"^[^\pL]*[0-9],[0-9]{3}$") > 0.1 and _read(text, {"type": "float"}, options) is None:
-            doubt = "numbers? Then set `decimal` and `thousands` in `source`, and its type"
-    return [*formatted, *({"type": name} for name in [*names, "string"])], doubt
+    types, doubt = [], None
+    if share(texts, r"(?i)^(true|false|yes|no)$") == 1 or _are_initials(texts):
+        types = ["bool"]
+    elif share(texts, r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}($|[T ])") > 0.5:
+        types = ["timestamp" if share(texts, ":") else "date"]
+        if not try_type(cells, {"type": types[0]}, options):
+            types, doubt = [], "times, but not all in ISO 8601? Then give its type, and `format` or `null_values`"
+    elif share(texts, r"^\[.*\]$") == 1:
+        types = ["list[int]", "list[float]", "list[string]"]
+    elif share(texts, DATE_TEXT) > 0.9:
+        formatted, doubt = date_formats(texts, options)
+    elif len(texts) and numbers and (names.CALENDAR.search(name) or not share(texts, _CODE)):
+        types = ["float"] if share(texts, rf"^[^\pL]*[{options.decimal or '.'}]") else ["int", "float"]
+        doubt = _number_doubt(name, cells, texts, options)
+    return [*formatted, *({"type": kind} for kind in [*types, "string"])], doubt
 
 
-def _dates(text: pa.Array, options: CellOptions) -> tuple[list[SpecKeys], str | None]:
-    fitting = []
-    for day, clock in ((day, clock) for day in _DAYS for clock in _CLOCKS):
-        keys = {"type": "timestamp" if clock else "date", "format": day + clock}
-        if _read(text[:20], keys, options, 0.5) is not None and (values := _read(text, keys, options, 0)) is not None:
-            fitting.append((keys, values))
-    if fitting and all(values == fitting[0][1] for _, values in fitting):
-        return [fitting[0][0]], None
-    patterns = " or ".join(f'"{keys["format"]}"' for keys, _ in fitting) or "pattern"
-    return [], f"dates? Then give its type, and the `format` {patterns}"
+def _are_initials(texts: pa.Array) -> bool:
+    """Whether it has both y and n, or both t and f. One letter alone may stand for anything."""
+    return len(texts) <= 4 and set(pc.utf8_lower(texts).to_pylist()) in ({"y", "n"}, {"t", "f"})
 
 
-def _read(cells: pa.Array, keys: SpecKeys, options: CellOptions, tolerance: float = _TOLERANCE) -> Any:
-    """The values, or None if too many cells fail."""
-    values, bad = parse_cells(cells, Column(**keys), options, "UTC")
-    return values if bad.sum() <= tolerance * (len(values) - values.null_count) else None
-
-
-def _words(cells: pa.Array, options: CellOptions) -> pa.Array:
-    return parse_cells(cells, Column(type="string"), options, "UTC")[0].drop_null().unique()
-
-
-def _share(text: pa.Array, pattern: str) -> float:
-    return pc.mean(pc.match_substring_regex(text, pattern).cast(pa.int8())).as_py() or 0.0
+def _number_doubt(name: str, cells: pa.Array, texts: pa.Array, options: CellOptions) -> str | None:
+    if not share(texts, "^[^\\pL]*[0-9]") or try_type(cells, {"type": "float"}, options):
+        return None
+    if share(texts, r"^[^\pL]*[0-9],[0-9]{3}$") > 0.1:
+        return "numbers? Then set `decimal` and `thousands` in `source`, and its type"
+    # With few values, as in 1, 2 and 3+, a vocabulary serves well.
+    if len(texts) <= _SOME_ROWS or names.IDENTIFIER.search(name):
+        return None
+    if mostly := try_type(cells, {"type": "float"}, options, 0.25):
+        return f"numbers, but for such as {mostly.example!r}? Then give its type, and `null_values` or `map`"
+    return None

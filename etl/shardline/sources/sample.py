@@ -96,6 +96,7 @@ def sample_files(
         except (DataError, pa.ArrowException) as error:
             raise DataError(f"{Path(name).name}: {error} Options for `source` go in --set KEY=VALUE.") from None
         tables += taken
+        _check_like_first(opened, chosen)
         for note in dict.fromkeys([*opened[-1].notes, *(note for table in taken for note in notes_of(table))]):
             remarks.setdefault(note, []).append(Path(name).name)
     reasons = [table[REASON].drop_null() for table in tables if REASON in table.column_names]
@@ -123,6 +124,15 @@ def joined_cells(tables: list[pa.Table]) -> tuple[dict[str, pa.Array], set[str]]
         raise DataError(f"The files differ in their types ({error}). Draft from one of them.") from None
     common = set(table.column_names).intersection(*(part.column_names for part in tables))
     return {name: combined(table[name]) for name in table.column_names}, set(table.column_names) - common
+
+
+def _check_like_first(opened: list[OpenedFile], names: list[str]) -> None:
+    """`names` holds for all files, by position, so the last one opened must not need others than the first."""
+    if (needed := opened[-1].keys.get("names")) and needed != opened[0].keys.get("names"):
+        raise DataError(
+            f"{Path(names[len(opened) - 1]).name} has another header than {Path(names[0]).name}, or none. Draft from "
+            "the files of one sort, and add the others under `files`, with their own `names`."
+        )
 
 
 def _sound_rows(table: pa.Table) -> pa.Table:

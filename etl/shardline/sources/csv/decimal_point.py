@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import combined, has_byte
+from shardline.columns.arrays import combined, has_byte, null_unless
 from shardline.columns.schema import ROW
 from shardline.errors import DataError
 from shardline.formats.values import FLOATS
@@ -25,6 +25,7 @@ class DecimalPointCheck:
     def __init__(self, columns: Mapping[str, Column], options: CellOptions, delimiter: str) -> None:
         self._numbers = [name for name, column in columns.items() if column.type in ("int", *FLOATS)]
         self._doubted = {name for name in self._numbers if delimiter == ";" or columns[name].type == "int"}
+        self._nulls = {name: columns[name].null_values or [] for name in self._numbers}
         self._settled = bool(options.decimal or options.thousands or not self._doubted)
         self._example: str | None = None
 
@@ -32,6 +33,10 @@ class DecimalPointCheck:
         for name in self._numbers:
             if self._settled or name not in table.column_names or not has_byte(cells := combined(table[name]), b"."):
                 continue
+            if self._nulls[name]:  # such as 9.999, which is no number then
+                cells = null_unless(
+                    pc.invert(pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(self._nulls[name]))), cells
+                )
             grouped = pc.match_substring_regex(cells, _GROUPED)
             self._settled = bool(pc.any(pc.and_not(pc.match_substring_regex(cells, _POINTED), grouped)).as_py())
             if name in self._doubted and not self._example and (index := pc.index(grouped, True).as_py()) >= 0:

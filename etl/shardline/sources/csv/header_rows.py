@@ -9,6 +9,7 @@ from itertools import pairwise, zip_longest
 from shardline.sources.sample import NULL_WORDS
 from shardline.wording import counted
 
+TAKEN_FOR_HEADER = "is taken for the header. If it is data, name the columns: --set names=A,B,C"
 _SHAPES = {
     "time": re.compile(r"\d{1,4}([-/.])(\d{1,2}|[A-Za-z]{3})\1\d{1,4}([T ].*)?|\d{1,2}:\d\d(:[\d.]+)?( ?[AP]M)?"),
     "number": re.compile(r"[-+(]?[$€£¥₹]? ?[.,]?\d[\d.,' ]*([eE][-+]?\d+)?[ )%$€£¥₹]*"),
@@ -62,9 +63,7 @@ def guess_header(lines: list[HeadLine], at: int) -> HeaderGuess | None:
         note = f"row {below[0].number} looks like units or a second header ({_shown(below[0])}), and is skipped."
         return _named(note, line.cells, below[0].number)
     if is_data is None and below:
-        return HeaderGuess(
-            f"row {line.number} ({_shown(line)}) is taken for the header. If it is data, give --set names=A,B,..."
-        )
+        return HeaderGuess(f"row {line.number} ({_shown(line)}) {TAKEN_FOR_HEADER}")
     return None
 
 
@@ -84,9 +83,11 @@ def continues_header(header: HeadLine, rows: Sequence[HeadLine]) -> bool:
     spanned = [at for at in range(1, len(names)) if not names[at] or names[at] == names[at - 1]]
     if not spanned or len(rows) < 2 or len(rows[0].cells) != len(names):
         return False
-    cells, columns = [cell.strip() for cell in rows[0].cells], _columns(rows[1:], len(names))
-    pairs = list(zip(cells, columns, strict=True))
-    if not any(cells[at] for at in spanned) or any(_shape(cell) and _fits(cell, column) for cell, column in pairs):
+    cells = [cell.strip() for cell in rows[0].cells]
+    if not any(cells[at] for at in spanned):
+        return False
+    pairs = list(zip(cells, _columns(rows[1:], len(names)), strict=True))
+    if any(_shape(cell) and _fits(cell, column) for cell, column in pairs):
         return False
     return any(_usual_shape(column) and _is_value(cell) if cell else all(column) for cell, column in pairs)
 

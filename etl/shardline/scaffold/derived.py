@@ -1,0 +1,67 @@
+"""Drafts the columns that an `expr` derives. Each keeps to what is served."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.formats.values import TIMES
+from shardline.scaffold.columns import ColumnDraft, days_of
+from shardline.scaffold.names import column_name, in_sql
+from shardline.scaffold.reading import TypeGuess, try_type
+from shardline.spec.base import SpecKeys
+from shardline.spec.source import CellOptions
+
+LIFETIME_YEARS = 30
+"""Times that span more may be birthdays."""
+
+
+def with_date(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
+    """Adds a date, where there is no time but a year, a month and a day, as Hive's folders often give."""
+    parts = [d for name in ("year", "month", "day") for d in drafts if d.name == name and d.type == "int"]
+    if len(parts) < 3 or any(d.type in TIMES for d in drafts) or any(d.values.null_count for d in parts):
+        return drafts
+    text = pc.binary_join_element_wise(*(part.values.cast(pa.string()) for part in parts), "-")
+    if (guess := try_type(text, {"type": "date"}, CellOptions(), 0)) is None:
+        return drafts
+    keys = {"type": "date", "role": "ignore", "expr": "make_date(year, month, day)"}
+    return [*drafts, ColumnDraft(column_name("date", {draft.name for draft in drafts}), None, guess, keys)]
+
+
+def with_features(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
+    """Adds after each time its parts, and after each bool that has nulls whether it is one."""
+    taken, result = {draft.name for draft in drafts}, []
+    given = set(taken)
+    for draft in drafts:
+        result.append(draft)
+        column = in_sql(draft.name)
+        if draft.type in TIMES and draft.role == "ignore":
+            # The source's own hour or weekday is in local time, and so better than that of its first time.
+            parts = {part: values for part, values in _parts(draft).items() if part not in given}
+            given.clear()
+            for part, values in parts.items():
+                keys = {"type": "int", "transform": "zscore" if part == "year" else "vocabulary"}
+                result.append(_derived(f"{draft.name}_{part}", values, keys | {"expr": f"{part}({column})"}, taken))
+        elif draft.role == "feature" and "fill" in draft.keys and not draft.is_list:
+            keys = {"type": "bool", "expr": f"{column} is null"}
+            result.append(_derived(f"{draft.name}_missing", draft.values.is_null(), keys, taken))
+            result[-1].facts.append("tells a blank from its `fill`")
+    return result
+
+
+def years_spanned(times: pa.Array) -> int:
+    years = pc.min_max(pc.year(days_of(times))).as_py()
+    return (years["max"] or 0) - (years["min"] or 0)
+
+
+def _parts(draft: ColumnDraft) -> dict[str, pa.Array]:
+    """The parts of a time that vary, by the function that gives them."""
+    if years_spanned(draft.values) > LIFETIME_YEARS:
+        return {"year": pc.year(draft.values)}
+    parts = {"hour": pc.hour(draft.values)} if draft.type == "timestamp" else {}
+    parts["weekday"] = pc.day_of_week(draft.values, week_start=7)
+    return {part: values for part, values in parts.items() if len(values.drop_null().unique()) > 1}
+
+
+def _derived(stem: str, values: pa.Array, keys: SpecKeys, taken: set[str]) -> ColumnDraft:
+    name = column_name(stem, taken)
+    taken.add(name)
+    return ColumnDraft(name, None, TypeGuess({"type": keys["type"]}, values), keys)

@@ -1,0 +1,93 @@
+"""Guesses how a source's text becomes values: the marks in its numbers, and the words that mean null."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.formats.values import TEXTS
+from shardline.scaffold.names import column_name
+from shardline.scaffold.reading import PROBED_ROWS, share, texts_of, try_type
+from shardline.scaffold.types import guess_type, is_untyped
+from shardline.sources.sample import NULL_WORDS, Sample
+from shardline.spec.base import SpecKeys
+from shardline.spec.source import CellOptions
+
+_SYMBOLS = "$€£¥₹%"
+_MARKS: list[SpecKeys] = [
+    {},
+    *({"thousands": mark} for mark in ", '"),
+    {"decimal": ","},
+    *({"decimal": ",", "thousands": mark} for mark in ". "),
+]
+_ALSO_VALUES = {"NA", "None", "null", "nan", "-"}
+"""These may be Namibia, no pool, or a surname."""
+_TWO_LETTERS = "^[A-Z]{2}$"
+
+
+@dataclass(frozen=True)
+class NullGuess:
+    words: list[str]
+    """The source's `null_values`."""
+    own: dict[str, list[str]]
+    """The `null_values` of the columns that need others."""
+    kept: dict[str, list[str]]
+    """The words that stay values, by column."""
+
+
+def guess_marks(sample: Sample, given: SpecKeys) -> SpecKeys:
+    """The marks under which the most cells are numbers, unless they leave a choice. Given keys are not among them."""
+    if sample.types:
+        return {}
+    texts = [texts_of(cells, CellOptions(null_values=NULL_WORDS))[:PROBED_ROWS] for cells in sample.cells.values()]
+    amount = r"^-?[{0}] ?-?[0-9][0-9.,' ]*$|^-?[0-9][0-9.,' ]*[{0}]$"
+    symbols = [s for s in _SYMBOLS if any(share(text, amount.format(s)) > 0.5 for text in texts)]
+    found: SpecKeys = {"currency": given.get("currency", symbols)} if symbols or "currency" in given else {}
+    if not given.keys() & {"decimal", "thousands"}:
+        readings = [[try_type(text, {"type": "float"}, CellOptions(**found | m)) for text in texts] for m in _MARKS]
+        counts = [sum(len(g.values) - g.values.null_count for g in reading if g) for reading in readings]
+        best = [index for index, count in enumerate(counts) if count == max(counts)]
+        if all(readings[index] == readings[best[0]] for index in best):
+            found |= _MARKS[best[0]]
+    return {key: value for key, value in found.items() if key not in given}
+
+
+def guess_nulls(sample: Sample, options: CellOptions) -> NullGuess:
+    """A word means null in a column that has a type without it. In text, the other columns have to show that."""
+    texts = {name: texts_of(cells, options) for name, cells in sample.cells.items() if cells.type == pa.string()}
+    found = {name: set(t.filter(pc.is_in(t, pa.array(NULL_WORDS))).to_pylist()) for name, t in texts.items()}
+    if "null_values" in options.model_fields_set:
+        return NullGuess(options.null_values, {}, {})
+    untyped = [name for name in texts if is_untyped(sample.types.get(name))]
+    lenient = options.model_copy(update={"null_values": NULL_WORDS})
+    nulls = {
+        name: found[name]
+        for name in untyped
+        if found[name] and (len(found[name]) == len(texts[name]) or _has_type(name, sample.cells[name], lenient))
+    }
+    proven = set().union(*nulls.values())
+    countries = {name for name in untyped if name not in nulls and _are_like_countries(texts[name], lenient)}
+    for name in untyped:
+        if name not in nulls:
+            nulls[name] = found[name] - (_ALSO_VALUES - (proven - {"None"})) - ({"NA"} if name in countries else set())
+    kept = {name: sorted(words) for name in texts if (words := found[name] - nulls.get(name, set()))}
+    # A source's list would hold for its typed text too.
+    words = set() if sample.types else set().union(*nulls.values())
+    spared = {name: words & {*kept.get(name, []), *(["NA"] if name in countries else [])} for name in nulls}
+    own = {name: (words - spared[name]) | nulls[name] for name in nulls}
+    return NullGuess(sorted(words), _differing(own, words), kept)
+
+
+def _has_type(name: str, cells: pa.Array, options: CellOptions) -> bool:
+    guess = guess_type(column_name(name), cells, None, options)
+    return guess is not None and (guess.keys["type"] not in TEXTS or guess.doubt is not None)
+
+
+def _are_like_countries(texts: pa.Array, options: CellOptions) -> bool:
+    """Whether NA would be one more of these codes, if not in the sample then later."""
+    return share(texts_of(texts, options), _TWO_LETTERS) >= 0.5
+
+
+def _differing(own: Mapping[str, set[str]], words: set[str]) -> dict[str, list[str]]:
+    return {name: sorted(its) for name, its in own.items() if its != words}
