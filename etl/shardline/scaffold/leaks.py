@@ -37,10 +37,10 @@ def _leak(column: ColumnDraft, label: ColumnDraft, rows: Codes) -> str | None:
     if len(rows) < _ENOUGH_ROWS:
         return None
     values, classes = column.codes[rows], label.codes[rows]
-    if _tells(values, classes):
-        return "it is the label, recoded" if _tells(classes, values) else "each value has one label"
     if _tells((values == 0).astype(np.intp), classes):
         return "it is null for one class"
+    if _tells(values, classes):
+        return "it is the label, recoded" if _tells(classes, values) else "each value has one label"
     rows = rows[values > 0]
     if len(rows) < _ENOUGH_ROWS:
         return None

@@ -43,6 +43,8 @@ def guess_type(name: str, cells: pa.Array, kind: pa.DataType | None, options: Ce
         candidates, doubt = _for_text(name, cells, options, numbers=is_untyped(kind))
     else:
         candidates = [keys for keys in _for_type(kind) if can_hold(Column(**keys), kind)]
+        if _holds_text(cells.type):  # whose digits are no numbers. A warehouse's lists do not tell their elements' type
+            candidates = [keys for keys in candidates if keys["type"] == "list[string]"]
     for keys in candidates:
         if keys["type"].startswith("list"):
             keys = keys | _nested_shape(cells)
@@ -82,6 +84,14 @@ def _is_binary(kind: pa.DataType) -> bool:
     return "binary" in str(kind) and not pa.types.is_nested(kind) and not isinstance(kind, pa.BaseExtensionType)
 
 
+def _holds_text(kind: pa.DataType) -> bool:
+    """Whether it is a list, at any depth, of strings or bytes."""
+    if not is_list(kind):
+        return False
+    inner = kind.value_type
+    return _holds_text(inner) or _is_binary(inner) or ("string" in str(inner) and not pa.types.is_nested(inner))
+
+
 def _is_text(cells: pa.Array) -> bool:
     """Raw pixels may well be valid UTF-8, but they have control codes."""
     try:
@@ -107,13 +117,7 @@ def _for_type(kind: pa.DataType) -> list[SpecKeys]:
         return [keys | {"shape": kind.shape} for keys in _for_type(kind.storage_type)]
     if is_list(kind):
         shape = {"shape": [kind.list_size]} if pa.types.is_fixed_size_list(kind) else {}
-        inner = kind.value_type
-        while is_list(inner):
-            inner = inner.value_type
-        if "string" in str(inner) or _is_binary(inner):
-            elements = ["string"]
-        else:
-            elements = ["float"] if pa.types.is_floating(inner) else ["int", "float", "string"]
+        elements = ["float"] if pa.types.is_floating(kind.value_type) else ["int", "float", "string"]
         return [{"type": f"list[{element}]"} | shape for element in elements]
     tests = {
         "bool": pa.types.is_boolean(kind),

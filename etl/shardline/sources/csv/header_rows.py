@@ -50,7 +50,8 @@ def guess_header(lines: list[HeadLine], at: int) -> HeaderGuess | None:
     if above and is_data and len(line.cells) > 2 and is_one_short(above, [line, *below]):
         return _with_row_names(above)
     if above and is_data and len(above.cells) == len(line.cells) <= 2 * above.filled and above.cells[-1].strip():
-        return _named("its header has gaps, so `names` fills them.", above.cells, above.number)
+        gaps = _named("its header has gaps, so `names` fills them.", above.cells, above.number)
+        return _joined(lines[at - 2], above) if at > 1 and _heads_groups(lines[at - 2], above) else gaps
     if is_data:
         title = f" {counted(at, 'line')} above it, taken for a title, went into `skip_rows`." if above else ""
         note = f"row {line.number} looks like data, not a header, so the columns are numbered in `names`.{title}"
@@ -123,7 +124,7 @@ def _is_data(line: HeadLine, rows: Sequence[HeadLine]) -> bool | None:
     alike = sum(_fits(cell, column) or cell in column for cell, column in typed)
     if 2 * alike <= len(typed) and typed:
         return False
-    if _numbers_columns(typed):
+    if alike < len(typed) or _numbers_columns(typed):
         return None
     return True if typed or any(cell in column for cell, column in pairs) else None
 
