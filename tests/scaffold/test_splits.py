@@ -47,6 +47,16 @@ def test_entries_take_in_later_files_and_are_relative_to_the_spec(project, monke
     assert "Left out 1 file that no split is named for: sample_submission.csv." in result.notes
 
 
+@pytest.mark.parametrize("name", ["{}/{}.csv", "{}/{}/a.csv", "part{}_{}.csv"])
+def test_one_entry_stands_for_a_splits_numbered_files(project, draft, name):
+    for year in (2021, 2022):
+        deliver(project, name.format(year, "train"), year)
+        deliver(project, name.format(year, "test"), -year)
+    draft()
+    assert len(project.raw["source"]["files"]) == 2
+    assert project.staged("x", "split") == [(-2022, "test"), (-2021, "test"), (2021, "train"), (2022, "train")]
+
+
 @pytest.mark.parametrize("names", [("train_delays.csv", "blood_test.csv"), ("train/a.csv", "train/latest.csv")])
 def test_other_names_fix_no_split(project, drafted, names):
     for name in names:

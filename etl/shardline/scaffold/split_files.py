@@ -41,9 +41,10 @@ def paths_for(files: list[str], path: str, names: list[str]) -> list[str]:
     if (end := files[0].find("/", match.end())) >= 0:
         folder, leaf = files[0][:end], os.path.basename(normalize_path(path))
         candidates.append(f"{folder}/**/{leaf}" if re.search("[*?]", leaf) else folder)
-    elif len(files) > 1:
-        suffix = re.search(r"(\.[A-Za-z]\w*)*$", files[0][match.end() :])
-        candidates.append(f"{files[0][: match.end()]}*{suffix[0] if suffix else ''}")
+    if len(files) > 1:
+        stem = root + re.sub(r"\d+", "*", files[0][len(root) : match.end()])
+        suffix = re.search(r"(\.[A-Za-z]\w*)+$", files[0][match.end() :])
+        candidates.append(f"{stem}{'*/**/*' if end >= 0 else '*'}{suffix[0] if suffix else ''}")
     exact = (candidate for candidate in candidates if [name for name in names if covers(candidate, name)] == files)
     return [found] if (found := next(exact, None)) else files
 
