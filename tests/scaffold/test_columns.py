@@ -193,6 +193,18 @@ def test_a_column_that_gives_the_label_away_is_named_and_ignored(table, drafted,
     assert [name for name, keys in report["columns"].items() if keys.get("role") == "ignore"] == ["leak"]
 
 
+def test_a_few_numbers_that_stay_text_and_a_spreadsheets_days_are_named(project, drafted):
+    project.drop("a.csv", "price,due_date", "1.5,45317", "2.5,45318", "4,45320", "#DIV/0!,45317")
+    said = drafted()["said"]
+    assert "though most cells are numbers: price (not '#DIV/0!')" in said
+    assert "due_date: days since 1900" in said
+
+
+def test_infinite_floats_are_named(project, drafted):
+    pq.write_table(pa.table({"n": [1, 5], "ratio": [0.5, float("inf")]}), project.drop("a.parquet", b""))
+    assert "ratio: numbers, but too many are infinite" in drafted()["said"]
+
+
 def test_a_time_that_only_one_class_has_gives_no_feature(table, drafted):
     table(back=lambda n: noise(n) % 2, back_at=lambda n: f"2024-01-01 {n % 24:02}:00" if noise(n) % 2 else "", x=noise)
     assert drafted(label="back")["columns"]["back_at_hour"]["role"] == "ignore"

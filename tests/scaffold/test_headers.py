@@ -99,8 +99,14 @@ def test_a_heading_above_a_wide_header_keeps_its_columns(project, draft):
     assert project.staged("id", "score_a", "score_e") == [(7, 1, 5), (8, 2, 6)]
 
 
-def test_a_row_of_units_is_skipped(project, draft):
-    project.drop("a.csv", "depth,heat", "m,degC", "5,11.5", "20,9.5")
+def test_uneven_rows_are_not_one_column_in_silence(project, drafted):
+    project.drop("a.csv", "a,b,c", "1", "2,3", "4,5,6,7")
+    assert "read as one column, since ',' cuts its rows unevenly" in drafted()["said"]
+
+
+@pytest.mark.parametrize("units", ["m,degC", ",°C"])
+def test_a_row_of_units_is_skipped(project, draft, units):
+    project.drop("a.csv", "depth,heat", units, "5,11.5", "20,9.5")
     assert "row 2 looks like units" in draft()["said"]
     assert project.staged("depth", "heat") == [(5, 11.5), (20, 9.5)]
 

@@ -131,8 +131,17 @@ def _describe(draft: ColumnDraft) -> None:
     if guess.failed:
         failure = f"{guess.failed:,}, such as {guess.example!r}"
         draft.remark(Remark.UNREAD, f"cells that do not parse: {failure}", failure)
+    if draft.type == "string" and not guess.doubt and (stray := _stray_among_numbers(draft.values)):
+        draft.remark(Remark.MIXED, f"numbers, but for such as {stray!r}", f"not {stray!r}")
     if "format" in guess.keys:
         draft.remark(Remark.FORMAT, detail=guess.keys["format"])
+
+
+def _stray_among_numbers(texts: pa.Array) -> str | None:
+    is_number = pc.match_substring_regex(texts, r"^[+-]?[0-9]*[.,]?[0-9]+$")
+    if not 0.5 < (pc.mean(is_number.cast(pa.int8())).as_py() or 0) < 1:
+        return None
+    return texts[pc.index(is_number, False).as_py()].as_py()[:30]
 
 
 def _extent(draft: ColumnDraft) -> str | None:

@@ -17,6 +17,7 @@ class Remark(Enum):
     NO_TYPE = "Left out, since no column type holds them: {}."
     EMPTY = "Ignored, since the sample has no value to tell their type by: {}."
     OPTIONAL = "Optional, since some files lack them: {}."
+    MIXED = "Read as text, though most cells are numbers: {}."
     NULL_WORDS = "Read as null: {}."
     KEPT_WORDS = "Read as values, not as null: {}. A column's `null_values` changes that."
     FORMAT = "Times whose format was guessed: {}."

@@ -1,5 +1,7 @@
 """Guesses the format of times that are not in ISO 8601."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +17,7 @@ _DAYS += ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _NAMED_EPOCHS = (3e8, 4.1e9)  # 1979 to 2099
 _RECENT_EPOCHS = (1.1e9, 2e9)  # 2004 to 2033
+_SPREADSHEET_DAYS = (32_874, 51_136)  # 1990 to 2039
 _SOME_VALUES = 20
 
 
@@ -39,15 +42,18 @@ def date_formats(texts: pa.Array, options: CellOptions) -> tuple[list[SpecKeys],
     return [], f"dates? Then give its type, and the `format` {patterns}"
 
 
-def as_time(name: str, cells: pa.Array, numbers: pa.Array, options: CellOptions) -> TypeGuess | None:
+def as_time(name: str, cells: pa.Array, numbers: TypeGuess, options: CellOptions) -> TypeGuess | None:
     """A column of numbers as times, if they count from 1970 or spell dates, as 20240131 does."""
-    present = numbers.drop_null()
+    present = numbers.values.drop_null()
     if not len(present) or names.IDENTIFIER.search(name):
         return None
     low, high = pc.min_max(present).as_py().values()
     named = bool(names.TIME.search(name))
     if named and low >= 1900_01_01 and high <= 2100_12_31:
         return try_type(cells, {"type": "date", "format": "%Y%m%d"}, options)
+    if named and low >= _SPREADSHEET_DAYS[0] and high <= _SPREADSHEET_DAYS[1]:
+        doubt = "days since 1900, as spreadsheets count them? Then export them as dates"
+        return replace(numbers, doubt=doubt)
     # Without a telling name, it takes many values that all lie in the last decades.
     if named or len(present.unique()) >= _SOME_VALUES:
         first, last = _NAMED_EPOCHS if named else _RECENT_EPOCHS

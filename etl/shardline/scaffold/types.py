@@ -43,6 +43,8 @@ def guess_type(name: str, cells: pa.Array, kind: pa.DataType | None, options: Ce
         candidates, doubt = _for_text(name, cells, options, numbers=is_untyped(kind))
     else:
         candidates = [keys for keys in _for_type(kind) if can_hold(Column(**keys), kind)]
+        if pa.types.is_floating(kind) and not try_type(cells, {"type": "float"}, options):
+            doubt = "numbers, but too many are infinite or too large. Correct them, and give its type"
         if _holds_text(cells.type):  # whose digits are no numbers. A warehouse's lists do not tell their elements' type
             candidates = [keys for keys in candidates if keys["type"] == "list[string]"]
     for keys in candidates:
@@ -68,7 +70,7 @@ def needs_double(name: str, numbers: pa.Array) -> bool:
 
 def _refined(name: str, cells: pa.Array, guess: TypeGuess, options: CellOptions) -> TypeGuess:
     kind = guess.keys["type"]
-    if kind in ("int", "float") and (time := as_time(name, cells, guess.values, options)):
+    if kind in ("int", "float") and (time := as_time(name, cells, guess, options)):
         return time
     if kind == "float" and names.IDENTIFIER.search(name):  # pandas writes 101.0 once a column has a null
         whole = try_type(cells, {"type": "int"}, options)

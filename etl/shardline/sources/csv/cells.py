@@ -1,5 +1,6 @@
 """Reads a CSV file as text cells, a block at a time, with Arrow's parser."""
 
+import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -73,6 +74,8 @@ def open_for_sample(file: Path, options: CsvOptions) -> OpenedFile:
     if layout.dialect.name == WHITESPACE and not options.delimiter:
         keys["delimiter"] = WHITESPACE
         notes.append("its columns look aligned by spaces, so `delimiter` is `whitespace`.")
+    if len(header) == 1 and not options.delimiter and (mark := re.search("[,;\t|]", header[0])):
+        notes.append(f"it is read as one column, since {mark[0]!r} cuts its rows unevenly. If wrong, set `delimiter`.")
     if guess := layout.guessed:
         keys |= {"names": guess.names} | ({"skip_rows": guess.skip_rows} if guess.skip_rows else {})
     return OpenedFile(header, tables(), delimiter=layout.dialect.delimiter, notes=notes, keys=keys)

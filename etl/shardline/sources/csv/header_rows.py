@@ -16,7 +16,7 @@ _SHAPES = {
     "code": re.compile(r"[A-Za-z]{1,4}[-_]?\d{3,}"),
 }
 _YEARS = range(1800, 2101)
-_UNIT = re.compile(r"[(\[].*[)\]]")
+_UNIT = re.compile(r"[(\[].*[)\]]|[$€£¥₹%]|°[CF]?")
 
 
 @dataclass(frozen=True)
