@@ -14,7 +14,7 @@ SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 Layout = Literal["examples", "packed"]
 Compression = Literal["gzip", "zlib", "none"]
-Content = Literal["image", "boxes", "per_box"]
+Content = Literal["image", "pixel_values", "boxes", "per_box"]
 Role = Literal["feature", "label", "weight"]
 TARGETS: tuple[Role, ...] = ("label", "weight")
 """The roles that go to the loss, and are no input of the model."""
@@ -49,7 +49,7 @@ class Feature:
     shape: list[int | None]
     role: Role
     vocabulary_size: int | None = None
-    content: Content | None = None  # an encoded image, its boxes, or a value for each of those
+    content: Content | None = None  # an encoded image, one of ids or depths, its boxes, or a value for each box
 
     @property
     def ragged(self) -> bool:
@@ -58,7 +58,7 @@ class Feature:
     @property
     def is_encoded_file(self) -> bool:
         """Whether its values are whole files, which are compressed already."""
-        return self.content == "image"
+        return self.content in ("image", "pixel_values")
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,13 @@ def fragments(file_id: str, piece: int | None = None) -> str:
 
 
 def pieces(file_id: str) -> str:
-    """The folder of the fragment files of a drop that was read in pieces."""
+    """The folder of the fragment files of a drop that was read in pieces, and of any drop's inline images."""
     return f"fragments/{file_id}"
+
+
+def inline_images(file_id: str, piece: int | None = None) -> str:
+    """The images that a drop, or one piece of it, holds in its own cells."""
+    return f"{pieces(file_id)}/{piece or 0}.images"
 
 
 def image_index(index_id: str) -> str:
