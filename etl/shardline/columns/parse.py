@@ -55,7 +55,7 @@ def parse_into(
 
 def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> tuple[pa.Array, Mask]:
     """The values, and which cells failed. Those are null among the values."""
-    cells, typed = _decoded(cells)
+    cells, typed = plain_cells(cells)
     if column.null_values is not None:
         options = options.model_copy(update={"null_values": column.null_values})
     if typed:
@@ -96,7 +96,7 @@ def can_hold(column: Column, kind: pa.DataType) -> bool:
     return True
 
 
-def _decoded(cells: pa.Array) -> tuple[pa.Array, bool]:
+def plain_cells(cells: pa.Array) -> tuple[pa.Array, bool]:
     """The cells in one of few types, and whether they were other than text."""
     if isinstance(cells.type, pa.UuidType):
         return as_text(cells), False
@@ -148,7 +148,7 @@ def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str)
     if column.type == "bytes":
         return (cells if pa.types.is_binary(cells.type) else cells.cast(pa.string())).cast(pa.binary())
     if pa.types.is_binary(cells.type):
-        cells = _utf8(cells)
+        cells = utf8_text(cells)
     match column.type:
         case "int":
             return to_int(cells, options)
@@ -165,7 +165,8 @@ def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str)
     return _composed(cells.cast(pa.string()))
 
 
-def _utf8(cells: pa.Array) -> pa.Array:
+def utf8_text(cells: pa.Array) -> pa.Array:
+    """Bytes as text, which is null where they are not UTF-8."""
     try:
         return cells.cast(pa.string())
     except pa.ArrowInvalid:
@@ -214,7 +215,7 @@ def _reasons(name: str, column: Column, options: CellOptions, text: pa.Array) ->
         )
         hints.append((r"^[^\pL]*[0-9] ?\pL+\s*$", "to drop a unit, list it in `currency`"))
     elif column.type == "image":
-        hints.append((".", "the cell must hold a file's path; for the file itself, use `type: bytes`"))
+        hints.append((".", "the cell must hold a file's path, or the file's bytes"))
     elif column.type == "bool":
         hints.append((".", "`map` can turn other words into true and false"))
     conditions = pc.make_struct(*(pc.match_substring_regex(text, pattern) for pattern, _ in hints))

@@ -1,0 +1,70 @@
+"""The `tfrecord` and `ofrecord` sources."""
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, ClassVar
+
+from shardline.sources.files import Files
+from shardline.sources.pieces import Divisible, Piece
+from shardline.sources.records.framing import OFRECORD, TFRECORD, Framing
+from shardline.sources.records.streams import between
+from shardline.spec.source import FileSource
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from shardline.sources.sample import Sample
+
+# Record files have no suffix to be known by, so a folder's other files are known by theirs.
+_SIDE_FILE = re.compile(
+    r"(\.(jsonl?|txt|md|rst|html|pdf|ya?ml|toml|xml|csv|tsv|pbtxt|config|log|py|ipynb|sh|idx|index|tfindex|crc|md5"
+    r"|sha\d*|lock|jpe?g|png|zip|tar|tgz)(\.gz)?|^(readme|licen[cs]e|notice|(md5|sha\d+)sums))$",
+    re.IGNORECASE,
+)
+
+
+class RecordFiles(Files, Divisible):
+    suffixes = ()
+    framing: ClassVar[Framing]
+
+    def read_file(self, file: Path, options: FileSource) -> Iterator["pa.Table"]:
+        with self.framing.open(file) as stream:
+            yield from self._cells(stream, 1)
+
+    def content_hash(self, file: Path) -> str | None:
+        if not self.framing.is_compressed_file(file):
+            return None
+        with self.framing.open(file) as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[call-overload]
+
+    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
+        return self.framing.pieces(file, size)
+
+    def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
+        return self._in_its_split(name, self._cells(between(file, piece.start, piece.stop), piece.first_row))
+
+    def sample(self, scratch: Path) -> "Sample":
+        from shardline.sources.records.sample import open_for_sample, with_types
+        from shardline.sources.sample import sample_files
+
+        return with_types(sample_files(self.spec, self.suffixes, scratch, partial(open_for_sample, self.framing)))
+
+    def _wants_file(self, name: str) -> bool:
+        return not _SIDE_FILE.search(posixpath.basename(name))
+
+    def _cells(self, stream: BinaryIO, first_row: int) -> Iterator["pa.Table"]:
+        from shardline.sources.records.cells import read_cells
+
+        return read_cells(self.framing, self.framing.records(stream, first_row), self.spec.read_columns, first_row)
+
+
+class TfRecordFiles(RecordFiles):
+    framing = TFRECORD
+
+
+class OfRecordFiles(RecordFiles):
+    framing = OFRECORD

@@ -1,0 +1,153 @@
+"""Finds the records in a file, and tells the two formats apart. docs/record-files.md describes both."""
+
+import io
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+import google_crc32c
+
+from shardline.errors import DataError
+from shardline.formats import tfrecord
+from shardline.sources.pieces import Piece
+from shardline.sources.records.streams import is_compressed, unpacked
+
+MAX_RECORD_BYTES = 64 * 2**20
+_HEAD_BYTES = 32
+_LENGTH_BYTES = 8
+
+
+class Framing(ABC):
+    """How one format lays its records end to end. In both, a header begins with the record's length."""
+
+    kind: str
+    title: str
+    message: str
+    """What a record holds."""
+    header_bytes: int
+    footer_bytes: int
+
+    @abstractmethod
+    def begins(self, head: bytes) -> bool:
+        """Whether these are the first bytes of such a file, not compressed."""
+
+    def is_plain(self, head: bytes) -> bool:
+        # A length may happen to begin with the bytes that mark a compressed file.
+        return self.begins(head) or not is_compressed(head)
+
+    def is_compressed_file(self, file: Path) -> bool:
+        with file.open("rb") as stream:
+            return not self.is_plain(stream.read(_HEAD_BYTES))
+
+    @contextmanager
+    def open(self, file: Path) -> Iterator[BinaryIO]:
+        """The file's content, unpacked if need be."""
+        # Without a name, so that the content alone tells the compression.
+        with open(os.open(file, os.O_RDONLY), "rb") as stream:
+            head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            content = stream if self.is_plain(head) else unpacked(stream, head)
+            other = _plain_kind(content.peek(_HEAD_BYTES))  # type: ignore[attr-defined]
+            if other not in (None, self.kind):
+                raise DataError(f"it is not in the {self.title} format. Set `kind: {other}`.")
+            yield content
+
+    def records(self, stream: BinaryIO, first: int = 1) -> Iterator[bytes | None]:
+        """Each record's bytes, or None if they fail their checksum. Raises DataError if the next cannot be found."""
+        read, number = stream.read, first
+        while header := read(self.header_bytes):
+            length = self._length(header, number)
+            data, footer = read(length), read(self.footer_bytes)
+            if len(data) + len(footer) < length + self.footer_bytes:
+                raise self._refusal(number, "is cut short")
+            yield data if self._is_sound(data, footer) else None
+            number += 1
+
+    def pieces(self, file: Path, size: int) -> list[Piece]:
+        """Runs of whole records, found from their headers alone. A compressed file cannot be divided."""
+        total = file.stat().st_size
+        if total < 2 * size or self.is_compressed_file(file):
+            return []
+        pieces, start, end, first, number = [], 0, 0, 1, 1
+        with self.open(file) as stream:
+            while header := stream.read(self.header_bytes):
+                end = stream.seek(self._length(header, number) + self.footer_bytes, os.SEEK_CUR)
+                if end > total:
+                    raise self._refusal(number, "is cut short")
+                number += 1
+                if end - start >= size or end == total:
+                    pieces.append(Piece(start, end, first))
+                    start, first = end, number
+        return pieces
+
+    def _length(self, header: bytes, number: int) -> int:
+        if len(header) < self.header_bytes:
+            raise self._refusal(number, "is cut short")
+        length = int.from_bytes(header[:_LENGTH_BYTES], "little")
+        if not self._is_header(header, length):
+            raise self._refusal(number, "has a length that fails its checksum, so no later record can be found")
+        if length > MAX_RECORD_BYTES:
+            limit = f"{MAX_RECORD_BYTES // 2**20} MiB"
+            raise self._refusal(number, f"claims {length:,} bytes, which is over the limit of {limit}")
+        return length
+
+    def _is_header(self, header: bytes, length: int) -> bool:
+        return True
+
+    def _is_sound(self, data: bytes, footer: bytes) -> bool:
+        return True
+
+    def _refusal(self, number: int, fault: str) -> DataError:
+        return DataError(
+            f"record {number:,} {fault}. Deliver the file again, whole. If it is no {self.title} file, check `kind` "
+            "and `path`."
+        )
+
+
+class TfRecordFraming(Framing):
+    kind, title, message = "tfrecord", "TFRecord", "tf.train.Example"
+    header_bytes, footer_bytes = tfrecord.HEADER_BYTES, tfrecord.FOOTER_BYTES
+
+    def begins(self, head: bytes) -> bool:
+        return self._is_header(head[: self.header_bytes], int.from_bytes(head[:_LENGTH_BYTES], "little"))
+
+    def _is_header(self, header: bytes, length: int) -> bool:
+        return header == _checked_header(length)
+
+    def _is_sound(self, data: bytes, footer: bytes) -> bool:
+        return tfrecord.masked(google_crc32c.value(data)) == int.from_bytes(footer, "little")
+
+
+class OfRecordFraming(Framing):
+    kind, title, message = "ofrecord", "OFRecord", "OFRecord message"
+    header_bytes, footer_bytes = _LENGTH_BYTES, 0
+    # With no checksum to go by: a length under 4 GiB, the start of a feature's entry, and the start of its name.
+    _START = re.compile(rb"(?s).{4}\0{4}\n[\x80-\xff]{0,4}[\x01-\x7f]\n")
+
+    def begins(self, head: bytes) -> bool:
+        return bool(self._START.match(head))
+
+
+TFRECORD, OFRECORD = TfRecordFraming(), OfRecordFraming()
+
+
+def record_kind(head: bytes) -> str | None:
+    """`tfrecord`, `ofrecord` or None, from the first 64 KiB of a file, which may be compressed."""
+    kind = _plain_kind(head)
+    if kind is None and is_compressed(head):
+        with suppress(DataError):
+            return _plain_kind(unpacked(io.BytesIO(head), head, _HEAD_BYTES).read(_HEAD_BYTES))
+    return kind
+
+
+def _plain_kind(head: bytes) -> str | None:
+    return next((framing.kind for framing in (TFRECORD, OFRECORD) if framing.begins(head)), None)
+
+
+@lru_cache(maxsize=4096)
+def _checked_header(length: int) -> bytes:
+    return tfrecord.header(length, google_crc32c.value)
