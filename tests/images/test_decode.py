@@ -77,7 +77,7 @@ def test_mode(given, mode, stored):
 def test_max_side_scales_the_upright_image():
     data = encoded(drawn(size=(600, 300)), orientation=6)
     found = prepared(data, max_side=40)
-    assert found[1:] == (40, 20, 6, 600, 300)
+    assert found[1:6] == (40, 20, 6, 600, 300)
     assert distance(opened(found), Image.fromarray(upright(data)).resize((20, 40))) < 4
 
 

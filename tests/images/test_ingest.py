@@ -224,6 +224,37 @@ def test_a_file_that_is_not_coco_is_refused(project, text, message):
     assert message in project.declare(COCO, source={"kind": "coco", "path": "drops"}).ingest()["problems"][0]
 
 
+def test_boxes_go_by_the_real_size_where_the_stated_one_is_swapped(project):
+    sizes = {"swapped.jpg": {"width": 32, "height": 48}, "scaled.jpg": {"width": 96, "height": 64}}
+    for name in sizes:
+        save(project.folder / name, 1)
+    objects = [("swapped.jpg", 1, [36, 8, 12, 8], 0), ("scaled.jpg", 1, [72, 16, 24, 16], 0)]
+    write_coco(project.folder / "a.json", sizes, objects)
+    project.declare(COCO, source={"kind": "coco", "path": "a.json"}).ingest()
+    assert project.staged("boxes") == [[0.25, 0.75, 0.5, 1]] * 2
+
+
+def test_images_whose_boxes_cannot_be_on_them_are_quarantined(project):
+    faults = {
+        "outside.jpg": ([50, 8, 10, 8], "lies outside the image"),
+        "flat.jpg": ([4, 8, 10, 0], "no width or no height"),
+        "shares.jpg": ([0.2, 0.2, 0.5, 0.5], "from 0 to 1"),
+        "turned.jpg": ([4, 20, 10, 25], "are swapped"),
+    }
+    images = {name: {} for name in [*faults, "tiny.jpg"]} | {"turned.jpg": {"width": 32, "height": 48}}
+    for name in images:
+        save(project.folder / name, 1)
+    objects = [(name, 1, box, 0) for name, (box, _) in faults.items()]
+    objects += [("tiny.jpg", 1, [0, 0, 1, 1], 0), ("tiny.jpg", 1, [2, 2, 9, 9], 0), ("outside.jpg", 1, [2, 2, 9, 9], 0)]
+    write_coco(project.folder / "a.json", images, objects)
+    report = project.declare(COCO, source={"kind": "coco", "path": "a.json"}, max_quarantined=0.9).ingest()
+    assert project.staged("image") == ["tiny.jpg"]
+    reasons = {value: reason for _, _, reason, value in project.quarantined()}
+    for name, (_, words) in faults.items():
+        assert words in reasons[name]
+        assert f"1 row quarantined: {reasons[name]}" in report["notes"]
+
+
 def test_boxes_drawn_on_the_upright_image_are_not_turned_again(project):
     save(project.folder / "a.jpg", encoded(drawn(), orientation=6))
     write_coco(project.folder / "a.json", {"a.jpg": {"width": 32, "height": 48}}, [("a.jpg", 1, [0, 12, 8, 12], 0)])

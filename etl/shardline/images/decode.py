@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from shardline.spec import Column
@@ -16,6 +17,7 @@ _ORIENTATION = 0x0112
 _DAMAGED = "the file is truncated or damaged"
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _END, _SCAN, _HUFFMAN_TABLES = 0xD9, 0xDA, 0xC4
+_PNG_DEPTH_AT = 24
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -41,6 +43,8 @@ class Prepared(NamedTuple):
     full_height: int
     full_width: int
     """These two are the upright image's size before `max_side` scaled it."""
+    loss: str = ""
+    """What the column's mode did to numbers that may be ids or depths, in words that follow a count of images."""
 
 
 def prepare(data: bytes, column: Column) -> Prepared:
@@ -77,14 +81,13 @@ def _prepared(image: Any, data: bytes, column: Column) -> Prepared:
     if not jpeg:
         image.load()  # a PNG's EXIF may follow its pixels, and a TIFF turns itself upright here
     orientation = _orientation(image)
-    mode = column.mode
-    if mode == "keep":
-        mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    mode, exact = _stored_mode(image, column), column.mode == "values"
     full = image.size[::-1] if orientation > 4 else image.size
     scale = min((column.max_side or max(full)) / max(full), 1)
     width, height = (max(round(side * scale), 1) for side in full)
     is_plain = _is_plain_jpeg if jpeg else _is_plain_png
-    if (image.mode, orientation, scale) == (mode, 1, 1) and is_plain(image, data):
+    stretch = _gray_stretch(image, data) if exact else 1
+    if (image.mode, orientation, scale, stretch) == (mode, 1, 1, 1) and not (exact and jpeg) and is_plain(image, data):
         if jpeg:
             # At an eighth of the size libjpeg still decodes every coefficient, in a quarter of the time.
             image.draft("L", (1, 1))
@@ -92,12 +95,47 @@ def _prepared(image: Any, data: bytes, column: Column) -> Prepared:
         return Prepared(data, height, width, 1, height, width)
     lossy = jpeg or image.format == "AVIF" or (image.format == "WEBP" and b"VP8L" not in data[:64])
     size = (height, width) if orientation > 4 else (width, height)
-    image.draft(None, (2 * size[0], 2 * size[1]))
-    image = _converted(image, mode).resize(size, Image.Resampling.LANCZOS)
+    if exact:
+        image, lossy, loss = _values(image, mode, stretch).resize(size, Image.Resampling.NEAREST), False, ""
+    else:
+        image.draft(None, (2 * size[0], 2 * size[1]))
+        loss = _loss(image, column)
+        image = _converted(image, mode).resize(size, Image.Resampling.LANCZOS)
     image = image.transpose(_TURNS[orientation]) if orientation > 1 else image
     image.info = {}  # a colour profile or a transparent colour may not fit the new mode
     stored = _encoded(image, "JPEG", quality=95) if lossy and mode != "RGBA" else _encoded(image, "PNG")
-    return Prepared(stored, height, width, orientation, full[1], full[0])
+    return Prepared(stored, height, width, orientation, full[1], full[0], loss)
+
+
+def _stored_mode(image: Image.Image, column: Column) -> str:
+    if column.mode == "keep":
+        return "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    if column.mode != "values":
+        return column.mode
+    if len(image.getbands()) > 1:
+        raise BadImage("it has several channels, but `mode: values` takes gray and palette images")
+    return "I;16" if image.mode[0] in "IF" else "L"
+
+
+def _gray_stretch(image: Image.Image, data: bytes) -> int:
+    """The factor by which decoders stretch a gray PNG of 2 or 4 bits, so that its highest value is white."""
+    return 255 // (2 ** data[_PNG_DEPTH_AT] - 1) if (image.format, image.mode) == ("PNG", "L") else 1
+
+
+def _values(image: Image.Image, mode: str, stretch: int) -> Image.Image:
+    """A gray image of the numbers in the file. Those of a palette image are its indexes."""
+    if mode == "L":
+        return Image.fromarray(np.asarray(image).astype(np.uint8) // stretch)
+    return Image.fromarray(_sixteen_bits(image))
+
+
+def _loss(image: Image.Image, column: Column) -> str:
+    if image.mode[0] == "I":
+        return "had 16 bits a pixel, of which only the upper 8 are kept"
+    # Elsewhere a palette is as likely to be that of an ordinary picture.
+    if image.mode == "P" and (column.mode == "L" or column.role == "label"):
+        return "had a palette, whose colours are kept in place of its indexes"
+    return ""
 
 
 def _orientation(image: Any) -> int:
@@ -133,11 +171,15 @@ def _is_plain_png(image: Any, data: bytes) -> bool:
 
 def _converted(image: Image.Image, mode: str) -> Image.Image:
     if image.mode[0] in "IF":
-        pixels = np.asarray(image)
-        if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65_535:
-            raise BadImage("its pixels are not of 8 or 16 bits")
-        image = Image.fromarray((pixels >> 8).astype(np.uint8))  # Pillow's own conversion clips at 255
+        image = Image.fromarray((_sixteen_bits(image) >> 8).astype(np.uint8))  # Pillow's own conversion clips at 255
     return (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
+
+
+def _sixteen_bits(image: Image.Image) -> NDArray[np.uint16]:
+    pixels = np.asarray(image)
+    if image.mode == "F" or pixels.min() < 0 or pixels.max() > 65_535:
+        raise BadImage("its pixels are not of 8 or 16 bits")
+    return pixels.astype(np.uint16)
 
 
 def _encoded(image: Image.Image, kind: str, **options: int) -> bytes:

@@ -17,7 +17,7 @@ class IndexEntry(NamedTuple):
     column: str
     cell: str
     path: str
-    """The file that the cell stands for, as the spec would spell it."""
+    """The file that the cell stands for, as the spec would spell it. For an inline image, the cell again."""
     stamp: str
     """Changes whenever the file, or the column's settings, may have."""
     reason: str = ""

@@ -5,18 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardline.columns.arrays import combined, list_array, list_parts, mask_of
 from shardline.columns.schema import arrow_type, reject, with_column
+from shardline.images.boxes import with_upright_boxes
 from shardline.images.index import ImageIndex, IndexEntry, load_index
 from shardline.images.packs import locator_columns
 from shardline.spec import Spec
-from shardline.spec.images import STATED_SIZE, Measures
+from shardline.spec.images import Measures
 from shardline.store import Store
 from shardline.store.records import Drop
 
 _NO_IMAGE = IndexEntry("", "", "", "")
-# For each EXIF orientation from 1: whether the axes swap, and then whether y and x run backwards.
-_TURNS = np.array([(0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (1, 1, 0)], bool)
 
 
 class IndexCache:
@@ -67,7 +65,7 @@ def _with_measures(table: pa.Table, spec: Spec, index: ImageIndex) -> pa.Table:
             reasons = pa.array([f"{name}: {entry.reason}" for entry in entries])
             table = reject(table, bad, reasons, pa.array([entry.path for entry in entries]))
         for boxes in (column for column, content in spec.contents.items() if content == "boxes"):
-            table = with_column(table, boxes, _upright_boxes(table, boxes, entries))
+            table = with_upright_boxes(table, boxes, entries)
     return table
 
 
@@ -85,22 +83,3 @@ def _with_locators(table: pa.Table, spec: Spec, places: Mapping[str, tuple[str, 
         table = table.append_column(pack, pa.array([place[0] for place in found], pa.string()))
         table = table.append_column(start, pa.array([place[1] for place in found], pa.int64()))
     return table
-
-
-def _upright_boxes(table: pa.Table, name: str, entries: list[IndexEntry]) -> pa.Array:
-    """Turns COCO's x, y, width and height in pixels into top, left, bottom and right as shares of the upright image."""
-    offsets, flat = list_parts(combined(table[name]))
-    turns = _TURNS[np.array([entry.orientation - 1 for entry in entries], np.intp)]
-    upright = np.array([(entry.full_height, entry.full_width) for entry in entries], float).reshape(-1, 2)
-    stated = np.stack([table[column].fill_null(0).to_numpy() for column in STATED_SIZE], axis=1)
-    known = (stated > 0).all(axis=1, keepdims=True)
-    frames = np.where(known, stated, np.where(turns[:, :1], upright[:, ::-1], upright)).clip(1)
-    # A tool that honours EXIF states the upright size, and its boxes are upright already.
-    honoured = turns[:, 0] & ((frames[:, 0] - frames[:, 1]) * (upright[:, 0] - upright[:, 1]) > 0)
-    rows = np.repeat(np.arange(len(entries)), np.diff(offsets) // 4)
-    turns = (turns & ~honoured[:, None])[rows, None, :]
-    boxes = flat.to_numpy(zero_copy_only=False).reshape(-1, 2, 2)
-    corners = (boxes.cumsum(axis=1)[:, :, ::-1] / frames[rows, None, :]).clip(0, 1)
-    corners = np.where(turns[:, :, :1], corners[:, :, ::-1], corners)
-    corners = np.sort(np.where(turns[:, :, 1:], 1 - corners, corners), axis=1)
-    return list_array(offsets, pa.array(corners.reshape(-1)), mask_of(table[name].is_valid()))

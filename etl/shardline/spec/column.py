@@ -60,7 +60,9 @@ class Column(Section):
     tokenize: Literal["words"] | None = Field(None, description="Makes a list of a text's words, in lower case.")
     separator: str | None = Field(None, min_length=1, description="Splits text into a list, in place of JSON.")
     path: str = Field("{}", description="An image's path, with {} for the cell: `photos/{}.jpg`.")
-    mode: Literal["RGB", "L", "RGBA", "keep"] = Field("RGB", description="L is gray. `keep` is L or RGB, as each is.")
+    mode: Literal["RGB", "L", "RGBA", "keep", "values"] = Field(
+        "RGB", description="L is gray. `keep` is L or RGB, as each is. `values` keeps a mask's ids, or 16-bit depths."
+    )
     max_side: PositiveInt | None = Field(None, description="Larger images are scaled down to this many pixels.")
     # TensorFlow decodes no JPEG of 2**29 bytes or more.
     max_pixels: PositiveInt = Field(100_000_000, le=2**29 // 3, description="Larger images are quarantined.")

@@ -78,7 +78,10 @@ def with_measures(raw: Any) -> Any:
 def contents_of(columns: Mapping[str, Column], source: SourceSection) -> dict[str, Content]:
     """Which columns hold an image, its boxes, or a value for each box."""
     contents = _coco_contents(columns) if isinstance(source, CocoSource) else {}
-    return contents | {name: "image" for name, column in columns.items() if column.type == "image"}
+    for name, column in columns.items():
+        if column.type == "image":
+            contents[name] = "pixel_values" if column.mode == "values" else "image"
+    return contents
 
 
 def check_image_columns(columns: Mapping[str, Column], source: SourceSection) -> None:

@@ -1,8 +1,10 @@
 """Keeps each drop's image index up to date: finds the images that are new or changed, and has workers load them."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from shardline.buckets import is_bucket, is_url
 from shardline.columns.spill import read_stored
@@ -12,6 +14,7 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.images.index import ImageIndex, IndexEntry, load_index, save_index
 from shardline.images.loading import DENIED, LOAD, MAX_FILE_BYTES, MISSING, Chunk, ChunkReceipt, chunked
+from shardline.ingest.extract.inline_images import ByteRange, inline_ranges, is_inline
 from shardline.sources.listing import FileStatus, Listing, normalize_path
 from shardline.spec.column import IMAGE_KEYS
 from shardline.store.records import Drop, new_id
@@ -26,6 +29,8 @@ class IndexUpdate:
     before: ImageIndex
     settled: ImageIndex = field(default_factory=dict)
     due: list[IndexEntry] = field(default_factory=list)
+    inline: dict[str, ByteRange] | None = None
+    """Where the drop's inline images lie, by cell. It is read only if one of them has to be loaded."""
 
     @property
     def changes(self) -> bool:
@@ -41,7 +46,7 @@ class IndexResult:
 
 def index_drops(context: RunContext, known: Mapping[str, Drop], new: Mapping[str, Drop]) -> IndexResult:
     """Indexes the `new` drops. It checks the `known` ones too, since an image may change while its drop does not."""
-    indexer, drops = _Indexer(context), readable_drops(context.source, known) | dict(new)
+    indexer, drops = _Indexer(context, known.values()), readable_drops(context.source, known) | dict(new)
     updates = ((name, indexer.update(drop, known.get(name))) for name, drop in drops.items())
     index_ids, notes = indexer.apply({name: update for name, update in updates if update.changes or name in new})
     changed = [name for name, index_id in index_ids.items() if name in new or index_id != drops[name].images]
@@ -73,8 +78,9 @@ def withdraw_image(context: RunContext, path: str, drops: list[Drop]) -> list[st
 
 
 class _Indexer:
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, known: Collection[Drop] = ()) -> None:
         self._context = context
+        self._known = known
         self._listing = Listing(context.spec.file.parent, ())
         self._packs = set(context.store.names(paths.PACKS))
         self._settings = {
@@ -88,7 +94,7 @@ class _Indexer:
         same_rows = earlier is not None and earlier.fragment_file == drop.fragment_file
         folders = self._context.source.image_folders(drop.name)
         for key in update.before if same_rows else self._cells(drop):
-            entry = self._entry(key, folders, update.before.get(key))
+            entry = self._inline_entry(key, drop, update) or self._entry(key, folders, update.before.get(key))
             if entry.path in forget:
                 entry = _withdrawn(entry)
             if entry.pack or entry.reason or entry.forgotten:
@@ -111,13 +117,15 @@ class _Indexer:
             for name, update in updates.items()
         }
         chunks = {item: entries for found in items.values() for item, entries in found.items()}
+        ranges = {item: updates[name].inline or {} for name, found in items.items() for item in found}
         job, payloads = Job(store, LOAD, group=paths.PACKS), {item: paths.chunk(new_id()) for item in chunks}
         for item in job.done(chunks):
             if not all(self._stands(entry) for entry in _entries(job, [item])):
                 job.withdraw(item)
         try:
             for item, path in payloads.items():
-                chunk = Chunk(base=base, columns=columns, entries=chunks[item])
+                inline = {entry.cell: ranges[item][entry.cell] for entry in chunks[item] if entry.cell in ranges[item]}
+                chunk = Chunk(base=base, columns=columns, entries=chunks[item], inline=inline)
                 store.write(path, chunk.model_dump_json(by_alias=True, exclude_defaults=True).encode())
             with self._context.progress.step("Loading images", len(chunks)) as advance:
                 self._context.workers.run(job, payloads, advance)
@@ -125,7 +133,8 @@ class _Indexer:
             store.delete(payloads.values())
         index_ids = {name: save_index(store, _finished(update, job, items[name])) for name, update in updates.items()}
         loaded = sum(not entry.pack for entries in chunks.values() for entry in entries)
-        return index_ids, [f"Loaded {counted(loaded, 'new or changed image')}."] if loaded else []
+        notes = [f"Loaded {counted(loaded, 'new or changed image')}."] if loaded else []
+        return index_ids, notes + _loss_notes(job, chunks)
 
     def _cells(self, drop: Drop) -> dict[tuple[str, str], None]:
         names = self._context.spec.images
@@ -146,9 +155,28 @@ class _Indexer:
             return old
         if status is None:
             return old if old and old.forgotten else IndexEntry(column, cell, path, stamp, MISSING)
-        if status.bytes > MAX_FILE_BYTES:
-            return IndexEntry(column, cell, path, stamp, f"the file is over {MAX_FILE_BYTES // 2**20} MiB")
-        return IndexEntry(column, cell, path, stamp, bytes=status.bytes)
+        return _to_load(IndexEntry(column, cell, path, stamp), status.bytes)
+
+    def _inline_entry(self, key: tuple[str, str], drop: Drop, update: IndexUpdate) -> IndexEntry | None:
+        """As `_entry`, or None if the cell is a path. Only the column's settings can outdate an inline image."""
+        (column, cell), old = key, update.before.get(key)
+        if not is_inline(cell):
+            return None
+        entry = IndexEntry(column, cell, cell, self._settings[column], file_sha256=cell.partition(":")[2])
+        if old and old.stamp == entry.stamp and self._stands(old):
+            return old
+        if update.inline is None:
+            update.inline = inline_ranges(self._context.store, drop.fragment_file)
+        if cell not in update.inline:
+            return None
+        _, start, stop = update.inline[cell]
+        return _withdrawn(entry) if cell in self._forgotten_cells else _to_load(entry, stop - start)
+
+    @cached_property
+    def _forgotten_cells(self) -> set[str]:
+        """An inline image is named by its content, so once forgotten it stays out, whichever drop brings it again."""
+        indexes = (load_index(self._context.store, drop) for drop in self._known if drop.state == "active")
+        return {entry.cell for index in indexes for entry in index.values() if entry.forgotten}
 
     def _files(self, given: str, folders: list[str]) -> Iterator[tuple[str, FileStatus | None]]:
         """The files that a path may stand for, and last the first place where one was looked for."""
@@ -160,6 +188,23 @@ class _Indexer:
     def _stands(self, entry: IndexEntry) -> bool:
         """Whether an entry can be reused. It cannot if its pack is lost, or a worker could not reach its file."""
         return entry.pack in self._packs if entry.pack else entry.reason not in (MISSING, DENIED)
+
+
+def _to_load(entry: IndexEntry, size: int) -> IndexEntry:
+    if size > MAX_FILE_BYTES:
+        return entry._replace(reason=f"the file is over {MAX_FILE_BYTES // 2**20} MiB")
+    return entry._replace(bytes=size)
+
+
+def _loss_notes(job: Job, items: Collection[str]) -> list[str]:
+    losses = Counter[tuple[str, str]]()
+    for _, receipt in job.receipts(items):
+        for column, counts in ChunkReceipt.model_validate_json(receipt).losses.items():
+            losses.update({(column, loss): count for loss, count in counts.items()})
+    return [
+        f"Warning: {column}: {counted(count, 'image')} {loss}. For masks and depth maps, set `mode: values`."
+        for (column, loss), count in sorted(losses.items())
+    ]
 
 
 def _finished(update: IndexUpdate, job: Job, items: Collection[str]) -> ImageIndex:

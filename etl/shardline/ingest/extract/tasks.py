@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -11,6 +12,7 @@ from shardline.formats import paths
 from shardline.formats.digest import digest, file_sha256
 from shardline.ingest.extract import fragments, lookup_fragments
 from shardline.ingest.extract.cut import Cut, cutting_seconds
+from shardline.ingest.extract.inline_images import InlineImages
 from shardline.ingest.toolkit import Toolkit
 from shardline.sources.listing import Listing
 from shardline.sources.pieces import MOST_PIECES, Divisible, Piece
@@ -18,6 +20,14 @@ from shardline.spec.lookup_table import LookupTable
 from shardline.store import Store
 from shardline.store.records import new_id
 from shardline.workers.tasks import Outcome, Task
+
+
+class _Targets(NamedTuple):
+    """Where a cut is stored."""
+
+    fragments: str
+    quarantine: str
+    images: str
 
 
 class DropReading(Outcome):
@@ -63,8 +73,8 @@ class DropTask(Task[DropReading]):
             pieces = source.pieces(self.name, copy, max(self.piece_bytes, self.bytes // MOST_PIECES))
             if len(pieces) > 1:
                 return reading.model_copy(update={"file_id": file_id, "pieces": pieces})
-        targets = paths.fragments(file_id), paths.quarantine(file_id)
-        cut = _cut_cells(store, toolkit, self.name, source.read(self.name, copy), *targets)
+        targets = _Targets(paths.fragments(file_id), paths.quarantine(file_id), paths.inline_images(file_id))
+        cut = _cut_cells(store, toolkit, self.name, source.read(self.name, copy), targets)
         return reading.model_copy(update={"file_id": file_id, "cut": judged(store, toolkit, self, cut)})
 
 
@@ -136,11 +146,12 @@ class CutPiece(Task[Cut]):
 
     def run(self, store: Store, toolkit: Toolkit) -> Cut:
         assert isinstance(toolkit.source, Divisible)
-        targets = paths.fragments(self.file_id, self.index), paths.temporary(self.id)
+        piece = self.file_id, self.index
+        targets = _Targets(paths.fragments(*piece), paths.temporary(self.id), paths.inline_images(*piece))
         with store.open(paths.copy(self.sha256)) as file:
             try:
                 cells = toolkit.source.read_piece(self.name, file, self.piece)
-                return _cut_cells(store, toolkit, self.name, cells, *targets)
+                return _cut_cells(store, toolkit, self.name, cells, targets)
             except DataError:
                 return Cut(refused=True)
 
@@ -157,10 +168,13 @@ def judged(store: Store, toolkit: Toolkit, task: DropTask, cut: Cut) -> Cut:
         raise
 
 
-def _cut_cells(store: Store, toolkit: Toolkit, name: str, cells: Iterator[pa.Table], file: str, bad: str) -> Cut:
-    parser = fragments.CellParser(toolkit.source, name)
+def _cut_cells(store: Store, toolkit: Toolkit, name: str, cells: Iterator[pa.Table], targets: _Targets) -> Cut:
+    parser, (file, bad, images) = fragments.CellParser(toolkit.source, name), targets
     if isinstance(toolkit.spec, LookupTable):
         cut = lookup_fragments.cut_rows(store, toolkit.spec, name, parser.parsed(cells), file, bad)
     else:
-        cut = fragments.cut_rows(store, toolkit.rules, name, parser.parsed(cells), file, bad)
+        with store.scratch() as scratch:
+            inline = InlineImages(toolkit.spec.images, scratch / "images")
+            cut = fragments.cut_rows(store, toolkit.rules, name, parser.parsed(inline.set_aside(cells)), file, bad)
+            cut = cut.model_copy(update={"fragment_files": cut.fragment_files + inline.save(store, images)})
     return cut.model_copy(update={"notes": parser.notes, "future_years": parser.future.found})

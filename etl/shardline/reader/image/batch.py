@@ -21,6 +21,11 @@ class BoxedImage(NamedTuple):
 class Step(NamedTuple):
     name: str
     function: Callable[[BoxedImage, tf.Tensor], BoxedImage]
+    on_values: Callable[[BoxedImage, tf.Tensor], BoxedImage] | None = None
+    """What to do instead where pixels are ids or depths, which must stay as they are."""
+
+    def for_feature(self, feature: Feature) -> "Step":
+        return Step(self.name, self.on_values) if self.on_values and feature.content == "pixel_values" else self
 
 
 Steps = Sequence[Step] | Mapping[str, Sequence[Step]]
@@ -28,7 +33,7 @@ Steps = Sequence[Step] | Mapping[str, Sequence[Step]]
 
 class ImageSteps:
     def __init__(self, release: Mapping[str, Feature], chosen: Mapping[str, Feature], steps: Steps) -> None:
-        images = [name for name, feature in release.items() if feature.content == "image"]
+        images = [name for name, feature in release.items() if feature.is_encoded_file]
         if not images:
             raise UsageError("The release has no image feature. Leave out `images`, or declare `type: image`.")
         by_name = steps if isinstance(steps, Mapping) else dict.fromkeys(images, steps)
@@ -36,7 +41,9 @@ class ImageSteps:
             if name not in images:
                 raise UsageError(f"`images` names {name!r}, which is no image. {suggest(name, images)}")
             _check(own)
-        self._steps = {name: own for name, own in by_name.items() if name in chosen}
+        self._steps = {
+            name: [step.for_feature(release[name]) for step in own] for name, own in by_name.items() if name in chosen
+        }
         if not self._steps:
             raise UsageError(f"`images` has steps for {', '.join(by_name)}, which `columns` leaves out. Add it.")
         self._boxes = next((name for name, feature in release.items() if feature.content == "boxes"), "")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from shardline.reader.core.options import checked_int
 from shardline.reader.image.batch import BoxedImage, Step
 
 _DCT = "INTEGER_ACCURATE"  # as Pillow decodes; TensorFlow's default is coarser and no faster
+_PNG_DEPTH_AT = 24
 
 
 def decode(
@@ -24,12 +26,17 @@ def decode(
     """Decodes to uint8 pixels of (height, width, channels). It is always the first step.
 
     `random_crop` keeps a window with a share of the image in the range `area`, and a ratio of width to height in the
-    range `aspect`. Of a JPEG, only that window is decoded.
+    range `aspect`. Of a JPEG, only that window is decoded. A feature with `mode: values` gives int32 in one channel.
     """
     if channels not in (1, 3, 4):
         raise UsageError(f"channels is {channels!r}. Give 1, 3 or 4.")
     if not (0 < area[0] <= area[1] <= 1 and 0 < aspect[0] <= aspect[1]):
         raise UsageError(f"area is {area} and aspect {aspect}. Give each as (least, most): above 0, and area up to 1.")
+
+    def cropped(pixels: tf.Tensor, seed: tf.Tensor) -> Any:
+        size = tf.shape(pixels)[:2]
+        window = _random_window(size, area, aspect, seed) if random_crop else tf.concat([[0, 0], size], 0)
+        return _cut(pixels, window), window, size
 
     def step(picture: BoxedImage, seed: tf.Tensor) -> BoxedImage:
         file = picture.pixels
@@ -42,15 +49,16 @@ def decode(
             return tf.io.decode_and_crop_jpeg(file, window, channels, dct_method=_DCT), window, size
 
         def of_png() -> Any:
-            pixels = tf.io.decode_png(file, channels)
-            size = tf.shape(pixels)[:2]
-            window = _random_window(size, area, aspect, seed) if random_crop else tf.concat([[0, 0], size], 0)
-            return _cut(pixels, window), window, size
+            return cropped(tf.io.decode_png(file, channels), seed)
 
         pixels, window, size = tf.cond(tf.io.is_jpeg(file), of_jpeg, of_png)
         return BoxedImage(tf.ensure_shape(pixels, [None, None, channels]), _within(picture.boxes, window, size))
 
-    return Step("decode", step)
+    def on_values(picture: BoxedImage, seed: tf.Tensor) -> BoxedImage:
+        pixels, window, size = cropped(_decode_values(picture.pixels), seed)
+        return BoxedImage(pixels, _within(picture.boxes, window, size))
+
+    return Step("decode", step, on_values)
 
 
 def resize(
@@ -59,28 +67,30 @@ def resize(
     """Resizes to float32 pixels of (height, width), by bilinear interpolation.
 
     `crop` keeps the largest centred window of that shape. `pad` keeps the whole image, centred on zeros.
+    A feature with `mode: values` takes the nearest pixel instead, and stays int32.
     """
     sides = size if isinstance(size, tuple | list) and len(size) == 2 else (size, size)
     target = [checked_int("size", side, 1) for side in sides]
     if fit not in ("stretch", "crop", "pad"):
         raise UsageError(f"fit is {fit!r}. Give 'stretch', 'crop' or 'pad'.")
 
-    def step(picture: BoxedImage, seed: tf.Tensor) -> BoxedImage:
+    def step(scaled: Callable[..., tf.Tensor], picture: BoxedImage, seed: tf.Tensor) -> BoxedImage:
         pixels, boxes = picture
         shape, wanted = tf.shape(pixels)[:2], tf.constant(target)
         if fit == "pad":
             inner = _largest(shape, wanted)
             corner = (wanted - inner) // 2
-            pixels = tf.image.resize(pixels, inner, antialias=antialias)
+            pixels = scaled(pixels, inner)
             pixels = tf.image.pad_to_bounding_box(pixels, corner[0], corner[1], *target)
             return BoxedImage(pixels, _within(boxes, tf.concat([-corner, wanted], 0), inner))
         if fit == "crop":
             inner = _largest(wanted, shape)
             window = tf.concat([(shape - inner) // 2, inner], 0)
             pixels, boxes = _cut(pixels, window), _within(boxes, window, shape)
-        return BoxedImage(tf.image.resize(pixels, target, antialias=antialias), boxes)
+        return BoxedImage(scaled(pixels, target), boxes)
 
-    return Step("resize", step)
+    blended, nearest = partial(tf.image.resize, antialias=antialias), partial(tf.image.resize, method="nearest")
+    return Step("resize", partial(step, blended), partial(step, nearest))
 
 
 def mirror() -> Step:
@@ -99,7 +109,10 @@ def mirror() -> Step:
 def normalize(
     mean: float | Sequence[float] = (0.485, 0.456, 0.406), std: float | Sequence[float] = (0.229, 0.224, 0.225)
 ) -> Step:
-    """Gives float32 (pixel / 255 - mean) / std, for all channels or for each. The defaults are ImageNet's."""
+    """Gives float32 (pixel / 255 - mean) / std, for all channels or for each. The defaults are ImageNet's.
+
+    A feature with `mode: values` is left as it is.
+    """
     means, deviations = (np.asarray(values, float).reshape(-1).tolist() for values in (mean, std))
     if min(deviations, default=0) <= 0 or max(map(abs, means), default=2) > 1:
         raise UsageError(f"mean is {mean} and std {std}. Give them for pixels from 0 to 1, with std above 0.")
@@ -116,7 +129,7 @@ def normalize(
         rows = tf.cast(tf.reshape(picture.pixels, [shape[0], -1]), tf.float32) * scale + shift
         return BoxedImage(tf.ensure_shape(tf.reshape(rows, shape), [height, width, channels]), picture.boxes)
 
-    return Step("normalize", step)
+    return Step("normalize", step, lambda picture, _: picture)
 
 
 def channels_first() -> Step:
@@ -138,6 +151,16 @@ def apply(function: Callable[..., Any], *, boxes: bool = False) -> Step:
         return picture._replace(pixels=own(picture.pixels, seed))
 
     return Step("apply", step)
+
+
+def _decode_values(file: tf.Tensor) -> tf.Tensor:
+    """A gray PNG's numbers. It is decoded at its own depth, since TensorFlow would scale it to any other."""
+
+    def at_depth(dtype: tf.DType) -> tf.Tensor:
+        return tf.cast(tf.io.decode_png(file, 1, dtype), tf.int32)
+
+    is_deep = tf.strings.substr(file, _PNG_DEPTH_AT, 1) == bytes([16])
+    return tf.cond(is_deep, lambda: at_depth(tf.uint16), lambda: at_depth(tf.uint8))
 
 
 def _random_window(size: tf.Tensor, area: Sequence[float], aspect: Sequence[float], seed: tf.Tensor) -> tf.Tensor:
