@@ -5,10 +5,10 @@ import gzip
 import lzma
 import random
 import struct
-import tracemalloc
 import zlib
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 import pytest
 
@@ -213,16 +213,16 @@ def test_pieces_give_the_rows_of_the_whole_file(project, kind):
 
 @both
 def test_memory_does_not_grow_with_the_file(project, kind):
-    file = project.drop("a", gzip.compress(record_file(kind, [{"raw": bytes(2**20)}]), 1) * 150)
-    source = source_of(declared(project, kind, {"raw": "bytes"}))
-    tracemalloc.start()
-    try:
-        held = [(len(table), table.nbytes) for table in source.read("drops/a", file)]
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert sum(rows for rows, _ in held) == 150
-    assert max(peak, *(size for _, size in held)) < 50 * 2**20
+    """The small columns are kept, as an extract does. They must not keep the large one of their batch alive."""
+    file = project.drop("a", gzip.compress(record_file(kind, [{"raw": bytes(2**20), "id": 1}]), 1) * 500)
+    source, process = source_of(declared(project, kind, {"raw": "bytes", "id": "int"})), psutil.Process()
+    kept, sizes = [], []
+    for table in source.read("drops/a", file):
+        kept.append(table["id"])
+        sizes.append(process.memory_info().rss)
+    assert sum(map(len, kept)) == 500
+    assert len(sizes) > 20
+    assert max(sizes) - sizes[0] < 200 * 2**20
 
 
 def test_records_are_a_lookup_and_need_no_large_library(project):

@@ -56,8 +56,9 @@ def _all_at_once(records: list[Any], choose: Chooser) -> FeatureBatch | None:
         kinds = {name: features[name].WhichOneof("kind") or "bytes" for name in choose(names)}
         schema = schema_pb2.Schema(feature=[{"name": name, "type": types[kind]} for name, kind in kinds.items()])
         columns = ExamplesToRecordBatchDecoder(schema.SerializeToString()).DecodeBatch(records).columns
+        # Copied, since the decoder frees all its columns at once: a label that is kept would hold the images too.
         lists = {
-            name: [column.cast(pa.list_(_TYPES[kind]))] if column.null_count < len(column) else []
+            name: [pa.concat_arrays([column.cast(pa.list_(_TYPES[kind]))])] if column.null_count < len(column) else []
             for (name, kind), column in zip(kinds.items(), columns, strict=True)
         }
         return FeatureBatch(names, lists, [None] * len(records), set(merged.feature_lists.feature))
