@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardline.columns.schema import ROW
 from shardline.errors import DataError, UsageError
+from shardline.scaffold.coco import draft_coco_spec
 from shardline.scaffold.columns import ColumnDraft, draft_columns
 from shardline.scaffold.derived import with_date, with_features
 from shardline.scaffold.images import draft_image_spec
@@ -53,6 +54,8 @@ def draft_spec(
 
     if keys["kind"] == "images":
         return draft_image_spec(name, keys, label, file)
+    if keys["kind"] == "coco":
+        return draft_coco_spec(name, keys, file)
     return _draft_table_spec(name, sample_source(name, keys, label), file, suite)
 
 
@@ -72,7 +75,7 @@ def _draft_table_spec(name: str, sampled: SampledSource, file: Path, suite: Path
     partition = draft_partition(spec, sample, drafts)
     last_resort = _keep_one(drafts)
 
-    source, password_notes = _portable(sampled.keys | guessed, name, file.parent)
+    source, password_notes = portable_keys(sampled.keys | guessed, name, file.parent)
     columns = {d.name: {key: d.keys[key] for key in _KEY_ORDER if key in d.keys} | d.keys for d in drafts}
     refit = "grow" if any(map(is_long_tailed, drafts)) else None
     sections = {"source": source, "partition": partition, "columns": columns, "split": split.keys, "refit": refit}
@@ -131,12 +134,6 @@ def _keep_one(drafts: list[ColumnDraft]) -> list[str]:
         first.keys["on_null"] = "drop"
         first.remark(Remark.DROPPED, detail=f"{first.nulls:,}")
     return [f"No column looks like a feature, so {first.name} is written as it is."]
-
-
-def _portable(keys: SpecKeys, name: str, folder: Path) -> tuple[SpecKeys, list[str]]:
-    if "files" in keys:
-        return keys | {"files": [portable_keys(entry, name, folder)[0] for entry in keys["files"]]}, []
-    return portable_keys(keys, name, folder)
 
 
 def _unread_notes(sample: Sample) -> list[str]:

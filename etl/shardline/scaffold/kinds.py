@@ -51,6 +51,14 @@ def kind_at(path: str) -> str:
     return sizes.most_common(1)[0][0]
 
 
+def path_for(kind: str, path: str) -> str:
+    """A folder whose files lack the kind's suffix, as Hive's `000000_0` does, becomes a glob that finds them."""
+    suffixes = _SUFFIXES.get(kind, ())
+    if suffixes and not Listing(Path(), suffixes).files(path) and Listing(Path(), ()).files(path):
+        return f"{path.rstrip('/')}/**"
+    return path
+
+
 def _suffix(name: str) -> str:
     """Without that of its compression, and without a shard's number."""
     return re.sub(r"[-_]?[0-9]+(-of-[0-9]+)?$", "", Path(_PACKED.sub("", name.lower())).suffix)

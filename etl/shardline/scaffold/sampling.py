@@ -18,7 +18,6 @@ from shardline.scaffold.split_files import paths_for, split_files
 from shardline.sources import open_source
 from shardline.sources.csv.header_rows import TAKEN_FOR_HEADER
 from shardline.sources.files import Files
-from shardline.sources.listing import Listing
 from shardline.sources.sample import NULL_WORDS, Sample, Sampler, joined_cells
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
@@ -47,7 +46,7 @@ class _SplitPlace:
 def sample_source(name: str, keys: SpecKeys, label: str | None) -> SampledSource:
     source = open_source(source_spec(name, keys))
     if isinstance(source, Files) and keys.get("path"):
-        names = sorted(Listing(Path(), source.suffixes).files(keys["path"]))
+        names = source.found_names()
         if splits := split_files(names):
             return _sample_splits(name, keys, label, splits, names)
     sample = _sample(name, keys)

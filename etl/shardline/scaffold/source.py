@@ -9,19 +9,17 @@ from urllib.parse import unquote
 from shardline.buckets import is_url
 from shardline.database_urls import SECRETS
 from shardline.errors import UsageError
-from shardline.sources.csv import CsvFiles
-from shardline.sources.image_folder import is_image_folder
-from shardline.sources.listing import Listing
-from shardline.sources.parquet import ParquetFiles
+from shardline.scaffold.kinds import kind_at, path_for
 from shardline.spec import Spec, parse_spec
 from shardline.spec.base import SpecKeys
+from shardline.spec.kinds import SECTIONS, is_plugin_kind
 
 
 def source_keys(source: str, options: SpecKeys) -> SpecKeys:
     """The keys for a path or a database URL, joined with the `options` that the user gave."""
     if source.startswith(("gs://", "s3://")) or not (is_url(source) or options.keys() & {"table", "query"}):
-        kind = options.get("kind") or ("images" if is_image_folder(source) else _file_kind(source))
-        return {"kind": kind, "path": source} | options
+        kind = options.get("kind") or kind_at(source)
+        return {"kind": kind, "path": path_for(kind, source)} | options
     if not options.keys() & {"table", "query"}:
         raise UsageError("A database needs --table or --query.")
     if not is_url(source) and Path(source).is_file():
@@ -45,8 +43,10 @@ def portable_keys(keys: SpecKeys, name: str, folder: Path) -> tuple[SpecKeys, li
     def relative(path: str) -> str:
         return path if is_url(path) or os.path.isabs(path) or path[0] in "~$" else os.path.relpath(path, folder)
 
+    if "files" in keys:
+        return keys | {"files": [portable_keys(entry, name, folder)[0] for entry in keys["files"]]}, []
     if "path" in keys:
-        return keys | {"path": relative(keys["path"])}, []
+        return keys | {key: relative(keys[key]) for key in ("path", "images") if key in keys}, []
     url = keys["url"]
     if local := re.fullmatch(r"((?:sqlite|duckdb):///)([^:].*)", url):
         return keys | {"url": local[1] + relative(unquote(local[2]))}, []
@@ -64,19 +64,8 @@ def portable_keys(keys: SpecKeys, name: str, folder: Path) -> tuple[SpecKeys, li
     return keys | {"url": url}, [f"The password is not in the spec. Set {names} in the environment before a run."]
 
 
-def _file_kind(path: str) -> str:
-    """The kind of most of the files that a path, relative to the working folder, stands for."""
-    names = list(Listing(Path(), CsvFiles.suffixes + ParquetFiles.suffixes).files(path))
-    if not names:
-        raise UsageError(f"No CSV or Parquet file matches {path}. Check the path.")
-    parquet = sum(name.lower().endswith(ParquetFiles.suffixes) for name in names)
-    return "parquet" if 2 * parquet > len(names) else "csv"
-
-
 def source_spec(name: str, source: SpecKeys) -> Spec:
     """A spec of the source alone, which checks its keys and is enough to sample it."""
-    if source["kind"] not in ("csv", "parquet", "sql", "images"):
-        raise UsageError(
-            f"init drafts from csv, parquet, sql and images sources, not {source['kind']}. Write this spec by hand."
-        )
+    if source["kind"] not in (kinds := [kind for kind in SECTIONS if kind != "memory" and not is_plugin_kind(kind)]):
+        raise UsageError(f"init drafts from {', '.join(kinds)} sources, not {source['kind']}. Write this spec by hand.")
     return parse_spec({"name": name, "source": source, "columns": {"any": "string"}}, Path("init"))

@@ -3,9 +3,8 @@
 A plug-in builds on the names in `__all__`.
 """
 
-from shardline.sources.base import Offer, Request, Source
+from shardline.sources.base import Offer, Request, Source, declared_cells
 from shardline.sources.files import Files
-from shardline.sources.header import declared_cells
 from shardline.sources.kinds import open_source
 from shardline.spec.source import FileSource, SourceSection
 

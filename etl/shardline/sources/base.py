@@ -1,7 +1,7 @@
 """What every source can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardline.formats.digest import digest
-from shardline.spec import Spec
+from shardline.spec import Column, Spec
 from shardline.spec.source import CellOptions, SourceSection
 from shardline.spec.windows import Window
 from shardline.store import Store
@@ -138,3 +138,12 @@ class Source(ABC):
     def limits_unassigned(self, name: str) -> bool:
         """Whether the drop is refused if too many of its rows have no usable time."""
         return True
+
+
+def declared_cells(
+    tables: Iterable["pa.Table"], columns: Mapping[str, Column], first_row: int = 1
+) -> Iterator["pa.Table"]:
+    """Tables under the source's names, as `Source.read` must give them."""
+    from shardline.sources.fields import numbered_cells
+
+    return numbered_cells(tables, columns, CellOptions(), first_row)

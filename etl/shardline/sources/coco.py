@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, 
 
 from shardline.columns.schema import REASON, VALUE
 from shardline.errors import DataError
+from shardline.sources.base import declared_cells
 from shardline.sources.files import Files
-from shardline.sources.header import declared_cells
 from shardline.spec import Column
 from shardline.spec.images import STATED_SIZE, CocoSource
 
@@ -65,6 +65,10 @@ class CocoFiles(Files):
 
     def image_folders(self, name: str) -> list[str]:
         return [cast(CocoSource, self.options(name)).images or posixpath.dirname(name)]
+
+
+def image_names(file: Path) -> list[str]:
+    return [image.file_name.replace("\\", "/") for image in _parse(file).images]
 
 
 def _read_coco(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table]:

@@ -85,6 +85,10 @@ class Files(Source):
             else:
                 request.notes.append(f"{name} is left for the next run: it changed while it was copied.")
 
+    def found_names(self) -> list[str]:
+        """The files that are there now, in order. This is private too."""
+        return list(self._found)
+
     def pending(self, known: Mapping[str, Drop]) -> list[str]:
         return [name for name, status in self._found.items() if name not in known or known[name].stamp != status.stamp]
 

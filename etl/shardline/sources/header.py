@@ -2,15 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
 
 from shardline.errors import DataError, suggest
 from shardline.spec import Column
-from shardline.spec.source import CellOptions
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 def match_columns(header: Sequence[str], columns: Mapping[str, Column]) -> dict[str, int]:
@@ -77,12 +72,3 @@ def no_columns(header: Sequence[str]) -> DataError:
 def loose_name(name: str) -> str:
     plain = unicodedata.normalize("NFC", name).replace("\ufeff", "").replace("\u200b", "")
     return re.sub(r"[\s_-]+", "_", plain.casefold().strip())
-
-
-def declared_cells(
-    tables: Iterable["pa.Table"], columns: Mapping[str, Column], first_row: int = 1
-) -> Iterator["pa.Table"]:
-    """Tables under the source's names, as `Source.read` must give them."""
-    from shardline.sources.fields import numbered_cells
-
-    return numbered_cells(tables, columns, CellOptions(), first_row)

@@ -12,8 +12,7 @@ from shardline.buckets import is_url
 from shardline.errors import DataError, UsageError
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
-from shardline.sources.base import Offer, Request, Source
-from shardline.sources.header import declared_cells
+from shardline.sources.base import Offer, Request, Source, declared_cells
 from shardline.sources.listing import Listing, normalize_path
 from shardline.spec import Spec
 from shardline.spec.images import PLACEHOLDER, ImagesSource

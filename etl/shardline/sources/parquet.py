@@ -44,7 +44,7 @@ class ParquetFiles(Files, Divisible):
         from shardline.sources.sample import sample_files
 
         self._check_folders(self._found)
-        return sample_files(self.spec, self.suffixes, scratch, open_for_sample)
+        return sample_files(self.spec, self._listing, scratch, open_for_sample)
 
     def _check_folders(self, names: Iterable[str]) -> None:
         refuse_lake_tables(self.spec.source_place, self._listing, [place.path for place in self._places], names)
@@ -100,7 +100,7 @@ def open_for_sample(file: Path) -> "OpenedFile":
     def tables() -> Iterator["pa.Table"]:
         with refusing_parquet(), open_parquet(file) as parquet:
             for table in bounded_tables(file, parquet, list(usable_columns(outer.names))):
-                yield _with_instants(flattened(table).select(names), int96.intersection(names)).select(names)
+                yield _with_instants(flattened(table).select(names), int96.intersection(names))
 
     return OpenedFile(schema.names, tables(), {name: schema.field(name).type for name in names})
 

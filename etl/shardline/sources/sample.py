@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardline.buckets import is_url
 from shardline.columns.arrays import combined
-from shardline.columns.schema import REASON, ROW, notes_of, with_constants
+from shardline.columns.schema import REASON, ROW, VALUE, notes_of, with_constants
 from shardline.errors import DataError
 from shardline.formats.hive import path_values
 from shardline.sources.header import loose_name
@@ -73,12 +73,9 @@ class Sampler(Protocol):
         """The spec's columns play no part."""
 
 
-def sample_files(
-    spec: Spec, suffixes: tuple[str, ...], scratch: Path, open_file: Callable[[Path], OpenedFile]
-) -> Sample:
+def sample_files(spec: Spec, listing: Listing, scratch: Path, open_file: Callable[[Path], OpenedFile]) -> Sample:
     """Samples a few files, spread evenly over those of the source's `path`."""
     assert isinstance(spec.source, FileSource)
-    listing = Listing(spec.file.parent, suffixes)
     names = sorted(listing.files(spec.source.path or ""))
     chosen = names[:: math.ceil(len(names) / _MOST_FILES) or 1]
     opened, tables, cut = [], [], []
@@ -136,7 +133,9 @@ def _check_like_first(opened: list[OpenedFile], names: list[str]) -> None:
 
 
 def _sound_rows(table: pa.Table) -> pa.Table:
-    return table.filter(table[REASON].is_null()).drop_columns(REASON) if REASON in table.column_names else table
+    if REASON not in table.column_names:
+        return table
+    return table.filter(table[REASON].is_null()).select([n for n in table.column_names if n not in (REASON, VALUE)])
 
 
 def _coverage_notes(listing: Listing, path: str, names: list[str], opened: int, cut: list[str]) -> list[str]:
@@ -174,7 +173,7 @@ def first_tables(tables: Iterable[pa.Table], shares: int) -> list[pa.Table]:
 
 def usable_columns(header: list[str]) -> dict[str, int]:
     """The position of each column that a spec could name."""
-    return {name: at for name, at in _distinct_names(header).items() if name not in (ROW, REASON)}
+    return {name: at for name, at in _distinct_names(header).items() if name not in (ROW, REASON, VALUE)}
 
 
 def header_notes(headers: Iterable[list[str]]) -> list[str]:

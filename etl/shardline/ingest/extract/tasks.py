@@ -162,6 +162,7 @@ def judged(store: Store, toolkit: Toolkit, task: DropTask, cut: Cut) -> Cut:
     try:
         if isinstance(spec, LookupTable):
             return lookup_fragments.judge_drop(spec, cut, limited=limited)
+        limited &= bool(cut.rows) or not toolkit.source.is_part(task.name)
         return fragments.judge_drop(toolkit.rules, cut, task.partition, limited=limited)
     except DataError:
         store.delete(cut.files())

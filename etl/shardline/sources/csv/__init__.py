@@ -45,4 +45,4 @@ class CsvFiles(Files, Divisible):
         from shardline.sources.sample import sample_files
 
         options = cast(CsvSource, self.spec.source)
-        return sample_files(self.spec, self.suffixes, scratch, lambda file: open_for_sample(file, options))
+        return sample_files(self.spec, self._listing, scratch, lambda file: open_for_sample(file, options))

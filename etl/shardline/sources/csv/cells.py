@@ -20,6 +20,7 @@ from shardline.sources.csv.layout import CsvLayout, find_layout
 from shardline.sources.csv.merged_lines import MergedLinesCheck
 from shardline.sources.csv.ragged import RaggedRows, part_rows
 from shardline.sources.csv.rows import PADDING, CsvBlock, most_lines
+from shardline.sources.fields import FieldReader
 from shardline.sources.header import match_columns
 from shardline.sources.sample import OpenedFile, usable_columns
 from shardline.sources.text import text_chunks
@@ -48,12 +49,13 @@ def read_rows(
     if layout.notes:  # on a table of their own, since the file may have no rows
         schema = pa.schema([*((name, pa.string()) for name in positions), (ROW, pa.int64())])
         yield with_notes(schema.empty_table(), layout.notes)
-    next_row = layout.rows + 1
+    next_row, fields = layout.rows + 1, FieldReader(layout.header, positions, columns, options)
     for table, count in _read_cells(chunks, layout, positions, columns, options):
-        points.see(table)
+        points.see(table.drop_columns(list(fields.inner)))
         next_row += count
-        yield table
+        yield fields.read(table)
     points.finish()
+    fields.finish()
     return next_row
 
 

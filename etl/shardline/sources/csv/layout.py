@@ -24,8 +24,8 @@ from shardline.wording import counted, listed
 _HEAD_ROWS = 100
 _MOST_ROWLIKE_TITLES = 2
 _NO_HEADER = (
-    " If it has no header, give `names`; for an unusual separator, `delimiter`, which is `whitespace` for aligned "
-    "columns; for another format, its kind, such as `kind: parquet`."
+    " If it has no header, give `names`. For text with an unusual separator, give `delimiter`, which is `whitespace` "
+    "for aligned columns; for another format, its kind, such as `kind: parquet`."
 )
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?<![.,])([eE][-+]?\d+)?|[-+]?\d+\.")
 

@@ -1,6 +1,7 @@
 """Workbooks. A sheet is written out as CSV, so titles, headers and row numbers are found as in any CSV file."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -27,12 +28,12 @@ class ExcelFiles(Files):
         return read_workbook(file, options, self.spec.read_columns)
 
     def sample(self, scratch: Path) -> "Sample":
-        from shardline.sources.excel.cells import WorkbookSampler
+        from shardline.sources.excel.cells import open_workbook_for_sample
         from shardline.sources.sample import sample_files
 
         _check_installed(self.spec)
-        sampler = WorkbookSampler(cast(ExcelSource, self.spec.source), scratch)
-        return sampler.with_sheet(sample_files(self.spec, self.suffixes, scratch, sampler.open))
+        opened = partial(open_workbook_for_sample, options=cast(ExcelSource, self.spec.source), scratch=scratch)
+        return sample_files(self.spec, self._listing, scratch, opened)
 
 
 def _check_installed(spec: Spec) -> None:

@@ -13,7 +13,7 @@ from shardline.columns.schema import notes_of, with_column, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.cells import open_csv, open_for_sample, read_csv
 from shardline.sources.excel.sheets import Sheet, export_sheets
-from shardline.sources.sample import OpenedFile, Sample
+from shardline.sources.sample import OpenedFile
 from shardline.spec import Column
 from shardline.spec.source import CsvOptions
 from shardline.spec.table_formats import ExcelOptions
@@ -33,24 +33,16 @@ def read_workbook(file: Path, options: ExcelOptions, columns: Mapping[str, Colum
             notes = []
 
 
-class WorkbookSampler:
-    """Unless a sheet is named, it samples the longest one of the first workbook, and its namesake in the others."""
-
-    def __init__(self, options: ExcelOptions, scratch: Path) -> None:
-        self._options, self._scratch = options, scratch
-
-    def open(self, file: Path) -> OpenedFile:
-        sheets = _filled(export_sheets(file, self._options, Path(tempfile.mkdtemp(dir=self._scratch))))
-        sheet, notes = max(sheets, key=lambda sheet: sheet.rows), []
-        if others := [repr(other.name) for other in sheets if other is not sheet]:
-            self._options = self._options.model_copy(update={"sheet": sheet.name})
-            notes = [f"read the longest sheet, {sheet.name!r}, and not {listed(others)}. Choose with --set sheet=NAME."]
-        assert sheet.file
-        opened = open_for_sample(sheet.file, _as_csv(self._options))
-        return replace(opened, delimiter=None, notes=[*notes, *sheet.notes, *opened.notes])
-
-    def with_sheet(self, sample: Sample) -> Sample:
-        return replace(sample, keys=sample.keys | {"sheet": self._options.sheet}) if self._options.sheet else sample
+def open_workbook_for_sample(file: Path, options: ExcelOptions, scratch: Path) -> OpenedFile:
+    """Unless a sheet is named, it takes the longest."""
+    sheets = _filled(export_sheets(file, options, Path(tempfile.mkdtemp(dir=scratch))))
+    sheet, keys, notes = max(sheets, key=lambda sheet: sheet.rows), {}, []
+    if others := [repr(other.name) for other in sheets if other is not sheet]:
+        keys = {"sheet": sheet.name}
+        notes = [f"read the longest sheet, {sheet.name!r}, and not {listed(others)}. Choose with --set sheet=NAME."]
+    assert sheet.file
+    opened = open_for_sample(sheet.file, _as_csv(options))
+    return replace(opened, delimiter=None, keys=keys | opened.keys, notes=[*notes, *sheet.notes, *opened.notes])
 
 
 def _as_csv(options: ExcelOptions) -> CsvOptions:

@@ -51,5 +51,5 @@ class JsonLinesFiles(Files, Divisible):
 
         encoding = cast(JsonLinesSource, self.spec.source).encoding
         return sample_files(
-            self.spec, self.suffixes, scratch, lambda file: open_for_sample(file_lines(file, encoding, TABLE_SUFFIXES))
+            self.spec, self._listing, scratch, lambda file: open_for_sample(file_lines(file, encoding, TABLE_SUFFIXES))
         )

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import combined
-from shardline.columns.schema import ROW, first_fault
+from shardline.columns.arrays import combined, null_unless
+from shardline.columns.schema import REASON, ROW, first_fault
 from shardline.errors import DataError
 from shardline.sources.header import no_columns, source_names
 from shardline.sources.json_cells import JsonCells, rejected
@@ -48,33 +48,34 @@ def read_lines(blocks: Iterable[pa.Table], columns: Mapping[str, Column], option
         raise no_columns(reader.keys)
 
 
-def open_for_sample(blocks: Iterable[pa.Table]) -> OpenedFile:
+def open_for_sample(blocks: Iterator[pa.Table]) -> OpenedFile:
     lines = _first_lines(blocks)
     objects = JsonObjects(lines)
     if len(lines) and not objects.sound.any():
         raise DataError(f"no line of it is a JSON object, such as {lines[0].as_py()[:80]!r}. Check `kind`.")
     if len(objects.keys) > MAX_COLUMNS:
         raise DataError(f"its objects have over {MAX_COLUMNS:,} keys, which is the limit. Write this spec by hand.")
-    bad = int((~objects.sound).sum())
-    notes = [f"{counted(bad, 'line')} without a JSON object will be quarantined."] if bad else []
-    leaves = list(leaves_of(JsonObjects(lines.filter(objects.sound)[: _SAMPLE_CELLS // max(len(objects.keys), 1)])))
-    if nested := [name for name, values in leaves if values is None]:
-        notes.append(
-            f"left out {listed(nested)}, for their objects. Name a field of one, as in `from: {nested[0]}.id`."
-        )
+    rows = _SAMPLE_CELLS // max(len(objects.keys), 1)
+    is_whole = len(lines) <= rows and next(blocks, None) is None
+    objects = JsonObjects(lines := lines[:rows])
+    leaves = list(leaves_of(objects))
     header = [name for name, values in leaves if values is not None]
     values = [values for _, values in leaves if values is not None]
-    table = pa.table({name: as_cells(values[at]) for name, at in usable_columns(header).items()})
+    cells = {name: as_cells(values[at]) for name, at in usable_columns(header).items()}
+    table = pa.table(cells | {REASON: null_unless(pa.array(~objects.sound), _reasons(lines))})
+    notes = [] if is_whole else [f"only its first {counted(len(lines), 'line')} were sampled."]
+    if nested := [name for name, values in leaves if values is None]:
+        notes.append(f"left out {listed(nested)}, for holding objects. Read a field with `from: {nested[0]}.NAME`.")
     return OpenedFile(header, iter([table]), notes=notes)
 
 
-def _first_lines(blocks: Iterable[pa.Table]) -> pa.Array:
+def _first_lines(blocks: Iterator[pa.Table]) -> pa.Array:
     kept = pa.chunked_array([], pa.string())
     for block in blocks:
         kept = pa.chunked_array([*kept.chunks, *block[LINE].chunks], pa.string())
         if len(kept) >= MOST_ROWS or kept.nbytes >= _SAMPLE_BYTES:
             break
-    return combined(kept[:MOST_ROWS])
+    return combined(kept)
 
 
 def _reasons(lines: pa.Array) -> pa.Array:

@@ -45,13 +45,13 @@ class RecordFiles(Files, Divisible):
         return self.framing.pieces(file, size)
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
-        return self._in_its_split(name, self._cells(between(file, piece.start, piece.stop), piece.first_row))
+        return self._placed(name, lambda own: own._cells(between(file, piece.start, piece.stop), piece.first_row))
 
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.records.sample import open_for_sample, with_types
         from shardline.sources.sample import sample_files
 
-        return with_types(sample_files(self.spec, self.suffixes, scratch, partial(open_for_sample, self.framing)))
+        return with_types(sample_files(self.spec, self._listing, scratch, partial(open_for_sample, self.framing)))
 
     def _wants_file(self, name: str) -> bool:
         return not _SIDE_FILE.search(posixpath.basename(name))
