@@ -11,6 +11,7 @@ from PIL import Image
 
 from shardline.errors import ShardlineError
 from tests.helpers.project import SHARED_DATA
+from tests.helpers.record_files import record_file
 from tests.helpers.tables import json_lines, write_parquet, write_workbook
 
 ROWS = [{"price": n * 7 % 13 + 0.5, "home": {"city": ["Oslo", "Bern"][n % 2]}} for n in range(60)]
@@ -21,6 +22,12 @@ FLAT = [["price", "home city"], *([row["price"], row["home"]["city"]] for row in
 def as_delta(folder):
     write_deltalake(folder, pd.DataFrame([*ROWS, ROWS[0] | {"price": -1.0}]))
     DeltaTable(folder).delete("price < 0")
+
+
+def as_records(kind, folder):
+    rows = [{"price": price, "home/city": city.encode()} for price, city in FLAT[1:]]
+    as_text(folder / "data-00000-of-00001", record_file(kind, rows))
+    (folder / "dataset_info.json").write_text('{"name": "sales"}')
 
 
 def as_text(file, data):
@@ -36,6 +43,8 @@ def as_text(file, data):
         ("parquet", lambda folder: write_parquet(folder / "000000_0", **COLUMNS)),
         ("excel", lambda folder: write_workbook(folder / "a.xlsx", Notes=[["Read me"]], Sales=[["May"], [], *FLAT])),
         ("delta", as_delta),
+        ("tfrecord", lambda folder: as_records("tfrecord", folder)),
+        ("ofrecord", lambda folder: as_records("ofrecord", folder)),
     ],
 )
 def test_each_kind_is_found_and_drafted(project, draft, kind, write):

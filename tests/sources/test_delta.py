@@ -71,7 +71,7 @@ def test_each_run_follows_the_log_and_reads_only_its_new_files(project):
 
 
 @pytest.mark.heavy
-def test_a_compaction_publishes_nothing(project):
+def test_a_compaction_publishes_nothing_and_gc_leaves_the_guard_its_rows(project):
     for night in range(3):
         times = [datetime(2024, 1, 1 + n % 2, tzinfo=UTC) for n in range(30)]
         table = append(project, id=range(20 * night, 20 * night + 30), x=[night] * 30, at=[None, *times[1:]])
@@ -82,8 +82,11 @@ def test_a_compaction_publishes_nothing(project):
     result = project.run()
     assert len(result["ingest"]["drops"]) == 1
     assert (result["published"], result["anomalies"], project.manifest()["version"]) == (False, [], 1)
+    rows = project.staged("id")
+    table.delete("id > 3")
+    assert project.ingest()["partitions"]["blocked"] == ["2024-01-01", "2024-01-02"]
     project.gc()
-    assert project.verify(deep=True)["problems"] == []
+    assert (project.releasable("id"), project.verify(deep=True)["problems"]) == (rows, [])
 
 
 def test_deleting_most_rows_meets_the_guard(project):

@@ -113,6 +113,11 @@ def test_format_and_decimal_are_for_cells_that_are_text(tmp_path):
         assert read(file, columns, decimal=",", thousands=".")[0] == [(date(2024, 2, 1), x) for x in (1.125, 1125.5)]
 
 
+def test_a_date_that_is_formatted_as_a_number_gets_its_cure(tmp_path):
+    [(_, reason, _)] = read(write_workbook(tmp_path / "a", [["day", "x"], [45361, 1]]), {"day": "date"})[1]
+    assert "format the cells as dates" in reason
+
+
 def test_what_is_no_workbook_or_past_the_limit_is_refused(tmp_path):
     (file := tmp_path / "a").write_text("id,price\n1,2\n")
     with pytest.raises(DataError, match=r"cannot be read as a workbook.*If it is CSV"):

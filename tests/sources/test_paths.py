@@ -12,14 +12,18 @@ from shardline.errors import UsageError
 from shardline.ingest.extract.extraction import Extraction
 from shardline.sources import Files
 from tests.helpers.project import AT_AND_ID, DAILY, expectation
+from tests.helpers.record_files import record_file
 from tests.helpers.tables import json_lines, write_parquet, write_workbook
 
 FOLDERS = ["day=2024-01-01/shop=007", "day=2024-01-02/shop=007", "day=2024-01-02/shop=2A"]
+SOLD = [{"sold": 1}, {"sold": 2}]
 WRITERS = {
     "parquet": lambda project, folder: write_parquet(project.folder / f"drops/{folder}/part-0.parquet", sold=[1, 2]),
     "csv": lambda project, folder: project.drop(f"{folder}/part-0.csv", "sold", "1", "2"),
-    "jsonl": lambda project, folder: project.drop(f"{folder}/part-0.json", json_lines([{"sold": 1}, {"sold": 2}])),
+    "jsonl": lambda project, folder: project.drop(f"{folder}/part-0.json", json_lines(SOLD)),
     "excel": lambda project, folder: write_workbook(project.folder / f"drops/{folder}/a.xlsx", [["sold"], [1], [2]]),
+    "tfrecord": lambda project, folder: project.drop(f"{folder}/part-0", record_file("tfrecord", SOLD)),
+    "ofrecord": lambda project, folder: project.drop(f"{folder}/part-0", record_file("ofrecord", SOLD)),
 }
 OPTIONAL = {"type": "string", "optional": True}
 PARQUET = {"kind": "parquet", "path": "drops"}
@@ -163,6 +167,17 @@ def test_a_mirror_loses_a_whole_day_only_with_leave_and_gets_it_back(project):
     project.day(1)
     project.ingest()
     assert len(project.staged()) == 20
+
+
+@pytest.mark.heavy
+def test_gc_frees_what_a_mirror_lost_outside_the_window(project):
+    first = project.day(1)
+    project.declare(AT_AND_ID, source=MIRROR, partition=DAILY, window=1).run()
+    project.day(2)
+    first.unlink()
+    assert project.run()["problems"] == []
+    project.gc()
+    assert (list(project.states()), len(list(project.dataset.glob("sources/*")))) == (["2024-01-02"], 1)
 
 
 def test_no_run_sees_a_mirrors_new_file_beside_the_one_that_it_replaces(project, monkeypatch):

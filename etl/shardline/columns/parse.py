@@ -204,6 +204,9 @@ def _reasons(name: str, column: Column, options: CellOptions, text: pa.Array) ->
     if column.is_list:
         hints += _list_hints(column, options)
     elif column.type in TIMES:
+        hints.append(
+            (r"^[2-6][0-9]{4}([.,][0-9]+)?$", "if it is a spreadsheet's day number, format the cells as dates")
+        )
         hints.append((".", "it fits no pattern in `format`" if column.format else "set `format` unless it is ISO 8601"))
     elif column.type in ("int", *FLOATS):
         marks = "declare `thousands`, `decimal` and `currency` in `source`"

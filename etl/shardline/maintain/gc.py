@@ -90,12 +90,16 @@ def _without_withdrawn_rows(
     Such a partition has left `window`, has another grain than the spec's, or is blocked.
     """
     forgotten = Forgotten(ledger, marks)
-    replaced = {drop.name for drop in newest_by_name(ledger).values() if drop.state in ("replaced", "removed")}
+    entries = newest_by_name(ledger).values()
+    replaced, removed = ({drop.name for drop in entries if drop.state == state} for state in ("replaced", "removed"))
     released = {partition.staging for partition in newest.partitions.values()} if newest else set()
 
     def kept(staging: Staging | None) -> Staging | None:
-        withdrawn = staging and (forgotten.reaches(staging) or replaced.intersection(staging.drops))
-        return None if staging and withdrawn and staging.id not in released else staging
+        if staging is None or staging.id in released:
+            return staging
+        # What a mirror has lost stays in a released partition, until the guard against loss lets it go.
+        has_left = newest and staging.partition not in newest.partitions and removed.intersection(staging.drops)
+        return None if has_left or forgotten.reaches(staging) or replaced.intersection(staging.drops) else staging
 
     resets: dict[str, PartitionState | None] = {}
     for name, state in partitions.items():

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from shardline.columns.arrays import is_list
 from shardline.errors import DataError
+from shardline.groups import in_groups
 
 _BATCH_BYTES = 32 * 2**20
 _BATCH_ROWS = 131_072
@@ -37,25 +38,32 @@ def bounded_tables(
     file: Path | BinaryIO, parquet: pq.ParquetFile, names: Sequence[str], groups: range | None = None
 ) -> Iterator[pa.Table]:
     """The columns `names` of some row groups, or of all. `parquet` is the opened `file`."""
-    held, size, rows = list[pa.Table](), 0, 0
-    leaves = _leaves(parquet, set(names))
-    for group in range(parquet.num_row_groups) if groups is None else groups:
-        step = _batch_rows(file, parquet, group, leaves)
-        for batch in parquet.iter_batches(step, [group], names, use_threads=False):
-            batch.validate(full=True)  # the reader does not check that text is UTF-8
-            table = without_dictionaries(pa.Table.from_batches([batch]).select(names))
-            if held and (size + table.nbytes > _BATCH_BYTES or rows + len(table) > _BATCH_ROWS):
-                yield pa.concat_tables(held)
-                held, size, rows = [], 0, 0
-            held.append(table)
-            size, rows = size + table.nbytes, rows + len(table)
-    if held:
+    tables = _batches(file, parquet, names, range(parquet.num_row_groups) if groups is None else groups)
+    # A batch is cut for the worst case, and most turn out far smaller.
+    for held in in_groups(tables, _weight, _BATCH_ROWS, _BATCH_BYTES):
         yield pa.concat_tables(held)
 
 
 def value_bytes(group: pq.RowGroupMetaData) -> int:
     """About how much memory a row group takes once it is read, unless it repeats long values."""
     return group.total_byte_size + 8 * sum(group.column(index).num_values for index in range(group.num_columns))
+
+
+def _batches(file: Path | BinaryIO, parquet: pq.ParquetFile, names: Sequence[str], groups: range) -> Iterator[pa.Table]:
+    leaves = _leaves(parquet, set(names))
+    encoded = open_parquet(file, metadata=parquet.metadata, read_dictionary=leaves)
+    most = {group: _most_bytes(encoded, group, leaves) for group in groups}
+    for run in in_groups(groups, most.__getitem__, len(groups), _BATCH_BYTES):
+        rows = sum(parquet.metadata.row_group(group).num_rows for group in run)
+        step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * rows // max(sum(most[group] for group in run), 1)))
+        for batch in parquet.iter_batches(step, run, names, use_threads=False):
+            batch.validate(full=True)  # the reader does not check that text is UTF-8
+            yield without_dictionaries(pa.Table.from_batches([batch]).select(names))
+
+
+def _weight(table: pa.Table) -> int:
+    """Its bytes, or its rows' share of a full batch if that is more."""
+    return max(table.nbytes, len(table) * _BATCH_BYTES // _BATCH_ROWS)
 
 
 def _leaves(parquet: pq.ParquetFile, names: Collection[str]) -> list[int]:
@@ -69,26 +77,26 @@ def _leaves(parquet: pq.ParquetFile, names: Collection[str]) -> list[int]:
     return found
 
 
-def _batch_rows(file: Path | BinaryIO, parquet: pq.ParquetFile, group: int, leaves: list[int]) -> int:
-    """How many rows fit a batch, even if each has the longest value of every dictionary."""
+def _most_bytes(parquet: pq.ParquetFile, group: int, leaves: list[int]) -> int:
+    """A row group's size if each row had every dictionary's longest value. `leaves` must read as dictionaries."""
     metadata = parquet.metadata.row_group(group)
     size = value_bytes(metadata)
     for index in leaves:
-        chunk, fixed = metadata.column(index), parquet.schema.column(index).length
+        chunk = metadata.column(index)
         if chunk.physical_type != "BYTE_ARRAY":
-            size += chunk.num_values * fixed
+            size += chunk.num_values * parquet.schema.column(index).length
         elif "DELTA_BYTE_ARRAY" in chunk.encodings:
             size += chunk.num_values * min(_SHARED_PREFIX_BYTES, chunk.total_uncompressed_size)
-        elif chunk.num_values * chunk.total_uncompressed_size > _BATCH_BYTES and "DICTIONARY" in str(chunk.encodings):
-            size += chunk.num_values * _longest_entry(file, parquet, group, index)
-    return max(1, min(_BATCH_ROWS, _BATCH_BYTES * metadata.num_rows // max(size, 1)))
+        elif "DICTIONARY" in str(chunk.encodings):
+            bound = chunk.num_values * chunk.total_uncompressed_size
+            is_small = bound * len(leaves) <= _BATCH_BYTES  # and so not worth a look
+            size += bound if is_small else chunk.num_values * _longest_entry(parquet, group, index)
+    return size
 
 
-def _longest_entry(file: Path | BinaryIO, parquet: pq.ParquetFile, group: int, leaf: int) -> int:
+def _longest_entry(parquet: pq.ParquetFile, group: int, leaf: int) -> int:
     """The first value of a column that is read as a dictionary brings the whole dictionary along."""
-    path = parquet.schema.column(leaf).path
-    encoded = open_parquet(file, metadata=parquet.metadata, read_dictionary=[path])
-    for batch in encoded.reader.iter_batches(256, [group], [leaf], use_threads=False):
+    for batch in parquet.reader.iter_batches(256, [group], [leaf], use_threads=False):
         values = batch[0]
         while isinstance(values.type, pa.BaseExtensionType) or pa.types.is_nested(values.type):
             values = _inner(values)
