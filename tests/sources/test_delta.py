@@ -83,7 +83,7 @@ def test_a_compaction_publishes_nothing_and_gc_leaves_the_guard_its_rows(project
     assert len(result["ingest"]["drops"]) == 1
     assert (result["published"], result["anomalies"], project.manifest()["version"]) == (False, [], 1)
     rows = project.staged("id")
-    table.delete("id > 3")
+    table.delete("id > 3 or id = 0")
     assert project.ingest()["partitions"]["blocked"] == ["2024-01-01", "2024-01-02"]
     project.gc()
     assert (project.releasable("id"), project.verify(deep=True)["problems"]) == (rows, [])
