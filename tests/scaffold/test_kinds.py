@@ -68,6 +68,12 @@ def test_hive_folders_give_the_partition_and_keep_their_codes(project, draft):
     assert project.staged("shop") == ["007"] * 40 + ["010"] * 40
 
 
+def test_the_working_folder_is_drafted_without_the_drafts_own_files(project, draft):
+    (project.folder / "a.jsonl").write_bytes(json_lines(ROWS))
+    draft(".")
+    assert (project.raw["source"]["path"], project.ingest()["problems"]) == ("*.jsonl", [])
+
+
 def test_what_json_lines_leave_out_is_said(project, drafted):
     rows = [{"x": n % 7, "items": [{"id": n}]} for n in range(60)]
     project.drop("a.jsonl", json_lines(rows) + b'{"x": \n')

@@ -12,10 +12,10 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, convert_to_deltalake, write_deltalake
 
 from shardline.errors import ShardlineError, UsageError
-from tests.helpers.project import SHARED_DATA
+from tests.helpers.project import SHARED_DATA, expectation
 from tests.helpers.tables import mutated, write_parquet
 
 DELTA = {"kind": "delta", "path": "t"}
@@ -71,7 +71,7 @@ def test_each_run_follows_the_log_and_reads_only_its_new_files(project):
 
 
 @pytest.mark.heavy
-def test_a_compaction_publishes_nothing_and_gc_leaves_the_guard_its_rows(project):
+def test_a_compaction_publishes_nothing_and_losing_most_rows_is_held_back(project):
     for night in range(3):
         times = [datetime(2024, 1, 1 + n % 2, tzinfo=UTC) for n in range(30)]
         table = append(project, id=range(20 * night, 20 * night + 30), x=[night] * 30, at=[None, *times[1:]])
@@ -82,20 +82,36 @@ def test_a_compaction_publishes_nothing_and_gc_leaves_the_guard_its_rows(project
     result = project.run()
     assert len(result["ingest"]["drops"]) == 1
     assert (result["published"], result["anomalies"], project.manifest()["version"]) == (False, [], 1)
-    rows = project.staged("id")
-    table.delete("id > 3 or id = 0")
-    assert project.ingest()["partitions"]["blocked"] == ["2024-01-01", "2024-01-02"]
     project.gc()
-    assert (project.releasable("id"), project.verify(deep=True)["problems"]) == (rows, [])
+    assert project.verify(deep=True)["problems"] == []
+    table.delete("id > 3 or id = 0")
+    assert "Nothing was published: the release would have 3 rows" in project.run()["problems"][0]
 
 
-def test_deleting_most_rows_meets_the_guard(project):
-    table = append(project, id=range(10))
-    project.declare({"id": "int"}, source=DELTA).ingest()
-    table.delete("id > 1")
-    assert "shrink from 10 to 2" in project.ingest()["problems"][0]
-    project.ingest(allow_shrink=True)
-    assert project.staged("id") == [0, 1]
+def test_rows_that_move_to_another_partition_are_not_left_behind(project):
+    table = append(project, id=range(10), day=["2024-01-01"] * 10)
+    project.declare({"id": "int", "day": "date"}, source=DELTA, partition={"column": "day"}).ingest()
+    table.update({"day": "'2024-01-02'"}, predicate="id > 1")
+    assert (project.ingest()["problems"], project.staged("id")) == ([], list(range(10)))
+
+
+@pytest.mark.heavy
+def test_a_deleted_day_leaves_though_the_suite_asks_for_rows(project):
+    table = append(project, id=[1, 2, 3], day=["2024-01-01", "2024-01-02", "2024-01-02"])
+    project.declare({"id": "int", "day": "date"}, source=DELTA, partition={"column": "day"})
+    project.expect(expectation("table_row_count_to_be_between", min_value=1)).ingest()
+    table.delete("id = 1")
+    assert (project.ingest()["problems"], project.releasable("id")) == ([], [2, 3])
+
+
+def test_a_file_that_was_forgotten_as_parquet_is_refused_in_the_table(project):
+    write_parquet(project.folder / "t/a.parquet", id=[1])
+    write_parquet(project.folder / "t/b.parquet", id=[2])
+    project.declare({"id": "int"}, source={"kind": "parquet", "path": "t"}).ingest()
+    project.forget("t/b.parquet")
+    convert_to_deltalake(project.folder / "t")
+    assert "t/b.parquet was refused: it was forgotten" in project.declare(source=DELTA).ingest()["problems"][0]
+    assert project.staged("id") == [1]
 
 
 def test_deletion_vectors_are_applied_in_a_folder_and_in_a_bucket(project, s3_folder):
@@ -147,17 +163,18 @@ def test_sparks_int96_times_are_instants(project):
     assert project.staged("at") == noon["at"].to_pylist()
 
 
-def test_a_lost_file_is_refused_by_name_and_the_rows_that_it_replaces_stay(project):
+def test_a_lost_file_is_refused_by_name_and_no_part_of_that_version_is_taken(project):
     table = append(project, id=range(4))
     project.declare({"id": "int"}, source=DELTA).ingest()
     table.delete("id = 0")
     shutil.move(file := table.file_uris()[0], project.folder / "aside")
+    append(project, id=[9])
     [problem] = project.ingest()["problems"]
     assert f"{Path(file).name} was refused: the table's log names it, but it is missing" in problem
     assert project.staged("id") == [0, 1, 2, 3]
     shutil.move(project.folder / "aside", file)
     project.ingest()
-    assert project.staged("id") == [1, 2, 3]
+    assert project.staged("id") == [1, 2, 3, 9]
 
 
 def test_a_lookup_follows_an_update_of_its_table(project):

@@ -3,6 +3,7 @@ import random
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 
 import openpyxl
@@ -94,10 +95,21 @@ def test_errors_and_rounded_ids_are_quarantined_under_the_sheets_row_numbers(tmp
     assert [(row, value) for row, _, value in faults] == [(5, "#DIV/0!"), (7, "4.11111111111111E+15")]
 
 
-def test_a_formula_that_was_never_calculated_is_named(tmp_path):
-    sound, _, [note] = read(by_openpyxl(tmp_path / "a", [["id", "x"], [1, "=A2*2"]]), {"id": "int", "x": "float"})
+@pytest.mark.parametrize("write", [by_openpyxl, partial(write_workbook, options={"strings_to_formulas": True})])
+def test_a_formula_that_was_never_calculated_is_named(tmp_path, write):
+    sound, _, [note] = read(write(tmp_path / "a", [["id", "x"], [1, "=A2*2"]]), {"id": "int", "x": "float"})
     assert sound == [(1, None)]
     assert "1 formula with no saved result, such as B2" in note
+
+
+def test_names_count_from_column_a_though_the_outer_columns_are_empty(tmp_path):
+    file = write_workbook(tmp_path / "a", [[None, 30]])
+    assert read(file, dict.fromkeys("abc", "float"), names=list("abc"))[:2] == ([(None, 30, None)], [])
+
+
+def test_two_sheets_of_one_file_are_refused():
+    with pytest.raises(UsageError, match="a workbook gives one sheet"):
+        read(None, path=None, files=[{"path": "a", "sheet": "Jan"}, {"path": "a", "sheet": "Feb"}])
 
 
 def test_a_value_merged_over_rows_is_that_of_each(tmp_path):

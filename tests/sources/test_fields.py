@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 
 from shardline import api
 from shardline.dataset.caller import Caller
@@ -26,12 +27,20 @@ TEXTS = [home and json.dumps(home) for home in HOMES]
 PARQUET = {"kind": "parquet", "path": "a.parquet"}
 
 
-@pytest.mark.parametrize("kind", ["struct", "json in parquet", "csv", "sqlite", "duckdb"])
+@pytest.mark.parametrize("kind", ["struct", "map", "json in parquet", "json in delta", "csv", "sqlite", "duckdb"])
 def test_a_dotted_name_reads_a_field(project, kind):
-    frame, source = pd.DataFrame({"id": range(3), "home": TEXTS}), PARQUET
+    frame, source, columns = pd.DataFrame({"id": range(3), "home": TEXTS}), PARQUET, dict(COLUMNS)
     structs = pq.read_table(write_parquet(project.folder / "a.parquet", id=range(3), home=HOMES))
     if kind == "json in parquet":
         frame.to_parquet(project.folder / "a.parquet")
+    elif kind == "map":
+        cities = pa.array([[("City", "Oslo")], [], None], pa.map_(pa.string(), pa.string()))
+        places = pa.array([[("geo", {"lat": 59.9})], [], None], pa.map_(pa.string(), pa.struct({"lat": "double"})))
+        write_parquet(project.folder / "a.parquet", id=range(3), home=cities, other=places)
+        columns["lat"] = {"type": "double", "from": "other.geo.lat"}
+    elif kind == "json in delta":
+        write_deltalake(project.folder / "t", frame)
+        source = {"kind": "delta", "path": "t"}
     elif kind == "csv":
         frame.to_csv(project.folder / "a.csv")
         source = {"kind": "csv", "path": "a.csv"}
@@ -42,9 +51,9 @@ def test_a_dotted_name_reads_a_field(project, kind):
         with duckdb.connect(project.folder / "a.db") as database:
             database.from_arrow(structs).create("t")
         source = {"kind": "sql", "url": "duckdb:///a.db", "table": "t"}
-    project.declare(COLUMNS, source=source).ingest()
+    project.declare(columns, source=source).ingest()
     assert project.staged(*COLUMNS) == VALUES
-    refused = project.declare(COLUMNS | {"zip": {"type": "string", "from": "home.cit"}}).ingest()["problems"]
+    refused = project.declare(columns | {"zip": {"type": "string", "from": "home.cit"}}).ingest()["problems"]
     assert "no column 'home.cit'. Did you mean 'home.City'" in refused[0]
 
 

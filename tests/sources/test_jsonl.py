@@ -126,6 +126,18 @@ def test_the_marks_of_numbers_hold_for_strings_alone(read):
     assert found == ([(1.125, [1.125, 2.0], ["a|b"]), (1125.5, None, ["a", "b"])], [])
 
 
+def test_numbers_as_other_programs_write_them(read):
+    columns = {"x": "float", "xs": "list[float]", "ids": "list[int]", "y": {"type": "int", "from": "inner.y"}}
+    rows = [
+        {"x": "NaN", "xs": ["1.5", "NaN"], "ids": ["12", 3.0], "inner": json.dumps({"y": 1})},
+        {"ids": [1.23457e17]},
+        {"inner": {"y": 2.0**53}},
+    ]
+    sound, faults = read(json_lines(rows), columns)
+    assert sound == [(None, [1.5, None], [12, 3], 1)]
+    assert [(line, "last digits may be lost" in reason) for line, reason in faults] == [(2, True), (3, True)]
+
+
 def test_fields_of_an_array_of_objects_make_a_list_and_truths_are_numbers(read):
     rows = [{"paid": True, "items": [{"price": 1.5}, {}, {"price": 2}]}, {"paid": 0, "items": []}, {"paid": False}]
     columns = {"paid": "int", "prices": {"type": "list[float]", "from": "items.price"}}

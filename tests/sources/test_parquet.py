@@ -38,6 +38,17 @@ def test_an_int96_time_beyond_the_calendar_is_quarantined(tmp_path):
     assert table["__reason"].to_pylist() == [None, "valid_to: an INT96 time outside the years 1 to 9999"]
 
 
+def test_a_columns_null_values_find_typed_numbers_too():
+    cells = pa.table({"a": [-999, 1], "b": [-999.0, 1.0], "c": ["-999.0", "1"]})
+    table = parse_table(
+        cells, dict.fromkeys("abc", Column(type="float", null_values=["-999", "NA"])), CellOptions(), "UTC"
+    )
+    assert [(row["a"], row["b"], row["c"], row["__reason"]) for row in table.to_pylist()] == [
+        (None,) * 4,
+        (1, 1, 1, None),
+    ]
+
+
 def test_other_times_without_a_zone_are_local(tmp_path):
     assert read(tmp_path / "a", TIMES[:1])["valid_to"][0].as_py().hour == 20 - 9
 

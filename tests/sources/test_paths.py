@@ -135,7 +135,7 @@ def test_an_overwritten_folder_is_warned_of_until_it_is_mirrored(project):
     overwrite(project, "ccc", [7, 8, 9], done=False)
     result = project.ingest()
     assert (result["problems"], project.staged("id")) == ([], [2, 3, 4, 5, 6, 7])
-    assert "The rows stay until the new files there are read" in " ".join(result["notes"])
+    assert "All rows stay as they were until drops/part-00000-ccc" in " ".join(result["notes"])
     project.drop("_SUCCESS", b"")
     project.ingest()
     assert project.staged("id") == [7, 8, 9]
@@ -178,6 +178,52 @@ def test_gc_frees_what_a_mirror_lost_outside_the_window(project):
     assert project.run()["problems"] == []
     project.gc()
     assert (list(project.states()), len(list(project.dataset.glob("sources/*")))) == (["2024-01-02"], 1)
+
+
+@pytest.mark.heavy
+def test_gc_leaves_a_blocked_mirror_its_rows_though_no_release_names_their_staging(project):
+    whole = project.drop("a.csv", "id", "1", "2", "3")
+    project.declare({"id": "int"}, source=MIRROR).run()
+    whole.unlink()
+    project.drop("b.csv", "id", "1")
+    most = project.drop("c.csv", "id", "2", "3")
+    assert not project.run()["published"]
+    most.unlink()
+    assert project.ingest()["partitions"]["blocked"] == ["all"]
+    project.gc()
+    assert project.releasable("id") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("marked", ["drops", "drops/day=1"])
+def test_a_mirror_waits_while_spark_writes_whose_marker_may_be_above_the_partitions(project, marked):
+    for day in (1, 2, 3):
+        project.drop(f"day={day}/part-00000.csv", "id", day)
+    markers = [project.folder / f"{marked.replace('1', day)}/_SUCCESS" for day in "123"]
+    for marker in markers:
+        marker.touch()
+    project.declare({"id": "int"}, source=MIRROR | {"marker": "_SUCCESS"}).ingest()
+    shutil.rmtree(project.folder / "drops/day=3")
+    project.ingest()
+    assert project.staged("id") == [1, 2]
+    shutil.rmtree(project.folder / marked)
+    (project.folder / marked / "_temporary").mkdir(parents=True)
+    assert "until the `marker` is back" in project.ingest()["notes"][0]
+    assert project.staged("id") == [1, 2]
+
+
+def test_the_working_folder_as_a_path_gives_only_its_tables(project):
+    project.drop("a.csv", "id", "1")
+    project.declare({"id": "int"}, source={"kind": "csv", "path": "."}).ingest()
+    assert (project.ingest()["problems"], project.staged("id")) == ([], [1])
+    with pytest.raises(UsageError, match="a file of the store itself"):
+        project.declare(source={"kind": "parquet", "path": "."}).ingest()
+
+
+def test_a_folders_number_has_a_point_whatever_the_files_have(project):
+    project.drop("rate=1.125/a.csv", "id;x", "1;1.125")
+    source = {"kind": "csv", "path": "drops", "decimal": ",", "thousands": "."}
+    project.declare({"x": "int", "rate": "double"}, source=source).ingest()
+    assert project.staged("x", "rate") == [(1125, 1.125)]
 
 
 def test_no_run_sees_a_mirrors_new_file_beside_the_one_that_it_replaces(project, monkeypatch):

@@ -73,9 +73,13 @@ def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str
         values = _converted(cells, column, options, zone)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
         values = pa.nulls(len(cells), arrow_type(column))
-    if values.null_count == cells.null_count:
-        return values, np.zeros(len(cells), bool)
-    return values, mask_of(pc.and_(cells.is_valid(), values.is_null()))
+    bad = np.zeros(len(cells), bool)
+    if values.null_count != cells.null_count:
+        bad = mask_of(pc.and_(cells.is_valid(), values.is_null()))
+    if column.null_values:  # by value too, so that -999 finds a typed number, and -999.0
+        markers = _converted(pa.array(column.null_values, pa.string()), column, options, zone).drop_null()
+        values = null_unless(pc.invert(pc.is_in(values, markers)), values)
+    return values, bad
 
 
 def can_hold(column: Column, kind: pa.DataType) -> bool:

@@ -52,10 +52,21 @@ def kind_at(path: str) -> str:
 
 
 def path_for(kind: str, path: str) -> str:
-    """A folder whose files lack the kind's suffix, as Hive's `000000_0` does, becomes a glob that finds them."""
-    suffixes = _SUFFIXES.get(kind, ())
-    if suffixes and not Listing(Path(), suffixes).files(path) and Listing(Path(), ()).files(path):
+    """A folder whose files lack the kind's suffix, as Hive's `000000_0` does, becomes a glob that finds them.
+
+    So does the working folder, since the spec's own JSON files and the store will lie below it.
+    """
+    if not (suffixes := _SUFFIXES.get(kind)):
+        return path
+    names = Listing(Path(), suffixes).files(path)
+    if not names and Listing(Path(), ()).files(path):
         return f"{path.rstrip('/')}/**"
+    if (
+        normalize_path(path) == "."
+        and len(endings := {Path(n).suffix for n in names}) == 1
+        and "/" not in "".join(names)
+    ):
+        return f"*{endings.pop()}"
     return path
 
 

@@ -62,6 +62,8 @@ class Source(ABC):
     """The keys that a spec's `source` may have."""
     ordered = True
     """Whether the same rows always come in the same order."""
+    transactional = False
+    """Whether no delivery can be cut short, so that a partition which shrinks was meant to. This is private."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -123,8 +125,12 @@ class Source(ABC):
         """Whether a drop that has vanished takes its rows along."""
         return False
 
+    def is_being_replaced(self, name: str) -> bool:
+        """Whether the files that take a vanished drop's place may not all be there yet."""
+        return False
+
     def path_cells(self, name: str) -> dict[str, str | None]:
-        """The cells of the declared columns that a drop's name gives. This and `mirrors` are private."""
+        """The cells of the declared columns that a drop's name gives. This and the two above are private."""
         return {}
 
     def image_folders(self, name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Reads `from: address.city` out of the source's column `address`: a struct, a map, or JSON as text."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,15 @@ from shardline.spec import Column
 from shardline.spec.source import CellOptions
 
 
+class _Reached(NamedTuple):
+    cells: pa.Array
+    path: str
+    rest: list[str]
+    """The names that are left to find where `cells` are text, which may be JSON."""
+    absent: DataError | None = None
+    """Says that these rows' maps lack the key. Other rows may have it."""
+
+
 class FieldReader:
     """For one file. `positions` is what `match_columns` found in its `header`."""
 
@@ -29,6 +39,8 @@ class FieldReader:
         self.inner = {name: names for name, names in inner.items() if names}
         """The columns that are fields, and their names within the source's column."""
         self._json: dict[tuple[str, str], JsonCells] = {}
+        self._absent: dict[str, DataError | None] = {}
+        """For each key of a map, the fault to raise unless some row has it."""
 
     def read(self, table: pa.Table) -> pa.Table:
         """Puts the fields in place of the cells that hold them."""
@@ -39,10 +51,14 @@ class FieldReader:
     def finish(self) -> None:
         for (_, path), cells in self._json.items():
             cells.finish(f"{path}.")
+        for fault in filter(None, self._absent.values()):
+            raise fault
 
     def _field(self, table: pa.Table, name: str, cells: pa.Array, path: str, names: list[str]) -> pa.Table:
         column = self._columns[name]
-        cells, path, names = _descend(cells, path, names, column)
+        cells, path, names, absent = _descend(cells, path, names, column)
+        if absent or not pa.types.is_null(cells.type):
+            self._absent[name] = self._absent.get(name, absent) and absent
         if not names:
             _check_type(path, cells.type, column)
             return with_column(table, name, cells)
@@ -50,9 +66,9 @@ class FieldReader:
         objects = JsonObjects(texts := pc.utf8_ltrim_whitespace(texts))
         reader = self._json.setdefault((name, path), JsonCells({name: names}, self._columns, self._options))
         table = reader.fill(with_column(table, name, pa.nulls(len(table))), texts, objects)
-        if column.optional:  # the source's column may be plain text that only has this name
-            return table
-        bad = mask_of(pc.not_equal(texts, "null")) & ~objects.sound
+        # For an optional field, the source's column may be plain text that only has this name.
+        meant = pc.starts_with(texts, "{") if column.optional else pc.not_equal(texts, "null")
+        bad = mask_of(meant) & ~objects.sound
         return rejected(table, bad, f"{name}: {path} is not a JSON object", texts)
 
 
@@ -79,7 +95,7 @@ def check_schema(schema: pa.Schema, columns: Mapping[str, Column]) -> None:
     for name, at in positions.items():
         given, column = schema[at], columns[name]
         inner = field_names(given.name, source_names(name, column))
-        cells, path, rest = _descend(pa.nulls(0, given.type), given.name, inner, column)
+        cells, path, rest, _ = _descend(pa.nulls(0, given.type), given.name, inner, column)
         if not rest:
             _check_type(path, cells.type, column)
 
@@ -100,24 +116,26 @@ def flattened(table: pa.Table) -> pa.Table:
     return table
 
 
-def _descend(cells: pa.Array, path: str, names: list[str], column: Column) -> tuple[pa.Array, str, list[str]]:
-    """Follows the names through typed values. Some are left over where it meets text, which may be JSON."""
+def _descend(cells: pa.Array, path: str, names: list[str], column: Column) -> _Reached:
+    """Follows the names through typed values."""
     if isinstance(cells.type, pa.BaseExtensionType):
         cells = cells.storage
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
     if not names or "string" in str(kind).partition("<")[0]:
-        return cells, path, names
-    if pa.types.is_map(kind) and pa.types.is_string(kind.key_type):
-        return pc.coalesce(*(pc.map_lookup(cells, own, "last") for own in names)), f"{path}.{names[0]}", []
+        return _Reached(cells, path, names)
     if is_list(kind):
         offsets, elements = list_parts(cells)
-        elements, inner_path, rest = _descend(elements, path, names, column)
-        if not rest:
-            return list_array(offsets, elements, mask_of(cells.is_valid())), inner_path, []
-    header = [field.name for field in kind] if pa.types.is_struct(kind) else []
+        if not (each := _descend(elements, path, names, column)).rest:
+            return each._replace(cells=list_array(offsets, each.cells, mask_of(cells.is_valid())))
+    is_map = pa.types.is_map(kind) and pa.types.is_string(kind.key_type)
+    header = cells.keys.unique().to_pylist() if is_map else [f.name for f in kind] if pa.types.is_struct(kind) else []
     if found := find_columns(header, {"": column.model_copy(update={"from_": names})})[""]:
         given = header[found[0]]
-        return _descend(pc.struct_field(cells, [found[0]]), f"{path}.{given}", field_names(given, names), column)
-    if column.optional or pa.types.is_null(kind):
-        return pa.nulls(len(cells)), path, []
-    raise missing_column([f"{path}.{own}" for own in names], [f"{path}.{own}" for own in header] or [path])
+        inner = pc.map_lookup(cells, given, "last") if is_map else pc.struct_field(cells, [found[0]])
+        return _descend(inner, f"{path}.{given}", field_names(given, names), column)
+    if column.optional or pa.types.is_null(kind) or (is_map and not header):
+        return _Reached(pa.nulls(len(cells)), path, [])
+    fault = missing_column([f"{path}.{own}" for own in names], [f"{path}.{own}" for own in header[:1000]] or [path])
+    if is_map:
+        return _Reached(pa.nulls(len(cells)), path, [], fault)
+    raise fault

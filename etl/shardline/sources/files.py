@@ -1,23 +1,27 @@
 """Files that arrive in a folder or bucket."""
 
 import copy
+import os
 import posixpath
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from shardline.buckets import is_url
 from shardline.errors import UsageError
 from shardline.formats.digest import digest
 from shardline.formats.hive import path_values
+from shardline.formats.values import FLOATS
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import field_names, find_columns, source_names
 from shardline.sources.listing import FileStatus, Listing, covers
+from shardline.sources.readiness import Readiness
 from shardline.spec import Spec
 from shardline.spec.source import FileSource, Place, SourceSection
+from shardline.store import Store
 from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import counted, listed
 
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _ENGINE_PART = re.compile(r"part-[0-9]{5}")  # as Spark and Hadoop name each task's file
+_STORE_FOLDERS = ("staged/", "ledger/", "shards/")  # with Parquet, JSON and records
 
 
 class Files(Source):
@@ -40,6 +45,7 @@ class Files(Source):
         self._places = self._source.places()
         self._settings: dict[str, tuple[FileSource, str]] = {}
         self._listing = Listing(spec.file.parent, self._wants_file)
+        self._readiness = Readiness(self._source, self._listing)
         self._read_columns = spec.read_columns
         self._path_columns: dict[tuple[str, ...], dict[str, int]] = {}
 
@@ -59,12 +65,14 @@ class Files(Source):
             if self._source.files and not any(covers(place.path, name) for name in [*self._found, *request.known]):
                 request.notes.append(f"No file matches {place.path}.")
         pending = self.pending(request.known)
+        if request.archive:
+            self._check_outside(request.archive.store, pending)
         unchanged = (request.known[name] for name in sorted(self._found.keys() - set(pending)))
         if forgotten := [drop.name for drop in unchanged if drop.state == "forgotten"]:
             request.notes.append(f"Passed over {counted(len(forgotten), 'forgotten file')}: {listed(forgotten)}.")
         ready = {}
         for name in pending:
-            if waiting := self._waiting_for(name, self._found[name].modified, request.now.timestamp()):
+            if waiting := self._readiness.waiting_for(name, self._found[name].modified, request.now.timestamp()):
                 request.notes.append(f"{name} is left for the next run: {waiting}.")
             else:
                 ready[name] = self._found[name]
@@ -101,6 +109,9 @@ class Files(Source):
     @property
     def mirrors(self) -> bool:
         return self._source.mirror is True  # a plug-in may have had a key of this name
+
+    def is_being_replaced(self, name: str) -> bool:
+        return self._readiness.is_being_rewritten(name, self._found)
 
     def is_part(self, name: str) -> bool:
         return bool(_ENGINE_PART.match(posixpath.basename(name)))
@@ -146,6 +157,9 @@ class Files(Source):
         if cells := self.path_cells(name):
             own = copy.copy(self)
             own.spec = self.spec.with_optional(cells)
+            if self.options(name).decimal == ",":  # the marks are the file's, and a folder has a point
+                numbers = {key: cell for key, cell in cells.items() if self._read_columns[key].type in FLOATS}
+                cells |= {key: cell.replace(".", ",") for key, cell in numbers.items() if cell}
         for table in read(own):
             table = with_constants(table, cells)
             yield with_split(table, split) if split else table
@@ -164,17 +178,13 @@ class Files(Source):
     @cached_property
     def _found(self) -> dict[str, FileStatus]:
         found = {name: status for place in self._places for name, status in self._listing.files(place.path).items()}
-        marker = re.escape(self._source.marker or "").replace(r"\{name\}", ".+").replace(r"\{stem\}", ".+")
-        return {name: found[name] for name in sorted(found) if not re.fullmatch(marker, posixpath.basename(name))}
+        return {name: found[name] for name in sorted(found) if not self._readiness.is_marker(name)}
 
-    def _waiting_for(self, name: str, modified: float, now: float) -> str | None:
-        if self._source.settle and now - modified < self._source.settle:
-            return f"it changed less than {self._source.settle:g} seconds ago"
-        if self._source.marker:
-            path = PurePosixPath(name)
-            marker = self._source.marker.replace("{name}", path.name).replace("{stem}", path.stem)
-            status = self._listing.status(posixpath.join(posixpath.dirname(name), marker))
-            # An older marker is that of an earlier delivery.
-            if status is None or status.modified < modified:
-                return f"{marker} is missing, or older than the file"
-        return None
+    def _check_outside(self, store: Store, names: Iterable[str]) -> None:
+        base, own = os.path.abspath(self.spec.file.parent), tuple(store.url_of(folder) for folder in _STORE_FOLDERS)
+        for name in names:
+            if (name if is_url(name) else os.path.normpath(os.path.join(base, name))).startswith(own):
+                raise UsageError(
+                    f"{self.spec.source_place}: it matches {name}, a file of the store itself. Narrow `path`, or move "
+                    "the files to a folder of their own."
+                )

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import Mask, mask_of, null_unless
+from shardline.columns.arrays import Mask, has_byte, mask_of, null_unless
 from shardline.columns.lists import to_lists
 from shardline.columns.schema import reject, with_column, with_traces
 from shardline.formats.values import FLOATS
 from shardline.sources.header import missing_column
-from shardline.sources.json_objects import JsonObjects, as_cells, members_of
+from shardline.sources.json_objects import JsonObjects, as_cells, members_of, without_nulls
 from shardline.spec import Column
 from shardline.spec.source import CellOptions
 
@@ -35,6 +36,9 @@ class JsonCells:
         for name, values in members.values.items():
             cells, bad = _cells(values, self._columns[name], self._options)
             table = with_column(table, name, cells)
+            if self._columns[name].element == "int":
+                reason = f"{name}: not a valid int (it is written as a float, so its last digits may be lost)"
+                members.faults.append((_has_inexact_float(values), reason))
             if bad is not None:
                 members.faults.append((bad, f"{name}: not a valid {self._columns[name].type}"))
         for bad, reason in members.faults:
@@ -54,6 +58,13 @@ def rejected(table: pa.Table, bad: Mask, reason: str | pa.Array, texts: pa.Array
     return reject(with_traces(table), bad, reason, pc.utf8_slice_codeunits(texts, 0, _SHOWN_CHARACTERS))
 
 
+def _has_inexact_float(values: pa.Array) -> Mask:
+    """Finds floats from 9e15 on, near which they begin to skip integers. The parser spells them out, up to 1e21."""
+    if not has_byte(values, b"."):
+        return np.zeros(len(values), bool)
+    return mask_of(pc.match_substring_regex(values, r"(^|[\[,])-?(9[0-9]{15}|[0-9]{17,})\.0"))
+
+
 def _cells(values: pa.Array, column: Column, options: CellOptions) -> tuple[pa.Array, Mask | None]:
     """The cells, and those that are already known not to parse. The spec's marks are for strings alone."""
     cells = as_cells(values)
@@ -63,9 +74,7 @@ def _cells(values: pa.Array, column: Column, options: CellOptions) -> tuple[pa.A
         return cells, None
     if not column.map and (truths := mask_of(pc.is_in(values, pa.array(["true", "false"])))).any():
         cells = pc.if_else(truths, pc.if_else(pc.equal(values, "true"), "1", "0"), cells)
-    if column.type == "int" and (floats := mask_of(pc.match_substring_regex(values, r"^-?[0-9]{16,}\.0$"))).any():
-        # The parser has spelled out 1.23457e+17, whose last digits are not known.
-        cells = pc.replace_with_mask(cells, floats, values.filter(floats).cast(pa.float64()).cast(pa.string()))
+    cells = without_nulls(cells) if pc.any(pc.equal(values, '"NaN"')).as_py() else cells  # as Spark writes it
     if options.decimal == ",":
         cells = pc.if_else(pc.starts_with(values, '"'), cells, pc.replace_substring(cells, ".", ","))
     return cells, None
@@ -73,8 +82,9 @@ def _cells(values: pa.Array, column: Column, options: CellOptions) -> tuple[pa.A
 
 def _list_cells(cells: pa.Array, arrays: Mask, column: Column, options: CellOptions) -> tuple[pa.Array, Mask | None]:
     numbers = column.element in _NUMBERS
-    if numbers:  # BigQuery writes integers as strings
-        plain = pc.replace_substring_regex(pc.replace_substring(cells, "NaN", "null"), r'"(-?[0-9]+)"', r"\1")
+    if numbers:  # BigQuery writes integers as strings, and Spark NaN
+        number = "-?[0-9]+" if options.thousands == "." else "-?[0-9][0-9.eE+-]*"
+        plain = pc.replace_substring_regex(pc.replace_substring(cells, "NaN", "null"), f'"({number}|null)"', r"\1")
         cells = pc.if_else(arrays, plain, cells)
     if not arrays.any() or not (column.separator or (numbers and (options.decimal == "," or options.thousands))):
         return cells, None

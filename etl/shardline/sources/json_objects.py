@@ -132,6 +132,8 @@ def is_json(texts: pa.Array) -> Mask:
 def _members_within(values: pa.Array, key: str, wanted: Mapping[str, list[str]]) -> Members:
     """The fields of inner objects. Those of an array of objects make an array."""
     values = without_nulls(values)
+    if (encoded := mask_of(pc.starts_with(values, '"{'))).any():  # an object within a string
+        values = pc.if_else(encoded, as_cells(values), values)
     arrays = mask_of(pc.starts_with(values, "["))
     objects = JsonObjects(values)
     found = members_of(objects, wanted)

@@ -130,7 +130,7 @@ class Listing:
         return after is not None and after.stamp == stamp
 
     def _wanted(self, path: str, name: str) -> bool:
-        if name.startswith(path.rstrip("/") + "/") and not self._counts(name):
+        if (path == "." or name.startswith(path.rstrip("/") + "/")) and not self._counts(name):
             return False
         spelled = set(path.split("/"))
         return not any(_TEMPORARY.search(part) for part in name.split("/") if part not in spelled)

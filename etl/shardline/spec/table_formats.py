@@ -1,7 +1,10 @@
 """The `source` keys of JSON Lines, workbooks and Delta tables."""
 
-from pydantic import Field, NonNegativeInt
+from typing import Self
 
+from pydantic import Field, NonNegativeInt, model_validator
+
+from shardline.spec.base import fault
 from shardline.spec.source import CellOptions, FileEntry, FileSource, SourceSection, TextOptions
 
 _FILES = "In place of `path`. Each entry overrides options."
@@ -27,6 +30,14 @@ class ExcelEntry(FileEntry, ExcelOptions):
 
 class ExcelSource(FileSource, ExcelOptions):
     files: list[ExcelEntry] = Field([], description=_FILES)  # type: ignore[assignment]
+
+    @model_validator(mode="after")
+    def _one_sheet_a_file(self) -> Self:
+        paths = [entry.path for entry in self.files]
+        for index, path in enumerate(paths):
+            if path in paths[:index]:
+                raise fault(("files", index), "a workbook gives one sheet. Save each sheet as a file of its own.")
+        return self
 
 
 class DeltaSource(SourceSection):

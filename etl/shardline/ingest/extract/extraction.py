@@ -13,7 +13,7 @@ from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import file_sha256
 from shardline.ingest.extract.cut import cutting_seconds
-from shardline.ingest.extract.gone import gone_drops, note_gone, remove_gone
+from shardline.ingest.extract.gone import gone_drops, note_gone, remove_gone, unready_mirror
 from shardline.ingest.extract.identity import Delivery, LedgerKeeper
 from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.sources.files import Files
@@ -65,11 +65,16 @@ class Extraction:
 
     def settle_ledger(self) -> None:
         """Sees to the files that have gone, and retires the drops of other origins that the present ones replace."""
-        if self._context.source.mirrors:
-            self.notes += remove_gone(self._context.source, self._ledger, self.changed)
-            self._ledger.release()
-        else:
+        source = self._context.source
+        if not source.mirrors:
             self.notes += note_gone(self._context, self._ledger.known, self.changed)
+        elif unready := unready_mirror(source, self._ledger.known, self.changed, self.refused):
+            self._ledger.discard()
+            self.notes.append(unready)
+            self.changed = []
+        else:
+            self.notes += remove_gone(source, self._ledger)
+            self._ledger.release()
         files = [drop for drop in self._archive.former if drop.query is None and drop.name in self._ledger.known]
         for drop in [*files, *([] if self.refused else self._archive.replaced)]:
             if drop.state == "active":

@@ -18,25 +18,34 @@ def gone_drops(source: Source, known: Mapping[str, Drop]) -> list[Drop]:
     return [drop for drop in known.values() if drop.state == "active" and source.vanished(drop.name)]
 
 
-def remove_gone(source: Source, ledger: LedgerKeeper, delivered: Collection[str]) -> list[str]:
-    """For a mirror. A file stays while all that may replace it in its folder is waiting or refused. Returns notes."""
+def unready_mirror(
+    source: Source, known: Mapping[str, Drop], delivered: Collection[str], refused: Collection[str]
+) -> str | None:
+    """Why a mirror from which files have gone must stay as it was. Taken in part, it would lose or repeat rows."""
+    if not (gone := gone_drops(source, known)):
+        return None
+    folders = {posixpath.dirname(drop.name) for drop in gone}.difference(map(posixpath.dirname, delivered))
+    if refused:
+        until = f"{listed(sorted(refused), 2)} can be read"
+    elif waiting := [name for name in source.pending(known) if posixpath.dirname(name) in folders]:
+        until = f"{listed(waiting, 2)} is ready"
+    elif any(source.is_being_replaced(drop.name) for drop in gone):
+        until = "the `marker` is back"
+    else:
+        return None
+    return (
+        f"{_have_gone(len(gone))}: {listed([drop.name for drop in gone], 2)}. All rows stay as they were until {until}."
+    )
+
+
+def remove_gone(source: Source, ledger: LedgerKeeper) -> list[str]:
+    """For a mirror. Returns notes."""
     if not (gone := gone_drops(source, ledger.known)):
         return []
-    settled = set(map(posixpath.dirname, delivered))
-    unread = {posixpath.dirname(name) for name in source.pending(ledger.known)} - settled
-    staying = [drop.name for drop in gone if posixpath.dirname(drop.name) in unread]
-    removed = [drop for drop in gone if posixpath.dirname(drop.name) not in unread]
-    notes = []
-    for drop in removed:
+    for drop in gone:
         ledger.remove(drop)
-    if removed:
-        rows = counted(sum(drop.rows for drop in removed), "row")
-        notes.append(f"{_have_gone(len(removed))}, with {rows}: {listed([drop.name for drop in removed], 2)}.")
-    if staying:
-        notes.append(
-            f"{_have_gone(len(staying))}: {listed(staying, 2)}. The rows stay until the new files there are read."
-        )
-    return notes
+    rows = counted(sum(drop.rows for drop in gone), "row")
+    return [f"{_have_gone(len(gone))}, with {rows}: {listed([drop.name for drop in gone], 2)}."]
 
 
 def note_gone(context: RunContext, known: Mapping[str, Drop], delivered: Collection[str]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shardline.dataset.ledger import give_same_cells, new_entry, record_entries, stored_content
+from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, stored_content
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.store.records import Drop
@@ -86,6 +86,10 @@ class LedgerKeeper:
         if self._held:
             record_entries(self._context, self._held)
         self._held = None
+
+    def discard(self) -> None:
+        """Ends a `hold` without its entries."""
+        self._held, self.known = None, known_drops(self._context)
 
     def _settle_namesakes(self, drop: Drop) -> None:
         """Others with a new drop's content are its copies, its earlier names, or rows of another `key=value` folder."""

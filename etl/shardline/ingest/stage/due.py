@@ -127,7 +127,8 @@ def _stage_round(
     earlier = {status.name: _earlier_drops(context, status) for status, _ in stageable}
     plans = []
     for status, blank in stageable:
-        baseline = None if waivers.allow_shrink else _shrink_baseline(status, earlier[status.name], current.ledger)
+        unguarded = waivers.allow_shrink or context.source.transactional
+        baseline = None if unguarded else _shrink_baseline(status, earlier[status.name], current.ledger)
         plans.append(_plan(context, status, blank, baseline, shared))
     with context.progress.step("Validating", len(due)) as advance, closing(toolkit):
         stagings = stage_partitions(context.workers, toolkit, plans)

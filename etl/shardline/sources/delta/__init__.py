@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class DeltaFiles(Source, Divisible):
     section = DeltaSource
     ordered = False  # a compaction moves rows
+    transactional = True
 
     @property
     def mirrors(self) -> bool:
@@ -31,11 +32,12 @@ class DeltaFiles(Source, Divisible):
         from shardline.sources.delta.copies import write_copy
 
         self._check_columns()
-        read_at = self._snapshot.read_at
+        read_at, former = self._snapshot.read_at, request.archive.former if request.archive else []
+        forgotten = {drop.sha256 for drop in former if drop.state == "forgotten"}
         for name, kept in self._snapshot.with_kept_rows(self.pending(request.known)):
             file = request.scratch / new_id()
             try:
-                write_copy(self._snapshot, name, kept, file)
+                write_copy(self._snapshot, name, kept, file, forgotten)
             except DataError as error:
                 request.refused[name] = str(error)
             else:
@@ -48,8 +50,9 @@ class DeltaFiles(Source, Divisible):
         return parquet_pieces(file, size)
 
     def read_piece(self, name: str, file: Path | BinaryIO, piece: Piece | None) -> Iterator["pa.Table"]:
-        # A file lacks the columns that the table gained after it was written.
-        columns = self.spec.with_optional(self.spec.read_columns).read_columns
+        from shardline.sources.delta.copies import later_columns
+
+        columns = self.spec.with_optional(later_columns(file, self.spec.read_columns)).read_columns
         return read_parquet(file, columns, self.spec.source, piece)
 
     def pending(self, known: Mapping[str, Drop]) -> list[str]:

@@ -1,28 +1,49 @@
 """Writes the rows that a Delta file stands for as plain Parquet, so that a stored copy needs no log."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.columns.arrays import combined
 from shardline.errors import DataError
+from shardline.formats.digest import file_sha256
 from shardline.sources.delta.log import Snapshot
+from shardline.sources.fields import check_schema
 from shardline.sources.parquet_batches import bounded_tables, open_parquet, refusing_parquet, without_dictionaries
+from shardline.spec import Column
 
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 
-def write_copy(snapshot: Snapshot, name: str, kept: pa.Array | None, target: Path) -> None:
-    """Raises DataError if the file cannot be read."""
-    tables = live_rows(snapshot, name, kept, target.with_suffix(".original"))
+def write_copy(snapshot: Snapshot, name: str, kept: pa.Array | None, target: Path, forgotten: Collection[str]) -> None:
+    """Raises DataError if the file cannot be read, or has one of the `forgotten` hashes."""
+    tables = live_rows(snapshot, name, kept, original := target.with_suffix(".original"))
     # Two files with the same rows both count, so each copy has bytes of its own.
     schema = next(tables).schema.with_metadata({"delta.path": snapshot.files[name].path})
+    if forgotten and file_sha256(original) in forgotten:
+        raise DataError("it was forgotten before it became part of this table. Delete its rows in the table.")
     with pq.ParquetWriter(target, schema, compression="zstd") as writer:
         for table in tables:
             writer.write_table(table)
+
+
+def later_columns(copy: Path | BinaryIO, columns: Mapping[str, Column]) -> list[str]:
+    """The declared columns that a copy lacks, since the table gained them after its file was written."""
+    with refusing_parquet(), open_parquet(copy) as parquet:
+        schema, lacking = parquet.schema_arrow, []
+    with suppress(DataError):  # most copies lack none
+        check_schema(schema, columns)
+        return []
+    for name, column in columns.items():
+        try:
+            check_schema(schema, {name: column})
+        except DataError:
+            lacking.append(name)
+    return lacking
 
 
 def live_rows(snapshot: Snapshot, name: str, kept: pa.Array | None, scratch: Path) -> Iterator[pa.Table]:

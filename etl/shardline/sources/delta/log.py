@@ -145,7 +145,7 @@ class Snapshot:
         except (ShardlineError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
             raise
         except BaseException as error:  # a panic in deltalake is no Exception
-            cause = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split())[:300].rstrip(".")
+            cause = " ".join(re.sub(r"(?s)\x1b\[[0-9;]*m|\s+0: .*", "", str(error)).split())[:300].rstrip(".")
             raise UsageError(
                 f"{self._place}: the log of {self.path} cannot be read ({cause}). Restore it, or check `path`."
             ) from None

@@ -23,7 +23,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 Cells = dict[int, dict[int, Any]]
 """Values by row and column, from 0."""
 
-# An error's text, or a formula with no result. Calamine gives both as an empty cell.
+# An error's text, or a formula with no result. Calamine tells neither from a value.
 _SUSPECT = re.compile(rb"""\bt=["']e["']|<(?:\w+:)?f[ >]""")
 _CELL = re.compile(rb"<(?:\w+:)?c( [^>]*[^/>])>(.*?)</(?:\w+:)?c>", re.DOTALL)
 _PLACE = re.compile(rb"""\br=["']([A-Z]{1,3})([0-9]+)["']""")
@@ -31,7 +31,7 @@ _TYPE = re.compile(rb"""\bt=["'](\w+)["']""")
 _RESULT = re.compile(rb"<(?:\w+:)?v>([^<]+)<")
 
 
-def export(file: str, folder: Path, wanted: str | None, decimal: str) -> list[dict[str, Any]]:
+def export(file: str, folder: Path, wanted: str | None, decimal: str, width: int) -> list[dict[str, Any]]:
     """Exports the `wanted` sheet, or else the visible ones. The others are only named."""
     with open(file, "rb") as stream:
         workbook = CalamineWorkbook.from_filelike(stream)
@@ -40,9 +40,9 @@ def export(file: str, folder: Path, wanted: str | None, decimal: str) -> list[di
     for number, sheet in enumerate(sheets):
         entry: dict[str, Any] = {"name": sheet.name}
         if _plain(sheet.name) == _plain(wanted) if wanted else sheet.visible == SheetVisibleEnum.Visible:
-            errors, uncalculated = _hidden_by_calamine(file, sheet.name)
+            corrections, uncalculated = _hidden_by_calamine(file, sheet.name)
             target = folder / f"{number}.csv"
-            rows = _write(workbook.get_sheet_by_name(sheet.name), errors, target, decimal)
+            rows = _write(workbook.get_sheet_by_name(sheet.name), corrections, target, decimal, width)
             entry |= {"file": str(target), "rows": rows, "uncalculated": [len(uncalculated), *uncalculated[:1]]}
         found.append(entry)
     return found
@@ -52,30 +52,29 @@ def _plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def _write(sheet: CalamineSheet, errors: Cells, target: Path, decimal: str) -> int:
-    """Returns how many rows are not blank. A value that is merged over several rows is that of each."""
-    left, filled, above = sheet.start[1] if sheet.start else 0, 0, list[Any]()
+def _write(sheet: CalamineSheet, corrections: Cells, target: Path, decimal: str, width: int) -> int:
+    """Writes rows from column A on, of at least `width` cells. Returns how many are not blank.
+
+    A value that is merged over several rows is that of each.
+    """
+    left, filled, above = [""] * (sheet.start[1] if sheet.start else 0), 0, list[Any]()
     merged: dict[int, list[int]] = {}
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in range(top + 1, min(bottom, sheet.end[0] if sheet.end else 0) + 1):
-            merged.setdefault(row, []).append(column - left)
+            merged.setdefault(row, []).append(column)
     with target.open("w", encoding="utf-8-sig", newline="") as stream:
         writer = csv.writer(stream)
         for row, values in enumerate(sheet.iter_rows()):
-            cells: list[Any] = list(values)
-            for column, text in errors.get(row, {}).items():
-                if 0 <= column - left < len(cells):
-                    cells[column - left] = text
-            if any(cell != "" for cell in cells):
-                for at in merged.get(row, ()):
-                    if 0 <= at < len(cells):
-                        cells[at] = above[at]
-                writer.writerow([cell if type(cell) is str else _text(cell, decimal) for cell in cells])
-                filled += 1
-                above = cells
-            else:
-                writer.writerow([])
-                above = [above[at] if at in merged.get(row, ()) else "" for at in range(len(cells))]
+            cells: list[Any] = [*left, *values, *[""] * (width - len(left) - len(values))]
+            for column, text in corrections.get(row, {}).items():
+                cells[column : column + 1] = [text] if column < len(cells) else []
+            is_filled = any(cell != "" for cell in cells)
+            for column in merged.get(row, ()):
+                cells[column : column + 1] = above[column : column + 1]
+            writer.writerow(
+                [cell if type(cell) is str else _text(cell, decimal) for cell in cells] if is_filled else []
+            )
+            filled, above = filled + is_filled, cells
     return filled
 
 
@@ -90,20 +89,41 @@ def _text(value: object, decimal: str) -> str:
 
 
 def _hidden_by_calamine(file: str, sheet: str) -> tuple[Cells, list[str]]:
-    """Of an .xlsx sheet, the errors such as #DIV/0!, and the places of the formulas that were never calculated."""
-    errors: Cells = {}
-    uncalculated = []
+    """Of an .xlsx sheet, the cells that calamine misreads, and the places of the formulas that were never calculated.
+
+    Those cells are errors such as #DIV/0!, and the zeros that XlsxWriter saves in place of results.
+    """
+    corrections: Cells = {}
+    uncalculated, zeros, has_results = [], [], False
     for rows in filter(_SUSPECT.search, _sheet_xml(file, sheet)):
         for attributes, content in _CELL.findall(rows):
             if not _SUSPECT.search(attributes + content) or not (place := _PLACE.search(attributes)):
                 continue
             kind, result = _TYPE.search(attributes), _RESULT.search(content)
-            if kind and kind[1] == b"e" and result:
-                column = sum((letter - ord("@")) * 26**at for at, letter in enumerate(reversed(place[1])))
-                errors.setdefault(int(place[2]) - 1, {})[column - 1] = result[1].decode()
-            elif not result and not (kind and kind[1].lower().endswith(b"str")):
-                uncalculated.append((place[1] + place[2]).decode())
-    return errors, uncalculated
+            if not result:
+                uncalculated += [] if kind and kind[1].lower().endswith(b"str") else [place.groups()]
+            elif kind and kind[1] == b"e":
+                _correct(corrections, place[1], place[2], result[1].decode())
+            elif result[1] == b"0":
+                zeros.append(place.groups())
+            else:
+                has_results = True
+    if zeros and not has_results and _awaits_calculation(file):
+        uncalculated += zeros
+        for letters, number in zeros:
+            _correct(corrections, letters, number, "")
+    return corrections, [b"".join(place).decode() for place in uncalculated]
+
+
+def _correct(cells: Cells, letters: bytes, number: bytes, text: str) -> None:
+    column = sum((letter - ord("@")) * 26**at for at, letter in enumerate(reversed(letters)))
+    cells.setdefault(int(number) - 1, {})[column - 1] = text
+
+
+def _awaits_calculation(file: str) -> bool:
+    """A script asks Excel to calculate all on opening, and Excel drops the request when it saves."""
+    with zipfile.ZipFile(file) as archive:
+        return bool(re.search(rb"""fullCalcOnLoad=["'](1|true)""", archive.read("xl/workbook.xml")))
 
 
 def _sheet_xml(file: str, sheet: str) -> Iterator[bytes]:
@@ -131,6 +151,14 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (order["memory"] if hard < 0 else min(order["memory"], hard), hard))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     try:
-        print(json.dumps({"sheets": export(order["file"], Path(order["folder"]), order["sheet"], order["decimal"])}))
+        print(
+            json.dumps(
+                {
+                    "sheets": export(
+                        order["file"], Path(order["folder"]), order["sheet"], order["decimal"], order["width"]
+                    )
+                }
+            )
+        )
     except BaseException as error:  # a panic in calamine is no Exception
         print(json.dumps({"error": type(error).__name__, "text": str(error), "errno": getattr(error, "errno", None)}))

@@ -39,7 +39,7 @@ def export_sheets(file: Path, options: ExcelOptions, folder: Path) -> list[Sheet
         sys.executable,
         "-P",
         str(Path(__file__).with_name("export.py")),
-        json.dumps(order | {"memory": MAX_BYTES}),
+        json.dumps(order | {"width": len(options.names or ()), "memory": MAX_BYTES}),
     ]
     ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if ended.returncode == -signal.SIGABRT:
