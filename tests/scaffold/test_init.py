@@ -74,8 +74,8 @@ def test_parquet_keeps_its_types(project, draft):
     table = pa.table({"digits": ["1", "1"], "x": [1.0, 2.0], "xs": [[0.5], None], "nested": [{"a": 1}] * 2})
     pq.write_table(table, "a.parquet")
     report = draft("a.parquet")
-    assert [keys["type"] for keys in report["columns"].values()] == ["string", "float", "list[float]"]
-    assert "no column type holds them: nested (struct" in report["said"]
+    assert [keys["type"] for keys in report["columns"].values()] == ["string", "float", "list[float]", "int"]
+    assert project.staged("nested_a") == [1, 1]
 
 
 def test_paths_are_relative_to_the_spec_and_nothing_is_overwritten(project, monkeypatch):
