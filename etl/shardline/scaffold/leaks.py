@@ -1,5 +1,7 @@
 """Finds the features that give the label away, with which a model would look perfect and be useless."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -74,8 +76,9 @@ def _tells(values: Codes, classes: Codes) -> bool:
 
 def _are_bands(classes: Codes, numbers: NDArray[np.float64]) -> bool:
     """Whether each class has a range of the numbers to itself."""
-    bands = pd.Series(numbers).groupby(classes).agg(["min", "max", "size"]).sort_values("min")
-    if not 2 <= len(bands) <= _MOST_BANDS or len(numbers) - bands["size"].max() < _ROWS_A_VALUE:
+    sizes = np.bincount(classes)
+    present = np.flatnonzero(sizes)
+    if not 2 <= len(present) <= _MOST_BANDS or len(numbers) - sizes.max() < _ROWS_A_VALUE:
         return False
-    apart = bands["max"].to_numpy()[:-1] < bands["min"].to_numpy()[1:]
-    return len(bands) * _ROWS_A_VALUE <= len(numbers) and bool(apart.all())
+    bands = sorted((band.min(), band.max()) for band in (numbers[classes == code] for code in present))
+    return len(bands) * _ROWS_A_VALUE <= len(numbers) and all(high < low for (_, high), (low, _) in pairwise(bands))

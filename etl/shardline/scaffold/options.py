@@ -41,6 +41,8 @@ def guess_marks(sample: Sample, given: SpecKeys) -> SpecKeys:
     if sample.types:
         return {}
     texts = [texts_of(cells, CellOptions(null_values=NULL_WORDS))[:PROBED_ROWS] for cells in sample.cells.values()]
+    # Bare digits read the same under all marks, and wide tables are mostly those.
+    texts = [text for text in texts if share(text, "^-?[0-9]+$") < 1]
     amount = r"^-?[{0}] ?-?[0-9][0-9.,' ]*$|^-?[0-9][0-9.,' ]*[{0}]$"
     symbols = [s for s in _SYMBOLS if any(share(text, amount.format(s)) > 0.5 for text in texts)]
     found: SpecKeys = {"currency": given.get("currency", symbols)} if symbols or "currency" in given else {}

@@ -66,6 +66,7 @@ def portable_keys(keys: SpecKeys, name: str, folder: Path) -> tuple[SpecKeys, li
 
 def source_spec(name: str, source: SpecKeys) -> Spec:
     """A spec of the source alone, which checks its keys and is enough to sample it."""
-    if source["kind"] not in (kinds := [kind for kind in SECTIONS if kind != "memory" and not is_plugin_kind(kind)]):
+    if source["kind"] == "memory" or is_plugin_kind(source["kind"]):
+        kinds = [kind for kind in SECTIONS if kind != "memory" and not is_plugin_kind(kind)]
         raise UsageError(f"init drafts from {', '.join(kinds)} sources, not {source['kind']}. Write this spec by hand.")
     return parse_spec({"name": name, "source": source, "columns": {"any": "string"}}, Path("init"))

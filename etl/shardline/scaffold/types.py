@@ -18,6 +18,7 @@ from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
 
 _CODE = r"^[+-]?(0[0-9]+|[0-9]{19,})$"  # 00501 would lose its zeros, and a longer number its digits
+_PLAIN_INT = r"^-?(0|[1-9][0-9]{0,17})$"
 _IMAGE = (
     r"(?s)^(\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM.{4}\x00{4}|II\*\x00|MM\x00\*|RIFF.{4}WEBP|.{4}ftypavif"
     r"|\x00{3}\x0cjP  )"
@@ -138,7 +139,9 @@ def _for_text(name: str, cells: pa.Array, options: CellOptions, *, numbers: bool
     texts = texts_of(cells, options)
     formatted: list[SpecKeys] = []
     types, doubt = [], None
-    if share(texts, r"(?i)^(true|false|yes|no)$") == 1 or _are_initials(texts):
+    if numbers and share(texts, _PLAIN_INT) == 1:  # spares a wide table's columns the patterns below
+        types = ["int"]
+    elif share(texts, r"(?i)^(true|false|yes|no)$") == 1 or _are_initials(texts):
         types = ["bool"]
     elif share(texts, r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}($|[T ])") > 0.5:
         types = ["timestamp" if share(texts, ":") else "date"]
