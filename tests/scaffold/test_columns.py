@@ -279,3 +279,31 @@ def test_the_notes_and_the_spec_say_what_the_sample_left_out(project, drafted, m
         assert words in said
         assert words in comments
     assert len(json.loads(Path("data.suite.json").read_text())["expectations"]) == 51
+
+
+def test_an_amount_is_scaled_though_its_name_or_its_values_hint_at_more(table, drafted):
+    table(
+        rows=80,
+        votes_no=lambda n: 500 + n * 37 % 401,
+        sales_by_region=lambda n: 500 + n * 41 % 401,
+        age=lambda n: n,
+        fiscal_year=lambda n: 1940 + n,
+        fix_long=lambda n: 1_500_000_000 + n * 997_001,
+    )
+    columns = drafted()["columns"]
+    assert columns == dict.fromkeys(["votes_no", "sales_by_region", "age", "fiscal_year", "fix_long"], SCALED)
+
+
+def test_codes_are_known_by_more_names_and_when_written_as_floats(table, drafted):
+    table(
+        invoice_no=lambda n: 700 + n % 9,
+        countrycode=lambda n: 40 + n % 7,
+        occupation=lambda n: f"{1 + n % 6}.0",
+        idnum=lambda n: 10_000 + n * 13,
+    )
+    assert drafted()["columns"] == dict.fromkeys(["invoice_no", "countrycode", "occupation"], CODE) | {"idnum": IGNORED}
+
+
+def test_names_that_never_repeat_are_no_feature_in_a_small_table(table, drafted):
+    table(rows=12, town=lambda n: f"t{n}", x=noise)
+    assert drafted()["columns"]["town"]["role"] == "ignore"

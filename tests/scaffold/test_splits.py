@@ -109,3 +109,10 @@ def test_a_few_users_stay_a_feature(project, table, drafted):
     report = drafted()
     assert (report["columns"]["user_id"]["transform"], project.raw["split"]["hash"]) == ("vocabulary", "all")
     assert "Rows of one user_id may be in several" in report["said"]
+
+
+@pytest.mark.parametrize("name", ["id", "individual"])
+def test_the_visits_of_a_panel_stay_in_one_split(project, table, drafted, name):
+    table(**{name: lambda n: n // 4}, x=lambda n: n % 7)
+    drafted()
+    assert project.raw["split"]["hash"] == [name]

@@ -11,23 +11,24 @@ from shardline.sources.header import loose_name
 
 _PEOPLE = (
     "user|customer|cust|client|patient|member|account|person|subject|participant|respondent|visitor|player|student|"
-    "employee|buyer|driver|speaker|household|subscriber"
+    "employee|buyer|driver|speaker|household|subscriber|individual"
 )
-_THINGS = "item|product|movie|order|store|shop|session|device|transaction|row|record"
+_THINGS = "item|product|movie|order|store|shop|session|device|transaction|row|record|invoice|ticket|serial|flight"
 
-PERSON = re.compile(rf"(^|_)({_PEOPLE})_?(id|uuid|key|no|nbr|number)$|^({_PEOPLE}|uid|user_?name)$")
+PERSON = re.compile(rf"(^|_)({_PEOPLE})_?(id|uuid|key|no|nbr|number)$|^({_PEOPLE}|u?id|user_?name)$")
 IDENTIFIER = re.compile(
-    rf"(^|_)(({_PEOPLE}|{_THINGS})?ids?|[gu]?uid|key|codes?|zip|zipcode|postcode|tract|fips|geoid|sku|isbn|ean|upc|phone)$"
-    rf"|._(no|nr|nbr|number)$|^id_|^({_PEOPLE}|item|product|store|shop|flight)$"
+    rf"(^|_)(({_PEOPLE}|{_THINGS})?ids?|identifier|[gu]?uid|key|zip|tract|fips|geoid|sku|isbn|ean|upc|phone)$"
+    rf"|(^|_)({_PEOPLE}|{_THINGS}|p?id)_?(no|num)$|._(nr|nbr|number)$|codes?[0-9]?$|^id_"
+    rf"|^({_PEOPLE}|item|product|store|shop|flight)$"
 )
-ROW_NUMBER = re.compile(r"^(no|nr|index|idx|row|row_?(names?|num)|unnamed_0)$")
+ROW_NUMBER = re.compile(r"^(no|nr|obs|index|idx|row|row_?(names?|num)|unnamed_0)$")
 CATEGORY = re.compile(
     r"(^|_)(type|p?class|category|status|kind|group|region|district|zone|cluster|segment|channel|season|quarter)$"
-    r"|^(month|weekday|day_?of_?week|dow|hour)$"
+    r"|^(month|weekday|day_?of_?week|dow|hour|sex|gender|race|ethnicity|occupation|origin|country|state|site)$"
 )
-CALENDAR = re.compile(r"^(year|month|day|week|hour|minute)$")
+CALENDAR = re.compile(r"(^|_)(year|yr|month|day|week|hour|minute|period|age)$")
 TIME = re.compile(r"time|date|epoch|stamp|unix|(^|_)(t|ts|dt|day|when|created|updated|modified)(_|$)|_(at|on|utc)$")
-COORDINATE = re.compile(r"(^|_)(lat|latitude|lon|lng|longitude)$")
+COORDINATE = re.compile(r"(^|_)(lat|latitude|lon|long|lng|longitude)$")
 SIZE = re.compile(r"(^|_)(height|width|size|area|age|count)$")
 TARGET = re.compile(r"^(label|target)$|_label$")
 

@@ -69,7 +69,7 @@ def names_rows(draft: ColumnDraft) -> bool:
     if names.IDENTIFIER.search(draft.name) or names.ROW_NUMBER.search(draft.name):
         return True
     if draft.type == "string":
-        return rows >= _ENOUGH_ROWS and not is_free_text(draft)
+        return rows >= _SOME_ROWS and not is_free_text(draft)
     low, high = pc.min_max(draft.values).as_py().values()
     return rows >= _ENOUGH_ROWS and high - low + 1 == rows and not names.CALENDAR.search(draft.name)
 

@@ -45,7 +45,7 @@ def date_formats(texts: pa.Array, options: CellOptions) -> tuple[list[SpecKeys],
 def as_time(name: str, cells: pa.Array, numbers: TypeGuess, options: CellOptions) -> TypeGuess | None:
     """A column of numbers as times, if they count from 1970 or spell dates, as 20240131 does."""
     present = numbers.values.drop_null()
-    if not len(present) or names.IDENTIFIER.search(name):
+    if not len(present) or names.IDENTIFIER.search(name) or names.COORDINATE.search(name):
         return None
     low, high = pc.min_max(present).as_py().values()
     named = bool(names.TIME.search(name))

@@ -13,6 +13,7 @@ from shardline.spec.dataset import Drift
 
 _MANY_TOKENS = 1000
 _SOME_TOKENS = 200
+_FEW_CATEGORIES = 12
 _MOST_CATEGORIES = 100
 _MOST_RARE = 0.2  # of a column's values may go without an id for `min_count`
 _ENOUGH_ROWS = 20
@@ -48,7 +49,8 @@ def takes_vocabulary(draft: ColumnDraft) -> bool:
     if draft.type != "int" or _is_flag(draft):
         return False
     if names.CATEGORY.search(draft.name):
-        return draft.distinct <= _MOST_CATEGORIES
+        # Values that hardly repeat are amounts, as in `sales_by_region`.
+        return draft.distinct <= min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, len(draft.values) / 2))
     # Amounts of that size hardly repeat, and differ in their number of digits.
     low, high = pc.min_max(draft.values).as_py().values()
     return low >= _LONG_CODE and len(str(low)) == len(str(high)) and 1 < draft.distinct <= len(draft.values) / 2

@@ -73,7 +73,8 @@ def _refined(name: str, cells: pa.Array, guess: TypeGuess, options: CellOptions)
     kind = guess.keys["type"]
     if kind in ("int", "float") and (time := as_time(name, cells, guess, options)):
         return time
-    if kind == "float" and names.IDENTIFIER.search(name):  # pandas writes 101.0 once a column has a null
+    # pandas writes 101.0 once a column has a null.
+    if kind == "float" and (names.IDENTIFIER.search(name) or names.CATEGORY.search(name)):
         whole = try_type(cells, {"type": "int"}, options)
         return whole if whole and whole.failed == guess.failed else guess
     if kind in ("list[int]", "list[float]") and "shape" not in guess.keys and len(cells) >= _SOME_ROWS:
