@@ -307,3 +307,8 @@ def test_codes_are_known_by_more_names_and_when_written_as_floats(table, drafted
 def test_names_that_never_repeat_are_no_feature_in_a_small_table(table, drafted):
     table(rows=12, town=lambda n: f"t{n}", x=noise)
     assert drafted()["columns"]["town"]["role"] == "ignore"
+
+
+def test_many_zeros_are_no_long_tail(table, drafted):
+    table(pixel=lambda n: 0 if n % 10 else 155 + noise(n), claim=lambda n: 0 if n % 10 else int(1.06**n))
+    assert [keys["transform"] for keys in drafted()["columns"].values()] == ["zscore", "log"]

@@ -111,7 +111,10 @@ def _counts_classes(draft: ColumnDraft) -> bool:
 def _is_skewed(numbers: pa.Array) -> bool:
     """Whether a long tail of counts or amounts would leave most z-scores close together."""
     values = numbers.drop_null().to_numpy().astype(np.float64)
-    if len(values) < _ENOUGH_ROWS or values.min() < 0 or values.max() < 10 * max(float(np.median(values)), 1):
+    if len(values) < _ENOUGH_ROWS or values.min() < 0:
+        return False
+    # Zeros alone make no tail: a pixel is mostly 0, and else near its limit.
+    if values.max() < 10 * max(float(np.median(values[values > 0])), 1):
         return False
     return bool(np.mean(((values - values.mean()) / values.std()) ** 3) > 2)
 
