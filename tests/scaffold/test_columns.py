@@ -312,3 +312,16 @@ def test_names_that_never_repeat_are_no_feature_in_a_small_table(table, drafted)
 def test_many_zeros_are_no_long_tail(table, drafted):
     table(pixel=lambda n: 0 if n % 10 else 155 + noise(n), claim=lambda n: 0 if n % 10 else int(1.06**n))
     assert [keys["transform"] for keys in drafted()["columns"].values()] == ["zscore", "log"]
+
+
+@pytest.mark.parametrize("pattern", ["%b %d %Y", "%b-%d-%Y", "%Y-%m", "%B %Y"])
+def test_a_monthly_series_gives_year_and_month_and_few_partitions(project, table, draft, pattern):
+    table(rows=36, period=lambda n: date(2020 + n // 12, 1 + n % 12, 1).strftime(pattern), x=noise)
+    assert list(draft()["columns"]) == ["period", "period_year", "period_month", "x"]
+    assert project.staged("period", "period_month", "partition")[-1] == (date(2022, 12, 1), 12, "2022")
+
+
+@pytest.mark.parametrize(("months", "parts"), [(11, ["day_weekday"]), (12, ["day_weekday", "day_month"])])
+def test_the_month_is_a_feature_once_the_sample_has_them_all(table, drafted, months, parts):
+    table(day=lambda n: date(2023, 1 + n % months, 1 + n % 28))
+    assert list(drafted()["columns"]) == ["day", *parts]

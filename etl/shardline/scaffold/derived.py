@@ -54,11 +54,24 @@ def years_spanned(times: pa.Array) -> int:
 
 def _parts(draft: ColumnDraft) -> dict[str, pa.Array]:
     """The parts of a time that vary, by the function that gives them."""
-    if years_spanned(draft.values) > LIFETIME_YEARS:
-        return {"year": pc.year(draft.values)}
-    parts = {"hour": pc.hour(draft.values)} if draft.type == "timestamp" else {}
-    parts["weekday"] = pc.day_of_week(draft.values, week_start=7)
+    times, days = draft.values, days_of(draft.values).unique()
+    if _stand_for_months(days):
+        parts = {"year": pc.year(times), "month": pc.month(times)}
+    elif years_spanned(times) > LIFETIME_YEARS:
+        parts = {"year": pc.year(times)}
+    else:
+        parts = {"hour": pc.hour(times)} if draft.type == "timestamp" else {}
+        parts["weekday"] = pc.day_of_week(times, week_start=7)
+        # With fewer, the rows to come would bring months that training never saw.
+        if len(pc.month(days).unique()) == 12:
+            parts["month"] = pc.month(times)
     return {part: values for part, values in parts.items() if len(values.drop_null().unique()) > 1}
+
+
+def _stand_for_months(days: pa.Array) -> bool:
+    """Whether these distinct days all begin a month or all end one, so that their weekdays mean nothing."""
+    next_days = pc.add(days.cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32())
+    return len(days) > 2 and any(pc.max(pc.day(some)).as_py() == 1 for some in (days, next_days))
 
 
 def _derived(stem: str, values: pa.Array, keys: SpecKeys, taken: set[str]) -> ColumnDraft:

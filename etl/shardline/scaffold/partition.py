@@ -17,6 +17,8 @@ from shardline.spec.base import SpecKeys
 from shardline.spec.source import SqlSource
 
 _ROWS_FOR_A_DAY = 10_000
+_ROWS_FOR_A_MONTH = 100
+_FEW_MONTHS = 24
 _MOST_MISSING = 0.01
 
 
@@ -49,7 +51,9 @@ def _objection(draft: ColumnDraft, *, warehouse: bool) -> str | None:
 
 def _keys(spec: Spec, sample: Sample, draft: ColumnDraft) -> SpecKeys:
     days = days_of(draft.values)
-    keys = {"column": draft.name, "grain": "month" if years_spanned(days) <= 10 else "year", "timezone": "UTC"}
+    months = len(pc.floor_temporal(days, unit="month").unique())
+    thin = sample.files <= 1 and months > _FEW_MONTHS and len(days) < _ROWS_FOR_A_MONTH * months
+    keys = {"column": draft.name, "grain": "year" if thin or years_spanned(days) > 10 else "month", "timezone": "UTC"}
     if isinstance(spec.source, SqlSource) and draft.source:
         first = pc.min(days).as_py()
         least = least_value(spec, spec.source, draft.source)

@@ -10,10 +10,15 @@ from shardline.scaffold.reading import TOLERANCE, TypeGuess, try_type
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
 
-DATE_TEXT = r"^([0-9]{1,2}[-/. ]([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]|[A-Za-z]{3,9} [0-9]{1,2}, )[0-9]{2,4}( |$)"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+DATE_TEXT = (
+    r"^([0-9]{1,2}[-/. ]([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]|" + _MONTH + r"[- ][0-9]{1,2}(, |[- ]))[0-9]{2,4}( |$)"
+    r"|^(" + _MONTH + r"[- ][0-9]{4}|(19|20)[0-9]{2}-(0[1-9]|1[0-2]))$"
+)
 _DAYS = [f"%{a}{mark}%{b}{mark}%{year}" for year in "Yy" for mark in "/.-" for a, b in ("dm", "md")]
 _DAYS += [f"%y{mark}%m{mark}%d" for mark in "/.-"]
 _DAYS += ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
+_DAYS += ["%b %d %Y", "%B %d %Y", "%b-%d-%Y", "%Y-%m", "%b %Y", "%B %Y", "%b-%Y", "%B-%Y"]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _NAMED_EPOCHS = (3e8, 4.1e9)  # 1979 to 2099
 _RECENT_EPOCHS = (1.1e9, 2e9)  # 2004 to 2033
