@@ -163,7 +163,7 @@ def test_a_blank_is_kept_apart_from_no(project, draft):
 
 def test_numbers_among_words_are_doubted_and_stray_cells_announced(project, table, draft):
     table(
-        level=lambda n: noise(n) if n % 10 else "low",
+        level=lambda n: noise(n) if n % 10 else ("low", "high", "off")[n % 3],
         age=lambda n: noise(n) if n else "old",
         rate=lambda n: f"{n % 9}%",
     )
@@ -325,3 +325,13 @@ def test_a_monthly_series_gives_year_and_month_and_few_partitions(project, table
 def test_the_month_is_a_feature_once_the_sample_has_them_all(table, drafted, months, parts):
     table(day=lambda n: date(2023, 1 + n % months, 1 + n % 28))
     assert list(drafted()["columns"]) == ["day", *parts]
+
+
+@pytest.mark.parametrize(("word", "every"), [("trace", 10), ("Inf", 2)])
+def test_a_word_among_many_numbers_is_a_null_that_is_told_apart(project, table, draft, word, every):
+    table(rain=lambda n: n / 4 if n % every else word, sky=lambda n: (word, "clear")[n % 2])
+    report = draft()
+    assert report["columns"]["rain"] == {"type": "float", "transform": "zscore", "null_values": [word]}
+    assert f"Read as null: rain ({word})." in report["notes"]
+    assert sum(project.staged("rain_missing")) == 200 // every
+    assert set(project.staged("sky")) == {word, "clear"}

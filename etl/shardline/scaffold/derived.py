@@ -7,6 +7,7 @@ from shardline.formats.values import TIMES
 from shardline.scaffold.columns import ColumnDraft, days_of
 from shardline.scaffold.names import column_name, in_sql
 from shardline.scaffold.reading import TypeGuess, try_type
+from shardline.sources.sample import NULL_WORDS
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
 
@@ -27,7 +28,7 @@ def with_date(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
 
 
 def with_features(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
-    """Adds after each time its parts, and after each bool that has nulls whether it is one."""
+    """Adds after each time its parts, and after each column whose nulls say something whether it is one."""
     taken, result = {draft.name for draft in drafts}, []
     given = set(taken)
     for draft in drafts:
@@ -40,16 +41,21 @@ def with_features(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
             for part, values in parts.items():
                 keys = {"type": "int", "transform": "zscore" if part == "year" else "vocabulary"}
                 result.append(_derived(f"{draft.name}_{part}", values, keys | {"expr": f"{part}({column})"}, taken))
-        elif draft.role == "feature" and "fill" in draft.keys and not draft.is_list:
+        elif draft.role == "feature" and not draft.is_list and ("fill" in draft.keys or _has_own_words(draft)):
             keys = {"type": "bool", "expr": f"{column} is null"}
             result.append(_derived(f"{draft.name}_missing", draft.values.is_null(), keys, taken))
-            result[-1].facts.append("tells a blank from its `fill`")
+            result[-1].facts.append("tells a null from the value that fills it")
     return result
 
 
 def years_spanned(times: pa.Array) -> int:
     years = pc.min_max(pc.year(days_of(times))).as_py()
     return (years["max"] or 0) - (years["min"] or 0)
+
+
+def _has_own_words(draft: ColumnDraft) -> bool:
+    """Whether a word such as `trace` is read as null, though it says more than that a number is missing."""
+    return draft.type != "string" and not set(draft.keys.get("null_values", [])) <= set(NULL_WORDS)
 
 
 def _parts(draft: ColumnDraft) -> dict[str, pa.Array]:

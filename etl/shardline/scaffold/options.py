@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.formats.values import TEXTS
+from shardline.scaffold import names
 from shardline.scaffold.names import column_name
 from shardline.scaffold.reading import PROBED_ROWS, share, texts_of, try_type
 from shardline.scaffold.types import guess_type, is_untyped
@@ -24,6 +25,8 @@ _MARKS: list[SpecKeys] = [
 _ALSO_VALUES = {"NA", "None", "null", "nan", "-"}
 """These may be Namibia, no pool, or a surname."""
 _TWO_LETTERS = "^[A-Z]{2}$"
+_MANY_NUMBERS = 20
+_FEW_WORDS = 2
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,23 @@ def guess_nulls(sample: Sample, options: CellOptions) -> NullGuess:
     words = set() if sample.types else set().union(*nulls.values())
     spared = {name: words & {*kept.get(name, []), *(["NA"] if name in countries else [])} for name in nulls}
     own = {name: (words - spared[name]) | nulls[name] for name in nulls}
+    for name in untyped:
+        if others := _words_among_numbers(name, sample.cells[name], texts[name], lenient):
+            own[name] |= others | found[name]
+            kept.pop(name, None)
     return NullGuess(sorted(words), _differing(own, words), kept)
+
+
+def _words_among_numbers(name: str, cells: pa.Array, texts: pa.Array, options: CellOptions) -> set[str]:
+    """The word or two, such as `trace` or `Inf`, that keep a column of many numbers from having their type."""
+    if len(texts) <= _MANY_NUMBERS or names.IDENTIFIER.search(column_name(name)):
+        return set()
+    words = texts_of(texts.filter(pc.invert(pc.match_substring_regex(texts, "[0-9]"))), options)
+    if not 0 < len(words) <= _FEW_WORDS or try_type(cells, {"type": "float"}, options):
+        return set()
+    without = options.model_copy(update={"null_values": [*options.null_values, *words.to_pylist()]})
+    guess = guess_type(column_name(name), cells, None, without)
+    return set(words.to_pylist()) if guess and guess.keys["type"] in ("int", "float") else set()
 
 
 def _has_type(name: str, cells: pa.Array, options: CellOptions) -> bool:
