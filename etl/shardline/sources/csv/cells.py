@@ -76,7 +76,7 @@ def open_for_sample(file: Path, options: CsvOptions) -> OpenedFile:
     if layout.dialect.name == WHITESPACE and not options.delimiter:
         keys["delimiter"] = WHITESPACE
         notes.append("its columns look aligned by spaces, so `delimiter` is `whitespace`.")
-    if len(header) == 1 and not options.delimiter and (mark := re.search("[,;\t|]", header[0])):
+    if len(header) == 1 and not options.delimiter and (mark := re.search("[,;\t|]|  +", header[0])):
         notes.append(f"it is read as one column, since {mark[0]!r} cuts its rows unevenly. If wrong, set `delimiter`.")
     if guess := layout.guessed:
         keys |= {"names": guess.names} | ({"skip_rows": guess.skip_rows} if guess.skip_rows else {})
