@@ -129,5 +129,7 @@ def test_a_text_that_spells_the_mark_of_an_archive_is_drafted(project, draft):
 
 
 def test_aligned_columns_whose_values_have_spaces_are_named_as_one_column(project, drafted):
-    project.drop("a.csv", "id   school      years", " 9   12-15 years  10.5", "11   < 12 years    3.5", "13   none    2.5")
+    project.drop(
+        "a.csv", "id   school      years", " 9   12-15 years  10.5", "11   < 12 years    3.5", "13   none    2.5"
+    )
     assert "it is read as one column" in drafted()["said"]

@@ -116,3 +116,9 @@ def test_the_visits_of_a_panel_stay_in_one_split(project, table, drafted, name):
     table(**{name: lambda n: n // 4}, x=lambda n: n % 7)
     drafted()
     assert project.raw["split"]["hash"] == [name]
+
+
+def test_a_user_decides_the_split_before_a_bare_id(project, table, drafted):
+    table(id=lambda n: n // 2, user_id=lambda n: n // 4, x=lambda n: n % 7)
+    drafted()
+    assert project.raw["split"]["hash"] == ["user_id"]

@@ -47,6 +47,7 @@ def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
     if image := next((draft for draft in drafts if draft.type == "image"), None):
         return _by_hash([Measures.of(image.name).sha256], "by the image's content, so that copies are in one split")
     people = [d for d in drafts if d.role == "feature" and d.type in ("int", "string") and names.PERSON.search(d.name)]
+    people.sort(key=lambda draft: draft.name == "id")  # which may be that of an order, of which a person has several
     if person := next(filter(_can_split, people), None):
         person.keys["role"] = "ignore"
         person.facts.append("decides the split, so validation has only new ones")
