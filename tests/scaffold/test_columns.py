@@ -288,7 +288,7 @@ def test_an_amount_is_scaled_though_its_name_or_its_values_hint_at_more(table, d
         sales_by_region=lambda n: 500 + n * 41 % 401,
         age=lambda n: n,
         fiscal_year=lambda n: 1940 + n,
-        fix_long=lambda n: 1_500_000_000 + n * 997_001,
+        fix_long=lambda n: 1_500_000_000 + n // 2 * 997_001,
     )
     columns = drafted()["columns"]
     assert columns == dict.fromkeys(["votes_no", "sales_by_region", "age", "fiscal_year", "fix_long"], SCALED)
@@ -316,9 +316,9 @@ def test_many_zeros_are_no_long_tail(table, drafted):
 
 @pytest.mark.parametrize("pattern", ["%b %d %Y", "%b-%d-%Y", "%Y-%m", "%B %Y"])
 def test_a_monthly_series_gives_year_and_month_and_few_partitions(project, table, draft, pattern):
-    table(rows=36, period=lambda n: date(2020 + n // 12, 1 + n % 12, 1).strftime(pattern), x=noise)
-    assert list(draft()["columns"]) == ["period", "period_year", "period_month", "x"]
-    assert project.staged("period", "period_month", "partition")[-1] == (date(2022, 12, 1), 12, "2022")
+    table(rows=36, month=lambda n: date(2020 + n // 12, 1 + n % 12, 1).strftime(pattern), x=noise)
+    assert list(draft()["columns"]) == ["month", "month_year", "month_month", "x"]
+    assert project.staged("month", "month_month", "partition")[-1] == (date(2022, 12, 1), 12, "2022")
 
 
 @pytest.mark.parametrize(("months", "parts"), [(11, ["day_weekday"]), (12, ["day_weekday", "day_month"])])

@@ -122,3 +122,8 @@ def test_a_user_decides_the_split_before_a_bare_id(project, table, drafted):
     table(id=lambda n: n // 2, user_id=lambda n: n // 4, x=lambda n: n % 7)
     drafted()
     assert project.raw["split"]["hash"] == ["user_id"]
+
+
+def test_an_id_with_a_blank_is_not_said_to_repeat(table, drafted):
+    table(id=lambda n: f"k{n}" if n else "", x=lambda n: n % 7)
+    assert "may be in several" not in drafted()["said"]

@@ -30,7 +30,7 @@ def with_date(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
 def with_features(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
     """Adds after each time its parts, and after each column whose nulls say something whether it is one."""
     taken, result = {draft.name for draft in drafts}, []
-    given = set(taken)
+    given = {draft.name for draft in drafts if draft.type not in TIMES}
     for draft in drafts:
         result.append(draft)
         column = in_sql(draft.name)

@@ -47,7 +47,8 @@ def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
     if image := next((draft for draft in drafts if draft.type == "image"), None):
         return _by_hash([Measures.of(image.name).sha256], "by the image's content, so that copies are in one split")
     people = [d for d in drafts if d.role == "feature" and d.type in ("int", "string") and names.PERSON.search(d.name)]
-    people.sort(key=lambda draft: draft.name == "id")  # which may be that of an order, of which a person has several
+    # A bare id comes last, since it may be that of an order, of which a person has several.
+    people = sorted(filter(_repeats, people), key=lambda draft: draft.name == "id")
     if person := next(filter(_can_split, people), None):
         person.keys["role"] = "ignore"
         person.facts.append("decides the split, so validation has only new ones")
@@ -106,6 +107,10 @@ def _names_splits(draft: ColumnDraft) -> bool:
     return "train" in splits and len(splits) > 1 and None not in splits
 
 
+def _repeats(draft: ColumnDraft) -> bool:
+    return draft.distinct < len(draft.values) - draft.values.null_count
+
+
 def _can_split(person: ColumnDraft) -> bool:
     largest = np.bincount(person.codes).max()
-    return person.distinct >= _ENOUGH_PEOPLE and 1 < largest <= _LARGEST_PERSON * len(person.codes)
+    return person.distinct >= _ENOUGH_PEOPLE and largest <= _LARGEST_PERSON * len(person.codes)

@@ -46,7 +46,7 @@ def takes_vocabulary(draft: ColumnDraft) -> bool:
         return True
     if draft.type in ("int", "list[int]") and names.IDENTIFIER.search(draft.name):
         return True
-    if draft.type != "int" or _is_flag(draft):
+    if draft.type != "int" or _is_flag(draft) or names.COORDINATE.search(draft.name):
         return False
     if names.CATEGORY.search(draft.name):
         # Values that hardly repeat are amounts, as in `sales_by_region`.
