@@ -1,4 +1,5 @@
 import json
+import re
 import sqlite3
 from datetime import date
 from pathlib import Path
@@ -8,9 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
 import yaml
+from rich.console import Console
 
 from examples.flights_data import data_file
 from shardline import api
+from shardline.cli.init import _show_draft
 from shardline.errors import DataError, UsageError
 from shardline.scaffold.source import portable_keys
 from tests.helpers.servers import PASSWORD
@@ -136,3 +139,10 @@ def test_a_keys_passphrase_stays_out_of_the_draft(tmp_path):
     keys, [note] = portable_keys({"url": url}, "my-data", tmp_path)
     assert keys["url"] == url.replace(PASSWORD, "${MY_DATA_PRIVATE_KEY_FILE_PWD}")
     assert "Set MY_DATA_PRIVATE_KEY_FILE_PWD in" in note
+
+
+def test_the_screen_of_a_wide_table_shows_its_label(project, table, monkeypatch, capsys):
+    monkeypatch.chdir(project.folder)
+    table(rows=4, **{f"c{n}": str for n in range(40)})
+    _show_draft(Console(), api.init("drops", label="c39"))
+    assert re.search(r"c39 +int +label *\nand 9 more", capsys.readouterr().out)

@@ -26,9 +26,10 @@ def _show_draft(console: Console, result: "api.InitResult") -> None:
         (name, keys["type"], keys.get("role", "feature"), keys.get("transform", ""))
         for name, keys in result.columns.items()
     ]
-    show_table(console, ["column", "type", "role", "transform"], rows[:_SHOWN_COLUMNS])
-    if len(rows) > _SHOWN_COLUMNS:
-        say(console, f"and {len(rows) - _SHOWN_COLUMNS:,} more")
+    shown = [row for at, row in enumerate(rows) if at < _SHOWN_COLUMNS or row[2] == "label"]
+    show_table(console, ["column", "type", "role", "transform"], shown)
+    if len(rows) > len(shown):
+        say(console, f"and {len(rows) - len(shown):,} more")
     if partition := result.partition:
         say(console, f"Each {partition['grain']} of {partition['column']} is a partition.")
     for note in result.notes:
