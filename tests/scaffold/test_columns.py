@@ -163,7 +163,7 @@ def test_a_blank_is_kept_apart_from_no(project, draft):
 
 def test_numbers_among_words_are_doubted_and_stray_cells_announced(project, table, draft):
     table(
-        level=lambda n: noise(n) if n % 10 else "low",
+        level=lambda n: noise(n) if n % 10 else ("low", "high", "off")[n % 3],
         age=lambda n: noise(n) if n else "old",
         rate=lambda n: f"{n % 9}%",
     )
@@ -279,3 +279,59 @@ def test_the_notes_and_the_spec_say_what_the_sample_left_out(project, drafted, m
         assert words in said
         assert words in comments
     assert len(json.loads(Path("data.suite.json").read_text())["expectations"]) == 51
+
+
+def test_an_amount_is_scaled_though_its_name_or_its_values_hint_at_more(table, drafted):
+    table(
+        rows=80,
+        votes_no=lambda n: 500 + n * 37 % 401,
+        sales_by_region=lambda n: 500 + n * 41 % 401,
+        age=lambda n: n,
+        fiscal_year=lambda n: 1940 + n,
+        fix_long=lambda n: 1_500_000_000 + n // 2 * 997_001,
+    )
+    columns = drafted()["columns"]
+    assert columns == dict.fromkeys(["votes_no", "sales_by_region", "age", "fiscal_year", "fix_long"], SCALED)
+
+
+def test_codes_are_known_by_more_names_and_when_written_as_floats(table, drafted):
+    table(
+        invoice_no=lambda n: 700 + n % 9,
+        countrycode=lambda n: 40 + n % 7,
+        occupation=lambda n: f"{1 + n % 6}.0",
+        idnum=lambda n: 10_000 + n * 13,
+    )
+    assert drafted()["columns"] == dict.fromkeys(["invoice_no", "countrycode", "occupation"], CODE) | {"idnum": IGNORED}
+
+
+def test_names_that_never_repeat_are_no_feature_in_a_small_table(table, drafted):
+    table(rows=12, town=lambda n: f"t{n}", x=noise)
+    assert drafted()["columns"]["town"]["role"] == "ignore"
+
+
+def test_many_zeros_are_no_long_tail(table, drafted):
+    table(pixel=lambda n: 0 if n % 10 else 155 + noise(n), claim=lambda n: 0 if n % 10 else int(1.06**n))
+    assert [keys["transform"] for keys in drafted()["columns"].values()] == ["zscore", "log"]
+
+
+@pytest.mark.parametrize("pattern", ["%b %d %Y", "%b-%d-%Y", "%Y-%m", "%B %Y"])
+def test_a_monthly_series_gives_year_and_month_and_few_partitions(project, table, draft, pattern):
+    table(rows=36, month=lambda n: date(2020 + n // 12, 1 + n % 12, 1).strftime(pattern), x=noise)
+    assert list(draft()["columns"]) == ["month", "month_year", "month_month", "x"]
+    assert project.staged("month", "month_month", "partition")[-1] == (date(2022, 12, 1), 12, "2022")
+
+
+@pytest.mark.parametrize(("months", "parts"), [(11, ["day_weekday"]), (12, ["day_weekday", "day_month"])])
+def test_the_month_is_a_feature_once_the_sample_has_them_all(table, drafted, months, parts):
+    table(day=lambda n: date(2023, 1 + n % months, 1 + n % 28))
+    assert list(drafted()["columns"]) == ["day", *parts]
+
+
+@pytest.mark.parametrize(("word", "every"), [("trace", 10), ("Inf", 2)])
+def test_a_word_among_many_numbers_is_a_null_that_is_told_apart(project, table, draft, word, every):
+    table(rain=lambda n: n / 4 if n % every else word, sky=lambda n: (word, "clear")[n % 2])
+    report = draft()
+    assert report["columns"]["rain"] == {"type": "float", "transform": "zscore", "null_values": [word]}
+    assert f"Read as null: rain ({word})." in report["notes"]
+    assert sum(project.staged("rain_missing")) == 200 // every
+    assert set(project.staged("sky")) == {word, "clear"}

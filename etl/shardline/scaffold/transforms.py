@@ -13,6 +13,7 @@ from shardline.spec.dataset import Drift
 
 _MANY_TOKENS = 1000
 _SOME_TOKENS = 200
+_FEW_CATEGORIES = 12
 _MOST_CATEGORIES = 100
 _MOST_RARE = 0.2  # of a column's values may go without an id for `min_count`
 _ENOUGH_ROWS = 20
@@ -45,10 +46,11 @@ def takes_vocabulary(draft: ColumnDraft) -> bool:
         return True
     if draft.type in ("int", "list[int]") and names.IDENTIFIER.search(draft.name):
         return True
-    if draft.type != "int" or _is_flag(draft):
+    if draft.type != "int" or _is_flag(draft) or names.COORDINATE.search(draft.name):
         return False
     if names.CATEGORY.search(draft.name):
-        return draft.distinct <= _MOST_CATEGORIES
+        # Values that hardly repeat are amounts, as in `sales_by_region`.
+        return draft.distinct <= min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, len(draft.values) / 2))
     # Amounts of that size hardly repeat, and differ in their number of digits.
     low, high = pc.min_max(draft.values).as_py().values()
     return low >= _LONG_CODE and len(str(low)) == len(str(high)) and 1 < draft.distinct <= len(draft.values) / 2
@@ -109,7 +111,10 @@ def _counts_classes(draft: ColumnDraft) -> bool:
 def _is_skewed(numbers: pa.Array) -> bool:
     """Whether a long tail of counts or amounts would leave most z-scores close together."""
     values = numbers.drop_null().to_numpy().astype(np.float64)
-    if len(values) < _ENOUGH_ROWS or values.min() < 0 or values.max() < 10 * max(float(np.median(values)), 1):
+    if len(values) < _ENOUGH_ROWS or values.min() < 0:
+        return False
+    # Zeros alone make no tail: a pixel is mostly 0, and else near its limit.
+    if values.max() < 10 * max(float(np.median(values[values > 0])), 1):
         return False
     return bool(np.mean(((values - values.mean()) / values.std()) ** 3) > 2)
 

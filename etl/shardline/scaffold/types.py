@@ -18,6 +18,7 @@ from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
 
 _CODE = r"^[+-]?(0[0-9]+|[0-9]{19,})$"  # 00501 would lose its zeros, and a longer number its digits
+_PLAIN_INT = r"^-?(0|[1-9][0-9]{0,17})$"
 _IMAGE = (
     r"(?s)^(\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM.{4}\x00{4}|II\*\x00|MM\x00\*|RIFF.{4}WEBP|.{4}ftypavif"
     r"|\x00{3}\x0cjP  )"
@@ -72,7 +73,8 @@ def _refined(name: str, cells: pa.Array, guess: TypeGuess, options: CellOptions)
     kind = guess.keys["type"]
     if kind in ("int", "float") and (time := as_time(name, cells, guess, options)):
         return time
-    if kind == "float" and names.IDENTIFIER.search(name):  # pandas writes 101.0 once a column has a null
+    # pandas writes 101.0 once a column has a null.
+    if kind == "float" and (names.IDENTIFIER.search(name) or names.CATEGORY.search(name)):
         whole = try_type(cells, {"type": "int"}, options)
         return whole if whole and whole.failed == guess.failed else guess
     if kind in ("list[int]", "list[float]") and "shape" not in guess.keys and len(cells) >= _SOME_ROWS:
@@ -138,7 +140,9 @@ def _for_text(name: str, cells: pa.Array, options: CellOptions, *, numbers: bool
     texts = texts_of(cells, options)
     formatted: list[SpecKeys] = []
     types, doubt = [], None
-    if share(texts, r"(?i)^(true|false|yes|no)$") == 1 or _are_initials(texts):
+    if numbers and share(texts, _PLAIN_INT) == 1:  # spares a wide table's columns the patterns below
+        types = ["int"]
+    elif share(texts, r"(?i)^(true|false|yes|no)$") == 1 or _are_initials(texts):
         types = ["bool"]
     elif share(texts, r"^[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}($|[T ])") > 0.5:
         types = ["timestamp" if share(texts, ":") else "date"]
