@@ -173,10 +173,7 @@ def test_a_workers_error_reaches_the_user_as_it_is(days):
 
 @pytest.mark.heavy
 def test_the_driver_copies_the_drops_that_workers_cannot_see(days, monkeypatch):
-    copy = Listing.copy
-    monkeypatch.setattr(
-        Listing, "copy", lambda own, *names: copy(own if own._suffixes else Listing(days.root, ()), *names)
-    )
+    monkeypatch.setattr("shardline.ingest.extract.tasks.Listing", lambda base, wanted: Listing(days.root, wanted))
     report = days.declare(runner=ON_BEAM).ingest()
     assert "The workers could not read drops/01-01.csv" in report["notes"][0]
     assert len(days.staged()) == 60
