@@ -25,6 +25,8 @@ HASH = "__hash"
 _NOTES = b"shardline.notes"
 
 MAX_CELL_BYTES = 64 * 2**20
+QUARANTINED_CHARACTERS = 10_000
+"""How much of a line that cannot be read is kept as its VALUE."""
 
 TIMESTAMP = pa.timestamp("us", "UTC")
 _TYPES = {

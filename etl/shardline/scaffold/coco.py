@@ -9,6 +9,7 @@ from shardline.errors import DataError, UsageError
 from shardline.scaffold.result import InitResult
 from shardline.scaffold.source import portable_keys, source_spec
 from shardline.scaffold.split_files import split_files
+from shardline.scaffold.splits import hash_split
 from shardline.scaffold.writing import spec_text, write_file
 from shardline.sources.coco import CocoFiles, image_names
 from shardline.sources.listing import Listing, normalize_path
@@ -50,7 +51,7 @@ def draft_coco_spec(name: str, source: SpecKeys, file: Path) -> InitResult:
     places = entries[0] if len(entries) == 1 and not splits else {"files": entries}
     raw: SpecKeys = {"name": name, "source": portable_keys(rest | places, name, file.parent)[0], "columns": _COLUMNS}
     if not splits:
-        raw["split"] = {"hash": ["image_sha256"], "weights": {"train": 80, "validation": 10, "test": 10}}
+        raw["split"] = hash_split(["image_sha256"])
     parse_spec(raw, file)
     write_file(file, spec_text(raw, _COMMENTS, rows, notes))
     write_file(file.parent / SPEC_SCHEMA, spec_schema())

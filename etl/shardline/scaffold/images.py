@@ -5,6 +5,7 @@ from pathlib import Path
 from shardline.errors import UsageError, suggest
 from shardline.scaffold.result import InitResult
 from shardline.scaffold.source import portable_keys, source_spec
+from shardline.scaffold.splits import hash_split
 from shardline.scaffold.writing import spec_text, write_file
 from shardline.sources.image_folder import compile_pattern, likely_pattern, sample_folder
 from shardline.spec import parse_spec
@@ -43,5 +44,5 @@ def _keys(source: SpecKeys, label: str | None) -> tuple[SpecKeys, int]:
     keys = {"source": source | {"pattern": pattern}, "columns": columns}
     if "split" not in layout.groupindex:
         # By content, so that copies of a photo are never in two splits.
-        keys["split"] = {"hash": ["image_sha256"], "weights": {"train": 80, "validation": 10, "test": 10}}
+        keys["split"] = hash_split(["image_sha256"])
     return keys, sum(bool(layout.fullmatch(name)) for name in images)

@@ -32,6 +32,10 @@ class SplitDraft:
     """The rows that are not for training, where the source says so."""
 
 
+def hash_split(columns: list[str] | str) -> SpecKeys:
+    return {"hash": columns, "weights": {"train": 80, "validation": 10, "test": 10}}
+
+
 def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
     """Also ignores the column that decides the split."""
     if source.splits:
@@ -87,7 +91,7 @@ def _unseen_share(codes: NDArray[np.intp], split: SplitDraft) -> float:
 
 
 def _by_hash(columns: list[str] | str, how: str, groups: NDArray[np.intp] | None = None) -> SplitDraft:
-    keys = {"hash": columns, "weights": {"train": 80, "validation": 10, "test": 10}}
+    keys = hash_split(columns)
     return SplitDraft(keys, f"Rows are split 80/10/10 {how}.", groups)
 
 

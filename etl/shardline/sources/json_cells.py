@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import Mask, has_byte, mask_of, null_unless
 from shardline.columns.lists import to_lists
-from shardline.columns.schema import reject, with_column, with_traces
+from shardline.columns.schema import QUARANTINED_CHARACTERS, reject, with_column, with_traces
 from shardline.formats.values import FLOATS
 from shardline.sources.header import missing_column
 from shardline.sources.json_objects import JsonObjects, as_cells, members_of, without_nulls
@@ -16,7 +16,6 @@ from shardline.spec import Column
 from shardline.spec.source import CellOptions
 
 _NUMBERS = ("int", *FLOATS)
-_SHOWN_CHARACTERS = 10_000
 
 
 class JsonCells:
@@ -55,7 +54,7 @@ class JsonCells:
 def rejected(table: pa.Table, bad: Mask, reason: str | pa.Array, texts: pa.Array) -> pa.Table:
     if not bad.any():
         return table
-    return reject(with_traces(table), bad, reason, pc.utf8_slice_codeunits(texts, 0, _SHOWN_CHARACTERS))
+    return reject(with_traces(table), bad, reason, pc.utf8_slice_codeunits(texts, 0, QUARANTINED_CHARACTERS))
 
 
 def _has_inexact_float(values: pa.Array) -> Mask:

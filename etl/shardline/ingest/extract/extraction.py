@@ -111,11 +111,10 @@ class Extraction:
                 continue
             delivery = Delivery(name, ready[name].stamp, read_at)
             with self._refusing(name):
-                if self._ledger.recognises(delivery, reading.sha256, partial(getattr, reading, "content")):
-                    pass
-                elif reading.cut or reading.refusal:
+                is_new = not self._ledger.recognises(delivery, reading.sha256, partial(getattr, reading, "content"))
+                if is_new and (reading.cut or reading.refusal):
                     self._accept(delivery, reading)
-                else:  # it has a forgotten file's content, but its folders give other values
+                elif is_new:  # it has a forgotten file's content, but its folders give other values
                     unread[name] = ready[name]
             advance(1)
         if missed and workers.remote:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardline.columns.arrays import Mask, mask_of
-from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, VALUE, with_column, with_notes
+from shardline.columns.schema import MAX_CELL_BYTES, QUARANTINED_CHARACTERS, REASON, ROW, VALUE, with_column, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.decimal_point import DecimalPointCheck
 from shardline.sources.csv.later_headers import LaterHeaders
@@ -32,7 +32,6 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 """They tell the table from the other files in a zip."""
 _BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 2**20
-_SHOWN_CHARACTERS = 10_000
 _UNCLOSED = "a quote is not closed where its cell ends (if quotes are part of the text, set `quote: none`)"
 
 
@@ -172,7 +171,7 @@ def _faults(numbers: Any, reason: str, lines: Any) -> pa.Table:
     """Rows without cells, for the quarantine. `numbers` and `lines` are arrays or lists."""
     schema = pa.schema({ROW: pa.int64(), REASON: pa.string(), VALUE: pa.string()})
     table = pa.table([numbers, pa.repeat(reason, len(numbers)), lines], schema=schema)
-    return with_column(table, VALUE, pc.utf8_slice_codeunits(table[VALUE], 0, _SHOWN_CHARACTERS))
+    return with_column(table, VALUE, pc.utf8_slice_codeunits(table[VALUE], 0, QUARANTINED_CHARACTERS))
 
 
 def _parse_whole(text: bytes, layout: CsvLayout, positions: Iterable[int]) -> pa.Table:
