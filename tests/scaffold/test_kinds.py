@@ -82,6 +82,19 @@ def test_what_json_lines_leave_out_is_said(project, drafted):
     assert "1 of 61 sampled rows cannot be read" in said
 
 
+def test_a_damaged_record_is_counted(project, drafted):
+    data = record_file("tfrecord", [{"x": n % 7} for n in range(60)])
+    project.drop("a.tfrecord", data[:-1] + bytes([data[-1] ^ 1]))
+    assert "1 of 60 sampled rows cannot be read" in drafted()["said"]
+
+
+def test_the_unsampled_rows_of_a_delta_table_are_mentioned(project, drafted, monkeypatch):
+    monkeypatch.setattr("shardline.sources.sample.MOST_ROWS", 20)
+    monkeypatch.setattr("shardline.sources.parquet_batches._BATCH_ROWS", 20)
+    as_delta(project.folder / "drops")
+    assert "Sampled only the first rows of part-" in drafted()["said"]
+
+
 def test_a_parquet_file_of_structs_alone_is_drafted_by_its_fields(project, draft):
     write_parquet(project.folder / "drops/a.parquet", home=COLUMNS["home"])
     assert draft()["columns"]["home_city"]["from"] == "home.city"

@@ -145,8 +145,14 @@ def _coverage_notes(listing: Listing, path: str, names: list[str], opened: int, 
     below = (name for name in listing.everything(folder) if not re.search(r"(^|/)[._]", name))
     if others := sorted(name for name in below if normalize_path(f"{folder}/{name}") not in known):
         notes.append(f"Passed over {counted(len(others), 'file')} of another kind, or temporary: {listed(others, 3)}.")
-    if opened < len(names):
-        notes.append(f"Sampled {opened} of the {len(names):,} files, spread evenly.")
+    return notes + sampling_notes(len(names), opened, cut)
+
+
+def sampling_notes(files: int, opened: int, cut: list[str]) -> list[str]:
+    """`cut` names the opened files that have more rows than were taken."""
+    notes = []
+    if opened < files:
+        notes.append(f"Sampled {opened} of the {files:,} files, spread evenly.")
     if cut:
         notes.append(f"Sampled only the first rows of {listed(cut, 2)}.")
     return notes

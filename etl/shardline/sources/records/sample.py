@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import list_array, list_parts, mask_of
 from shardline.columns.parse import utf8_text
+from shardline.columns.schema import REASON
 from shardline.errors import DataError
 from shardline.sources.records.features import FeatureBatch, feature_batches
 from shardline.sources.records.framing import Framing
@@ -48,9 +49,9 @@ def _batches(framing: Framing, file: Path) -> Iterator[FeatureBatch]:
 
 
 def _table(batch: FeatureBatch) -> pa.Table:
-    """The sound records. A feature of several kinds is sampled in its commonest."""
+    """A damaged record has its reason. A feature of several kinds is sampled in its commonest."""
     cells = {name: min(kinds, key=lambda lists: lists.null_count) for name, kinds in batch.lists.items() if kinds}
-    return pa.table(cells).filter([fault is None for fault in batch.faults]) if cells else pa.table({})
+    return pa.table(cells | {REASON: pa.array(batch.faults, pa.string())})
 
 
 def _narrowed(lists: pa.Array) -> pa.Array:
