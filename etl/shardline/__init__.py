@@ -28,13 +28,14 @@ def run(
     accept: str | Iterable[str] = (),
     runner: str | None = None,
     beam_options: Mapping[str, Any] | None = None,
+    trial: str | None = None,
 ) -> dict[str, Any]:
     """Ingests and publishes, as `shardline run` does, and returns what it prints with `--json`.
 
     `spec` is a spec file, or the same as a dict, whose paths are then relative to the working folder.
     `source` is a DataFrame, an Arrow table or a dict of arrays, to read in place of the spec's source.
 
-    `accept` names the partitions whose anomalies are let through.
+    `accept` names the partitions whose anomalies are let through. `trial` is the name that `--as` gives.
     Blocked partitions, refused files and a release that is held back are reported, under `problems`, and raise
     nothing. Whatever stops the run raises a `shardline.errors.ShardlineError`.
     """
@@ -46,6 +47,5 @@ def run(
     caller = api.Caller(api.Location(root, catalog))
     dates, request = api.Dates.parse(start, end), api.RefitRequest(refit, reset_vocabulary)
     accepted = [accept] if isinstance(accept, str) else accept
-    return api.run(
-        loaded.with_runner(runner, beam_options), caller, dates, request, allow_shrink=allow_shrink, accept=accepted
-    ).as_json()
+    loaded = loaded.with_runner(runner, beam_options)
+    return api.run(loaded, caller, dates, request, allow_shrink=allow_shrink, accept=accepted, trial=trial).as_json()

@@ -18,9 +18,10 @@ from shardline.dataset.caller import Caller as Caller
 from shardline.dataset.dataset import Access
 from shardline.dataset.location import Location as Location
 from shardline.dataset.references import has_dataset as has_dataset
-from shardline.dataset.references import open_named, release_of
+from shardline.dataset.references import open_named, release_of, tags_of
 from shardline.dataset.runs import RunContext, open_run, record_run
 from shardline.errors import DataError
+from shardline.formats.manifest import ReleaseRows as ReleaseRows
 from shardline.ingest import steps as ingest_steps
 from shardline.ingest.extract.drops import ExtractResult as ExtractResult
 from shardline.ingest.periods import Dates as Dates
@@ -28,6 +29,7 @@ from shardline.ingest.periods import Interval as Interval
 from shardline.ingest.steps import IngestResult as IngestResult
 from shardline.ingest.steps import IngestSummary as IngestSummary
 from shardline.ingest.steps import ValidateResult as ValidateResult
+from shardline.ingest.trial import run_trial
 from shardline.ingest.waivers import Waivers
 from shardline.publish import steps as publish_steps
 from shardline.publish.plan.explain import PlanResult as PlanResult
@@ -47,6 +49,9 @@ if TYPE_CHECKING:
     from shardline.audit.rejections import BlockedPartition as BlockedPartition
     from shardline.audit.releases import ReleasesResult as ReleasesResult
     from shardline.audit.report.files import ReportResult as ReportResult
+    from shardline.maintain.discard import DiscardResult as DiscardResult
+    from shardline.maintain.erase.result import DatasetErasure as DatasetErasure
+    from shardline.maintain.erase.result import EraseResult as EraseResult
     from shardline.maintain.gc import GcResult as GcResult
     from shardline.maintain.recover import RecoverResult as RecoverResult
     from shardline.maintain.tag import TagResult as TagResult
@@ -86,9 +91,13 @@ def run(
     *,
     allow_shrink: bool = False,
     accept: Iterable[str] = (),
+    trial: str | None = None,
 ) -> BuildResult:
+    """A `trial` keeps to the dates, where any other run builds them again."""
+
     def build(context: RunContext) -> BuildResult:
-        ingested = ingest_steps.ingest(context, dates, Waivers(allow_shrink, frozenset(accept)))
+        again = dates if trial is None else Dates()
+        ingested = ingest_steps.ingest(context, again, Waivers(allow_shrink, frozenset(accept)))
         try:
             published = publish_steps.publish(context, request, allow_shrink=allow_shrink)
         except DataError as error:  # what was blocked or refused may be why
@@ -96,7 +105,7 @@ def run(
         published = replace(published, findings=ingested.findings.followed_by(published.findings))
         return BuildResult(**vars(published), ingest=ingested.ingest)
 
-    return record_run(spec, "run", caller, build)
+    return record_run(spec, "run", caller, build) if trial is None else run_trial(spec, trial, caller, dates, build)
 
 
 def ingest(
@@ -173,7 +182,7 @@ def releases(reference: str, location: Location) -> "ReleasesResult":
 
     with open_named(reference, location) as dataset:
         versions = {release_of(dataset, reference).version} if "@" in reference else set(dataset.versions())
-        return list_releases(dataset, versions)
+        return list_releases(dataset, versions, location)
 
 
 def lineage(reference: str, location: Location, *, partition: str | None = None) -> "LineageResult":
@@ -207,16 +216,18 @@ def quarantine(
 
 
 def diff(first: str, second: str, location: Location) -> "DiffResult":
-    """Compares two releases. `second` may be a bare number or tag of the first's dataset."""
+    """Compares two releases. A bare `second` is a number or tag of the first's dataset, or else another dataset."""
     from shardline.audit.diff import compare_releases
     from shardline.audit.loaded_release import LoadedRelease
 
     name = first.partition("@")[0]
-    if "@" not in second and second != name:
-        second = f"{name}@{second}"
-    with open_named(first, location) as one, open_named(second, location) as other:
-        old, new = release_of(one, first), release_of(other, second)
-        return compare_releases(LoadedRelease(one, old), LoadedRelease(other, new))
+    with open_named(first, location) as one:
+        is_own = second.isdecimal() or second in tags_of(one) or not has_dataset(second, location)
+        if "@" not in second and second != name and is_own:
+            second = f"{name}@{second}"
+        with open_named(second, location) as other:
+            old, new = release_of(one, first), release_of(other, second)
+            return compare_releases(LoadedRelease(one, old), LoadedRelease(other, new))
 
 
 def inspect(
@@ -313,6 +324,27 @@ def forget(spec: Spec, caller: Caller, file: str) -> IngestResult:
     from shardline.maintain.forget import forget_file
 
     return record_run(spec, "forget", caller, partial(forget_file, file=file))
+
+
+def erase(
+    spec: Spec,
+    caller: Caller,
+    columns: Sequence[str],
+    values: Sequence[str] = (),
+    file: Path | None = None,
+    *,
+    purge: bool = False,
+    dry_run: bool = False,
+) -> "EraseResult":
+    from shardline.maintain.erase.command import erase
+
+    return erase(spec, caller, columns, values, file, purge=purge, dry_run=dry_run)
+
+
+def discard(name: str, location: Location) -> "DiscardResult":
+    from shardline.maintain.discard import discard_trial
+
+    return discard_trial(name, location)
 
 
 def recover(name: str, location: Location) -> "RecoverResult":

@@ -85,6 +85,10 @@ class Project:
     def forget(self, file):
         return api.forget(load_spec(self.spec), Caller(self.location), file).as_json()
 
+    def erase(self, *values, column="user", **flags):
+        columns = [column] if isinstance(column, str) else column
+        return api.erase(load_spec(self.spec), Caller(self.location), columns, values, **flags).as_json()
+
     def cli(self, *arguments, watch=()):
         """Runs the command in a new process. `result.imported` has those of `watch` that it imported."""
         timing = ["-X", "importtime"] if watch else []

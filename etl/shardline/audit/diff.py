@@ -11,6 +11,7 @@ from shardline.formats.transform import FittedTransform
 from shardline.profiles.drift import ColumnDrift, compare
 from shardline.publish.plan.compatibility import FeatureChanges, compare_features
 from shardline.publish.plan.meanings import source_edits
+from shardline.publish.plan.reuse import decisive_figures
 from shardline.results import Anomaly, Result, gravest_first, optional
 from shardline.spec.base import SpecKeys
 from shardline.spec.column import FITTED
@@ -46,7 +47,7 @@ class VocabularyChange:
     added: list[str | None]
     """The first few new tokens."""
     removed: list[str | None]
-    """The first few tokens that lost their ids, as only `--reset-vocabulary` makes them."""
+    """The first few tokens that lost their ids, by `--reset-vocabulary` or `erase`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,7 +181,7 @@ def _drift(old: LoadedRelease, new: LoadedRelease) -> dict[str, ColumnDrift]:
 
 
 def _spec_changes(before: SpecDocument, after: SpecDocument) -> list[str]:
-    changes = _changed_keys(before.spec, after.spec)
+    changes = [key for key in _changed_keys(before.spec, after.spec) if key != "name"]
     if before.suite != after.suite:
         changes.append("the suite")
     return changes
@@ -201,8 +202,8 @@ def _model_verdict(old: FittedTransform, new: FittedTransform, found: FeatureCha
     )
     fitted = [name for name in new.recipe.written if new.recipe.columns[name].get("transform") in FITTED]
     kept = [name for name in old.recipe.written if name in fitted]
-    rescaled = [name for name in kept if old.recipe.scales.get(name) != new.recipe.scales.get(name)]
-    same_graph = replace(old.recipe, vocabularies={}) == replace(new.recipe, vocabularies={})
+    rescaled = [name for name in kept if decisive_figures(old.recipe, name) != decisive_figures(new.recipe, name)]
+    same_graph = not rescaled and old.recipe.graph == new.recipe.graph
     same_function = (old.recipe.preprocess, old.recipe.generation) == (new.recipe.preprocess, new.recipe.generation)
     preprocess_changed = not same_graph and (not same_function or new.analyzed)
     changes = list(found.changes)

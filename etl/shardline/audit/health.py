@@ -10,6 +10,7 @@ from shardline.catalog import PartitionState
 from shardline.dataset.anchor import find_anchor
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import Forgotten, forgotten_by_partition
+from shardline.erasures.records import load_erasures
 from shardline.formats.manifest import Manifest
 from shardline.results import Anomaly, gravest_first
 from shardline.spec import ALL, Partitioning
@@ -68,7 +69,8 @@ def load_health(dataset: Dataset, newest: Manifest | None, now: datetime, *, sch
     released = {name: partition.fingerprint for name, partition in newest.partitions.items()} if newest else {}
     good = [state.good for state in states.values() if state.good and state.good.rows.read]
     marks = dataset.catalog.forgotten()
-    emptied, forgotten = forgotten_by_partition(marks), Forgotten(dataset.catalog.ledger() if marks else (), marks)
+    emptied = forgotten_by_partition(marks)
+    forgotten = Forgotten(dataset.catalog.ledger() if marks else (), marks, load_erasures(dataset.store))
     return Health(
         now=now,
         spec=spec,

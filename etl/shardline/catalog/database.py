@@ -76,6 +76,13 @@ class Database:
                 "deleted. Run again. If this recurs, let that connection stay idle in its transaction."
             ) from None
 
+    def compact(self) -> None:
+        """Rewrites a SQLite file, so that no page keeps what was once deleted."""
+        if self._sqlite:
+            with self.reading() as connection:
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def migrate(self, *, keep_file: bool) -> None:
         """With `keep_file`, an outdated SQLite file is left as it is, and a migrated copy in memory stands in."""
         with self.reading() as connection:

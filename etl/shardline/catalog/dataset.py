@@ -35,6 +35,8 @@ class Registration:
     bound: bool
     """Whether the store is known to hold the same ids."""
     ingested_at: str | None
+    erasures: int | None
+    """How many the store records. If it lost them, erased rows would come back."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,10 @@ class Catalog(DatasetScope):
     def mark_bound(self) -> None:
         with self.writing() as connection:
             connection.execute(self.update(tables.datasets).values(bound=True))
+
+    def count_erasures(self, count: int) -> None:
+        with self.writing() as connection:
+            connection.execute(self.update(tables.datasets).values(erasures=count))
 
     def ingested_at(self) -> datetime | None:
         """The clock of the last ingest. Publish goes by it, so both agree on which partitions have ended."""

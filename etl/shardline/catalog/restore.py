@@ -14,6 +14,7 @@ from shardline.store.records import Drop, Run, Staging
 class StoredRecords:
     store_id: str
     catalog_id: str
+    erasures: int
     specs: Mapping[str, Any]
     runs: list[Run]
     drops: list[Drop]
@@ -36,7 +37,7 @@ def restore(catalog: Catalog, records: StoredRecords | None) -> None:
         attempts = {staging.partition: staging.id for staging in stagings}
         good = {staging.partition: staging.id for staging in stagings if staging.reason is None}
         rows: dict[Any, Iterable[Mapping[str, Any]]] = {
-            tables.datasets: [identity],
+            tables.datasets: [identity | {"erasures": records.erasures}],
             tables.specs: ({"id": spec_id, "document": document} for spec_id, document in records.specs.items()),
             tables.runs: (run.model_dump() for run in records.runs),
             tables.drops: (drop.model_dump() for drop in drops),

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, Text
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "shardline_version"
 
 metadata = sa.MetaData()
@@ -36,6 +36,7 @@ datasets = sa.Table(
     *_required(Boolean, "bound"),
     *_optional(Text, "ingested_at", "held", "scheduled_until"),
     *_optional(JSON, "shrink_permit", "refused"),
+    *_optional(Integer, "erasures"),
 )
 specs = _table("specs", "id", *_required(JSON, "document"))
 runs = _table(
@@ -52,6 +53,7 @@ drops = _table(
     *_required(BigInteger, "bytes", "rows", "unparsed", "unassigned"),
     *_required(JSON, "fragments"),
     *_optional(Text, "query", "partition", "example", "images", "content", "lookup"),
+    *_optional(JSON, "erased"),
     Column("spans", JSON, nullable=False, server_default="{}"),
 )
 # The newest drop of each origin and name.

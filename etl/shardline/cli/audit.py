@@ -11,7 +11,7 @@ from shardline.cli.command import Reference, command
 from shardline.cli.diff import diff
 from shardline.cli.lineage import lineage
 from shardline.cli.terminal import cell_text, minute, say, show_table
-from shardline.wording import counted
+from shardline.wording import counted, listed, spans
 
 if TYPE_CHECKING:
     from shardline import api
@@ -24,7 +24,6 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", h
 def _show_releases(console: Console, result: "api.ReleasesResult") -> None:
     if not result.releases:
         say(console, f"{result.dataset} has no release yet.")
-        return
     rows = [
         (
             release.version,
@@ -37,7 +36,31 @@ def _show_releases(console: Console, result: "api.ReleasesResult") -> None:
         )
         for release in result.releases
     ]
-    show_table(console, ["version", "created (UTC)", "partitions", "rows", "size", "transform", "tags"], rows)
+    if rows:
+        show_table(console, ["version", "created (UTC)", "partitions", "rows", "size", "transform", "tags"], rows)
+    if result.trial_of or result.trials:
+        say(
+            console, f"\nA trial of {result.trial_of}." if result.trial_of else f"\nTrials: {listed(result.trials, 20)}"
+        )
+    if result.erasures:
+        console.print()
+        erasures = [
+            (
+                minute(one.erased_at),
+                ", ".join(one.columns),
+                one.rows,
+                sum(one.lookups.values()),
+                minute(one.purged_at or "no"),
+            )
+            for one in result.erasures
+        ]
+        show_table(console, ["erased (UTC)", "by", "rows", "rows of lookups", "purged"], erasures)
+    if result.holding_erased:
+        say(
+            console,
+            f"Erased rows or values are still in {result.dataset}@{spans(result.holding_erased)}.",
+            style="yellow",
+        )
 
 
 @command(_show_releases)

@@ -30,6 +30,9 @@ Rehearse = Annotated[
 ]
 Refit = Annotated[bool, typer.Option("--refit", help="Fit the transform again, whatever the policy.")]
 Reset = Annotated[bool, typer.Option("--reset-vocabulary", help="Number all tokens anew. Old embeddings will not fit.")]
+Trial = Annotated[
+    str | None, typer.Option("--as", metavar="NAME", help="Build a trial of this name, and leave the dataset alone.")
+]
 Runner = Annotated[str | None, typer.Option(metavar="NAME", help="A Beam runner. Default: this process.")]
 BeamOption = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Beam pipeline option. Repeatable.")]
 
@@ -38,7 +41,7 @@ def _show_ingest(console: Console, result: "api.IngestResult") -> None:
     if result.ingest.forgotten is not None:
         say(console, f"Forgot {listed(result.ingest.forgotten)}. The next release will not hold its rows.")
     say(console, _staged(result.ingest) or "Nothing new to stage.")
-    _show_notes(console, result)
+    show_notes(console, result)
 
 
 def _show_run(console: Console, result: "api.BuildResult") -> None:
@@ -48,7 +51,7 @@ def _show_run(console: Console, result: "api.BuildResult") -> None:
 
 
 def _show_publish(console: Console, result: "api.PublishResult") -> None:
-    _show_notes(console, result)
+    show_notes(console, result)
     if result.version is None:
         return
     release = f"{result.dataset}@{result.version}"
@@ -56,16 +59,20 @@ def _show_publish(console: Console, result: "api.PublishResult") -> None:
         outcome = "Held back" if result.findings.held else "Nothing to publish"
         say(console, f"{outcome}: {release} is the newest release.", style="bold")
         return
-    rows, partitions = result.rows, result.partitions
-    fates = {"quarantined": rows.quarantined, "filtered": rows.filtered, "duplicate": rows.duplicate}
-    others = "".join(f" + {count:,} {fate}" for fate, count in fates.items() if count)
-    unassigned = f", and {rows.unassigned:,} without a usable time" if rows.unassigned else ""
+    partitions = result.partitions
     say(console, f"Published {release}", style="bold green")
     say(console, f"  partitions  {partitions.converted:,} converted, {partitions.reused:,} reused")
     say(console, f"  shards      {result.shards.written:,} written, {result.shards.reused:,} reused")
-    say(console, f"  rows        {rows.read:,} read = {rows.written:,} written{others}{unassigned}")
+    say(console, f"  rows        {accounting(result.rows)}")
     say(console, f"  transform   {'fitted' if result.refit else 'unchanged'}")
     say(console, f"  manifest    {result.manifest}")
+
+
+def accounting(rows: "api.ReleaseRows") -> str:
+    fates = {"quarantined": rows.quarantined, "filtered": rows.filtered, "duplicate": rows.duplicate}
+    others = "".join(f" + {count:,} {fate}" for fate, count in fates.items() if count)
+    unassigned = f", and {rows.unassigned:,} without a usable time" if rows.unassigned else ""
+    return f"{rows.read:,} read = {rows.written:,} written{others}{unassigned}"
 
 
 def _staged(ingest: "api.IngestSummary") -> str | None:
@@ -75,7 +82,7 @@ def _staged(ingest: "api.IngestSummary") -> str | None:
     return f"Staged {partitions}." if ingest.staged else None
 
 
-def _show_notes(console: Console, result: RunResult) -> None:
+def show_notes(console: Console, result: RunResult) -> None:
     say_each(console, result.findings.notes, 12, label="-", style="yellow")
     anomalies = [anomaly for anomaly in result.findings.anomalies if anomaly.partition not in result.findings.blocked]
     say_each(
@@ -84,7 +91,7 @@ def _show_notes(console: Console, result: RunResult) -> None:
 
 
 def _show_plan(console: Console, result: "api.PlanResult") -> None:
-    _show_notes(console, result)
+    show_notes(console, result)
     if not result.work:
         newest = f"{result.dataset}@{result.version} is up to date" if result.version else "nothing is staged"
         outcome = "A run would publish nothing." if result.findings.held else f"Nothing to do: {newest}."
@@ -122,13 +129,14 @@ def run(
     accept: Accept = None,
     runner: Runner = None,
     beam_option: BeamOption = None,
+    trial: Trial = None,
 ) -> "api.BuildResult":
     """Ingest what is new, and publish a release if anything changed."""
     from shardline import api
 
     dates, request = api.Dates.parse(start, end, prefix="--"), api.RefitRequest(refit, reset_vocabulary)
-    loaded = _load(spec, runner, beam_option)
-    return api.run(loaded, caller, dates, request, allow_shrink=allow_shrink, accept=accept or ())
+    loaded = load(spec, runner, beam_option)
+    return api.run(loaded, caller, dates, request, allow_shrink=allow_shrink, accept=accept or (), trial=trial)
 
 
 @command(_show_ingest)
@@ -145,7 +153,7 @@ def ingest(
     """Extract, validate and stage what is new."""
     from shardline import api
 
-    loaded, dates = _load(spec, runner, beam_option), api.Dates.parse(start, end, prefix="--")
+    loaded, dates = load(spec, runner, beam_option), api.Dates.parse(start, end, prefix="--")
     return api.ingest(loaded, caller, dates, allow_shrink=allow_shrink, accept=accept or ())
 
 
@@ -163,7 +171,7 @@ def publish(
     from shardline import api
 
     request = api.RefitRequest(refit, reset_vocabulary)
-    return api.publish(_load(spec, runner, beam_option), caller, request, allow_shrink=allow_shrink)
+    return api.publish(load(spec, runner, beam_option), caller, request, allow_shrink=allow_shrink)
 
 
 @command(_show_plan, problems_fail=False)
@@ -183,7 +191,7 @@ def plan(
 
     dates, request = api.Dates.parse(start, end, prefix="--"), api.RefitRequest(refit, reset_vocabulary)
     return api.plan(
-        _load(spec), caller, dates, request, allow_shrink=allow_shrink, accept=accept or (), rehearse=rehearse
+        load(spec), caller, dates, request, allow_shrink=allow_shrink, accept=accept or (), rehearse=rehearse
     )
 
 
@@ -196,13 +204,13 @@ def forget(
     """Withdraw a source file's rows from later releases."""
     from shardline import api
 
-    return api.forget(_load(spec), caller, file)
+    return api.forget(load(spec), caller, file)
 
 
 COMMANDS = [run, ingest, publish, plan]
 
 
-def _load(file: Path, runner: str | None = None, pairs: list[str] | None = None) -> "Spec":
+def load(file: Path, runner: str | None = None, pairs: list[str] | None = None) -> "Spec":
     from shardline.spec import load_spec
 
     options: dict[str, list[str]] = {}

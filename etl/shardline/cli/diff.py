@@ -88,7 +88,9 @@ def _show_diff(console: Console, result: "api.DiffResult") -> None:
 def diff(
     caller: "api.Caller",
     first: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The earlier release.")],
-    second: Annotated[str, typer.Argument(metavar="NAME[@VERSION]", help="The later one, or its number or tag alone.")],
+    second: Annotated[
+        str, typer.Argument(metavar="NAME[@VERSION]", help="The later one, its number or tag alone, or a trial.")
+    ],
 ) -> "api.DiffResult":
     """Compare two releases: partitions, rows, drift and ids."""
     from shardline import api

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from shardline.cli.build import forget
 from shardline.cli.command import Reference, command
+from shardline.cli.erase import erase
 from shardline.cli.terminal import say, say_each
 from shardline.wording import counted, listed, spans
 
@@ -110,4 +111,19 @@ def recover(caller: "api.Caller", name: Name) -> "api.RecoverResult":
     return api.recover(name, caller.location)
 
 
-COMMANDS = [verify, tag, gc, forget, recover]
+def _show_discard(console: Console, result: "api.DiscardResult") -> None:
+    contents = f"{counted(len(result.removed), 'release')}, {counted(result.files, 'file')}"
+    say(console, f"Removed the trial {result.dataset}: {contents}. {result.original} is as it was.")
+
+
+@command(_show_discard)
+def discard(
+    caller: "api.Caller", name: Annotated[str, typer.Argument(metavar="NAME", help="A trial.")]
+) -> "api.DiscardResult":
+    """Remove a trial that `run --as` made."""
+    from shardline import api
+
+    return api.discard(name, caller.location)
+
+
+COMMANDS = [verify, tag, gc, forget, erase, discard, recover]

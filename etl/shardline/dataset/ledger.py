@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from shardline.dataset.runs import RunContext
+from shardline.erasures.records import Erasures
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
 from shardline.formats.hive import PathValues, agree, path_values
@@ -47,15 +48,19 @@ def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
 
 
 class Forgotten:
-    """Tells which stagings hold rows of a forgotten drop."""
+    """Tells which stagings hold rows of a forgotten drop, or erased ones."""
 
-    def __init__(self, ledger: Iterable[Drop], marks: Sequence[Drop]) -> None:
+    def __init__(self, ledger: Iterable[Drop], marks: Sequence[Drop], erasures: Erasures) -> None:
         """`marks` is `Catalog.forgotten`."""
+        self.erased = frozenset(erasures.leftovers.stagings)
         self._still = {drop.name for drop in ledger if drop.state == "forgotten" and not drop.lookup}
         self._last_at = {drop.name: drop.recorded_at for drop in marks if not drop.lookup}
         self._of_lookups = [drop for drop in marks if drop.lookup]
 
     def reaches(self, staging: Staging) -> bool:
+        return staging.id in self.erased or self.by_drop(staging)
+
+    def by_drop(self, staging: Staging) -> bool:
         """Whether it holds rows of a forgotten drop, or may hold values that were looked up in one."""
         return bool(self.held_by(staging)) or any(
             forgotten_within((drop for drop in self._of_lookups if drop.lookup == name), join.reach) > join.forgotten
@@ -80,7 +85,7 @@ def forgotten_by_partition(marks: Iterable[Drop]) -> dict[str, list[str]]:
 
 def stored_content(context: RunContext, drop: Drop) -> str | None:
     """A drop's content hash, from its stored copy if the entry lacks it. It is None if gc has taken that."""
-    if drop.content or not context.store.exists(paths.copy(drop.sha256)):
+    if drop.content or drop.erased or not context.store.exists(paths.copy(drop.sha256)):
         return drop.content
     with context.store.local(paths.copy(drop.sha256)) as copy, suppress(DataError):
         return context.source.content_hash(copy) or drop.sha256

@@ -11,7 +11,10 @@ from shardline.catalog import Catalog
 from shardline.dataset.caller import Caller
 from shardline.dataset.dataset import Access, Dataset, open_dataset
 from shardline.dataset.lineage_events import LineageEvents
-from shardline.errors import ShardlineError
+from shardline.dataset.trials import Trial, trial_mark
+from shardline.erasures.columns import check_declared
+from shardline.erasures.records import Erasures, load_erasures
+from shardline.errors import DataError, ShardlineError, UsageError
 from shardline.formats import paths
 from shardline.results import RunResult
 from shardline.sources import open_source
@@ -67,6 +70,15 @@ class RunContext:
     writer: RunWriter
     lookups: Mapping[str, Source]
     workers: Workers
+    dataset_spec: Spec
+    """It stays the dataset's own in a context from `of_lookup`."""
+    erasures: Erasures
+    trial: Trial | None = None
+
+    @property
+    def only(self) -> frozenset[str] | None:
+        """The partitions to which a trial with dates keeps."""
+        return self.trial.partitions if self.trial else None
 
     @property
     def lookup(self) -> str | None:
@@ -81,6 +93,18 @@ class RunContext:
     def of_lookup(self, name: str) -> "RunContext":
         """The same run, with a lookup's table in place of the dataset's own."""
         return replace(self, spec=self.lookups[name].spec, suite=None, source=self.lookups[name], lookups={})
+
+    def under(self, spec: Spec) -> "RunContext":
+        """The same run with another spec of the dataset, and no suite."""
+        return replace(self, spec=spec, dataset_spec=spec, suite=None, source=open_source(spec), lookups=_lookups(spec))
+
+    def with_erasures(self, erasures: Erasures) -> "RunContext":
+        """Stores them, and returns the run as it goes on under them."""
+        if erasures != self.erasures:
+            self.store.write(paths.ERASURES, erasures.model_dump_json().encode())
+        if (registration := self.catalog.registration()) and (registration.erasures or 0) != len(erasures.requests):
+            self.catalog.count_erasures(len(erasures.requests))
+        return replace(self, erasures=erasures)
 
     @property
     def tables(self) -> list["RunContext"]:
@@ -97,18 +121,44 @@ class RunContext:
 
 
 @contextmanager
-def open_run(spec: Spec, command: str, caller: Caller, access: Access) -> Iterator[RunContext]:
-    """Opens the spec's dataset for a run that is not recorded."""
+def open_run(
+    spec: Spec, command: str, caller: Caller, access: Access, *, trial: Trial | None = None, suite: Suite | None = None
+) -> Iterator[RunContext]:
+    """Opens the spec's dataset for a run that is not recorded. A `suite` stands in for the spec's file."""
     spec.runner.check(caller.location.root_url)
-    suite = load_suite(spec)
+    suite = suite or load_suite(spec)
     document = _document(spec, suite)
     run = Run(command=command, spec=document.id, dag_id=caller.dag_id, dag_run_id=caller.dag_run_id)
     with quiet_libraries(), few_full_collections(), open_dataset(spec.name, caller.location, access) as dataset:
-        writer = RunWriter(dataset.store, run, document)
-        source, lookups = open_source(spec), {name: open_source(lookup_table(spec, name)) for name in spec.lookups}
-        with open_workers(dataset, spec.runner, caller.progress, run) as workers:
+        if trial is None and (mark := trial_mark(dataset.store)):
+            raise UsageError(
+                f"{spec.file}: name: {spec.name} is a trial of {mark.original}. Name the spec {mark.original}, or "
+                f"free the name with `shardline discard {spec.name}`."
+            )
+        erasures = erasures_of(dataset, finished=command != "erase")
+        if command != "erase":
+            check_declared(spec, erasures)
+        writer, progress = RunWriter(dataset.store, run, document), caller.progress
+        source, lookups = open_source(spec), _lookups(spec)
+        with open_workers(dataset, spec.runner, progress, run) as workers:
             now = datetime.now(UTC)
-            yield RunContext(spec, suite, source, dataset, run, now, caller.progress, writer, lookups, workers)
+            yield RunContext(
+                spec, suite, source, dataset, run, now, progress, writer, lookups, workers, spec, erasures, trial
+            )
+
+
+def erasures_of(dataset: Dataset, *, finished: bool) -> Erasures:
+    """Raises DataError where a run might bring erased rows back. Only `erase` can go on from an unfinished one."""
+    known = registration.erasures or 0 if (registration := dataset.catalog.registration()) else 0
+    erasures = load_erasures(dataset.store)
+    if len(erasures.requests) < known:
+        raise DataError(
+            f"{dataset.store.url_of(paths.ERASURES)} is missing or outdated, so erased rows would come back. Restore "
+            f"it from a backup. Without one, run `shardline recover {dataset.name}`, and erase the values again."
+        )
+    if finished and erasures.unfinished:
+        raise DataError(f"An erasure in {dataset.name} was interrupted. Run that `shardline erase` again.")
+    return erasures
 
 
 def open_workers(dataset: Dataset, runner: Runner, progress: Progress, run: Run) -> Workers:
@@ -117,29 +167,37 @@ def open_workers(dataset: Dataset, runner: Runner, progress: Progress, run: Run)
 
 
 def record_run(spec: Spec, command: str, caller: Caller, step: Callable[[RunContext], R]) -> R:
-    """Runs a step that writes. Its start and outcome go to the catalog, and to OpenLineage where that is set up."""
     with open_run(spec, command, caller, "write") as context:
-        context.catalog.save_run(context.run, context.writer.document)
-        events = LineageEvents(spec, context.dataset)
-        start_notes = events.send("START", context.run)
-        try:
-            result = step(context)
-        except BaseException as error:  # Ctrl-C and Airflow's timeout too
-            failed = _ended(
-                context.run, "failed", str(error) if isinstance(error, ShardlineError) else type(error).__name__
-            )
-            with suppress(ShardlineError, OSError):  # the fault may be that nothing can be written
-                _save_ending(context, failed)
-            events.send("FAIL", failed)
-            raise
-        ended = _ended(context.run, "blocked" if result.problems else "done")
-        try:
-            _save_ending(context, ended)
-        except BaseException:
-            events.send("FAIL", ended)
-            raise
-        notes = [*start_notes, *result.findings.notes, *events.send("COMPLETE", ended)]
-        return replace(result, findings=replace(result.findings, notes=notes))
+        return recorded(context, step)
+
+
+def recorded(context: RunContext, step: Callable[[RunContext], R]) -> R:
+    """Runs a step that writes. Its start and outcome go to the catalog, and to OpenLineage where that is set up."""
+    context.catalog.save_run(context.run, context.writer.document)
+    events = LineageEvents(context.spec, context.dataset)
+    start_notes = events.send("START", context.run)
+    try:
+        result = step(context)
+    except BaseException as error:  # Ctrl-C and Airflow's timeout too
+        failed = _ended(
+            context.run, "failed", str(error) if isinstance(error, ShardlineError) else type(error).__name__
+        )
+        with suppress(ShardlineError, OSError):  # the fault may be that nothing can be written
+            _save_ending(context, failed)
+        events.send("FAIL", failed)
+        raise
+    ended = _ended(context.run, "blocked" if result.problems else "done")
+    try:
+        _save_ending(context, ended)
+    except BaseException:
+        events.send("FAIL", ended)
+        raise
+    notes = [*start_notes, *result.findings.notes, *events.send("COMPLETE", ended)]
+    return replace(result, findings=replace(result.findings, notes=notes))
+
+
+def _lookups(spec: Spec) -> dict[str, Source]:
+    return {name: open_source(lookup_table(spec, name)) for name in spec.lookups}
 
 
 def _ended(run: Run, status: str, error: str | None = None) -> Run:

@@ -1,6 +1,6 @@
 """What each partition should be staged from, and whether it has been."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -37,6 +37,8 @@ class PartitionStatus:
     in_window: bool
     withdrawn: bool
     """Whether its last good rows come in part from a forgotten drop."""
+    erased: Collection[str]
+    """The ids of the dataset's stagings that hold erased rows."""
     stray: bool
     """Whether it lies after the real data, with rows so few that their dates are likely mistyped."""
     changed_lookups: list[str]
@@ -50,7 +52,9 @@ class PartitionStatus:
     @property
     def attempted(self) -> bool:
         """Whether it has been staged, or blocked, from its present inputs."""
-        return self.state is not None and self.state.attempt.inputs == self.inputs and not self.changed_lookups
+        if self.state is None or self.state.attempt.id in self.erased:
+            return False
+        return self.state.attempt.inputs == self.inputs and not self.changed_lookups
 
     @property
     def blocked(self) -> str | None:
@@ -64,7 +68,8 @@ class PartitionStatus:
     @property
     def stale(self) -> bool:
         """Whether its last good rows may no longer be published."""
-        return self.good is not None and (self.good.settings != self.settings or self.withdrawn)
+        good = self.good
+        return good is not None and (good.settings != self.settings or self.withdrawn or good.id in self.erased)
 
 
 @dataclass(frozen=True)
@@ -84,9 +89,8 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     # Partitions first: whoever swaps one in after this has at least the ledger that is read next.
     states, entries, marks = context.catalog.partitions(), context.catalog.ledger(), context.catalog.forgotten()
     ledger, lookups = entries_of(context, entries), lookup_states(context, entries, marks)
-    return partition_status(
-        context.spec, context.suite, ledger, Forgotten(ledger.values(), marks), states, now, lookups
-    )
+    forgotten = Forgotten(ledger.values(), marks, context.erasures)
+    return partition_status(context.spec, context.suite, ledger, forgotten, states, now, lookups, context.only)
 
 
 def partition_status(
@@ -97,15 +101,19 @@ def partition_status(
     states: Mapping[str, PartitionState],
     now: datetime,
     lookups: Mapping[str, LookupState],
+    only: Collection[str] | None,
 ) -> DatasetStatus:
-    """Works out every partition's status, without I/O. `ledger` has the entries of the source's origin."""
+    """Works out every partition's status, without I/O. `ledger` has the entries of the source's origin.
+
+    `only` takes the place of the spec's `window`.
+    """
     counting = counting_drops(ledger.values())
     members: dict[str, list[Drop]] = {name: [] for name in states}
     for drop in counting:
         for name in drop.fragments:
             members.setdefault(name, []).append(drop)
     windows = _windows(spec, members)
-    withdrawn = {name for name, state in states.items() if state.good and forgotten.reaches(state.good)}
+    withdrawn = {name for name, state in states.items() if state.good and forgotten.by_drop(state.good)}
 
     # A partition whose delivery was cut keeps its last good rows, and so its weight.
     held = {name: state.good.rows.read for name, state in states.items() if state.good and name not in withdrawn}
@@ -113,7 +121,7 @@ def partition_status(
         window: max(_delivered(name, members[name]), held.get(name, 0)) for name, window in windows.items() if window
     }
     anchor = find_anchor(weights, now)
-    released, strays = _released(spec, anchor.window), set(anchor.strays)
+    released, strays = _released(spec, anchor.window) if only is None else only, set(anchor.strays)
     boundaries = {}
     if spec.split and spec.partition:
         boundaries = spec.split.boundaries(spec.partition, anchor.window.end if anchor.window else None)
@@ -131,10 +139,11 @@ def partition_status(
                 drops=members[name],
                 starts=starts,
                 settings=settings,
-                inputs=_inputs(settings, *[(d.name, d.sha256, d.settings, d.images) for d in members[name]]),
+                inputs=_inputs(settings, *[(d.name, d.copy_sha256, d.settings, d.images) for d in members[name]]),
                 state=states.get(name),
                 in_window=released is None or name in released,
                 withdrawn=name in withdrawn,
+                erased=forgotten.erased,
                 stray=name in strays,
                 changed_lookups=changed_lookups(states.get(name), lookups),
             )

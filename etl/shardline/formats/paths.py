@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from shardline.formats.digest import digest
 
 IDENTITY = "dataset.json"
+ERASURES = "erasures.json"
+TRIAL = "trial.json"
 TRANSFORM_JSON = "transform.json"
 TRANSFORM_FN = "transform_fn"
 DERIVE_FN = "derive_fn"

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,7 +32,7 @@ class Scale:
 @dataclass(frozen=True)
 class Vocabulary:
     file: str
-    """A JSON list of its tokens, as text, in the transform's folder."""
+    """A JSON list of its tokens, as text, in the transform's folder. It has null for one that was erased."""
     reserved: int
     """How many ids come before the first token."""
     tokens: int
@@ -41,14 +41,14 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Tokens:
-    """A vocabulary's tokens, in the order of their ids."""
+    """A vocabulary's tokens, in the order of their ids. None keeps the place of one that was retired."""
 
-    tokens: list[str]
+    tokens: list[str | None]
     sha256: str
     """Of its file."""
 
     @classmethod
-    def of(cls, tokens: list[str]) -> "Tokens":
+    def of(cls, tokens: list[str | None]) -> "Tokens":
         return cls(tokens, hashlib.sha256(dump_tokens(tokens)).hexdigest())
 
 
@@ -102,6 +102,11 @@ class Recipe:
             if not scale["boundaries"]:
                 del scale["boundaries"]
         return digest(document)
+
+    @property
+    def graph(self) -> "Recipe":
+        """What stays while a transform only takes over another's graph."""
+        return replace(self, vocabularies={}, scales={})
 
     @property
     def written(self) -> list[str]:
@@ -185,7 +190,13 @@ class FittedTransform:
             ) from None
 
 
-def dump_tokens(tokens: list[str]) -> bytes:
+def keeps_ids(old: Sequence[str | None], new: Sequence[str | None]) -> bool:
+    """Whether every token of the one has its place in the other, unless it was retired."""
+    start = new[: len(old)]
+    return start == old or (len(start) == len(old) and all(b in (a, None) for a, b in zip(old, start, strict=True)))
+
+
+def dump_tokens(tokens: list[str | None]) -> bytes:
     """The content of a vocabulary's file."""
     return json.dumps(tokens, ensure_ascii=False, separators=(",", ":")).encode()
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from shardline.ingest.eraser import RowEraser
 from shardline.ingest.rules import RowRules
 from shardline.lookups.database import LookupDatabase
 from shardline.lookups.state import LookupState
@@ -28,9 +29,11 @@ class Toolkit:
     """The hashes of the forgotten files, by bytes and by content. Workers store nothing of those."""
     own_source: Source | None = None
     """The driver's source, which stays there. A plug-in's may hold what its `offers` found."""
+    eraser: RowEraser | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Toolkit, (self.store, _for_workers(self.spec), self.suite, self.lookups, self.forgotten)
+        eraser = self.eraser and RowEraser(self.eraser.erasures, _for_workers(self.eraser.spec))
+        return Toolkit, (self.store, _for_workers(self.spec), self.suite, self.lookups, self.forgotten, None, eraser)
 
     @cached_property
     def rules(self) -> RowRules:

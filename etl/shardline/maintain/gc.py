@@ -1,6 +1,6 @@
 """Frees the files that no kept release, and no later run, needs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +9,7 @@ from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import Forgotten, newest_by_name
 from shardline.dataset.lookup_lineage import joined_ids
 from shardline.dataset.references import tags_of
+from shardline.erasures.records import load_erasures
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.images.packs import needed_image_files
@@ -44,7 +45,7 @@ class GcResult(Result):
 
 
 @dataclass(frozen=True)
-class _Needed:
+class Needed:
     files: set[str]
     """The folder of a transform, of a drop's pieces or of a staging's joins stands for all files in it."""
     stagings: set[str]
@@ -59,19 +60,7 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
     grace = timedelta(retention.grace_days if grace_days is None else grace_days)
     kept = _kept(dataset, retention.releases if keep is None else keep, grace)
     removed = [version for version in dataset.versions() if version not in kept]
-    partitions = dataset.catalog.partitions()
-    ledger, marks = dataset.catalog.ledger(), dataset.catalog.forgotten()
-    resets = _without_withdrawn_rows(partitions, ledger, marks, newest)
-    states = [state for state in (partitions | resets).values() if state]
-    needed = _needed(dataset, kept, states, ledger + marks)
-    unneeded = _unneeded(dataset.store, needed.files | _usable_totals(dataset.store, needed.files))
-    if not dry_run:
-        dataset.catalog.reset_partitions(resets)
-        for start in range(0, len(unneeded), _FILES_AT_ONCE):
-            dataset.catalog.database.check_lease()
-            dataset.store.delete(file.path for file in unneeded[start : start + _FILES_AT_ONCE])
-        _discard_examples(dataset, ledger + marks, needed)
-        dataset.store.prune()
+    unneeded = remove_unneeded(dataset, kept, dry_run=dry_run)
     return GcResult(
         dataset=dataset.name,
         dry_run=dry_run,
@@ -82,14 +71,41 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
     )
 
 
+def remove_unneeded(
+    dataset: Dataset, kept: Iterable[int], *, doomed: Set[str] = frozenset(), dry_run: bool = False
+) -> list[StoredFile]:
+    """Removes all releases but the `kept` ones, and the files that nothing needs. The `doomed` go in any case."""
+    partitions = dataset.catalog.partitions()
+    ledger, marks = dataset.catalog.ledger(), dataset.catalog.forgotten()
+    forgotten = Forgotten(ledger, marks, load_erasures(dataset.store))
+    resets = _without_withdrawn_rows(partitions, ledger, forgotten, dataset.newest())
+    states = [state for state in (partitions | resets).values() if state]
+    needed = _needed(dataset, kept, states, ledger + marks)
+    unneeded = _unneeded(dataset.store, (needed.files | _usable_totals(dataset.store, needed.files)) - doomed)
+    if not dry_run:
+        dataset.catalog.reset_partitions(resets)
+        for start in range(0, len(unneeded), _FILES_AT_ONCE):
+            dataset.catalog.database.check_lease()
+            dataset.store.delete(file.path for file in unneeded[start : start + _FILES_AT_ONCE])
+        _discard_examples(dataset, ledger + marks, needed)
+        dataset.store.prune()
+    return unneeded
+
+
+def records_in_use(dataset: Dataset) -> Needed:
+    """What would stay if every release were kept."""
+    catalog = dataset.catalog
+    states = list(catalog.partitions().values())
+    return _needed(dataset, dataset.versions(), states, catalog.ledger() + catalog.forgotten())
+
+
 def _without_withdrawn_rows(
-    partitions: Mapping[str, PartitionState], ledger: list[Drop], marks: list[Drop], newest: Manifest | None
+    partitions: Mapping[str, PartitionState], ledger: list[Drop], forgotten: Forgotten, newest: Manifest | None
 ) -> dict[str, PartitionState | None]:
     """New states for the partitions that still point at withdrawn drops, as no run may stage them again.
 
     Such a partition has left `window`, has another grain than the spec's, or is blocked.
     """
-    forgotten = Forgotten(ledger, marks)
     entries = newest_by_name(ledger).values()
     replaced, removed = ({drop.name for drop in entries if drop.state == state} for state in ("replaced", "removed"))
     released = {partition.staging for partition in newest.partitions.values()} if newest else set()
@@ -109,7 +125,7 @@ def _without_withdrawn_rows(
     return resets
 
 
-def _discard_examples(dataset: Dataset, ledger: list[Drop], needed: _Needed) -> None:
+def _discard_examples(dataset: Dataset, ledger: list[Drop], needed: Needed) -> None:
     """Removes the bad cells that records quote, where nothing needs the rows that they came from."""
     for drop in ledger:
         if drop.example and drop.id not in needed.drops:
@@ -153,7 +169,7 @@ def _kept(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
     return kept | {version: f"tagged {tag}" for tag, version in tags_of(dataset).items() if version in versions}
 
 
-def _needed(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> _Needed:
+def _needed(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> Needed:
     """What these releases, and the next run from these states, rely on."""
     catalog, needed = dataset.catalog, set[str]()
     staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
@@ -179,12 +195,11 @@ def _needed(dataset: Dataset, versions: Iterable[int], states: list[PartitionSta
         run_ids.add(staging.run)
     drops = catalog.history.drops(drop_ids).values()
     for drop in drops:
-        needed |= {paths.drop(drop.id), paths.copy(drop.sha256)}
-        needed |= {path(drop.fragment_file) for path in (paths.fragments, paths.pieces, paths.quarantine)}
+        needed |= {paths.drop(drop.id), *drop.files}
         run_ids.add(drop.run)
     needed |= needed_image_files(dataset.store, drops, [drop for drop in ledger if drop.state == "active"], needed)
     # The entry of a forgotten drop stays, to keep it out. Its rows do not.
     needed |= {paths.drop(drop.id) for drop in ledger}
     for run in catalog.history.runs(run_ids).values():
         needed |= {paths.run(run.id), paths.spec(run.spec)}
-    return _Needed(needed, set(filter(None, staging_ids)), drop_ids)
+    return Needed(needed, set(filter(None, staging_ids)), drop_ids)

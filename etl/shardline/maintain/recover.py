@@ -12,6 +12,7 @@ from shardline.catalog.restore import StoredRecords, restore
 from shardline.dataset.dataset import Dataset, StoreIdentity, open_dataset
 from shardline.dataset.location import Location
 from shardline.dataset.references import unknown_dataset
+from shardline.erasures.records import load_erasures
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
@@ -63,6 +64,7 @@ def _records(dataset: Dataset) -> StoredRecords | None:
     return StoredRecords(
         store_id=identity.store if identity else new_id(),
         catalog_id=new_id(),
+        erasures=len(load_erasures(store).requests),
         specs={name.removesuffix(".json"): json.loads(store.read(f"specs/{name}")) for name in _json(store, "specs")},
         runs=list(_load(store, "runs", Run)),
         drops=drops,

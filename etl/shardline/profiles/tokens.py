@@ -38,7 +38,7 @@ def added(one: pa.Table, other: pa.Table) -> pa.Table:
     return large if left.all() else large.filter(left)
 
 
-def without(counts: pa.Table, tokens: Sequence[str]) -> pa.Table:
+def without(counts: pa.Table, tokens: Sequence[str | None]) -> pa.Table:
     """The rows of the other tokens. As in `added`, the smaller side is hashed."""
     if not len(counts) or not tokens:
         return counts

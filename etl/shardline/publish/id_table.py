@@ -5,7 +5,6 @@ number and the token in base64, so that a token may hold a tab or a line break.
 """
 
 import base64
-import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -35,10 +34,10 @@ def key_of(prefix: str, token: str) -> str:
     return prefix + base64.urlsafe_b64encode(token.encode()).decode()
 
 
-def forms(tokens: Sequence[str], first: int) -> Iterator[tuple[str, int]]:
+def forms(tokens: Sequence[str | None], first: int) -> Iterator[tuple[str, int]]:
     """Each token with its id, and its decomposed form too, for callers of the bare graph, which does not compose."""
-    yield from zip(tokens, itertools.count(first))
-    accented = {token: number for number, token in enumerate(tokens, first) if not token.isascii()}
+    yield from ((token, number) for number, token in enumerate(tokens, first) if token is not None)
+    accented = {token: number for number, token in enumerate(tokens, first) if token and not token.isascii()}
     decomposed = {unicodedata.normalize("NFD", token): number for token, number in accented.items()}
     yield from ((form, number) for form, number in decomposed.items() if form not in accented)
 

@@ -23,7 +23,9 @@ class Refit:
     tokens: dict[str, Tokens]
     reasons: list[str]
     extends: FittedTransform | None = None
-    """The transform whose graph it takes over, if it only adds tokens to that one."""
+    """The transform whose graph it takes over, if it only adds or retires tokens."""
+    retires: bool = False
+    """Whether it may lack tokens that the last one has, or figures of erased rows."""
 
 
 def input_columns(spec: Spec) -> dict[str, Column]:

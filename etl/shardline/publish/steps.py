@@ -121,7 +121,7 @@ def _result(context: RunContext, plan: Plan, published: Manifest | None, fit_not
     if not plan.has_rows and not plan.held:
         notes.append("There are no rows to publish.")
     if published and plan.refit and plan.last:
-        grown = plan.refit.extends and context.spec.refit == "grow"
+        grown = plan.refit.extends and context.spec.refit == "grow" and not plan.refit.retires
         notes.append(f"{'Added ids' if grown else 'Refitted'} because {listed(plan.refit.reasons)}.")
     before = {shard.path for shard in plan.last.shards} if plan.last else set()
     reused = [shard.path in before for shard in newest.shards] if newest else []

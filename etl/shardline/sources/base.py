@@ -16,7 +16,10 @@ from shardline.store import Store
 from shardline.store.records import Drop
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
+
+    RowNumbers = np.typing.NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Request:
     refused: dict[str, str] = field(default_factory=dict)
     """Why each drop that could not be read was refused."""
     archive: Archive | None = None
+    only: Collection[str] | None = None
+    """The partitions to which a trial keeps. This is private too."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,28 @@ class Source(ABC):
     def path_cells(self, name: str) -> dict[str, str | None]:
         """The cells of the declared columns that a drop's name gives. This and the two above are private."""
         return {}
+
+    def read_copy(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        """As `read`, for whatever `write_without` may have left of a copy. This and the next two are private."""
+        from shardline.sources import kept_cells
+
+        if kept_cells.holds_cells(file):
+            return kept_cells.read_cells(file, self.spec.read_columns)
+        return self.read(name, file)
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        """Writes a copy that lacks the rows with these ascending numbers. Returns whether the others keep theirs.
+
+        A format that Shardline can write keeps all its columns. Any other keeps the declared ones.
+        """
+        from shardline.sources.kept_cells import write_cells
+
+        write_cells(self.read_copy(name, file), self.spec.read_columns, rows, target)
+        return True
+
+    def has_unread_tables(self, file: Path) -> bool:
+        """Whether a copy may hold rows that `read` does not give, and that `write_without` would leave out."""
+        return False
 
     def image_folders(self, name: str) -> list[str]:
         """Where a drop's relative image paths start, in the order to try. Each is relative to the spec."""

@@ -4,7 +4,7 @@ import json
 import posixpath
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
@@ -15,6 +15,9 @@ from shardline.sources.base import declared_cells
 from shardline.sources.files import Files
 from shardline.spec import Column
 from shardline.spec.images import STATED_SIZE, CocoSource
+
+if TYPE_CHECKING:
+    from shardline.sources.base import RowNumbers
 
 _TEXTS = pa.list_(pa.string())
 _SCHEMA = pa.schema(
@@ -62,6 +65,14 @@ class CocoFiles(Files):
 
     def read_file(self, file: Path, options: CocoSource) -> Iterator[pa.Table]:
         return _read_coco(file, self.spec.read_columns)
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        document, gone = json.loads(file.read_bytes()), set((rows - 1).tolist())
+        ids = {str(document["images"][index]["id"]) for index in gone}
+        document["images"] = [image for index, image in enumerate(document["images"]) if index not in gone]
+        document["annotations"] = [one for one in document.get("annotations", []) if str(one["image_id"]) not in ids]
+        target.write_text(json.dumps(document))
+        return False
 
     def image_folders(self, name: str) -> list[str]:
         return [cast(CocoSource, self.options(name)).images or posixpath.dirname(name)]

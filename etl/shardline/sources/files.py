@@ -156,13 +156,17 @@ class Files(Source):
         own, split = self, self._place(name).split
         if cells := self.path_cells(name):
             own = copy.copy(self)
-            own.spec = self.spec.with_optional(cells)
+            own.spec = self._in_file(name)
             if self.options(name).decimal == ",":  # the marks are the file's, and a folder has a point
                 numbers = {key: cell for key, cell in cells.items() if self._read_columns[key].type in FLOATS}
                 cells |= {key: cell.replace(".", ",") for key, cell in numbers.items() if cell}
         for table in read(own):
             table = with_constants(table, cells)
             yield with_split(table, split) if split else table
+
+    def _in_file(self, name: str) -> Spec:
+        """The spec under which the file itself is read."""
+        return self.spec.with_optional(self.path_cells(name))
 
     def _wants_file(self, name: str) -> bool:
         """Whether a file counts that was found in a folder."""

@@ -22,6 +22,8 @@ from shardline.wording import counted, listed
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.sources.base import RowNumbers
+
 # HEIC cannot be decoded, but a phone's photos must not be passed over like a README.
 _SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|gif|bmp|tiff?|webp|avif|jp2|p[bgpn]m|hei[cf])$", re.IGNORECASE)
 # Not a leading underscore, as for other drops: cameras name photos _DSC0001.JPG.
@@ -68,6 +70,8 @@ class ImageFolder(Source):
         from shardline.columns.schema import REASON, SPLIT, VALUE
 
         images, layout = json.loads(file.read_bytes()), self._source.pattern
+        if not images:  # all were erased
+            return
         matches = {image: found.groupdict() for image in images if (found := self._pattern.fullmatch(image))}
         if not matches:
             raise DataError(
@@ -91,6 +95,13 @@ class ImageFolder(Source):
         yield table.append_column(VALUE, pa.array(values, pa.string())).append_column(
             SPLIT, pa.array(splits, pa.int8())
         )
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        images = json.loads(file.read_bytes())
+        read = [image for image in images if not self._selects or self._pattern.fullmatch(image)]
+        gone = {read[number - 1] for number in rows.tolist()}
+        target.write_text(json.dumps([image for image in images if image not in gone] if len(gone) < len(read) else []))
+        return False
 
     def settings(self, name: str) -> str:
         return digest(super().settings(name), self.spec.split is None)

@@ -13,17 +13,17 @@ import pyarrow.parquet as pq
 
 from shardline.errors import DataError, UsageError
 from shardline.formats.values import fits_shape
-from shardline.sources.base import Offer, Request, Source
+from shardline.sources.base import Offer, Request
 from shardline.sources.header import match_columns
-from shardline.sources.parquet import parquet_pieces, read_parquet
-from shardline.sources.pieces import Divisible, Piece
+from shardline.sources.parquet import ParquetCopies, read_parquet
+from shardline.sources.pieces import Piece
 from shardline.spec import Column
 from shardline.spec.lookup_table import LookupTable
 from shardline.spec.source import MemorySource
 from shardline.store.records import new_id, timestamp
 
 
-class Memory(Source, Divisible):
+class Memory(ParquetCopies):
     section = MemorySource
 
     def offers(self, request: Request) -> Iterator[Offer]:
@@ -43,9 +43,6 @@ class Memory(Source, Divisible):
 
     def read(self, name: str, file: Path) -> Iterator[pa.Table]:
         return read_parquet(file, self.spec.read_columns, self.spec.source)
-
-    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
-        return parquet_pieces(file, size)
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator[pa.Table]:
         return read_parquet(file, self.spec.read_columns, self.spec.source, piece)

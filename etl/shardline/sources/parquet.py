@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from shardline.sources.base import Request
+from shardline.sources.base import Request, Source
 from shardline.sources.files import Files
 from shardline.sources.header import field_names, loose_name, match_columns, source_names
 from shardline.sources.lake_tables import refuse_lake_tables
@@ -15,8 +15,8 @@ from shardline.spec.source import CellOptions, FileSource
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
+    from shardline.sources.base import RowNumbers
     from shardline.sources.sample import OpenedFile, Sample
 
 # Microseconds from the year 0 to the end of 10000, which leaves room for 0001-01-01 and 9999-12-31 of any zone. Far
@@ -24,7 +24,20 @@ if TYPE_CHECKING:
 _INT96_RANGE = (-62_167_219_200 * 10**6, 253_433_923_200 * 10**6)
 
 
-class ParquetFiles(Files, Divisible):
+class ParquetCopies(Source, Divisible):
+    """A source whose stored copies are Parquet files."""
+
+    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
+        return _pieces(file, size)
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        from shardline.sources.parquet_erasing import write_parquet_without
+
+        write_parquet_without(file, rows, target)
+        return False
+
+
+class ParquetFiles(Files, ParquetCopies):
     suffixes = (".parquet", ".parq", ".pq")
 
     def ready_files(self, request: Request) -> dict[str, FileStatus]:
@@ -33,9 +46,6 @@ class ParquetFiles(Files, Divisible):
 
     def read_file(self, file: Path, options: FileSource) -> Iterator["pa.Table"]:
         return read_parquet(file, self.spec.read_columns, options)
-
-    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
-        return parquet_pieces(file, size)
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
         return self._placed(name, lambda own: read_parquet(file, own.spec.read_columns, own.options(name), piece))
@@ -54,10 +64,10 @@ def read_parquet(
     file: Path | BinaryIO, columns: Mapping[str, Column], options: CellOptions, piece: Piece | None = None
 ) -> Iterator["pa.Table"]:
     from shardline.sources.fields import check_schema, numbered_cells
-    from shardline.sources.parquet_batches import bounded_tables, open_parquet, refusing_parquet
+    from shardline.sources.parquet_batches import bounded_tables, int96_columns, open_parquet, refusing_parquet
 
     with refusing_parquet(), open_parquet(file) as parquet:
-        schema, int96, instants = parquet.schema_arrow, set(map(loose_name, _int96_columns(parquet))), []
+        schema, int96, instants = parquet.schema_arrow, set(map(loose_name, int96_columns(parquet))), []
         check_schema(schema, columns)
         fields = {name: schema[position] for name, position in match_columns(schema.names, columns).items()}
         for name, field in fields.items():
@@ -70,7 +80,7 @@ def read_parquet(
             yield _with_instants(table, instants)
 
 
-def parquet_pieces(file: Path, size: int) -> list[Piece]:
+def _pieces(file: Path, size: int) -> list[Piece]:
     """Whole row groups."""
     from shardline.sources.parquet_batches import open_parquet, refusing_parquet, value_bytes
 
@@ -89,11 +99,17 @@ def parquet_pieces(file: Path, size: int) -> list[Piece]:
 def open_for_sample(file: Path) -> "OpenedFile":
     """A struct's fields are columns of the sample."""
     from shardline.sources.fields import flattened
-    from shardline.sources.parquet_batches import bounded_tables, open_parquet, refusing_parquet, without_dictionaries
+    from shardline.sources.parquet_batches import (
+        bounded_tables,
+        int96_columns,
+        open_parquet,
+        refusing_parquet,
+        without_dictionaries,
+    )
     from shardline.sources.sample import OpenedFile, usable_columns
 
     with refusing_parquet(), open_parquet(file) as parquet:
-        outer, int96 = parquet.schema_arrow, _int96_columns(parquet)
+        outer, int96 = parquet.schema_arrow, int96_columns(parquet)
     schema = flattened(without_dictionaries(outer.empty_table())).schema
     names = [name for name in usable_columns(schema.names) if not name.startswith("__index_level")]
 
@@ -103,12 +119,6 @@ def open_for_sample(file: Path) -> "OpenedFile":
                 yield _with_instants(flattened(table).select(names), int96.intersection(names))
 
     return OpenedFile(schema.names, tables(), {name: schema.field(name).type for name in names})
-
-
-def _int96_columns(parquet: "pq.ParquetFile") -> set[str]:
-    """Their dotted names, unless they lie in a list."""
-    leaves = map(parquet.schema.column, range(len(parquet.schema)))
-    return {leaf.path for leaf in leaves if leaf.physical_type == "INT96" and not leaf.max_repetition_level}
 
 
 def _with_instants(table: "pa.Table", names: Iterable[str]) -> "pa.Table":

@@ -44,6 +44,12 @@ def bounded_tables(
         yield pa.concat_tables(held)
 
 
+def int96_columns(parquet: pq.ParquetFile) -> set[str]:
+    """Their dotted names, unless they lie in a list."""
+    leaves = map(parquet.schema.column, range(len(parquet.schema)))
+    return {leaf.path for leaf in leaves if leaf.physical_type == "INT96" and not leaf.max_repetition_level}
+
+
 def value_bytes(group: pq.RowGroupMetaData) -> int:
     """About how much memory a row group takes once it is read, unless it repeats long values."""
     return group.total_byte_size + 8 * sum(group.column(index).num_values for index in range(group.num_columns))

@@ -2,6 +2,7 @@
 
 import codecs
 import errno
+import gzip
 import hashlib
 import io
 import json
@@ -9,7 +10,7 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,23 @@ def plain_text_start(file: Path, encoding: str | None, suffixes: tuple[str, ...]
         if not _is_plain(stream):
             return None
         return {"utf-8": 0, "utf-8-sig": len(codecs.BOM_UTF8)}.get(_encoding(stream.peek(4)[:4], encoding))
+
+
+@contextmanager
+def writing_text(target: Path, *, like: Path, suffixes: tuple[str, ...]) -> Iterator[Any]:
+    """Opens a file for UTF-8, compressed if the other is. Its byte order mark overrules the spec's `encoding`."""
+    with _unpacking(like, suffixes) as stream:
+        compressed = not _is_plain(stream)
+    with writing_copy(target, compressed=compressed) as sink:
+        sink.write(codecs.BOM_UTF8)
+        yield sink
+
+
+@contextmanager
+def writing_copy(target: Path, *, compressed: bool) -> Iterator[Any]:
+    """The same content gives the same bytes, so tables that read one file go on sharing its copy."""
+    with target.open("wb") as file, gzip.GzipFile("", "wb", 3, file, 0) if compressed else nullcontext(file) as sink:
+        yield sink
 
 
 def _is_plain(stream: Any) -> bool:

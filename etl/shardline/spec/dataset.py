@@ -23,7 +23,7 @@ from shardline.spec.split import Splitting
 from shardline.spec.windows import Partitioning
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
-_NAME_RULE = "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _."
+NAME_RULE = "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _."
 MAX_COLUMNS = 20_000
 MAX_PARTITIONS = 100_000
 _PARSING_KEYS = (
@@ -213,7 +213,7 @@ class Spec(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not NAME.fullmatch(self.name):
-            raise fault("name", _NAME_RULE)
+            raise fault("name", NAME_RULE)
         self._check_columns()
         self._check_references()
         self._check_time()
@@ -280,7 +280,7 @@ class Spec(Section):
                 raise fault(("columns", name, "lookup"), f"{column.lookup!r} is not in `lookups`. {advice}")
         for name, lookup in self.lookups.items():
             if not NAME.fullmatch(name):
-                raise fault(("lookups", name), _NAME_RULE)
+                raise fault(("lookups", name), NAME_RULE)
             lookup.check_columns(name, self.columns, self.partition.column if self.partition else None)
 
     def _check_vocabularies(self) -> None:

@@ -19,6 +19,11 @@ class Suite:
     parameters: dict[str, Any] = field(default_factory=dict)
     """Those of its `suite_parameters` that an expectation uses."""
 
+    @classmethod
+    def described(cls, file: Path, keys: dict[str, Any]) -> "Suite":
+        """The inverse of `describe`. `file` names it in errors."""
+        return cls(file, keys["name"], keys["expectations"], keys.get("suite_parameters", {}))
+
     @property
     def fingerprint(self) -> str:
         """Covers only what decides a verdict, so that editing a note or description restages nothing."""

@@ -90,6 +90,10 @@ class Store(ABC):
     def put(self, path: str, file: Path) -> None:
         """Takes over a file from a `scratch` folder."""
 
+    def adopt(self, other: "Store", path: str) -> None:
+        """Gets a file of another dataset under the same root. It stays whatever becomes of that one's."""
+        self.write(path, other.read(path))
+
     @abstractmethod
     def delete(self, paths: Iterable[str]) -> None: ...
 

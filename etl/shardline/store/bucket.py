@@ -128,6 +128,10 @@ class BucketStore(Store):
             files.put_file(str(file), self.url_of(path))
         file.unlink()
 
+    def adopt(self, other: Store, path: str) -> None:
+        with other._expecting(path), self._files() as files:
+            files.cp_file(other.url_of(path), self.url_of(path))
+
     def delete(self, paths: Iterable[str]) -> None:
         with self._files() as files:
             for path in paths:

@@ -1,6 +1,7 @@
 """A store in a folder. Files are written under `tmp/`, synced, and renamed into place."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -65,6 +66,15 @@ class LocalStore(Store):
         with self._placing(path, file) as target:
             os.replace(file, target)
 
+    def adopt(self, other: Store, path: str) -> None:
+        """A hard link will do, since no file of a store is ever changed in place."""
+        with other.local(path) as file, self.scratch() as scratch:
+            try:
+                os.link(file, scratch / "file")
+            except OSError:  # another owner, or another disk
+                shutil.copyfile(file, scratch / "file")
+            self.put(path, scratch / "file")
+
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             (self._folder / path).unlink(missing_ok=True)
@@ -74,6 +84,8 @@ class LocalStore(Store):
             for folder in folders:
                 with suppress(OSError):
                     os.rmdir(os.path.join(parent, folder))
+        with suppress(OSError):
+            self._folder.rmdir()
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -23,8 +23,8 @@ Batch = tuple[str, int]
 
 BLOCKING = r"^blocked: .* \(expect_"
 """Matches the reason of the quarantined rows for which their partition was blocked."""
-INGESTING = ("run", "ingest", "extract", "validate", "forget")
-PUBLISHING = ("run", "publish", "fit", "convert", "commit")
+INGESTING = ("run", "ingest", "extract", "validate", "forget", "erase")
+PUBLISHING = ("run", "publish", "fit", "convert", "commit", "erase")
 """The commands of the runs that do each."""
 
 
@@ -86,14 +86,26 @@ def drop_label(lookup: str | None, name: str, *, queried: bool) -> str:
     return f"{lookup}:{name}" if lookup and queried else name
 
 
+class Erased(Record):
+    """What the stored copy of a drop lacks. The drop's `rows`, and those of its fragments, still count these."""
+
+    copy_sha256: str
+    rows: dict[str, int]  # by partition, and under "" those of none
+    gaps: list[int] = []  # their numbers, where the copy's format has no empty rows to keep their places
+
+    @property
+    def total(self) -> int:
+        return sum(self.rows.values())
+
+
 class Drop(Record):
     """One version of a source file, or one reading of a warehouse window: an entry of the ledger."""
 
     id: str = Field(default_factory=new_id)
     name: str
     # The rows of a renamed drop count under another name, and those of a replaced one under another origin.
-    # A removed one has gone from a source that is mirrored.
-    state: Literal["active", "forgotten", "renamed", "replaced", "removed"] = "active"
+    # A removed one has gone from a source that is mirrored. An erased one was taken out whole by `erase`.
+    state: Literal["active", "forgotten", "renamed", "replaced", "removed", "erased"] = "active"
     origin: str  # drops of another origin than the spec's source do not count
     sha256: str
     content: str | None = None  # a hash that packing does not change. Entries that lack it go by `sha256`
@@ -111,6 +123,7 @@ class Drop(Record):
     images: str | None = None  # the id of its image index
     lookup: str | None = None  # the lookup that it was read for. All its quarantined rows count as `unassigned`
     spans: dict[str, Span] = {}  # for each fragment of a lookup's drop
+    erased: Erased | None = None
     read_at: str
     recorded_at: str = Field(default_factory=timestamp)
     run: str
@@ -118,6 +131,23 @@ class Drop(Record):
     @property
     def label(self) -> str:
         return drop_label(self.lookup, self.name, queried=self.query is not None)
+
+    @property
+    def copy_sha256(self) -> str:
+        return self.erased.copy_sha256 if self.erased else self.sha256
+
+    @property
+    def copy_path(self) -> str:
+        return paths.copy(self.copy_sha256)
+
+    @property
+    def files(self) -> list[str]:
+        """Those that may hold its rows. The folder of its pieces stands for all files in it."""
+        cut = (path(self.fragment_file) for path in (paths.fragments, paths.pieces, paths.quarantine))
+        return [self.copy_path, *cut]
+
+    def erased_in(self, partition: str) -> int:
+        return self.erased.rows.get(partition, 0) if self.erased else 0
 
     @property
     def identity(self) -> tuple[str, str | None]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shardline.audit.diff import DiffResult, compare_releases
 from shardline.audit.health import partitioning_of
 from shardline.audit.loaded_release import LoadedRelease
-from shardline.audit.releases import ListedRelease, list_releases
+from shardline.audit.releases import ListedRelease, listed_releases
 from shardline.audit.report.features import FeatureCard, leading_cards, odd_partitions
 from shardline.audit.report.page import render_page
 from shardline.audit.report.paging import Paging, page_of
@@ -40,7 +40,7 @@ class ComparisonContent:
 
 def releases_page(dataset: Dataset, request: PageRequest, tab: Tab) -> str:
     versions = dataset.versions()
-    stored = list_releases(dataset, set(versions)).releases
+    stored = listed_releases(dataset, set(versions))
     pairs = list(zip(stored, [None, *stored], strict=False))[::-1]
     shown, paging = page_of(pairs, request.page, _RELEASES_A_PAGE)
     runs = dataset.catalog.history.runs(release.run for release, _ in shown)

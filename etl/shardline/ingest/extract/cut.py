@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
-from shardline.store.records import Fragment, Span
+from shardline.store.records import Erased, Fragment, Span
 from shardline.workers.tasks import Outcome
 
 _BYTES_A_SECOND = 50e6
@@ -32,6 +32,14 @@ class Cut(Outcome):
 
     def files(self) -> list[str]:
         return [*self.fragment_files, *self.quarantine_files]
+
+    def with_erased(self, erased: Erased) -> Self:
+        """Counts the rows that its copy lacks, as if they were there."""
+        fragments = dict(self.fragments)
+        for name in filter(None, erased.rows):
+            fragment = fragments.get(name, Fragment(rows=0, batches=[]))
+            fragments[name] = fragment.model_copy(update={"rows": fragment.rows + erased.rows[name]})
+        return self.model_copy(update={"rows": self.rows + erased.total, "fragments": fragments})
 
     def ledger_fields(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("rows", "unparsed", "unassigned", "example", "fragments", "spans")}

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from shardline.dataset.ledger import known_drops, record_drop
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, ShardlineError
-from shardline.formats import paths
 from shardline.formats.digest import file_sha256
 from shardline.ingest.extract.cut import cutting_seconds
 from shardline.ingest.extract.gone import gone_drops, note_gone, remove_gone, unready_mirror
@@ -19,6 +18,7 @@ from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.sources.files import Files
 from shardline.sources.kinds import is_built_in
 from shardline.sources.listing import FileStatus
+from shardline.spec.base import SpecKeys
 from shardline.spec.windows import Window
 from shardline.store.records import Drop, timestamp
 from shardline.telemetry.progress import Advance
@@ -38,6 +38,22 @@ def outdated_drops(source: Source, drops: Iterable[Drop]) -> list[Drop]:
     return [drop for drop in drops if drop.state == "active" and drop.settings != source.settings(drop.name)]
 
 
+def _within_dates(context: RunContext, drops: list[Drop]) -> list[Drop]:
+    """Leaves out the drops that a trial with dates is known not to need, as their rows were placed as it would."""
+    if context.only is None or context.lookup:
+        return drops
+
+    def placing(spec: SpecKeys) -> object:
+        partition = {key: spec.get("partition", {}).get(key) for key in ("column", "grain", "timezone")}
+        column = spec.get("columns", {}).get(partition["column"], {})
+        return partition, spec.get("columns") if "expr" in column else column, spec.get("source")
+
+    history = context.catalog.history
+    specs = {run.id: run.spec for run in history.runs(drop.run for drop in drops).values()}
+    alike = {one for one in set(specs.values()) if placing(history.spec(one).spec) == placing(context.spec.describe())}
+    return [drop for drop in drops if specs.get(drop.run) not in alike or not context.only.isdisjoint(drop.fragments)]
+
+
 class Extraction:
     """One run's reading of one table."""
 
@@ -50,7 +66,11 @@ class Extraction:
         origin = context.origin
         known = {drop.name: drop for drop in entries if drop.origin == origin}
         self._archive = Archive(context.store, [drop for drop in entries if drop.origin != origin])
-        self._request = Request(dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive)
+        only = None if context.lookup else context.only
+        self._request = Request(
+            dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive, only
+        )
+        self._only_erased = 0
         self._ledger = LedgerKeeper(context, known, self.notes)
         self._waiting: dict[str, Drop] = {}
         """Drops that have their fragments, but enter the ledger only after a further step, such as loading images."""
@@ -60,6 +80,8 @@ class Extraction:
             self._ledger.hold()
         self._read_offers()
         self._read_outdated_copies()
+        if self._only_erased:
+            self.notes.append(f"Passed over {counted(self._only_erased, 'file')} named after an erased value.")
         if self._context.spec.images:
             self._index_images()
 
@@ -114,6 +136,8 @@ class Extraction:
                 is_new = not self._ledger.recognises(delivery, reading.sha256, partial(getattr, reading, "content"))
                 if is_new and (reading.cut or reading.refusal):
                     self._accept(delivery, reading)
+                elif is_new and reading.erased:
+                    self._only_erased += 1
                 elif is_new:  # it has a forgotten file's content, but its folders give other values
                     unread[name] = ready[name]
             advance(1)
@@ -147,10 +171,9 @@ class Extraction:
         delivery = Delivery(offer.name, offer.stamp, offer.read_at, offer.partition, offer.query)
         if self._ledger.recognises(delivery, sha256, partial(context.source.content_hash, offer.file)):
             return []
-        # A warehouse's window has one name, so its content matters only once it is forgotten.
-        size, hashes = offer.file.stat().st_size, not offer.query
-        context.store.put(paths.copy(sha256), offer.file)
-        return [(delivery, self._reader.copy_task(offer.name, sha256, size, offer.partition, hashes_content=hashes))]
+        task = self._reader.keep(offer, sha256, self._request.scratch)
+        self._only_erased += task is None
+        return [(delivery, task)] if task else []
 
     def _cut_copies(self, stored: list[tuple[Delivery, "CutCopy"]]) -> None:
         readings = self._reader.copies([task for _, task in stored]) if stored else ()
@@ -163,9 +186,9 @@ class Extraction:
         drops = (drop for name, drop in (self._ledger.known | self._waiting).items() if name not in skipped)
         if context.source.mirrors:
             drops = (drop for drop in drops if not context.source.vanished(drop.name))
-        if not (outdated := outdated_drops(context.source, drops)):
+        if not (outdated := _within_dates(context, outdated_drops(context.source, drops))):
             return
-        tasks = [self._reader.copy_task(d.name, d.sha256, d.bytes, d.partition, hashes_content=False) for d in outdated]
+        tasks = [self._reader.recut_task(drop) for drop in outdated]
         with context.progress.step("Reading stored copies again", len(outdated)) as advance:
             for drop, reading in zip(outdated, self._reader.copies(tasks), strict=True):
                 with self._refusing(drop.name):
@@ -189,14 +212,8 @@ class Extraction:
         return DropReader(self._context, self._ledger.known)
 
     def _fields(self, name: str, reading: "DropReading") -> dict[str, Any]:
-        """What a reading tells the ledger. Raises DataError if it refuses the drop."""
-        if reading.cut is None:
-            raise DataError(reading.refusal)
-        self.notes += [f"{name}: {note}" for note in reading.cut.notes]
-        return reading.cut.ledger_fields() | {
-            "settings": self._context.source.settings(name),
-            "fragment_file": reading.file_id,
-        }
+        self.notes += [f"{name}: {note}" for note in (reading.cut.notes if reading.cut else [])]
+        return self._reader.fields(name, reading)
 
     def _accept(self, delivery: Delivery, reading: "DropReading") -> None:
         context = self._context
@@ -215,6 +232,8 @@ class Extraction:
             self.notes.append(
                 f"{drop.name}: {counted(drop.unassigned, 'row')} without a usable time went to quarantine."
             )
+        if drop.erased and drop.erased.total:
+            self.notes.append(f"{drop.name}: left out {counted(drop.erased.total, 'row')} with an erased value.")
         if not drop.rows and drop.query is None and not context.source.is_part(drop.name):
             self.notes.append(f"{drop.name} has no rows.")
         self._enter_when_ready(drop)

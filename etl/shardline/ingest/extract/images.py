@@ -17,6 +17,7 @@ from shardline.images.loading import DENIED, LOAD, MAX_FILE_BYTES, MISSING, Chun
 from shardline.ingest.extract.inline_images import ByteRange, inline_ranges, is_inline
 from shardline.sources.listing import FileStatus, Listing, normalize_path
 from shardline.spec.column import IMAGE_KEYS
+from shardline.store import Store
 from shardline.store.records import Drop, new_id
 from shardline.wording import counted
 from shardline.workers.job import Job
@@ -66,6 +67,13 @@ def image_holders(context: RunContext, ledger: Mapping[str, Drop]) -> dict[str, 
         for path in {entry.path for entry in load_index(context.store, drop).values()}:
             holders.setdefault(path, []).append(drop)
     return holders
+
+
+def image_files(store: Store, drop: Drop) -> list[str]:
+    """A drop's index, and the packs that it points into."""
+    if drop.images is None or not store.exists(index := paths.image_index(drop.images)):
+        return []
+    return [index, *sorted({paths.pack(entry.pack) for entry in load_index(store, drop).values() if entry.pack})]
 
 
 def withdraw_image(context: RunContext, path: str, drops: list[Drop]) -> list[str]:

@@ -60,10 +60,10 @@ class LookupExtraction(Extraction):
             return
         newest = {drop.name: drop for drop in context.catalog.ledger() if drop.query is None}
         for name, drop in newest.items():
-            if drop.state != "active" or (name in known and known[name].sha256 == drop.sha256):
+            if drop.state != "active" or (name in known and known[name].sha256 in (drop.sha256, drop.copy_sha256)):
                 continue
             if context.source.vanished(name) and any(covers(place.path, name) for place in section.places()):
-                with context.store.local(paths.copy(drop.sha256)) as stored:
+                with context.store.local(drop.copy_path) as stored:
                     shutil.copyfile(stored, file := self._request.scratch / new_id())
                 yield Offer(name, file, "", drop.read_at)
 

@@ -20,6 +20,7 @@ def windows_of_lookup(context: RunContext, name: str, dated: list[Window] | None
         return None
     delay, within = timedelta(microseconds=as_of.delay_micros), timedelta(microseconds=as_of.within_micros or 0)
     held = {key for drop in counting_drops(known_drops(context).values()) for key in drop.fragments}
+    held = held if context.only is None else held & context.only
     partitions = {*filter(None, map(ours.window_named, held)), *(dated or ())}
     reached = _windows(theirs, ((p.start - delay - within, min(p.end - delay, context.now)) for p in partitions))
     whole = {

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import digest, file_sha256
+from shardline.ingest.eraser import placed_anew, renumbered
 from shardline.ingest.extract import fragments, lookup_fragments
 from shardline.ingest.extract.cut import Cut, cutting_seconds
 from shardline.ingest.extract.inline_images import InlineImages
@@ -18,7 +19,7 @@ from shardline.sources.listing import Listing
 from shardline.sources.pieces import MOST_PIECES, Divisible, Piece
 from shardline.spec.lookup_table import LookupTable
 from shardline.store import Store
-from shardline.store.records import new_id
+from shardline.store.records import Erased, new_id
 from shardline.workers.tasks import Outcome, Task
 
 
@@ -31,7 +32,7 @@ class _Targets(NamedTuple):
 
 
 class DropReading(Outcome):
-    """What became of one drop. With neither `cut`, `pieces` nor `refusal`, its content is known or forgotten."""
+    """What became of one drop. With neither `cut`, `pieces` nor `refusal`, it is known, forgotten or erased."""
 
     sha256: str = ""  # empty if the worker could not get the file as it was listed
     content: str | None = None
@@ -40,9 +41,14 @@ class DropReading(Outcome):
     cut: Cut | None = None
     pieces: list[Piece] = []
     refusal: str | None = None
+    erased: Erased | None = None
+
+    @property
+    def copy_path(self) -> str:
+        return paths.copy(self.erased.copy_sha256 if self.erased else self.sha256)
 
     def files(self) -> list[str]:
-        return [paths.copy(self.sha256), *(self.cut.files() if self.cut else [])] if self.cut or self.pieces else []
+        return [self.copy_path, *(self.cut.files() if self.cut else [])] if self.cut or self.pieces else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +62,9 @@ class DropTask(Task[DropReading]):
     piece_bytes: int | None
     """If given, a copy of several times this size is left to `CutPiece`."""
     state: str
-    """A fingerprint of the drop's settings, and of what the ledger has under its name."""
+    """A fingerprint of the drop's settings, of what the ledger has under its name, and of the erasures."""
+    limited: bool = True
+    """Whether the spec's limits may refuse it."""
 
     @property
     def id(self) -> str:
@@ -74,8 +82,18 @@ class DropTask(Task[DropReading]):
             if len(pieces) > 1:
                 return reading.model_copy(update={"file_id": file_id, "pieces": pieces})
         targets = _Targets(paths.fragments(file_id), paths.quarantine(file_id), paths.inline_images(file_id))
-        cut = _cut_cells(store, toolkit, self.name, source.read(self.name, copy), targets)
-        return reading.model_copy(update={"file_id": file_id, "cut": judged(store, toolkit, self, cut)})
+        cells = renumbered(source.read_copy(self.name, copy), reading.erased)
+        cut = judged(store, toolkit, self, _cut_cells(store, toolkit, self.name, cells, targets), reading.erased)
+        return reading.model_copy(update={"file_id": file_id, "cut": cut})
+
+    def _without_erased(
+        self, toolkit: Toolkit, copy: Path, reading: DropReading, scratch: Path
+    ) -> tuple[Path, DropReading]:
+        """The copy to cut and to keep, which is a new one in `scratch` if rows had to go."""
+        eraser, target = toolkit.eraser, scratch / "without"
+        if eraser and (erased := eraser.copy_without(toolkit.source, self.name, copy, reading.erased, target)):
+            return target, reading.model_copy(update={"erased": erased})
+        return copy, reading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,10 +114,14 @@ class CopyFile(DropTask):
                 reading = reading.model_copy(update={"content": toolkit.source.content_hash(copy) or reading.sha256})
                 if reading.content in toolkit.forgotten:
                     return reading
+                copy, reading = self._without_erased(toolkit, copy, reading, scratch)
+                eraser, is_new = toolkit.eraser, self.known is None
+                if eraser and reading.erased and is_new and eraser.is_only_theirs(toolkit.source, self.name, copy):
+                    return reading
                 reading = self._cut(store, toolkit, copy, reading)
             except DataError as error:
                 return reading.model_copy(update={"refusal": str(error)})
-            store.put(paths.copy(reading.sha256), copy)
+            store.put(reading.copy_path, copy)
         return reading
 
     def _copied(self, target: Path) -> bool:
@@ -112,17 +134,30 @@ class CopyFile(DropTask):
 @dataclass(frozen=True, kw_only=True)
 class CutCopy(DropTask):
     sha256: str
+    content: str | None = None
     hashes_content: bool = False
+    erased: Erased | None = None
+    """What the copy lacks already."""
+    searched: bool = False
+    """Whether it is known to hold no erased row."""
 
     def run(self, store: Store, toolkit: Toolkit) -> DropReading:
-        reading = DropReading(sha256=self.sha256, bytes=self.bytes)
-        with store.local(paths.copy(self.sha256)) as copy:
+        erased = self.erased and placed_anew(self.erased, toolkit.spec)
+        reading = DropReading(sha256=self.sha256, content=self.content, bytes=self.bytes, erased=erased)
+        with store.local(reading.copy_path) as stored, store.scratch() as scratch:
             try:
                 if self.hashes_content:
-                    reading = reading.model_copy(update={"content": toolkit.source.content_hash(copy) or self.sha256})
-                return self._cut(store, toolkit, copy, reading)
+                    content = toolkit.source.content_hash(stored) or self.sha256
+                    reading = reading.model_copy(update={"content": content})
+                copy = stored
+                if not self.searched:
+                    copy, reading = self._without_erased(toolkit, stored, reading, scratch)
+                reading = self._cut(store, toolkit, copy, reading)
             except DataError as error:
                 return reading.model_copy(update={"refusal": str(error)})
+            if copy != stored:
+                store.put(reading.copy_path, copy)
+        return reading
 
 
 @dataclass(frozen=True)
@@ -130,7 +165,8 @@ class CutPiece(Task[Cut]):
     outcome = Cut
 
     name: str
-    sha256: str
+    copy: str
+    erased: Erased | None
     file_id: str
     index: int
     piece: Piece
@@ -148,17 +184,18 @@ class CutPiece(Task[Cut]):
         assert isinstance(toolkit.source, Divisible)
         piece = self.file_id, self.index
         targets = _Targets(paths.fragments(*piece), paths.temporary(self.id), paths.inline_images(*piece))
-        with store.open(paths.copy(self.sha256)) as file:
+        with store.open(self.copy) as file:
             try:
-                cells = toolkit.source.read_piece(self.name, file, self.piece)
+                cells = renumbered(toolkit.source.read_piece(self.name, file, self.piece), self.erased)
                 return _cut_cells(store, toolkit, self.name, cells, targets)
             except DataError:
                 return Cut(refused=True)
 
 
-def judged(store: Store, toolkit: Toolkit, task: DropTask, cut: Cut) -> Cut:
+def judged(store: Store, toolkit: Toolkit, task: DropTask, cut: Cut, erased: Erased | None) -> Cut:
     """A whole drop's cut, with all its notes. Raises DataError to refuse the drop, and then deletes its files."""
-    spec, limited = toolkit.spec, toolkit.source.limits_unassigned(task.name)
+    spec, limited = toolkit.spec, task.limited and toolkit.source.limits_unassigned(task.name)
+    cut = cut.with_erased(erased) if erased else cut
     try:
         if isinstance(spec, LookupTable):
             return lookup_fragments.judge_drop(spec, cut, limited=limited)

@@ -35,7 +35,9 @@ class StagingPlan:
 
     @property
     def rows(self) -> int:
-        return sum(drop.fragments[self.staging.partition].rows for drop in self.drops)
+        """How many its fragments hold."""
+        name = self.staging.partition
+        return sum(drop.fragments[name].rows - drop.erased_in(name) for drop in self.drops)
 
 
 class Judgement(Record):
@@ -75,7 +77,8 @@ def concluded(
     sorting: Sorting,
 ) -> Staging:
     """The staging as far as it is known before its parts are written, which they are only if it has no reason."""
-    rows = sorting.rows
+    erased = sum(drop.erased_in(plan.staging.partition) for drop in plan.drops)
+    rows = Rows.total([sorting.rows, Rows(read=erased, filtered=erased)])
     rejected = sum(count for reason, count in sorting.reasons.items() if not is_blocking(reason))
     reason = (
         join_block_reason(spec, joins, rows.read)

@@ -201,9 +201,16 @@ def _shrink_baseline(status: PartitionStatus, earlier: list[Drop], ledger: Mappi
     good = status.good
     if good is None or status.withdrawn or status.stray:
         return None
+    if good.id in status.erased:  # erased rows still count as read, unless their drop went with them
+        gone = sum(old.fragments[status.name].rows for old in earlier if _is_erased_whole(ledger.get(old.name)))
+        return ShrinkBaseline("read", good.rows.read - gone)
     if good.settings == status.settings:
         return ShrinkBaseline("written", good.rows.written)
     pairs = ((old, ledger.get(old.name)) for old in earlier)
     same_origin = ((old, new) for old, new in pairs if new and new.origin == old.origin)
     redelivered = any(new.sha256 != old.sha256 or new.state == "removed" for old, new in same_origin)
     return ShrinkBaseline("read", good.rows.read) if redelivered else None
+
+
+def _is_erased_whole(drop: Drop | None) -> bool:
+    return drop is not None and drop.state == "erased"

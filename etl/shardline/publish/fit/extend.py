@@ -1,4 +1,4 @@
-"""Makes a transform that only adds tokens to another. It takes over that one's graph, and so needs no TensorFlow."""
+"""Makes a transform that only adds or retires tokens. It takes over another's graph, and so needs no TensorFlow."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,10 @@ def extend_transform(base: FittedTransform, refit: Refit, store: Store, run_id: 
     def make(scratch: Path) -> FittedTransform:
         with archive.opened(store, base.id) as members:
             members.extractall(out := scratch / archive.GRAPH)
-        id_table.extend_table(out / id_table.ASSET, base.recipe, recipe, refit.tokens)
+        if refit.retires:
+            id_table.write_table(out / id_table.ASSET, recipe, refit.tokens)
+        else:
+            id_table.extend_table(out / id_table.ASSET, base.recipe, recipe, refit.tokens)
         return replace(base, id=recipe.id, recipe=recipe, features=features, reasons=refit.reasons, run=run_id)
 
     archive.provide(store, refit, make)

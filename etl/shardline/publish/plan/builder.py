@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from shardline.formats.manifest import Manifest
 from shardline.publish.plan.contents import ReleaseContents
 from shardline.publish.plan.inputs import PlanInputs
-from shardline.publish.plan.notes import full_notes, rebuilding_notes, transform_notes
+from shardline.publish.plan.notes import extreme_notes, full_notes, rebuilding_notes, transform_notes
 from shardline.publish.plan.shards import ShardPlan, plan_shards
 from shardline.publish.recipe import Refit
 from shardline.results import Anomaly
@@ -22,6 +22,8 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     held: str | None = None
     """Why a release that is due is not made."""
+    supersedes: bool = False
+    """Whether the last release may not stay the newest, even if nothing else has changed."""
 
     @property
     def has_rows(self) -> bool:
@@ -58,7 +60,7 @@ class Plan:
     def publishes(self) -> bool:
         if not self.has_rows:
             return False
-        if self.last is None or self.refit or self.convert or self.changed_lookups:
+        if self.last is None or self.refit or self.convert or self.changed_lookups or self.supersedes:
             return True
         return self.contents.unassigned != self.last.unassigned or not self.contents.same_partitions(self.last)
 
@@ -75,6 +77,5 @@ def build_plan(inputs: PlanInputs) -> Plan:
         transform, recipe = inputs.fitted.id, inputs.fitted.recipe
     shards = plan_shards(inputs, recipe, transform)
     notes = [*inputs.notes, *filter(None, [inputs.shrink.note]), *transform_notes(recipe)]
-    return Plan(
-        last, contents, refit, transform, shards, notes + rebuilding_notes(inputs, shards) + full_notes(inputs, recipe)
-    )
+    notes += rebuilding_notes(inputs, shards) + full_notes(inputs, recipe) + extreme_notes(inputs, recipe)
+    return Plan(last, contents, refit, transform, shards, notes, supersedes=inputs.holds_erased)

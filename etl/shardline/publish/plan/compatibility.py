@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from shardline.formats.manifest import Feature
+from shardline.formats.transform import keeps_ids
 from shardline.publish.plan.meanings import redefined_features, source_edits
 from shardline.spec.base import SpecKeys
 
@@ -43,7 +44,7 @@ def compare_features(
             shapes.append(f"{name} changes from {before.dtype}{before.shape} to {feature.dtype}{feature.shape}")
         elif (name in old_ids) != (name in new_ids):
             renumbered.append(f"{name} changes its transform")
-        elif name in old_ids and new_ids[name][: len(old_ids[name])] != old_ids[name]:
+        elif name in old_ids and not keeps_ids(old_ids[name], new_ids[name]):
             renumbered.append(f"{name} is numbered anew")
         elif before.vocabulary_size != feature.vocabulary_size:
             change = f"{name} goes from {before.vocabulary_size} to {feature.vocabulary_size} ids"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from shardline.erasures.records import Erasures
 from shardline.formats.manifest import Manifest
 from shardline.formats.transform import FittedTransform, Tokens
 from shardline.publish.plan.contents import ReleaseContents
@@ -39,6 +40,9 @@ class PlanInputs:
     """The last release's transform."""
     tokens: dict[str, Tokens] = field(default_factory=dict)
     """That transform's vocabularies. They are loaded only where it may change."""
+    inherited: FittedTransform | None = None
+    """For a trial's first release, the transform whose ids it starts from. `tokens` are then that one's."""
+    erasures: Erasures = field(default_factory=Erasures)
     preprocess: str | None = None
     """A fingerprint of the user's `preprocess` function."""
     totals: "Totals | None" = None
@@ -50,3 +54,8 @@ class PlanInputs:
     """How many of the last `RECENT` releases changed the transform. They are counted only where this one does."""
     last_spec: SpecKeys = field(default_factory=dict)
     """The spec of the last release, where it is known and is not this one."""
+
+    @property
+    def holds_erased(self) -> bool:
+        """Whether the last release holds erased rows or values, and so must be followed by another."""
+        return self.last is not None and self.last.version in self.erasures.leftovers.releases

@@ -23,7 +23,7 @@ def load_inputs(
     status = load_status(context, context.catalog.ingested_at() or context.now)
     check_embeddable(spec, status.lookups)
     contents = choose_contents(spec, status)
-    inputs = PlanInputs(spec, request, contents, last, notes=stray_notes(spec, status))
+    inputs = PlanInputs(spec, request, contents, last, notes=stray_notes(spec, status), erasures=context.erasures)
     if last and not contents.stale and shrinks(contents, last):
         verdict = judge_shrink(_shrink_inputs(context, status, contents, last), allow_shrink=allow_shrink)
         inputs = replace(inputs, shrink=verdict)
@@ -38,6 +38,8 @@ def load_inputs(
     if contents.publishable and _is_settled(inputs, context.run.spec):
         return inputs
     inputs = replace(inputs, tokens=load_tokens(context.store, fitted) if fitted else {})
+    if last is None and context.trial:
+        inputs = replace(inputs, inherited=context.trial.transform, tokens=context.trial.tokens)
     if not contents.publishable:
         return inputs
     from shardline.publish.plan.load_refit import with_refit  # Arrow, which an idle run does without
@@ -68,6 +70,8 @@ def _shrink_inputs(
             for new in contents.stagings
             if new.run in by_forget and (old := earlier.get(new.partition)) and old.settings == new.settings
         },
+        erased={s.partition for s in released if s.id in status.forgotten.erased},
+        dated=context.only is not None,
         permitted_rows=permit.rows if permit and permit.release == last.version else None,
     )
 
@@ -77,4 +81,4 @@ def _is_settled(inputs: PlanInputs, spec_id: str) -> bool:
     if inputs.request.refit or inputs.request.reset_vocabulary or inputs.last is None or inputs.fitted is None:
         return False
     same_spec = inputs.last.spec == spec_id and inputs.fitted.recipe.preprocess == inputs.preprocess
-    return same_spec and inputs.contents.same_partitions(inputs.last)
+    return same_spec and not inputs.holds_erased and inputs.contents.same_partitions(inputs.last)

@@ -18,7 +18,8 @@ from shardline.publish.id_table import forms
 from shardline.publish.plan.inputs import PlanInputs
 from shardline.publish.plan.next_recipe import bucketized, next_refit
 from shardline.publish.plan.refit import FitInputs, decide_refit
-from shardline.publish.plan.reuse import Holdings, transform_change
+from shardline.publish.plan.retirement import without_erased, without_retired
+from shardline.publish.plan.reuse import Holdings, TransformChange, transform_change
 from shardline.publish.plan.vocabulary import inherited
 from shardline.publish.recipe import Refit, input_columns
 from shardline.spec import Spec
@@ -29,11 +30,20 @@ from shardline.store import Store
 def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> PlanInputs:
     """Adds the totals, the refit that is due, and what becomes of the last release's values."""
     spec, request, parts = inputs.spec, inputs.request, inputs.contents.parts
-    kept = inputs.fitted.recipe if inputs.fitted and not request.reset_vocabulary else None
-    totals = load_totals(store, _scope(spec, kept, inputs.tokens), (p.fingerprint for p in parts), save=save_profiles)
+    numbered, known = inputs.fitted or inputs.inherited, without_retired(inputs)
+    kept = numbered.recipe if numbered and not request.reset_vocabulary else None
+    totals = load_totals(store, _scope(spec, kept, known), (p.fingerprint for p in parts), save=save_profiles)
     training = [staging.training for staging in inputs.contents.stagings if staging.count("train")]
     fit = FitInputs(
-        totals.moments(), totals.waiting, digest(training), inputs.preprocess, inputs.fitted, kept, inputs.tokens
+        moments=totals.moments(),
+        waiting=without_erased(totals.waiting, spec, inputs.erasures),
+        training=digest(training),
+        preprocess=inputs.preprocess,
+        last=inputs.fitted,
+        kept=kept,
+        tokens=known,
+        erased=inputs.holds_erased,
+        analyzed_erased=bool(inputs.fitted and inputs.fitted.id in inputs.erasures.leftovers.analyzed),
     )
     refit = None
     if due := decide_refit(spec, fit, forced=request.refit):
@@ -52,10 +62,10 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
         return inputs
     catch_up = spec.refit != "grow" or request.refit or request.reset_vocabulary
     change = transform_change(inputs.fitted.recipe, inputs.tokens, refit, catch_up=catch_up)
-    if (first_ids := change.first_new_ids(inputs.last.shards)) or change.nulls:
+    if (first_ids := change.first_new_ids(inputs.last.shards)) or change.nulls or change.retired:
         recipe, tokens = (refit.recipe, refit.tokens) if refit else (inputs.fitted.recipe, inputs.tokens)
         gained = {name: _ids_from(first, recipe, tokens, name) for name, first in first_ids.items()}
-        change = replace(change, holdings=_holdings(store, inputs, gained, change.nulls, save=save_profiles))
+        change = replace(change, holdings=_holdings(store, inputs, gained, change, save=save_profiles))
     if request.refit:
         stored = {file.path for file in store.walk("shards")}
         change = replace(change, lost=frozenset(shard.path for shard in inputs.last.shards) - stored)
@@ -88,9 +98,14 @@ def _ids_from(first: int, recipe: Recipe, tokens: Mapping[str, Tokens], column: 
 
 
 def _holdings(
-    store: Store, inputs: PlanInputs, gained: Mapping[str, tuple[pa.Array, pa.Array]], nulls: list[str], *, save: bool
+    store: Store,
+    inputs: PlanInputs,
+    gained: Mapping[str, tuple[pa.Array, pa.Array]],
+    change: TransformChange,
+    *,
+    save: bool,
 ) -> Mapping[str, Mapping[str, Holdings]]:
-    """Finds the `gained` tokens of each column, and the nulls of some, in the profiles of the release's parts."""
+    """Finds the tokens that gain or lose an id, and the nulls that change, in the profiles of the release's parts."""
     parts, counted = [part.fingerprint for part in inputs.contents.parts], inputs.spec.token_columns
     found: dict[str, dict[str, Holdings]] = {}
 
@@ -99,7 +114,9 @@ def _holdings(
         return of_part.setdefault(batch["split"][row].as_py(), Holdings())
 
     for batch in profile_batches(store, parts, counted, save=save):
-        has_nulls = pc.and_(pc.is_in(batch["column"], pa.array(nulls, pa.string())), pc.greater(batch["nulls"], 0))
+        has_nulls = pc.and_(
+            pc.is_in(batch["column"], pa.array(change.nulls, pa.string())), pc.greater(batch["nulls"], 0)
+        )
         for row in pc.indices_nonzero(has_nulls).to_pylist():
             holdings(batch, row).nulls.add(batch["column"][row].as_py())
         for name, (texts, ids) in gained.items():
@@ -107,4 +124,8 @@ def _holdings(
             held = pa.table({"row": held["row"], "id": ids.take(pc.index_in(held["token"], texts))}).drop_null()
             for highest in held.group_by("row", use_threads=False).aggregate([("id", "max")]).to_pylist():
                 holdings(batch, highest["row"]).highest_ids[name] = highest["id_max"]
+        for name, retired in change.retired.items():
+            held = token_counts(batch, entry_of(name, counted[name]), SPLITS)
+            for row in held["row"].filter(pc.is_in(held["token"], pa.array(retired, pa.large_string()))).to_pylist():
+                holdings(batch, row).retired.add(name)
     return found

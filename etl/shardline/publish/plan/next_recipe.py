@@ -27,8 +27,10 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
         name: Vocabulary(f"vocabularies/{index}.json", reserved[name], len(tokens[name].tokens), tokens[name].sha256)
         for index, name in enumerate(sorted(tokens))
     }
+    old_scales = _kept_scales(last.recipe, inputs) if last and not due.whole else {}
     if last and not due.whole and not due.numbers:
-        return Refit(replace(last.recipe, vocabularies=vocabularies), tokens, due.reasons, extends=last)
+        recipe = replace(last.recipe, vocabularies=vocabularies, scales=old_scales)
+        return None if recipe.id == last.id else Refit(recipe, tokens, due.reasons, last, inputs.erased)
 
     # A new graph runs all the analyzers of `preprocess` again, so drift counts from here for their inputs.
     fresh = [name for name in inputs.moments if name in due.numbers or spec.columns[name].transform not in FITTED]
@@ -39,14 +41,24 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
         timezone=spec.zone.key,
         preprocess=inputs.preprocess,
         training=inputs.training,
-        scales=last.recipe.scales | scales if last and not due.whole else scales,
+        scales=old_scales | scales,
         vocabularies=vocabularies,
         numbering=(kept.numbering if kept else {})
         | {column: name for name, columns in spec.vocabularies.items() for column in columns},
         derivation=derivation_of(spec),
         generation=(generation or 0) + 1 if due.forced and spec.preprocess else generation,
     )
-    return None if last and recipe.id == last.id else Refit(recipe, tokens, due.reasons)
+    return None if last and recipe.id == last.id else Refit(recipe, tokens, due.reasons, retires=inputs.erased)
+
+
+def _kept_scales(last: Recipe, inputs: FitInputs) -> dict[str, Scale]:
+    """An extreme is one row's value. After an erasure, those that the graph does not use come from the present rows."""
+    scales = dict(last.scales)
+    for name, now in inputs.moments.items() if inputs.erased else ():
+        if last.columns[name].get("transform") != "minmax" and now.count:
+            old = scales[name]
+            scales[name] = replace(old, min=max(old.min, now.low), max=min(old.max, now.high))
+    return scales
 
 
 def _scale(spec: Spec, name: str, moments: Moments, sketches: Profile) -> Scale:

@@ -63,6 +63,22 @@ def full_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
     return [note] if full and inputs.spec.refit == "grow" else []
 
 
+def extreme_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
+    """After an erasure, names the features whose graph holds a least or greatest value that no row has now."""
+    moments = inputs.totals.moments() if inputs.totals and inputs.holds_erased else {}
+    beyond = [
+        name
+        for name, now in moments.items()
+        if recipe.columns[name].get("transform") == "minmax"
+        and (recipe.scales[name].min < now.low or recipe.scales[name].max > now.high)
+    ]
+    note = (
+        f"Warning: {listed(beyond)}: `minmax` keeps an extreme that may be an erased row's. To be rid of it, run with "
+        "--refit, which converts all shards, and then `shardline gc`."
+    )
+    return [note] if beyond else []
+
+
 def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:
     """Names the derived columns that a request must hold. `inputs` has the keys of each input of the graph."""
     wanted = [name for name, keys in inputs.items() if keys.get("role") not in TARGETS]

@@ -29,7 +29,11 @@ class FitInputs:
     kept: Recipe | None
     """The last recipe, unless its ids are to be reset."""
     tokens: Mapping[str, Tokens]
-    """The last recipe's vocabularies."""
+    """The last recipe's vocabularies, without the tokens that are retired."""
+    erased: bool = False
+    """Whether the last release holds erased rows or values."""
+    analyzed_erased: bool = False
+    """Whether the analyzers of `preprocess` have kept tokens of those rows."""
 
 
 @dataclass(frozen=True)
@@ -48,12 +52,20 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
     """The refit that is due, or None if the last transform stays."""
     grown = grow(spec, inputs.waiting, inputs.kept, inputs.tokens)
     if (last := inputs.last) is None:
-        return DueRefit(["there is no transform yet"], list(inputs.moments), grown, whole=True)
+        return DueRefit(
+            ["this trial has no transform yet" if inputs.kept else "there is no transform yet"],
+            list(inputs.moments),
+            grown,
+            whole=True,
+        )
     reasons = changed_features(spec, inputs.preprocess, last.recipe)
     if inputs.kept is None:
         reasons.append("--reset-vocabulary was given")
     if forced:
         reasons.append("--refit was given")
+    if inputs.analyzed_erased:
+        reasons.append("the analyzers of `preprocess` had seen erased rows")
+    forced |= inputs.analyzed_erased
     labels = _new_labels(spec, grown, refitting=bool(reasons))
     if spec.refit == "always" and inputs.training != last.recipe.training:
         reasons.append("the training rows changed, under `refit: always`")
@@ -66,6 +78,8 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
         vocabularies = {name: why for name in grown if (why := _gaining(spec, name, grown[name]))} | vocabularies
         numbers = {name: how for name, now in inputs.moments.items() if (how := _moved(spec, last, name, now))}
     reasons = [*(reason for why in vocabularies.values() for reason in why), *numbers.values()]
+    if inputs.erased:
+        reasons.append("rows were erased")
     due = DueRefit(reasons, list(numbers), {name: grown[name] for name in vocabularies}, whole=False)
     return due if reasons else None
 

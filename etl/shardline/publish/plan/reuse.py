@@ -1,12 +1,12 @@
 """Tells which of the last release's shards hold the values that the next transform would give them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from shardline.formats.manifest import Shard
-from shardline.formats.transform import Recipe, Scale, Tokens
+from shardline.formats.transform import Recipe, Scale, Tokens, keeps_ids
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.recipe import Refit
 from shardline.store.records import Part
@@ -22,6 +22,7 @@ class Holdings:
 
     nulls: set[str] = field(default_factory=set)
     highest_ids: dict[str, int] = field(default_factory=dict)
+    retired: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class TransformChange:
     """Whether any row may get another value."""
     nulls: list[str] = field(default_factory=list)
     """The columns in which only a null gets another value."""
+    retired: dict[str, list[str]] = field(default_factory=dict)
+    """For some columns, the tokens that lose their ids."""
     last_sizes: dict[str, int] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
     catch_up: bool = True
@@ -65,6 +68,8 @@ class TransformChange:
                 sizes = self.last_sizes | (shards[split][0].vocabulary_sizes or {})
                 if gained := [name for name, highest in held.highest_ids.items() if highest >= sizes[name]]:
                     reasons[split] = f"tokens of {listed(gained)} have gained an id"
+                elif held.retired:
+                    reasons[split] = f"tokens of {listed(sorted(held.retired))} were retired"
                 elif held.nulls:
                     reasons[split] = f"the nulls of {listed(sorted(held.nulls))} get another value"
         return reasons
@@ -103,7 +108,15 @@ def transform_change(
                 return TransformChange(everywhere=True)
             if before[1] != after[1]:
                 nulls.append(name)
-    return TransformChange(nulls=nulls, last_sizes=last.sizes, sizes=recipe.sizes, catch_up=catch_up)
+    retired = _retired(last, tokens, refit) if refit and refit.retires else {}
+    return TransformChange(nulls=nulls, retired=retired, last_sizes=last.sizes, sizes=recipe.sizes, catch_up=catch_up)
+
+
+def decisive_figures(recipe: Recipe, name: str) -> object:
+    """The statistics of a column that its graph uses."""
+    if (scale := recipe.scales.get(name)) is None or recipe.columns[name].get("transform") == "minmax":
+        return scale
+    return replace(scale, min=0, max=0)
 
 
 def _decisive(recipe: Recipe, name: str) -> tuple[Any, Any]:
@@ -124,5 +137,12 @@ def _decisive(recipe: Recipe, name: str) -> tuple[Any, Any]:
 
 def _appends(last: Recipe, tokens: Mapping[str, Tokens], refit: Refit, column: str) -> bool:
     """Whether all the column's tokens keep their ids."""
-    old, new = tokens[last.numbering[column]].tokens, refit.tokens[refit.recipe.numbering[column]].tokens
-    return new[: len(old)] == old
+    return keeps_ids(tokens[last.numbering[column]].tokens, refit.tokens[refit.recipe.numbering[column]].tokens)
+
+
+def _retired(last: Recipe, tokens: Mapping[str, Tokens], refit: Refit) -> dict[str, list[str]]:
+    found = {}
+    for name in last.numbered:
+        old, new = tokens[last.numbering[name]].tokens, refit.tokens[refit.recipe.numbering[name]].tokens
+        found[name] = [before for before, after in zip(old, new, strict=False) if before and after is None]
+    return {name: gone for name, gone in found.items() if gone}

@@ -23,6 +23,10 @@ class ShrinkInputs:
     """For each partition of the last release, how many of its rows read came from drops that are forgotten now."""
     restaged_by_forget: Collection[str]
     """The partitions whose present rows `forget` staged, as it does after withdrawing an image."""
+    erased: Collection[str]
+    """The partitions of the last release that hold erased rows."""
+    dated: bool
+    """Whether it is a trial's, which keeps to some dates."""
     permitted_rows: int | None
     """The rows that an ingest with --allow-shrink has staged since the last release."""
 
@@ -57,7 +61,7 @@ def judge_shrink(inputs: ShrinkInputs, *, allow_shrink: bool) -> ShrinkVerdict:
 def _removed_on_purpose(inputs: ShrinkInputs) -> dict[str, int]:
     last, present = inputs.last.partitions, inputs.contents.partitions
     within = {status.name for status in inputs.status.partitions if status.in_window}
-    left = last.keys() - within if inputs.spec.window else set()
+    left = last.keys() - within if inputs.spec.window or inputs.dated else set()
     staying = {name: partition.rows for name, partition in last.items() if name not in left}
     # The window's advance is ordinary only as far as the partitions that enter it can be published.
     entering = sum(
@@ -71,11 +75,17 @@ def _removed_on_purpose(inputs: ShrinkInputs) -> dict[str, int]:
             forgotten += max(rows.written - present[name].rows.written, 0)
         else:
             forgotten += inputs.forgotten_rows.get(name, 0) * rows.written // max(rows.read, 1)
+    erased = sum(
+        max(rows.written - (present[name].rows.written if name in present else 0), 0)
+        for name, rows in staying.items()
+        if name in inputs.erased and (name in present or name not in inputs.contents.blocked)
+    )
     old, new = Rows.total(staying.values()), inputs.contents.rows
     spec = inputs.spec.describe()
     edited = {key for key in ("where", "key") if inputs.last_spec and inputs.last_spec.get(key) != spec.get(key)}
     return {
-        "`window`": sum(last[name].rows.written for name in left) - entering,
+        "the dates" if inputs.dated else "`window`": sum(last[name].rows.written for name in left) - entering,
+        "`erase`": erased,
         "`forget`": forgotten,
         "the edit of `where`": new.filtered - old.filtered if "where" in edited else 0,
         "the edit of `key`": new.duplicate - old.duplicate if "key" in edited else 0,

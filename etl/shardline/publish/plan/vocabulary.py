@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +21,7 @@ class Growth:
     """A vocabulary as a refit would leave it."""
 
     reserved: int
-    tokens: list[str]
+    tokens: list[str | None]
     added: list[str]
     gaining: dict[str, float]
     """For each column, the share of its values that would gain an id."""
@@ -55,14 +56,14 @@ def grow(
     return grown
 
 
-def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiting], old: list[str]) -> Growth:
+def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiting], old: list[str | None]) -> Growth:
     first = next(iter(columns.values()))
     min_count = max(column.min_count for column in columns.values())
     top_k = next((column.top_k for column in columns.values() if column.top_k), None)
     listed = next((column.tokens for column in columns.values() if column.tokens), [])
     start = list(dict.fromkeys(str(first.raw_value(token, spec.zone)) for token in listed))
     fills = [token for column in columns.values() for token in fill_tokens(column, spec.zone)]
-    tokens = old if old[: len(start)] == start else list(dict.fromkeys([*start, *old]))
+    tokens = _beginning_with(start, old)
     if unknown := [token for token in dict.fromkeys(fills) if token not in tokens]:
         tokens = tokens + unknown
     own = {name: waiting[name] for name, column in columns.items() if column.count}
@@ -78,13 +79,21 @@ def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiti
     return Growth(first.reserved_ids, tokens + (listing := new.to_pylist()), listing, gaining)
 
 
+def _beginning_with(start: list[str], old: list[str | None]) -> list[str | None]:
+    """The known tokens, with the spec's `tokens` first. Retired ones keep their places among those."""
+    first = list(islice(filter(None, old), len(start)))
+    if first != start[: len(first)]:
+        return list(dict.fromkeys([*start, *old]))
+    return old if first == start else [*old, *start[len(first) :]]
+
+
 def _share(waiting: Waiting, tokens: pa.Array) -> float:
     counts = waiting.counts
     gained = pc.sum(counts["count"].filter(pc.is_in(counts["token"], tokens))).as_py()
     return gained / waiting.values if gained else 0.0
 
 
-def _renumbering(growth: Growth, reserved: int, old: list[str]) -> str | None:
+def _renumbering(growth: Growth, reserved: int, old: list[str | None]) -> str | None:
     if old and growth.reserved != reserved:
         return f"its role or `oov_buckets` would move every id by {growth.reserved - reserved:+d}"
     if growth.tokens is old or growth.tokens[: len(old)] == old:

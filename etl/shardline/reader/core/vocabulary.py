@@ -22,4 +22,4 @@ def read_vocabulary(folder: Folder, manifest: Manifest, name: str) -> list[Any]:
         raise UsageError(f"{name!r} has no `transform: vocabulary`. {suggest(name, recipe.numbered)}")
     tokens = json.loads(folder.read(f"{manifest.transform.path}/{vocabulary.file}"))
     is_text = dtype_of(element_of(recipe.columns[name]["type"])) == "string"
-    return [*[None] * vocabulary.reserved, *(tokens if is_text else map(int, tokens))]
+    return [*[None] * vocabulary.reserved, *(token if is_text or token is None else int(token) for token in tokens)]

@@ -11,6 +11,7 @@ from shardline.spec.source import CsvSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
 
@@ -39,6 +40,12 @@ class CsvFiles(Files, Divisible):
         from shardline.sources.text import unpacked_sha256
 
         return unpacked_sha256(file, TABLE_SUFFIXES)
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        from shardline.sources.csv.erasing import write_csv_without
+
+        write_csv_without(file, cast(CsvSource, self.options(name)), self._in_file(name).read_columns, rows, target)
+        return True
 
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.csv.cells import open_for_sample

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from shardline.errors import DataError, UsageError
-from shardline.sources.base import Offer, Request, Source
+from shardline.sources.base import Offer, Request
 from shardline.sources.delta.log import Snapshot
-from shardline.sources.parquet import parquet_pieces, read_parquet
-from shardline.sources.pieces import Divisible, Piece
+from shardline.sources.parquet import ParquetCopies, read_parquet
+from shardline.sources.pieces import Piece
 from shardline.spec.table_formats import DeltaSource
 from shardline.store.records import Drop, new_id
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from shardline.sources.sample import Sample
 
 
-class DeltaFiles(Source, Divisible):
+class DeltaFiles(ParquetCopies):
     section = DeltaSource
     ordered = False  # a compaction moves rows
     transactional = True
@@ -45,9 +45,6 @@ class DeltaFiles(Source, Divisible):
 
     def read(self, name: str, file: Path) -> Iterator["pa.Table"]:
         return self.read_piece(name, file, None)
-
-    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
-        return parquet_pieces(file, size)
 
     def read_piece(self, name: str, file: Path | BinaryIO, piece: Piece | None) -> Iterator["pa.Table"]:
         from shardline.sources.delta.copies import later_columns

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from shardline.errors import UsageError
+from shardline.sources.excel.kept_sheet import kept_sheet
 from shardline.sources.files import Files
 from shardline.spec import Spec
 from shardline.spec.table_formats import ExcelSource
@@ -14,6 +15,7 @@ from shardline.spec.table_formats import ExcelSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
 
@@ -26,6 +28,16 @@ class ExcelFiles(Files):
 
         _check_installed(self.spec)
         return read_workbook(file, options, self.spec.read_columns)
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        from shardline.sources.excel.cells import write_sheet_without
+
+        options = cast(ExcelSource, self.options(name))
+        write_sheet_without(file, options, self._in_file(name).read_columns, rows, target)
+        return True
+
+    def has_unread_tables(self, file: Path) -> bool:
+        return kept_sheet(file) is None
 
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.excel.cells import open_workbook_for_sample

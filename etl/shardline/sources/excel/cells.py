@@ -6,14 +6,19 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardline.columns.schema import notes_of, with_column, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.cells import open_csv, open_for_sample, read_csv
+from shardline.sources.csv.erasing import write_csv_without
+from shardline.sources.excel.kept_sheet import kept_sheet, write_sheet
 from shardline.sources.excel.sheets import Sheet, export_sheets
 from shardline.sources.sample import OpenedFile
+from shardline.sources.text import text_chunks
 from shardline.spec import Column
 from shardline.spec.source import CsvOptions
 from shardline.spec.table_formats import ExcelOptions
@@ -24,13 +29,31 @@ _EXPORTED_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:]{8}(\.[0-9]{6})?)?$"
 
 def read_workbook(file: Path, options: ExcelOptions, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
     with tempfile.TemporaryDirectory() as folder:
-        sheets, text = export_sheets(file, options, Path(folder)), _as_csv(options)
-        sheet = _with_columns(_filled(sheets), text, columns)
-        notes = sheet.notes + ([] if options.sheet else _choice_notes(sheet, sheets))
-        assert sheet.file
-        for table in read_csv(sheet.file, text, columns):
+        _, sheet, notes = _chosen_sheet(file, options, columns, Path(folder))
+        for table in read_csv(sheet, _as_csv(options), columns):
             yield with_notes(_with_times(table, columns), notes + notes_of(table))
             notes = []
+
+
+def write_sheet_without(
+    file: Path, options: ExcelOptions, columns: Mapping[str, Column], rows: NDArray[np.int64], target: Path
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        name, sheet, _ = _chosen_sheet(file, options, columns, Path(folder))
+        write_csv_without(sheet, _as_csv(options), columns, rows, kept := Path(folder, "kept"))
+        write_sheet(name, b"".join(text_chunks(kept, None, 2**20, ())), target)
+
+
+def _chosen_sheet(
+    file: Path, options: ExcelOptions, columns: Mapping[str, Column], folder: Path
+) -> tuple[str, Path, list[str]]:
+    """The name of the sheet to read, a file from which it can be read as CSV, and notes."""
+    if name := kept_sheet(file, options.sheet):
+        return name, file, []
+    sheets = export_sheets(file, options, folder)
+    sheet = _with_columns(_filled(sheets), _as_csv(options), columns)
+    assert sheet.file
+    return sheet.name, sheet.file, sheet.notes + ([] if options.sheet else _choice_notes(sheet, sheets))
 
 
 def open_workbook_for_sample(file: Path, options: ExcelOptions, scratch: Path) -> OpenedFile:

@@ -11,6 +11,7 @@ from shardline.spec.table_formats import JsonLinesSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -43,6 +44,12 @@ class JsonLinesFiles(Files, Divisible):
         from shardline.sources.text import unpacked_sha256
 
         return unpacked_sha256(file, TABLE_SUFFIXES)
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        from shardline.sources.jsonl.lines import write_lines_without
+
+        write_lines_without(file, cast(JsonLinesSource, self.options(name)).encoding, TABLE_SUFFIXES, rows, target)
+        return True
 
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.jsonl.cells import open_for_sample

@@ -9,11 +9,12 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardline.columns.schema import MAX_CELL_BYTES, ROW
 from shardline.errors import DataError
 from shardline.sources.pieces import Piece
-from shardline.sources.text import plain_text_start, text_chunks
+from shardline.sources.text import plain_text_start, text_chunks, writing_text
 
 LINE = "line"
 _CHUNK_BYTES = 4 * 2**20
@@ -54,6 +55,20 @@ def piece_lines(file: BinaryIO, piece: Piece) -> Iterator[pa.Table]:
         raise DataError("a piece is not valid UTF-8.") from None
     if piece.next_row not in (None, next_row):
         raise DataError("a piece has other lines than were counted.")
+
+
+def write_lines_without(
+    file: Path, encoding: str | None, suffixes: tuple[str, ...], rows: NDArray[np.int64], target: Path
+) -> None:
+    """Each of the numbered `rows` leaves an empty line, so that the others keep their numbers."""
+    last = 0
+    with writing_text(target, like=file, suffixes=suffixes) as sink:
+        for table in file_lines(file, encoding, suffixes):
+            kept = table.filter(~np.isin(table[ROW].to_numpy(), rows))
+            steps = np.diff(kept[ROW].to_numpy(), prepend=last)
+            empty = pc.binary_repeat("\n", pa.array(steps - 1))
+            sink.write("".join(pc.binary_join_element_wise(empty, kept[LINE], "\n", "").to_pylist()).encode())
+            last += int(steps.sum())
 
 
 def _chunks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:

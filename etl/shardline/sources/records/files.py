@@ -12,11 +12,13 @@ from shardline.sources.files import Files
 from shardline.sources.pieces import Divisible, Piece
 from shardline.sources.records.framing import OFRECORD, TFRECORD, Framing
 from shardline.sources.records.streams import between
+from shardline.sources.text import writing_copy
 from shardline.spec.source import FileSource
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
 # Record files have no suffix to be known by, so a folder's other files are known by theirs.
@@ -46,6 +48,14 @@ class RecordFiles(Files, Divisible):
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
         return self._placed(name, lambda own: own._cells(between(file, piece.start, piece.stop), piece.first_row))
+
+    def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
+        with (
+            self.framing.open(file) as stream,
+            writing_copy(target, compressed=self.framing.is_compressed_file(file)) as sink,
+        ):
+            self.framing.copy_without(stream, set(rows.tolist()), sink)
+        return False
 
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.records.sample import open_for_sample, with_types

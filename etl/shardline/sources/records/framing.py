@@ -4,7 +4,7 @@ import io
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -65,6 +65,15 @@ class Framing(ABC):
             if len(data) + len(footer) < length + self.footer_bytes:
                 raise self._refusal(number, "is cut short")
             yield data if self._is_sound(data, footer) else None
+            number += 1
+
+    def copy_without(self, stream: BinaryIO, numbers: Collection[int], sink: BinaryIO) -> None:
+        """Copies the other records as they are, damaged ones too."""
+        number = 1
+        while header := stream.read(self.header_bytes):
+            rest = stream.read(self._length(header, number) + self.footer_bytes)
+            if number not in numbers:
+                sink.write(header + rest)
             number += 1
 
     def pieces(self, file: Path, size: int) -> list[Piece]:

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardline.formats import paths
 from shardline.sources.base import Request
 from shardline.sources.sql.wanted import SqlReading
 from shardline.spec import Partitioning
@@ -37,5 +36,5 @@ def plan_probe(partitioning: Partitioning, reading: SqlReading, wanted: Sequence
     copies = [drop for drop in request.known.values() if drop.state == "active" and reading.is_served_by(drop)]
     if not copies:
         return Probe(spans)
-    with request.archive.store.open(paths.copy(max(copies, key=lambda drop: drop.read_at).sha256)) as file:
+    with request.archive.store.open(max(copies, key=lambda drop: drop.read_at).copy_path) as file:
         return Probe(spans, {column.name: column for column in pq.read_schema(file)})

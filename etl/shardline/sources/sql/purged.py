@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 
 from shardline.columns.spill import SpillBuffer
 from shardline.errors import DataError
-from shardline.formats import paths
 from shardline.sources.base import Request
 from shardline.sources.header import match_columns
 from shardline.sources.sql.placing import Placer
@@ -131,7 +130,7 @@ class PurgedRows:
 
     def _read(self, drop: Drop, lacking: set[str]) -> Iterator[pa.Table]:
         """A copy's rows under the present columns. The required ones that it lacks are added to `lacking`."""
-        with self._archive.store.open(paths.copy(drop.sha256)) as file:
+        with self._archive.store.open(drop.copy_path) as file:
             for batch in pq.ParquetFile(file).iter_batches():
                 lacking |= self._required.difference(batch.schema.names)
                 cells = [

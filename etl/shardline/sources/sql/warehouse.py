@@ -18,10 +18,10 @@ from shardline.columns.schema import with_column
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.formats.digest import digest
 from shardline.formats.values import FLOATS
-from shardline.sources.base import Offer, Request, Source
+from shardline.sources.base import Offer, Request
 from shardline.sources.header import match_columns
-from shardline.sources.parquet import parquet_pieces, read_parquet
-from shardline.sources.pieces import Divisible, Piece
+from shardline.sources.parquet import ParquetCopies, read_parquet
+from shardline.sources.pieces import Piece
 from shardline.sources.sample import Sample
 from shardline.sources.sql.client import SqlClient
 from shardline.sources.sql.connection import connect
@@ -40,7 +40,7 @@ from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import counted, listed, ranges
 
 
-class Warehouse(Source, Divisible):
+class Warehouse(ParquetCopies):
     section = SqlSource
     ordered = False
 
@@ -102,9 +102,6 @@ class Warehouse(Source, Divisible):
     def read(self, name: str, file: Path) -> Iterator[pa.Table]:
         return self.read_piece(name, file, None)
 
-    def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
-        return parquet_pieces(file, size)
-
     def read_piece(self, name: str, file: Path | BinaryIO, piece: Piece | None) -> Iterator[pa.Table]:
         schema = pq.read_schema(file)
         positions = match_columns(schema.names, self.spec.read_columns)
@@ -121,6 +118,7 @@ class Warehouse(Source, Divisible):
     def _windows(self, client: SqlClient, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
         assert partitioning.start
         due = list(wanted_windows(self.spec, self._reading, request.known, request.windows, request.now))
+        due = [window for window in due if request.only is None or window.name in request.only]
         probe = partial(plan_probe, partitioning, self._reading, due, request)
         selection = Selection(self.spec, self._source, client, probe)
         placer = Placer(self.spec, partitioning, selection, request.scratch)

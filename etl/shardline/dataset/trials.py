@@ -1,0 +1,50 @@
+"""Trials: datasets that are built from the stored drops of another, which is their original."""
+
+import json
+from dataclasses import dataclass, field
+
+from shardline.dataset.location import Location
+from shardline.errors import DataError
+from shardline.formats import paths
+from shardline.formats.transform import FittedTransform, Tokens
+from shardline.spec.dataset import NAME
+from shardline.store import Store, open_store
+from shardline.store.records import Record
+
+
+class TrialMark(Record):
+    """The content of `trial.json`."""
+
+    original: str
+    partitions: list[str] | None = None  # those of the last run's dates
+    discarded: bool = False  # its files are being deleted
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a run of a trial goes by, besides its spec."""
+
+    partitions: frozenset[str] | None = None
+    """It keeps to these, in place of `window`."""
+    transform: FittedTransform | None = None
+    """The original's, whose ids its first release takes over."""
+    tokens: dict[str, Tokens] = field(default_factory=dict)
+
+
+def trial_mark(store: Store) -> TrialMark | None:
+    if not store.exists(paths.TRIAL):
+        return None
+    try:
+        return TrialMark.model_validate(json.loads(store.read(paths.TRIAL)))
+    except ValueError:
+        raise DataError(f"{store.url_of(paths.TRIAL)} is damaged. Restore it, or delete its folder.") from None
+
+
+def mark_trial(store: Store, mark: TrialMark) -> None:
+    store.write(paths.TRIAL, mark.model_dump_json().encode())
+
+
+def trials_of(name: str, location: Location) -> dict[str, TrialMark]:
+    names = (found for found in open_store(location.root_url).names("") if NAME.fullmatch(found))
+    marks = {found: trial_mark(location.store(found)) for found in sorted(names)}
+    return {found: mark for found, mark in marks.items() if mark and mark.original == name}

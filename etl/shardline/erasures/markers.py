@@ -1,0 +1,91 @@
+"""Which columns of each table tell whose row it is."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardline.columns.arrays import Mask, list_parts, mask_of, segment_sums
+from shardline.columns.expression_syntax import used_columns
+from shardline.erasures.columns import declared_as, erased_columns
+from shardline.erasures.records import ErasedColumn, Erasures
+from shardline.spec import Column, Spec
+from shardline.spec.lookup_table import lookup_table
+
+_READING_KEYS = ("type", "from_", "expr", "lookup", "format", "null_values", "shape", "separator")
+
+
+@dataclass(frozen=True)
+class Marker:
+    name: str
+    columns: dict[str, Column]
+    """The column, and those that its `expr` uses."""
+    hashes: frozenset[str]
+    required: bool = False
+    """Whether a copy that lacks it cannot be searched, where the table's spec does not declare it."""
+    is_key: bool = False
+    """Whether only the erased rows of the source can match the lookup's rows that it finds."""
+
+
+def as_erased(spec: Spec, name: str) -> ErasedColumn:
+    """What an erasure remembers of a column. That leaves out `map`, which may name other people."""
+    definitions = {}
+    for used, column in _with_sources(spec, name).items():
+        keys = column.settings(*_READING_KEYS)
+        definitions[used] = {key.rstrip("_"): value for key, value in keys.items()}
+    return ErasedColumn(name=name, definitions=definitions)
+
+
+def markers_of(spec: Spec, erasures: Erasures, lookup: str | None) -> list[Marker]:
+    """Those of one lookup, or of the source itself."""
+    return list(_of_source(spec, erasures) if lookup is None else _of_lookup(spec, erasures, lookup))
+
+
+def rows_with(values: pa.Array, erasures: Erasures, hashes: Collection[str]) -> tuple[Mask, list[str]]:
+    """Which cells are an erased value, or a list with one, and those values. Only distinct values are hashed."""
+    if pa.types.is_list(values.type):
+        offsets, elements = list_parts(values)
+        holds, found = rows_with(elements, erasures, hashes)
+        return segment_sums(holds.view(np.uint8), offsets) > 0, found
+    if not (pa.types.is_string(values.type) or pa.types.is_integer(values.type)):
+        return np.zeros(len(values), bool), []
+    found = erasures.among(values.drop_null().unique().cast(pa.string()).to_pylist(), hashes)
+    return mask_of(pc.is_in(values, pa.array(found, pa.string()).cast(values.type))), found
+
+
+def _of_source(spec: Spec, erasures: Erasures) -> Iterator[Marker]:
+    """A column is also read as it was when its values were erased, since another type or `expr` may hide them."""
+    for erased, hashes in erasures.by_column():
+        if erased.lookup:
+            continue
+        if name := declared_as(spec, erased):
+            yield Marker(name, _with_sources(spec, name), hashes)
+        if name is None or as_erased(spec, name) != erased:
+            columns = {used: Column(**keys) for used, keys in erased.definitions.items()}
+            yield Marker(erased.name, columns, hashes, required=name is None)
+
+
+def _of_lookup(spec: Spec, erasures: Erasures, lookup: str) -> Iterator[Marker]:
+    table = lookup_table(spec, lookup)
+    for name, hashes in erased_columns(spec, erasures).items():
+        for key in (key for key, ours in table.keys.items() if ours == name):
+            yield Marker(key, {key: table.columns[key]}, hashes, is_key=not spec.columns[name].lookup)
+        # A history of the same tokens lists people. In a plain lookup, such a column is part of someone else's row.
+        sharing = next((columns for columns in spec.vocabularies.values() if name in columns), {})
+        for value in table.values:
+            if value == name or (value in sharing and spec.lookups[lookup].last):
+                yield Marker(value, {value: table.columns[value]}, hashes)
+
+
+def borrowed(marker: Marker) -> Marker:
+    """Another table's marker, for a table that reads the same rows."""
+    return replace(marker, required=False, is_key=False)
+
+
+def _with_sources(spec: Spec, name: str) -> dict[str, Column]:
+    needed = [name]
+    for one in needed:
+        needed += [used for used in used_columns(spec.columns[one].expr or "NULL", spec.columns) if used not in needed]
+    return {used: column for used, column in spec.columns.items() if used in needed}

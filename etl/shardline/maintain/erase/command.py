@@ -1,0 +1,144 @@
+"""Erases in a dataset and in its trials. Nothing is changed until all have been searched."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Access
+from shardline.dataset.references import has_dataset, open_named, tags_of, unknown_dataset
+from shardline.dataset.runs import RunContext, open_run
+from shardline.dataset.trials import Trial, TrialMark, trials_of
+from shardline.erasures.records import Erasure, Erasures
+from shardline.errors import DataError, UsageError
+from shardline.maintain.discard import delete_trial
+from shardline.maintain.erase.plan import ErasurePlan, plan_erasure
+from shardline.maintain.erase.request import EraseRequest, check_spec, read_request
+from shardline.maintain.erase.result import DatasetErasure, EraseResult
+from shardline.maintain.erase.steps import Erasing
+from shardline.publish.recipe import preprocess_fingerprint
+from shardline.results import Findings
+from shardline.spec import Spec
+from shardline.spec.load import restore_spec
+from shardline.spec.suite import Suite
+from shardline.store.records import INGESTING
+from shardline.wording import listed
+
+
+def erase(
+    spec: Spec,
+    caller: Caller,
+    columns: Sequence[str],
+    values: Sequence[str],
+    file: Path | None,
+    *,
+    purge: bool,
+    dry_run: bool,
+) -> EraseResult:
+    request = read_request(spec, columns, values, file)
+    if not has_dataset(spec.name, caller.location):
+        raise unknown_dataset(spec.name, caller.location)
+    access: Access = "read" if dry_run else "exclusive"
+    with ExitStack() as stack:
+        own, erasure = _planned(stack.enter_context(open_run(spec, "erase", caller, access)), request, purge)
+        trials = []
+        for name, mark in trials_of(spec.name, caller.location).items():
+            try:
+                if context := _open_trial(stack, name, mark, spec, caller, access):
+                    trials.append(_planned_trial(context, own, request, purge))
+            except (DataError, UsageError) as error:
+                raise type(error)(f"In the trial {name}: {error} Or remove it: `shardline discard {name}`.") from None
+        if purge and (tagged := [tag for one in (own, *trials) for tag in one.tagged()]):
+            raise UsageError(
+                f"{listed(tagged, 20)} holds the rows, so nothing was erased. Erase without --purge, move each such "
+                "tag to the new release with `shardline tag`, and then purge."
+            )
+        if dry_run:
+            result, of_trials = own.foreseen(), [trial.foreseen() for trial in trials]
+        else:
+            result, of_trials = own.erase(), [trial.erase() for trial in trials]
+        if purge and not dry_run:
+            of_trials = [_purged_trial(trial, done) for trial, done in zip(trials, of_trials, strict=True)]
+            result = own.purge(result)
+    return EraseResult(
+        **vars(result),
+        dry_run=dry_run,
+        purge=purge,
+        columns=request.columns,
+        values=len(request.values),
+        found=sum(not forms.isdisjoint(own.plan.values) for forms in request.values),
+        erased_at=erasure.erased_at,
+        trials=of_trials,
+    )
+
+
+def _planned(context: RunContext, request: EraseRequest, purge: bool) -> tuple[Erasing, Erasure]:
+    """With the request's record, which is the earlier one if it repeats that."""
+    known, new = context.erasures, request.erasure(context.spec, context.erasures)
+    requests = list(known.requests)
+    at = next((index for index, old in enumerate(requests) if old.repeats(new)), len(requests))
+    is_repeated, requests[at : at + 1] = at < len(requests), requests[at : at + 1] or [new]
+    erasures = known.model_copy(update={"requests": requests})
+    check_spec(context, erasures)
+    plan = plan_erasure(replace(context, erasures=erasures), request.texts, {}, purge=purge)
+    if not (is_repeated and known.unfinished):  # or its rows have been counted
+        old = requests[at]
+        lookups = {name: old.lookup_rows.get(name, 0) + rows for name, rows in plan.lookup_rows.items()}
+        requests[at] = old.model_copy(update={"rows": old.rows + plan.rows, "lookup_rows": old.lookup_rows | lookups})
+    return Erasing(context, _as_planned(erasures, plan), plan), requests[at]
+
+
+def _planned_trial(context: RunContext, original: Erasing, request: EraseRequest, purge: bool) -> Erasing:
+    erasures = original.erasures.model_copy(update={"leftovers": context.erasures.leftovers})
+    suspects = original.plan.leftovers.own_tokens
+    plan = plan_erasure(replace(context, erasures=erasures), request.texts, suspects, purge=purge)
+    return Erasing(context, _as_planned(erasures, plan), plan, _obstacle(context, erasures))
+
+
+def _as_planned(erasures: Erasures, plan: ErasurePlan) -> Erasures:
+    return erasures.model_copy(update={"leftovers": plan.leftovers, "unfinished": False})
+
+
+def _open_trial(
+    stack: ExitStack, name: str, mark: TrialMark, like: Spec, caller: Caller, access: Access
+) -> RunContext | None:
+    """Under the spec and suite of its last run. None if it has had none."""
+    if mark.discarded:
+        raise DataError("its removal was interrupted.")
+    if not has_dataset(name, caller.location):
+        return None
+    with open_named(name, caller.location) as dataset:
+        runs, newest = dataset.catalog.history, dataset.newest()
+        ran = newest or runs.last_run(INGESTING)
+        if ran is None:
+            return None
+        document = runs.spec(ran.spec)
+    spec = restore_spec(document.spec | {"name": name}, like)
+    suite = Suite.described(like.file, document.suite) if document.suite else None
+    trial = Trial(None if mark.partitions is None else frozenset(mark.partitions))
+    return stack.enter_context(open_run(spec, "erase", caller, access, trial=trial, suite=suite))
+
+
+def _obstacle(context: RunContext, erasures: Erasures) -> str | None:
+    """Why a trial's next release would be more than its last one without the rows."""
+    newest = context.dataset.newest()
+    try:
+        check_spec(context, erasures)
+        if newest and context.dataset.fitted(newest).recipe.preprocess != preprocess_fingerprint(context.spec):
+            raise UsageError("Its `preprocess` has changed.")
+    except UsageError:
+        return f"Its spec cannot be run from here. Run that with --as {context.dataset.name} again."
+    return None
+
+
+def _purged_trial(trial: Erasing, erased: DatasetErasure) -> DatasetErasure:
+    dataset = trial.context.dataset
+    if erased.version not in erased.holding or tags_of(dataset):
+        return trial.purge(erased)
+    removed = dataset.versions()
+    delete_trial(dataset)
+    findings = Findings(
+        [f"It was removed, as it could not be published without the rows. {trial.obstacle or ''}".strip()]
+    )
+    return replace(erased, version=None, holding=[], removed=removed, discarded=True, findings=findings)

@@ -1,0 +1,146 @@
+"""Checks what `erase` is asked for, and turns the values into hashes. No message quotes one."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from shardline.columns.order import lookups_behind
+from shardline.columns.parse import parse_cells
+from shardline.dataset.ledger import known_drops
+from shardline.dataset.runs import RunContext
+from shardline.erasures.columns import check_declared, erased_columns
+from shardline.erasures.markers import as_erased
+from shardline.erasures.mentions import redactor_of
+from shardline.erasures.records import Erasure, Erasures
+from shardline.errors import DataError, UsageError, suggest
+from shardline.ingest.extract.extraction import outdated_drops
+from shardline.sources.header import loose_name, source_names
+from shardline.spec import Spec
+from shardline.spec.source import CellOptions
+from shardline.store.records import INGESTING
+from shardline.wording import listed
+
+MAX_VALUES = 1_000_000
+_MAX_FILE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class EraseRequest:
+    columns: list[str]
+    values: list[frozenset[str]]
+    """For each value, the texts that the columns would have for it."""
+
+    @property
+    def texts(self) -> set[str]:
+        return set().union(*self.values)
+
+    def erasure(self, spec: Spec, erasures: Erasures) -> Erasure:
+        columns = [as_erased(spec, name) for name in sorted(self.columns)]
+        return Erasure(columns=columns, hashes=sorted(map(erasures.hash_of, self.texts)))
+
+
+def read_request(spec: Spec, columns: Sequence[str], values: Sequence[str], file: Path | None) -> EraseRequest:
+    columns = list(dict.fromkeys(columns))
+    _check_columns(spec, columns)
+    given = {f"--value number {number}": value for number, value in enumerate(values, 1)}
+    if file:
+        names = {loose_name(own) for name in columns for own in (name, *source_names(name, spec.columns[name]))}
+        given |= _values_in(file, names)
+    if not given:
+        raise UsageError(f"{file} has no value. Put one on each line." if file else "Give --value, or --values FILE.")
+    texts, forms = pa.array(list(given.values()), pa.string()), [set[str]() for _ in given]
+    for column in (spec.columns[name] for name in columns):
+        single = column.model_copy(update={"type": column.element})
+        for reading in (single, single.model_copy(update={"map": {}})):
+            parsed, _ = parse_cells(texts, reading, CellOptions(trim=spec.source.trims), spec.zone.key)
+            for found, text in zip(forms, parsed.cast(pa.string()).to_pylist(), strict=True):
+                found.update(filter(None, [text]))
+    for place in (place for place, found in zip(given, forms, strict=True) if not found):
+        kind = spec.columns[columns[0]].element
+        raise UsageError(f"{place} is empty, or no valid {kind}, so it is no value of {columns[0]}. Correct it.")
+    return EraseRequest(columns, list(dict.fromkeys(map(frozenset, forms))))
+
+
+def check_spec(context: RunContext, erasures: Erasures) -> None:
+    """Raises UsageError for a spec under which the stored rows cannot be found, or which would keep a value."""
+    spec, history = context.spec, context.catalog.history
+    check_declared(spec, erasures)
+    if places := redactor_of(spec, erasures).places(context.writer.document):
+        raise UsageError(
+            f"{spec.file}: {listed(places)}: this names a value that is to be erased, and each run stores its spec and "
+            "suite. Remove the value there, and erase again."
+        )
+    columns = erased_columns(spec, erasures)
+    for vocabulary, sharing in spec.vocabularies.items():
+        others = [name for name, column in sharing.items() if name not in columns and not column.reserved_ids]
+        if others and columns.keys() & sharing.keys():
+            raise UsageError(
+                f"{others[0]} shares the vocabulary {vocabulary}, and has no id for a token that is retired. "
+                f"Add --column {others[0]}."
+            )
+    if (last := history.last_run(INGESTING)) and last.spec != context.run.spec:
+        ledger, staged = context.catalog.ledger(), history.spec(last.spec).spec.get("columns", {})
+        is_read_anew = any(
+            outdated_drops(table.source, known := known_drops(table).values())
+            or (not known and any(drop.state == "active" for drop in ledger))
+            for table in context.tables
+        )
+        if is_read_anew or not columns.keys() <= staged.keys():
+            raise UsageError(
+                f"{spec.file} has other columns or sources than the last run had. Run `shardline ingest {spec.file}` "
+                "first, or erase with the spec of that run."
+            )
+
+
+def _check_columns(spec: Spec, names: list[str]) -> None:
+    for name in names:
+        if name not in spec.columns:
+            raise UsageError(
+                f"--column: {spec.file} has no column {name!r}. {suggest(name, spec.columns)} If only the source has "
+                "it, declare it with `role: ignore`, and run once."
+            )
+        column = spec.columns[name]
+        if column.element not in ("string", "int"):
+            raise UsageError(f"--column: {name} has type {column.type}. Name a column of texts or ints.")
+        if column.expr and (lookups := lookups_behind(spec, name)):
+            raise UsageError(f"--column: {name} is derived from the lookup {lookups[0]}. Name a column of the source.")
+    if (lookup := spec.columns[names[0]].lookup) and all(spec.columns[name].lookup for name in names):
+        match = listed(list(spec.lookups[lookup].match))
+        raise UsageError(
+            f"--column: {names[0]} comes from the lookup {lookup}, so the source's own rows would stay. Name a column "
+            f"of the source too, or in its place{f', such as {match}' if match else ''}."
+        )
+
+
+def _values_in(file: Path, headers: set[str]) -> dict[str, str]:
+    """By their place. The file is a CSV of one column, with or without its name."""
+    try:
+        if file.stat().st_size > _MAX_FILE_BYTES:
+            raise DataError(f"it is over {_MAX_FILE_BYTES // 2**20} MiB, which is the limit. Divide it.")
+        content = file.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+        rows, values = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True), dict[str, str]()
+        for row in rows:
+            cells = [cell for cell in row if cell.strip(" \t\u00a0\ufeff\x1a")]
+            if len(cells) > 1 or any(mark in cell.strip() for cell in cells for mark in "\t\0\r\n"):
+                raise DataError(
+                    f"line {rows.line_num} has several cells. Keep one column, and quote a value with a comma."
+                )
+            if cells and (values or loose_name(cells[0]) not in headers):
+                values[f"{file}: line {rows.line_num}"] = cells[0].removeprefix("\ufeff")
+            if len(values) > MAX_VALUES:
+                raise DataError(f"it has over {MAX_VALUES:,} values, which is the limit. Divide it.")
+    except OSError as error:
+        raise UsageError(f"--values: cannot read {file} ({error.strerror}). Check the path.") from None
+    except UnicodeError:
+        raise UsageError(f"{file} is not UTF-8 text. Save it as such, with one value on each line.") from None
+    except csv.Error:
+        raise UsageError(f"{file}: line {rows.line_num} has a quote that is not closed there. Correct it.") from None
+    except DataError as error:
+        raise UsageError(f"{file}: {error}") from None
+    return values

@@ -1,0 +1,97 @@
+"""Tells which stagings hold erased rows, or values that were looked up in them."""
+
+from collections.abc import Collection, Iterator
+from functools import cache
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardline.columns.arrays import Mask, combined
+from shardline.columns.schema import VALUE
+from shardline.dataset.lookup_lineage import joined_ids
+from shardline.dataset.runs import RunContext
+from shardline.erasures.columns import declared_as
+from shardline.erasures.markers import rows_with
+from shardline.erasures.mentions import cells_in, redactor_of
+from shardline.formats import paths
+from shardline.maintain.erase.copies import SearchedDrop
+from shardline.publish.staged_rows import StagedRows
+from shardline.store.records import SpecDocument, Staging
+
+
+class StagedSearch:
+    """Reads staged parts, whichever spec they were staged under."""
+
+    def __init__(self, context: RunContext) -> None:
+        self._store, self._erasures = context.store, context.erasures
+        self.columns: dict[str, frozenset[str]] = {}
+        """The source's erased columns, under their present names and their earlier ones, each with its hashes."""
+        for erased, hashes in context.erasures.by_column():
+            for name in () if erased.lookup else {erased.name, declared_as(context.spec, erased) or erased.name}:
+                self.columns[name] = self.columns.get(name, frozenset()) | hashes
+
+    def parts(self, fingerprints: Collection[str], columns: Collection[str]) -> Iterator[pa.Table]:
+        """Those of the columns that each part has, and the erased ones."""
+        for fingerprint in sorted(fingerprints):
+            with self._store.open(paths.part(fingerprint)) as file:
+                wanted = {*columns, *self.columns}.intersection(pq.read_schema(file).names)
+            rows = StagedRows(self._store, fingerprint, sorted(wanted), [])
+            yield rows.slice(0, len(rows))
+
+    def erased(self, rows: pa.Table) -> Mask | None:
+        """None if the rows have no erased column to tell by."""
+        present = [name for name in self.columns if name in rows.column_names]
+        masks = [rows_with(combined(rows[name]), self._erasures, self.columns[name])[0] for name in present]
+        return sum(masks[1:], masks[0]) if masks else None
+
+    def may_hold(self, staging: Staging) -> bool:
+        masks = map(self.erased, self.parts({part.fingerprint for part in staging.parts}, ()))
+        return any(mask is None or mask.any() for mask in masks) or self._in_quarantine(staging)
+
+    def _in_quarantine(self, staging: Staging) -> bool:
+        if not staging.rows.quarantined:
+            return False
+        with self._store.open(paths.quarantine(staging.id)) as file:
+            rows = pq.ParquetFile(file).read()
+        present = [name for name in self.columns if name in rows.column_names]
+        texts = {text for name in (VALUE, *present) for text in rows[name].drop_null().unique().to_pylist()}
+        cells = {cell for text in texts for cell in (text, *cells_in(text))}
+        return not present or bool(self._erasures.among(cells, self._erasures.hashes))
+
+
+def holding_stagings(context: RunContext, stagings: Collection[Staging], searched: list[SearchedDrop]) -> set[str]:
+    """Their ids."""
+    by_id, staged = {one.drop.id: one for one in searched}, StagedSearch(context)
+    names = {one.drop.name for one in searched if one.is_active and one.is_only_theirs and not one.drop.lookup}
+    shared = [one.drop for one in searched if one.drop.lookup and _reaches_others(context, one)]
+    lookups, shared_ids = {drop.lookup for drop in shared}, {drop.id for drop in shared}
+    history, redactor = context.catalog.history, redactor_of(context.spec, context.erasures)
+    runs = history.runs(staging.run for staging in stagings)
+
+    @cache
+    def suite_names_one(spec_id: str) -> bool:
+        return bool(redactor.places(SpecDocument(suite=history.spec(spec_id).suite)))
+
+    def holds(staging: Staging) -> bool:
+        own = [by_id[drop] for drop in staging.drops.values() if drop in by_id]
+        # A pack has the images of several partitions.
+        if any(
+            one.rows and (one.drop.images or (one.found and staging.partition in one.found.partitions)) for one in own
+        ):
+            return True
+        if names.intersection(staging.drops) or (staging.run in runs and suite_names_one(runs[staging.run].spec)):
+            return True
+        # A staging outlives the drops of a plain lookup whose change did not reach it.
+        joins = [join for name, join in staging.lookups.items() if name in lookups]
+        if joins and (
+            any(join.answers for join in joins) or shared_ids.intersection(joined_ids(context.dataset, staging))
+        ):
+            return True
+        return any(one.found is None for one in own) and staged.may_hold(staging)
+
+    known = set(context.erasures.leftovers.stagings)
+    return {staging.id for staging in stagings if staging.id in known or holds(staging)}
+
+
+def _reaches_others(context: RunContext, one: SearchedDrop) -> bool:
+    return one.found.reaches_others if one.found else context.store.exists(one.drop.copy_path)
