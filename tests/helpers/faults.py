@@ -1,6 +1,6 @@
 """Drives a night through faults. Run as a process of its own, which imports everything once and then forks.
 
-python -m tests.helpers.faults kill|fill FOLDER
+python -m tests.helpers.faults kill|fill night|erasure FOLDER
 """
 
 import gc
@@ -17,14 +17,18 @@ import sqlalchemy as sa
 
 import shardline.ingest.extract.reading
 import shardline.ingest.stage.dispatch
+import shardline.maintain.erase.command
 import shardline.publish.convert.worker
 import shardline.publish.fit.build
 import shardline.workers.cluster  # noqa: F401
+from shardline import api
 from shardline.errors import ShardlineError
 from tests.helpers.project import DAILY, Project
+from tests.helpers.traces import traces
 
 COLUMNS = {"at": "date", "x": {"type": "float", "transform": "zscore"}}
 PHASES = {"ingest": Project.ingest, "publish": Project.publish, "gc": Project.gc}
+ERASING = {"erase": lambda project: project.erase("alice", purge=True)}
 
 
 def forked(function):
@@ -52,7 +56,7 @@ def die_at(step):
     def audit(event, arguments):
         if event in ("os.rename", "os.link", "os.remove"):
             path = str(arguments[0 if event == "os.remove" else 1])
-            if "/store/data/" in path and "/data/tmp/" not in path:
+            if "/store/" in path and "/tmp/" not in path.partition("/store/")[2]:
                 count()
 
     sys.addaudithook(audit)
@@ -68,18 +72,35 @@ def outcome(project, phase):
     """What must be the same after any fault. The phases that follow depend on nothing else."""
     if phase == "ingest":
         return project.staged(), project.items(), project.planned().contents.unassigned
+    if phase == "erase":
+        releases = api.releases("data", project.location)
+        assert (traces(project.root, ["alice", "SECRET"]), releases.holding_erased) == ([], [])
+        record = [(one.rows, one.purged_at is None) for one in releases.erasures]
+        return record, project.staged(), project.manifest()["transform"], project.shards(), project.planned().publishes
     kept = sorted(path.name for path in project.dataset.glob("releases/*"))
     return kept, project.shards(), project.verify()["ok"], project.planned().publishes
 
 
-def main(mode, folder):
-    gc.freeze()
-    project = Project(folder / "start").declare(COLUMNS, partition=DAILY, max_quarantined=0.5)
+def night(project):
+    project.declare(COLUMNS, partition=DAILY, max_quarantined=0.5)
     project.drop("1.csv", "at,x", "2024-01-01,1", "2024-01-01,3")
     assert forked(project.run) == 0
     project.drop("1.csv", "at,x", "2024-01-01,10", "2024-01-01,30", "2024-01-01,bad", "never,1")
-    faults = {}
-    for phase, action in PHASES.items():
+    return PHASES
+
+
+def erasure(project):
+    token = {"type": "string", "transform": "vocabulary"}
+    project.declare({"at": "date", "user": token, "email": token}, partition=DAILY)
+    project.drop("1.csv", "at,user,email", "2024-01-01,alice,SECRET", "2024-01-01,bob,b", "2024-01-02,bob,b")
+    assert forked(project.run) == 0
+    return ERASING
+
+
+def main(mode, story, folder):
+    gc.freeze()
+    project, faults = Project(folder / "start"), {}
+    for phase, action in {"night": night, "erasure": erasure}[story](project).items():
         done = copy_of(project, folder / phase)
         assert forked(lambda: action(done)) == 0  # noqa: B023
         for step in itertools.count():
@@ -111,4 +132,4 @@ def fill(victim, action, step):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]))

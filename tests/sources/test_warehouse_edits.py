@@ -61,3 +61,14 @@ def test_text_times_in_any_spelling_are_counted(project, formats):
     assert contents.rows.read + contents.unassigned == 6
     assert set(project.staged("id")) >= ({0, 1, 2, 3, 4} if formats else {0, 1, 4})
     assert project.ingest()["ingest"]["drops"] == []
+
+
+def test_no_date_after_the_end_is_asked_for(project):
+    house = House(project, f"sqlite:///{project.folder}/house.db")
+    house.add(d1=[1], d2=[2], d3=[3])
+    house.declare(partition={"end": "2024-01-02"})
+    assert project.ingest()["notes"] == []
+    assert "not asked for 2024-01-03, since `partition.end`" in project.ingest("2024-01-02", "2024-01-03")["notes"][0]
+    assert project.staged("id") == [1, 2]
+    house.declare(partition={"end": "2024-01-03"})
+    assert project.ingest()["ingest"]["staged"] == ["2024-01-03"]

@@ -123,6 +123,8 @@ def _within_reach(
         oldest = [*partitioning.before(anchor, spec["window"] - 1), anchor][0]
         windows = {name: window for name, window in windows.items() if window >= oldest}
         first = max(first or oldest, oldest)
+    if due and partitioning.end and partitioning.is_past_end(due) and spec["source"]["kind"] == "sql":
+        due = partitioning.window_at(partitioning.midnight(partitioning.end))
     last = max(filter(None, (anchor, due)), default=None)
     present = {name for name, window in windows.items() if rows[window] or states[name].attempt.reason}
     expected = windows_between(partitioning, first, last) if first and last else []

@@ -56,11 +56,15 @@ def moves_between(old: LoadedRelease, new: LoadedRelease, *, latest: int = 0) ->
         for name, column in new.columns.items()
         if name in old.columns and old.columns[name].type == column.type
     }
-    return largest_moves(new.dataset.store, subjects, old.stagings.values(), columns)
+    return largest_moves(new.dataset.store, subjects, old.stagings.values(), columns, old.dataset.store)
 
 
 def largest_moves(
-    store: Store, subjects: Iterable[Staging], others: Iterable[Staging], columns: Mapping[str, Column]
+    store: Store,
+    subjects: Iterable[Staging],
+    others: Iterable[Staging],
+    columns: Mapping[str, Column],
+    others_store: Store | None = None,
 ) -> list[Move]:
     """Those with an anomaly come first, a label's before all, and then the largest. A column has one in a partition."""
     subjects = [staging for staging in subjects if staging.parts]
@@ -71,7 +75,8 @@ def largest_moves(
         return []
     # Only the neighbours' profiles are read, so one night costs the same however long the history is.
     used = sorted({index for span in set(nearby) for index in span})
-    courses = load_courses(store, [*(filled[index] for index in used), *subjects], columns)
+    stores = {staging.id: others_store or store for staging in filled}
+    courses = load_courses(store, [*(filled[index] for index in used), *subjects], columns, stores)
     figures = _Figures([series for course in courses.values() for series in course])
     ranked: list[_Candidate] = []
     for at, (staging, span) in enumerate(zip(subjects, nearby, strict=True), len(used)):

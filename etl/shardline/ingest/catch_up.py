@@ -34,7 +34,8 @@ def catch_up(context: RunContext, until: datetime | None, start: datetime) -> Ca
     # The first scheduled run joins on to a backfill that ended lately. An older gap was left on purpose.
     since = until or max((window.end for window in read if horizon <= window.end <= start), default=start)
     since = max(since, partitioning.midnight(partitioning.start))
-    missed = [window for window in Interval(since, start).windows(partitioning) if window not in read]
+    windows = Interval(since, start).windows(partitioning)
+    missed = [window for window in windows if window not in read and not partitioning.is_past_end(window)]
     recent, old = [window for window in missed if window.end > horizon], [w for w in missed if w.end <= horizon]
     notes = []
     if recent:

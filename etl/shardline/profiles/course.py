@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
@@ -51,15 +53,20 @@ class Series:
         return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def load_courses(store: Store, stagings: Sequence[Staging], columns: Mapping[str, Column]) -> dict[str, list[Series]]:
-    """Over all splits. A column of times, or of text that is mostly distinct, has only its nulls."""
-    names = list(columns)
-    tokens = _commonest(store, stagings, [name for name in names if _has_tokens(columns[name])])
+def load_courses(
+    store: Store, stagings: Sequence[Staging], columns: Mapping[str, Column], stores: Mapping[str, Store] | None = None
+) -> dict[str, list[Series]]:
+    """Over all splits. A column of times, or of text that is mostly distinct, has only its nulls.
+
+    `stores` has, by id, the store of each staging that belongs to another dataset.
+    """
+    names, placed = list(columns), [((stores or {}).get(staging.id, store), staging) for staging in stagings]
+    tokens = _commonest(placed, [name for name in names if _has_tokens(columns[name])])
     followed = pa.array([tokens.get(name) for name in names], pa.large_string())
     shape = (len(stagings), len(names))
     entries, counts, nulls, sums, squares, hits = (np.zeros(shape) for _ in range(6))
     origins = np.full(shape, np.nan)  # sums are taken from one of a partition's own means, so a constant stays exact
-    for batch in _entries(store, stagings, names):
+    for batch in _entries(placed, names):
         at = batch["partition"].to_numpy(), batch["column"].to_numpy()
         count, mean = batch["count"].to_numpy(), batch["mean"].to_numpy()
         first = np.isnan(origins[at]) & (count > 0)
@@ -103,10 +110,11 @@ def _is_rate(column: Column, means: Floats) -> bool:
     return flag and not (np.abs(means - 0.5) > 0.5).any()
 
 
-def _entries(store: Store, stagings: Sequence[Staging], names: list[str]) -> Iterator[pa.Table]:
+def _entries(stagings: Sequence[tuple[Store, Staging]], names: list[str]) -> Iterator[pa.Table]:
     """The profiles' entries of some columns. `partition` and `column` are indexes."""
-    parts = [(index, part.fingerprint) for index, staging in enumerate(stagings) for part in staging.parts]
-    stored = store.read_all(paths.profile(fingerprint) for _, fingerprint in parts)
+    parts = [(index, (store, part)) for index, (store, staging) in enumerate(stagings) for part in staging.parts]
+    by_store = groupby((placed for _, placed in parts), itemgetter(0))
+    stored = (data for store, own in by_store for data in store.read_all(paths.profile(p.fingerprint) for _, p in own))
     tables = (Profile.loads(data, _FIELDS).table for data in stored)
     marked = (t.append_column("partition", [np.full(len(t), at)]) for t, (at, _) in zip(tables, parts, strict=True))
     for batch in in_batches(marked):
@@ -114,12 +122,12 @@ def _entries(store: Store, stagings: Sequence[Staging], names: list[str]) -> Ite
         yield batch.drop_columns("column").append_column("column", indexes).filter(indexes.is_valid())
 
 
-def _commonest(store: Store, stagings: Sequence[Staging], names: list[str]) -> dict[str, str]:
+def _commonest(stagings: Sequence[tuple[Store, Staging]], names: list[str]) -> dict[str, str]:
     """Each column's most frequent token, by a vote of a few partitions from all over the course."""
-    filled = [staging for staging in stagings if staging.parts]
+    filled = [(store, staging) for store, staging in stagings if staging.parts]
     sample = filled[:: -(-len(filled) // _SAMPLED_PARTITIONS)] if filled and names else []
     votes: dict[str, Counter[str]] = {}
-    for batch in _entries(store, sample, names):
+    for batch in _entries(sample, names):
         for column, tokens, counts in zip(batch["column"].to_pylist(), batch["tokens"], batch["counts"], strict=True):
             if tokens.is_valid and len(tokens):
                 top = int(np.argmax(weights := counts.values.to_numpy()))

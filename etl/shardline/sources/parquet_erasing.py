@@ -21,8 +21,9 @@ def write_parquet_without(file: Path, rows: NDArray[np.int64], target: Path) -> 
         plain, int96 = without_dictionaries(parquet.schema_arrow.empty_table()).schema, int96_columns(parquet)
         schema = pa.schema([_zoned(field, field.name, int96) for field in plain], plain.metadata)
         with pq.ParquetWriter(target, schema, compression="zstd") as writer:
-            for table in coalesced(_other_rows(parquet, rows), BATCH_ROWS):
-                writer.write_table(table.cast(schema) if int96 else table)
+            group_rows = min(parquet.metadata.num_rows // max(parquet.num_row_groups, 1) + 1, BATCH_ROWS)
+            for table in coalesced(_other_rows(parquet, rows), group_rows):
+                writer.write_table(table.cast(schema) if int96 else table, group_rows)
 
 
 def _other_rows(parquet: pq.ParquetFile, rows: NDArray[np.int64]) -> Iterator[pa.Table]:

@@ -33,6 +33,7 @@ class Partitioning(Section):
     grain: Literal["hour", "day", "week", "month", "year"] = "day"
     timezone: str = Field("UTC", description="Also the zone of times that carry none.")
     start: date | None = Field(None, description="The first date to read from a warehouse.")
+    end: date | None = Field(None, description="The last date to read from a warehouse.")
     lookback: NonNegativeInt = Field(0, description="Earlier partitions to read again for late rows.")
 
     @model_validator(mode="after")
@@ -42,6 +43,15 @@ class Partitioning(Section):
         except (KeyError, ValueError, OSError):
             raise fault("timezone", "unknown time zone. Use an IANA name such as America/New_York.") from None
         return self
+
+    @model_validator(mode="after")
+    def _ends_after_start(self) -> Self:
+        if self.start and self.end and self.end < self.start:
+            raise fault("end", "this is before `start`. Swap them.")
+        return self
+
+    def is_past_end(self, window: Window) -> bool:
+        return self.end is not None and window.start.astimezone(self.zone).date() > self.end
 
     @property
     def zone(self) -> ZoneInfo:

@@ -23,7 +23,6 @@ from shardline.spec import Spec
 from shardline.spec.load import restore_spec
 from shardline.spec.suite import Suite
 from shardline.store.records import INGESTING
-from shardline.wording import listed
 
 
 def erase(
@@ -49,18 +48,7 @@ def erase(
                     trials.append(_planned_trial(context, own, request, purge))
             except (DataError, UsageError) as error:
                 raise type(error)(f"In the trial {name}: {error} Or remove it: `shardline discard {name}`.") from None
-        if purge and (tagged := [tag for one in (own, *trials) for tag in one.tagged()]):
-            raise UsageError(
-                f"{listed(tagged, 20)} holds the rows, so nothing was erased. Erase without --purge, move each such "
-                "tag to the new release with `shardline tag`, and then purge."
-            )
-        if dry_run:
-            result, of_trials = own.foreseen(), [trial.foreseen() for trial in trials]
-        else:
-            result, of_trials = own.erase(), [trial.erase() for trial in trials]
-        if purge and not dry_run:
-            of_trials = [_purged_trial(trial, done) for trial, done in zip(trials, of_trials, strict=True)]
-            result = own.purge(result)
+        *of_trials, result = _carried_out([*trials, own], purge=purge, dry_run=dry_run)
     return EraseResult(
         **vars(result),
         dry_run=dry_run,
@@ -71,6 +59,14 @@ def erase(
         erased_at=erasure.erased_at,
         trials=of_trials,
     )
+
+
+def _carried_out(datasets: list[Erasing], *, purge: bool, dry_run: bool) -> list[DatasetErasure]:
+    """The original comes last. It is erased first and purged last, since its trials go by its record."""
+    if dry_run:
+        return [one.with_refusal(one.foreseen()) if purge else one.foreseen() for one in datasets]
+    results = [one.erase() for one in reversed(datasets)][::-1]
+    return [_purged(one, result) for one, result in zip(datasets, results, strict=True)] if purge else results
 
 
 def _planned(context: RunContext, request: EraseRequest, purge: bool) -> tuple[Erasing, Erasure]:
@@ -132,13 +128,14 @@ def _obstacle(context: RunContext, erasures: Erasures) -> str | None:
     return None
 
 
-def _purged_trial(trial: Erasing, erased: DatasetErasure) -> DatasetErasure:
-    dataset = trial.context.dataset
-    if erased.version not in erased.holding or tags_of(dataset):
-        return trial.purge(erased)
+def _purged(erasing: Erasing, erased: DatasetErasure) -> DatasetErasure:
+    """A trial can be built again, so one that cannot be published without the rows is removed, unless it has a tag."""
+    dataset = erasing.context.dataset
+    if erasing.context.trial is None or erased.version not in erased.holding or tags_of(dataset):
+        return erasing.purge(erased)
     removed = dataset.versions()
     delete_trial(dataset)
     findings = Findings(
-        [f"It was removed, as it could not be published without the rows. {trial.obstacle or ''}".strip()]
+        [f"It was removed, as it could not be published without the rows. {erasing.obstacle or ''}".strip()]
     )
     return replace(erased, version=None, holding=[], removed=removed, discarded=True, findings=findings)

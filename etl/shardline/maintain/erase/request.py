@@ -127,9 +127,9 @@ def _values_in(file: Path, headers: set[str]) -> dict[str, str]:
         rows, values = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True), dict[str, str]()
         for row in rows:
             cells = [cell for cell in row if cell.strip(" \t\u00a0\ufeff\x1a")]
-            if len(cells) > 1 or any(mark in cell.strip() for cell in cells for mark in "\t\0\r\n"):
+            if len(cells) > 1 or any(mark in cell.strip() for cell in cells for mark in ";\t\0\r\n"):
                 raise DataError(
-                    f"line {rows.line_num} has several cells. Keep one column, and quote a value with a comma."
+                    f"line {rows.line_num} has several cells. Keep one column. Give an odd value with --value."
                 )
             if cells and (values or loose_name(cells[0]) not in headers):
                 values[f"{file}: line {rows.line_num}"] = cells[0].removeprefix("\ufeff")

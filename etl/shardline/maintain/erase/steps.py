@@ -32,12 +32,6 @@ class Erasing:
     obstacle: str | None = None
     """Why a trial cannot be published again."""
 
-    def tagged(self) -> list[str]:
-        """The tags that a purge would break."""
-        name, holding = self.context.dataset.name, self.plan.leftovers.releases
-        tags = tags_of(self.context.dataset).items()
-        return [f"{name}@{tag} (release {version})" for tag, version in tags if version in holding]
-
     def foreseen(self) -> DatasetErasure:
         """The result before anything is done."""
         plan, newest = self.plan, self.context.dataset.newest()
@@ -64,11 +58,25 @@ class Erasing:
         return recorded(self.context, lambda context: self._published(self._entered(context), foreseen))
 
     def purge(self, erased: DatasetErasure) -> DatasetErasure:
-        """Unless the newest release holds the rows, which `erase` has said."""
-        if erased.version in erased.holding:
-            return erased
+        """Unless the newest release holds the rows, which `erase` has said, or a tagged one does."""
+        if erased.version in erased.holding or self.refusal():
+            return self.with_refusal(erased)
         notes = [*erased.findings.notes, *purge(replace(self.context, erasures=self.erasures))]
         return replace(erased, holding=[], removed=erased.holding, findings=replace(erased.findings, notes=notes))
+
+    def refusal(self) -> str | None:
+        name, holding = self.context.dataset.name, self.plan.leftovers.releases
+        tags = {tag: version for tag, version in tags_of(self.context.dataset).items() if version in holding}
+        if not tags:
+            return None
+        named = listed([f"{name}@{tag} (release {version})" for tag, version in tags.items()], 20)
+        return (
+            f"{name} is not purged, since a tagged release holds erased rows or tokens: {named}. Move the tag to a "
+            f"release without them, as `shardline tag {name} {next(iter(tags))}` does, and purge again."
+        )
+
+    def with_refusal(self, result: DatasetErasure) -> DatasetErasure:
+        return replace(result, findings=replace(result.findings, held=result.findings.held or self.refusal()))
 
     def _entered(self, context: RunContext) -> RunContext:
         # Between the two writes, the store's erasures say that the ledger may still count the rows.
@@ -104,6 +112,11 @@ class Erasing:
             f"{'it' if rows == 1 else 'them'} too, add --column {name}."
             for name, rows in self.plan.elsewhere.items()
         ]
+        retiring = self.plan.leftovers.retiring
+        if kept := [
+            name for name, own in self.plan.leftovers.own_tokens.items() if own[0] not in retiring.get(name, ())
+        ]:
+            notes.append(f"Tokens of {listed(kept)} that only these rows had keep their ids until --purge.")
         if self.plan.unreached:
             notes.append(
                 f"No column tells whose rows they are in the lookup {listed(self.plan.unreached)}, so all stay."

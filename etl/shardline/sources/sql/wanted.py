@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Self
 
 from shardline.errors import UsageError
@@ -56,7 +56,8 @@ def wanted_windows(
     }
     filled = {window for window, drop in drops.items() if drop.rows}
     if dated is None:
-        ended = [w for w in islice(partitioning.windows(start, now), MAX_PARTITIONS + 1) if w.end <= now]
+        begun = takewhile(lambda window: not partitioning.is_past_end(window), partitioning.windows(start, now))
+        ended = [window for window in islice(begun, MAX_PARTITIONS + 1) if window.end <= now]
         if len(ended) > MAX_PARTITIONS:
             raise UsageError(
                 f"{spec.file}: partition.start: over {MAX_PARTITIONS:,} partitions have ended since, which is "
@@ -72,7 +73,11 @@ def wanted_windows(
     for window in filled:
         if drops[window].state == "active" and not reading.is_served_by(drops[window]):
             wanted.setdefault(window, "the table, the query or its columns changed")
-    return {window: wanted[window] for window in sorted(wanted) if window.end > start}
+    return {
+        window: wanted[window]
+        for window in sorted(wanted)
+        if window.end > start and not partitioning.is_past_end(window)
+    }
 
 
 def _why_missing(window: Window, drop: Drop | None) -> str | None:

@@ -153,6 +153,11 @@ class Warehouse(ParquetCopies):
                 f"The warehouse was not asked for {ranges(before, partitioning.follows)}, since `partition.start` is "
                 f"{partitioning.start}. To read earlier rows, move that back in the spec."
             )
+        if after := [window.name for window in dated or () if partitioning.is_past_end(window)]:
+            request.notes.append(
+                f"The warehouse was not asked for {ranges(after, partitioning.follows)}, since `partition.end` is "
+                f"{partitioning.end}. To read later rows, move or remove that in the spec."
+            )
         if empty:
             request.notes.append(
                 f"The warehouse has no rows for {counted(len(empty), 'partition')}: {listed(empty, 2)}."
