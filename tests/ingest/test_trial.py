@@ -75,6 +75,7 @@ def test_with_dates_only_those_partitions_are_read_and_built(archived):
     archived.declare(WIDER, window=1).run(trial="try", start="2024-01-01", end="2024-01-02")
     trial = view(archived)
     assert list(trial.manifest()["partitions"]) == sorted(trial.states()) == ["2024-01-01", "2024-01-02"]
+    assert {drift.distance for drift in api.diff("data", "try", archived.location).drift.values()} == {0}
     assert len(list(trial.dataset.glob("ledger/*"))) == 3 + 2
     result = archived.run(trial="try", start="2024-01-03", end="2024-01-03")
     assert (result["problems"], list(trial.manifest()["partitions"])) == ([], ["2024-01-03"])

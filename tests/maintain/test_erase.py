@@ -121,6 +121,15 @@ def test_she_does_not_return(nights, recovered, request):
     assert traces(nights.root, ["bob"]) == []
 
 
+def test_the_other_splits_of_her_partition_keep_their_shards(project):
+    project.declare(COLUMNS, split={"hash": ["user"], "weights": {"train": 1, "validation": 1, "test": 1}})
+    project.drop("1.csv", *csv_lines([row(1, ALICE, 0), *(row(1, f"user{n}", n) for n in range(1, 30))]))
+    project.run()
+    assert project.erase(ALICE, purge=True)["shards"] == {"written": 1, "reused": 2}
+    next(project.dataset.glob("shards/*/test-*")).unlink()
+    assert len(project.verify(repair=True, deep=True)["repaired"]) == 1
+
+
 def test_a_dry_run_changes_nothing_and_foretells_the_real_one(nights):
     files, catalog = nights.files(), (nights.root / "catalog.sqlite").read_bytes()
     foretold = nights.erase(ALICE, "nobody", purge=True, dry_run=True)
@@ -360,6 +369,7 @@ def test_a_column_that_has_not_been_read_yet_is_refused(nights):
     "content",
     [
         f"{ALICE}\nbob".encode(),
+        f"sep=,\nuser\n{ALICE}\nuser\nbob".encode(),
         f'\ufeffUser\r\n"{ALICE}"\r\n\r\n bob \r\n{ALICE}\r\n'.encode(),
         f"{ALICE},\rbob,\r".encode("utf-16"),
     ],
@@ -379,6 +389,7 @@ def test_files_of_values_as_people_save_them(nights, content):
         (b'"bob\ncy\n', "a quote that is not closed"),
         (b"Jos\xe9\n", "not UTF-8"),
         (b"user\n", "has no value"),
+        (b"Requests of May\nuser\nbob\n", "line 2 is the column's name"),
     ],
 )
 def test_files_of_values_that_are_in_doubt(nights, content, message):

@@ -76,7 +76,7 @@ class DiffResult(Result):
     moves: list[Move]
     """The largest in the added and changed partitions, each on its own."""
     drift: dict[str, ColumnDrift]
-    """The column that moved most comes first."""
+    """The column that moved most comes first. Across two datasets, it is of the partitions that both hold."""
     vocabularies: dict[str, VocabularyChange]
     model: ModelVerdict
     lookups: dict[str, list[str]] | None = optional()
@@ -174,6 +174,8 @@ def _hashes(release: LoadedRelease) -> set[tuple[str, str]]:
 
 
 def _drift(old: LoadedRelease, new: LoadedRelease) -> dict[str, ColumnDrift]:
+    if old.dataset.name != new.dataset.name and (shared := old.stagings.keys() & new.stagings.keys()):
+        old, new = old.within(shared), new.within(shared)  # a trial may have other dates
     before, after = load_both(old, new, new.columns)
     held = set(before.profile.columns) & new.columns.keys()
     drift = {name: compare(before.summary(name), after.summary(name)) for name in after.profile.columns if name in held}

@@ -1,5 +1,8 @@
 """A release, with the records that comparing and reporting read of it."""
 
+import copy
+from collections.abc import Collection
+
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.lookup_lineage import drops_by_partition, released_drops
 from shardline.formats.manifest import Manifest
@@ -23,6 +26,12 @@ class LoadedRelease:
         """The release before it that the store still has."""
         older = [version for version in self.dataset.versions() if version < self.manifest.version]
         return LoadedRelease(self.dataset, self.dataset.manifest(older[-1])) if older else None
+
+    def within(self, partitions: Collection[str]) -> "LoadedRelease":
+        """For the statistics of some partitions alone."""
+        narrowed = copy.copy(self)
+        narrowed.stagings = {name: staging for name, staging in self.stagings.items() if name in partitions}
+        return narrowed
 
     def ids(self) -> dict[str, list[str | None]]:
         return self.fitted.recipe.ids(load_tokens(self.dataset.store, self.fitted))

@@ -31,11 +31,14 @@ def _changes(result: "api.DiffResult") -> Iterator[tuple[str, str]]:
     for label, names in (("added", partitions.added), ("removed", partitions.removed), ("blocked", partitions.blocked)):
         if names:
             yield label, listed(names)
-    for name, change in list(partitions.changed.items())[:_MOST_ROWS]:
+    changed = {name: one for name, one in partitions.changed.items() if one.drops or len(set(one.written)) > 1}
+    if restaged := [name for name in partitions.changed if name not in changed]:
+        yield "changed", f"{listed(restaged)}: as many rows, from the same drops"
+    for name, change in list(changed.items())[:_MOST_ROWS]:
         cause = f", by {listed(change.drops, 2)}" if change.drops else ""
         yield "changed", f"{name}: {_pair(change.written, ',')} {'row' if change.written[1] == 1 else 'rows'}{cause}"
-    if len(partitions.changed) > _MOST_ROWS:
-        yield "changed", f"and {len(partitions.changed) - _MOST_ROWS:,} more"
+    if len(changed) > _MOST_ROWS:
+        yield "changed", f"and {len(changed) - _MOST_ROWS:,} more"
     for name, drops in (result.lookups or {}).items():
         if drops:
             yield "lookup", f"{name}: changed by {listed(drops, 2)}"

@@ -1,6 +1,7 @@
 """The command that erases a person."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 def _lines(one: "api.DatasetErasure", whole: "api.EraseResult") -> Iterator[tuple[str, str]]:
     """Each as a label and a text."""
+    if one is whole:
+        yield "values", f"{whole.found:,} of {whole.values:,} found in {listed(whole.columns)}"
+    if one is whole and (not whole.dry_run or whole.recorded > whole.erased):
+        yield "on record", f"{counted(whole.recorded, 'row')}, at {minute(whole.erased_at)} UTC"
     for lookup, rows in one.lookups.items():
         yield "lookup", f"{lookup}: {counted(rows, 'row')}"
     if one.drops:
@@ -25,47 +30,36 @@ def _lines(one: "api.DatasetErasure", whole: "api.EraseResult") -> Iterator[tupl
     if one.partitions:
         yield "partitions", listed(one.partitions)
     if one.retired:
-        ids = ", ".join(f"{name} {count:,}" for name, count in one.retired.items())
-        yield "ids", f"{'to retire' if whole.dry_run else 'retired'}: {ids}"
+        ids = ", ".join(f"{count:,} of {name}" for name, count in one.retired.items())
+        yield "ids", f"{'to retire' if whole.dry_run else 'retired'} {ids}"
     if one.published:
         yield "published", f"{one.dataset}@{one.version}"
         yield "shards", f"{one.shards.written:,} written, {one.shards.reused:,} reused"
         yield "rows", accounting(one.rows)
-    for label, versions in (
-        ("removed", one.removed),
-        ("to remove" if whole.dry_run and whole.purge else "held by", one.holding),
-    ):
-        if versions:
-            yield label, f"{'release' if len(versions) == 1 else 'releases'} {spans(versions)}"
+    if one.removed:
+        yield "removed", _releases(one.removed)
+    if one.holding:
+        yield "to remove" if whole.dry_run and whole.purge else "held by", _releases(one.holding)
+
+
+def _releases(versions: list[int]) -> str:
+    return f"{'release' if len(versions) == 1 else 'releases'} {spans(versions)}"
 
 
 def _show_erase(console: Console, result: "api.EraseResult") -> None:
+    verb, noun = "Would erase" if result.dry_run else "Erased", "more row" if result.recorded > result.erased else "row"
     for one in (result, *result.trials):
         name = one.dataset if one is result else f"its trial {one.dataset}"
-        say(
-            console,
-            f"{'Would erase' if result.dry_run else 'Erased'} {counted(one.erased, 'row')} of {name}",
-            style="bold",
-        )
-        if one is result:
-            found = f"{result.found:,} of {result.values:,} found in {listed(result.columns)}"
-            say(console, f"  {'values':<11} {found}")
-            if not result.dry_run:
-                say(console, f"  {'on record':<11} since {minute(result.erased_at)} UTC, for later drops too")
+        say(console, f"{verb} {counted(one.erased, noun)} of {name}", style="bold")
         for label, text in _lines(one, result):
             say(console, f"  {label:<11} {text}")
-        show_notes(console, one)
-    holding = any(one.holding for one in (result, *result.trials))
+        notes = [note for note in one.findings.notes if one is result or note not in result.findings.notes]
+        show_notes(console, replace(one, findings=replace(one.findings, notes=notes)))
     if result.dry_run:
         say(console, "Nothing was changed.", style="bold")
     elif not result.purge:
-        older = "Those releases, and older files" if holding else "Older files"
-        say(
-            console,
-            f"{older} of the store, may still hold the rows. Run this with --purge to remove them.",
-            style="bold yellow",
-        )
-    elif not holding:
+        say(console, "Older releases and files may hold the rows until you run this with --purge.", style="bold yellow")
+    elif not any(one.holding for one in (result, *result.trials)):
         say(console, "Purged: the store and the catalog no longer hold the rows.", style="bold green")
 
 

@@ -57,6 +57,7 @@ def erase(
         values=len(request.values),
         found=sum(not forms.isdisjoint(own.plan.values) for forms in request.values),
         erased_at=erasure.erased_at,
+        recorded=erasure.rows,
         trials=of_trials,
     )
 

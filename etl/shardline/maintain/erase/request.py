@@ -1,8 +1,5 @@
 """Checks what `erase` is asked for, and turns the values into hashes. No message quotes one."""
 
-import csv
-import io
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,16 +14,14 @@ from shardline.erasures.columns import check_declared, erased_columns
 from shardline.erasures.markers import as_erased
 from shardline.erasures.mentions import redactor_of
 from shardline.erasures.records import Erasure, Erasures
-from shardline.errors import DataError, UsageError, suggest
+from shardline.errors import UsageError, suggest
 from shardline.ingest.extract.extraction import outdated_drops
+from shardline.maintain.erase.values_file import values_in
 from shardline.sources.header import loose_name, source_names
 from shardline.spec import Spec
 from shardline.spec.source import CellOptions
 from shardline.store.records import INGESTING
 from shardline.wording import listed
-
-MAX_VALUES = 1_000_000
-_MAX_FILE_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ def read_request(spec: Spec, columns: Sequence[str], values: Sequence[str], file
     given = {f"--value number {number}": value for number, value in enumerate(values, 1)}
     if file:
         names = {loose_name(own) for name in columns for own in (name, *source_names(name, spec.columns[name]))}
-        given |= _values_in(file, names)
+        given |= values_in(file, names)
     if not given:
         raise UsageError(f"{file} has no value. Put one on each line." if file else "Give --value, or --values FILE.")
     texts, forms = pa.array(list(given.values()), pa.string()), [set[str]() for _ in given]
@@ -115,32 +110,3 @@ def _check_columns(spec: Spec, names: list[str]) -> None:
             f"--column: {names[0]} comes from the lookup {lookup}, so the source's own rows would stay. Name a column "
             f"of the source too, or in its place{f', such as {match}' if match else ''}."
         )
-
-
-def _values_in(file: Path, headers: set[str]) -> dict[str, str]:
-    """By their place. The file is a CSV of one column, with or without its name."""
-    try:
-        if file.stat().st_size > _MAX_FILE_BYTES:
-            raise DataError(f"it is over {_MAX_FILE_BYTES // 2**20} MiB, which is the limit. Divide it.")
-        content = file.read_bytes()
-        text = content.decode(json.detect_encoding(content))
-        rows, values = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True), dict[str, str]()
-        for row in rows:
-            cells = [cell for cell in row if cell.strip(" \t\u00a0\ufeff\x1a")]
-            if len(cells) > 1 or any(mark in cell.strip() for cell in cells for mark in ";\t\0\r\n"):
-                raise DataError(
-                    f"line {rows.line_num} has several cells. Keep one column. Give an odd value with --value."
-                )
-            if cells and (values or loose_name(cells[0]) not in headers):
-                values[f"{file}: line {rows.line_num}"] = cells[0].removeprefix("\ufeff")
-            if len(values) > MAX_VALUES:
-                raise DataError(f"it has over {MAX_VALUES:,} values, which is the limit. Divide it.")
-    except OSError as error:
-        raise UsageError(f"--values: cannot read {file} ({error.strerror}). Check the path.") from None
-    except UnicodeError:
-        raise UsageError(f"{file} is not UTF-8 text. Save it as such, with one value on each line.") from None
-    except csv.Error:
-        raise UsageError(f"{file}: line {rows.line_num} has a quote that is not closed there. Correct it.") from None
-    except DataError as error:
-        raise UsageError(f"{file}: {error}") from None
-    return values

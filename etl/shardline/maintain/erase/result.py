@@ -42,6 +42,8 @@ class EraseResult(DatasetErasure):
     found: int
     """How many of the values a stored row had."""
     erased_at: str
+    recorded: int
+    """How many rows are on record for these values, with those of earlier calls."""
     trials: list[DatasetErasure]
 
     @property

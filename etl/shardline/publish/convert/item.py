@@ -28,7 +28,7 @@ class WorkItem(Record):
     reused: list[str] = []
     """The splits that are not to be written."""
     earlier: ShardsBySplit = {}
-    """Its shards from another transform or a lost file. One that comes to the same bytes keeps that path."""
+    """The shards that it replaces, where they may come to the same bytes. One that does keeps its path."""
     vocabulary_sizes: dict[str, int] = {}
     """Those of a shard that is rebuilt as it was written."""
     among: list[str] = []

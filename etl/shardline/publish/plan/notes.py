@@ -35,7 +35,13 @@ def transform_notes(recipe: Recipe) -> list[str]:
 def rebuilding_notes(inputs: PlanInputs, shards: ShardPlan) -> list[str]:
     """Names `refit: grow` where refits are frequent, and this one converts older rows for new tokens alone."""
     refits, change = inputs.recent_refits + 1, inputs.change
-    if refits < _OFTEN or inputs.request != RefitRequest() or change is None or change.everywhere:
+    if (
+        refits < _OFTEN
+        or inputs.holds_erased
+        or inputs.request != RefitRequest()
+        or change is None
+        or change.everywhere
+    ):
         return []
     again = [shard for item, _ in shards.conversions for found in item.earlier.values() for shard in found]
     grown = [name for name, size in change.sizes.items() if size > change.last_sizes[name]]

@@ -1,6 +1,8 @@
 """Divides the next release's shards into those that are reused and those that are to be written."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 from shardline.formats.manifest import Manifest
@@ -30,9 +32,12 @@ def plan_shards(inputs: PlanInputs, recipe: Recipe, transform: str) -> ShardPlan
     last, output, change = inputs.last, inputs.spec.output, inputs.change
     made = shards_by_item(last) if last else {}
     reused, conversions = {}, []
+    # An erasure changes a few rows, so most splits of a changed item come to the same bytes, and keep their paths.
+    forerunners = _by_partition(made) if inputs.holds_erased else {}
     for staging in inputs.contents.stagings:
         name = staging.partition
-        for parts in grouped(staging.parts, output):
+        groups = grouped(staging.parts, output)
+        for parts, forerunner in zip_longest(groups, forerunners.get(name, [])[: len(groups)]):
             new_id = item_id(name, parts, transform, output)
             old_id = item_id(name, parts, last.transform.id, output) if last and inputs.refit else new_id
             earlier = made.get(old_id, {})
@@ -40,10 +45,17 @@ def plan_shards(inputs: PlanInputs, recipe: Recipe, transform: str) -> ShardPlan
             kept = {split: shards for split, shards in earlier.items() if split not in reasons}
             reused[new_id] = change.carried_over(kept, new_id) if change else kept
             if reasons or not earlier:
-                outdated = {split: earlier[split] for split in reasons}
+                outdated = {split: earlier[split] for split in reasons} if earlier else forerunner or {}
                 item = WorkItem.of(name, parts, transform, output, reused=list(kept), earlier=outdated)
                 conversions.append(Conversion(item, next(iter(reasons.values()), _why_new(staging, last))))
     return ShardPlan(reused, _narrowed(conversions, recipe))
+
+
+def _by_partition(made: Mapping[str, ShardsBySplit]) -> dict[str, list[ShardsBySplit]]:
+    found: dict[str, list[ShardsBySplit]] = {}
+    for shards in made.values():
+        found.setdefault(next(iter(shards.values()))[0].partitions[0], []).append(shards)
+    return found
 
 
 def _narrowed(conversions: list[Conversion], recipe: Recipe) -> list[Conversion]:
