@@ -16,7 +16,9 @@ from shardline import api
 from shardline.dataset.caller import Caller
 from shardline.dataset.location import Location
 from shardline.reader import open_release
+from shardline.spec import load_spec
 from tests.helpers.contents import contents, unpack_store
+from tests.helpers.traces import traces
 
 pytestmark = pytest.mark.heavy
 NEWEST = {"trips": 5, "scenes": 2, "reviews": 1, "points": 2, "clicks": 1}
@@ -85,3 +87,13 @@ def test_a_released_transform_takes_new_tokens():
     for file in Path("store/trips").glob("shards/*/*"):
         file.unlink()
     assert api.verify("trips", Caller(STORE), repair=True, deep=True).as_json()["ok"]
+
+
+def test_its_stored_drops_serve_a_trial_and_an_erasure():
+    trial = shardline.run("trips.yaml", root="store", trial="try")
+    assert trial["rows"] == run("trips")["rows"]
+    assert traces("store", ["Tromsø"])
+    result = api.erase(load_spec("trips.yaml"), Caller(STORE), ["city", "goal"], ["Tromsø"], purge=True)
+    assert (result.problems, result.rows.read, result.trials[0].rows) == ([], trial["rows"]["read"], result.rows)
+    assert traces("store", ["Tromsø"]) == []
+    assert api.verify("trips", Caller(STORE), deep=True).ok
