@@ -11,7 +11,10 @@ from tests.helpers.project import REPOSITORY
 SOURCE = REPOSITORY / "etl/shardline"
 # Importing the package would import Airflow, which takes over logging.
 for_operators = runpy.run_path(str(SOURCE / "airflow/forms.py"))["for_operators"]
-COMMAND_LINE_ONLY = ("cli/", "scaffold/", "audit/", "maintain/verify", "sources/sample", "airflow/", "__init__")
+COMMAND_LINE_ONLY = (
+    *("cli/", "scaffold/", "audit/", "sources/sample", "airflow/", "__init__"),
+    *("maintain/verify", "maintain/erase/", "maintain/discard"),
+)
 
 
 def messages():

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from shardline.errors import DataError
-from shardline.formats.transform import FittedTransform
+from shardline.formats.transform import FittedTransform, keeps_ids
 from tests.helpers.project import REPOSITORY
 
 
@@ -23,3 +23,20 @@ def test_a_released_transform_keeps_its_id_and_its_json(store):
 def test_a_damaged_one_is_named(text):
     with pytest.raises(DataError, match=r"store/transform\.json is damaged"):
         FittedTransform.loads(text, "store/transform.json")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kept"),
+    [
+        ("ab", "abc", True),
+        ("-ab", "--bc", True),
+        ("ab", "--", True),
+        ("ab", "a", False),
+        ("ab", "ba", False),
+        ("a", "-a", False),
+        ("ab", "a-b", False),
+        ("-b", "ab", False),
+    ],
+)
+def test_a_retired_token_changes_no_id_but_a_moved_one_does(old, new, kept):
+    assert keeps_ids(*([None if token == "-" else token for token in ids] for ids in (old, new))) == kept
