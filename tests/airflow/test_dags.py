@@ -106,6 +106,7 @@ def test_a_run_covers_the_partitions_that_end_in_its_interval(ask, project):
     assert covered("0 2 * * 1", "day", (1, 1), (1, 2)) == [[f"2024-01-0{day}" for day in range(1, 8)]]
 
 
+@pytest.mark.system
 def test_dated_manual_and_dateless_runs_read_a_warehouse_by_its_connection(run, project, postgres):
     url, first = sa.make_url(postgres.new_database()), datetime.now(UTC).date() - timedelta(6)
     days = [(first + timedelta(n)).isoformat() for n in range(7)]

@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import servers
 from tests.helpers.project import REPOSITORY
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.system
 
 
 def faults(mode, story, folder, *wrapper):
@@ -25,7 +25,6 @@ def test_a_kill_at_every_write_and_commit(tmp_path):
     assert min(survived.values()) > 10
 
 
-@pytest.mark.system
 def test_a_kill_at_every_step_of_an_erasure(tmp_path):
     assert faults("kill", "erasure", tmp_path)["erase"] > 40
 

@@ -174,6 +174,7 @@ def test_any_history_stages_what_a_fresh_build_does():
     run_state_machine_as_test(Histories, settings=settings(max_examples=25, stateful_step_count=12))
 
 
+@pytest.mark.system
 @pytest.mark.heavy
 def test_any_history_with_releases_and_gc_publishes_what_a_fresh_build_stages():
     run_state_machine_as_test(PublishedHistories, settings=settings(max_examples=10, stateful_step_count=12))

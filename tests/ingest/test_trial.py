@@ -166,7 +166,10 @@ def test_a_trial_that_cannot_be_published_again_is_named_and_then_purged_whole(a
     (archived.folder / "own.py").write_text("def preprocessing_fn(inputs):\n    return {'twice': inputs['n'] * 2}\n")
     archived.declare(preprocess="own.py").run(trial="try")
     (archived.folder / "own.py").unlink()
-    [problem] = archived.declare(preprocess=None).erase(ALICE)["problems"]
+    [trial] = archived.declare(preprocess=None).erase(ALICE, purge=True, dry_run=True)["trials"]
+    assert "--purge removes it whole" in trial["notes"][-1]
+    assert api.recover("data", archived.location).trials == ["try"]
+    [problem] = archived.erase(ALICE)["problems"]
     assert problem.startswith("In the trial try: try@1 is still the newest release, and holds the rows.")
     result = archived.erase(ALICE, purge=True)
     assert (result["problems"], result["trials"][0]["discarded"]) == ([], True)

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
@@ -144,5 +145,6 @@ class Histories(RuleBasedStateMachine):
             assert (values, row["size"]) == (seen_by(hour, events, **as_of), sizes.get(row["k"]))
 
 
+@pytest.mark.system
 def test_incremental_equals_fresh_and_no_value_is_later_than_its_row():
     run_state_machine_as_test(Histories, settings=settings(max_examples=15, stateful_step_count=12))

@@ -209,6 +209,7 @@ def test_a_delivery_that_was_cut_stays_blocked_and_its_earlier_rows_go(project):
     project.run()
     project.drop("1.csv", *csv_lines(rows_of(1)[:1]))
     project.run()
+    assert "The newest delivery of 2024-01-01 is blocked" in project.erase(ALICE, dry_run=True)["notes"][-1]
     [problem] = project.erase(ALICE, purge=True)["problems"]
     assert problem.startswith("2024-01-01 is blocked: it would shrink from 7 to 1 rows")
     assert "so it is left out" in problem
@@ -225,6 +226,74 @@ def test_erasing_most_rows_is_no_loss_but_all_cannot_be(project):
     result = project.erase("bob", purge=True)
     assert result["problems"][0].startswith("data@2 is still the newest release, and holds the rows.")
     assert (result["removed"], project.verify()["ok"]) == ([], True)
+
+
+def test_an_erasure_excuses_no_other_loss(project):
+    deliver(project.declare(COLUMNS, partition=DAILY), 1, alice=1)
+    project.run()
+    project.declare(COLUMNS | {"one": {"type": "int", "expr": "if(n = 100, 1, NULL)", "on_null": "drop"}})
+    assert "Nothing was published" in project.run()["problems"][0]
+    result = project.erase(ALICE, purge=True)
+    assert (result["version"], result["removed"]) == (1, [])
+    assert "the release would have 1 row" in result["problems"][0]
+
+
+@pytest.mark.parametrize("collected", [False, True])
+def test_the_vocabulary_of_a_column_that_has_left_the_spec(nights, collected):
+    before = release(nights).vocabulary("email")
+    nights.declare({name: keys for name, keys in COLUMNS.items() if name != "email"}).run()
+    if collected:
+        nights.gc()
+    assert nights.erase(ALICE, purge=True)["problems"] == []
+    assert traces(nights.root) == []
+    nights.declare(COLUMNS).run()
+    after = release(nights).vocabulary("email")
+    assert after[: len(before)] == [None if collected or token == "SECRET@mail" else token for token in before]
+    assert set(after) == set(before) - {"SECRET@mail"}
+
+
+def test_an_earlier_version_of_her_row_is_named(project):
+    project.declare(COLUMNS, partition=DAILY, key="n")
+    project.drop("1.csv", *csv_lines([*rows_of(1), row(1, ALICE, 150) | {"user": ""}, row(1, ALICE, 151)]))
+    project.drop("2.csv", *csv_lines([row(1, ALICE, 150), row(1, ALICE, 151), row(1, "bob", 100)]))
+    project.run()
+    result = project.erase(ALICE, purge=True)
+    assert "Warning: 1 row with the `key` of an erased row, in 2024-01-01," in " ".join(result["notes"])
+    assert not any("Warning" in note for note in project.erase("150", column="n", purge=True)["notes"])
+    assert traces(project.root) == []
+
+
+def test_a_drop_without_her_column_is_named(nights):
+    nights.erase(ALICE, purge=True)
+    header, *lines = csv_lines([one | {"email": "bob@mail"} for one in rows_of(5, alice=1)])
+    nights.drop("5.csv", header.replace("user", "uid"), *lines)
+    optional = COLUMNS["user"] | {"optional": True, "fill": "nobody"}
+    warning = "Warning: there is no value of user in drops/5.csv"
+    assert warning in " ".join(nights.declare(COLUMNS | {"user": optional}).run()["notes"])
+    assert warning in " ".join(nights.erase(ALICE, dry_run=True)["notes"])
+    notes = nights.declare(COLUMNS | {"user": optional | {"from": ["user", "uid"]}}).run()["notes"]
+    assert "no value of" not in " ".join([*notes, *nights.erase(ALICE, purge=True)["notes"]])
+    assert traces(nights.root) == []
+    assert [one.version for one in api.releases("data", nights.location).releases] == [1, 4, 6]
+
+
+def test_lines_that_quotes_have_merged_are_named(project):
+    lines = csv_lines(rows_of(1, alice=1))
+    lines[3], lines[5] = lines[3].replace("di note", '"di note'), lines[5] + '"'
+    project.declare(COLUMNS).drop("1.csv", *lines)
+    project.run()
+    assert "in drops/1.csv, quotes make one row of lines" in project.erase(ALICE, dry_run=True)["notes"][0]
+    project.declare(source=project.raw["source"] | {"quote": "none"}).run()
+    assert project.erase(ALICE, purge=True)["erased"] == 1
+    assert traces(project.root) == []
+
+
+def test_a_broken_line_may_spell_her_number_otherwise(project):
+    project.declare({"user": "int", "note": "string", "n": "int"}, max_quarantined=0.9)
+    project.drop("1.csv", "user,note,n", "1,a,1", "2,b,2", "4711.0,SECRET", "04711,SECRET,3,4", "47110,c")
+    project.run()
+    assert project.erase("4711", purge=True)["erased"] == 2
+    assert traces(project.root) == []
 
 
 def test_her_extreme_leaves_the_transform_or_is_named(project):

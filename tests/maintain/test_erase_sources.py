@@ -118,6 +118,7 @@ def test_any_csv_keeps_the_other_rows_and_their_numbers(tmp_path_factory, rows, 
     assert after == [one for one in before if one["__row"] not in gone]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_large_drops_on_other_processes(project, kind):
     rows = [one for day in range(1, 29) for one in rows_of(day, alice=day % 2)]
@@ -175,6 +176,24 @@ def test_a_warehouse(project, request, database):
         connection.execute(sa.text("DELETE FROM events"))
     project.declare(partition=project.raw["partition"] | {"grain": "day"}).run()
     assert project.column("n", by="n") == others([*ROWS, *rows_of(3, 1)], "n")
+    assert traces(project.root) == []
+
+
+def test_a_warehouses_history_of_its_own_table_is_named_until_it_has_her_column(project):
+    source = {"kind": "sql", "url": f"sqlite:///{project.folder}/house.db", "table": "events"}
+    engine = sa.create_engine(source["url"], poolclass=sa.NullPool)
+    pd.DataFrame(ROWS).astype({"at": "datetime64[us]"}).to_sql("events", engine, index=False)
+    columns = COLUMNS | {"before": {"type": "list[string]", "lookup": "past", "from": "email"}}
+    history = {"column": "at", "within": "9d", "delay": "1s", "last": 9, "ties": "keep"}
+    past = {"source": source, "match": ["city"], "as_of": history}
+    days = DAILY | {"start": "2024-01-01", "end": "2024-01-05"}
+    project.declare(columns, source=source, partition=days, lookups={"past": past}).run()
+    notes = " ".join(project.erase(ALICE, purge=True)["notes"])
+    assert "Warning: the lookup past reads the rows of another table, but has no value of user" in notes
+    assert traces(project.root)
+    project.declare(columns | {"who": {"type": "list[string]", "lookup": "past", "from": "user", "role": "ignore"}})
+    project.run()
+    assert "no value of" not in " ".join(project.erase(ALICE, purge=True)["notes"])
     assert traces(project.root) == []
 
 
@@ -244,6 +263,8 @@ def test_images(project, kind):
     project.declare(columns, **keys).run()
     project.declare(**({"window": 1} if kind == "paths" else {})).run(allow_shrink=True)
     assert traces(project.root, [files[1]])
+    with pytest.raises(UsageError, match="image_sha256 is measured from an image"):
+        project.erase("a", column="image_sha256")
     assert project.erase(ALICE, purge=True)["problems"] == []
     assert traces(project.root, [*SECRETS, files[1]]) == []
     project.declare(window=None).run(refit=True)

@@ -25,6 +25,7 @@ def flights(tmp_path_factory):
     return project
 
 
+@pytest.mark.system
 @pytest.mark.heavy
 def test_the_model_learns_and_its_export_predicts_the_same_from_raw_rows(flights, tmp_path):
     from examples import train_flights
@@ -40,6 +41,7 @@ def test_the_model_learns_and_its_export_predicts_the_same_from_raw_rows(flights
     np.testing.assert_allclose(served["output_0"], model(features), atol=1e-6)
 
 
+@pytest.mark.system
 @pytest.mark.heavy
 def test_all_signatures_predict_from_a_carrier_airports_a_time_and_a_tail_number_through_the_c_api(flights, tmp_path):
     from examples import train_flights
@@ -83,6 +85,7 @@ def test_the_text_classifier_learns_and_serves_sentences(tmp_path):
     assert np.isfinite(answer["team"]).all()
 
 
+@pytest.mark.system
 @pytest.mark.heavy
 def test_the_recommender_learns_from_histories_and_starts_warm(tmp_path):
     from examples import train_recommender

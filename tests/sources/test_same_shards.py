@@ -27,6 +27,7 @@ def deliver(project, text):
     return pd.read_csv(project.folder / "drops/a.csv", parse_dates=["time_hour"]).sample(frac=1, random_state=1)
 
 
+@pytest.mark.system
 def test_the_flights_give_the_same_shard_bytes_from_files_and_warehouses(project, postgres):
     three_days = pd.read_csv(data_file(), dtype=str, keep_default_na=False, nrows=2699)
     flights = deliver(project, three_days)

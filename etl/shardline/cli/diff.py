@@ -59,7 +59,8 @@ def _changes(result: "api.DiffResult") -> Iterator[tuple[str, str]]:
     for name, ids in result.vocabularies.items():
         tokens = {"gained": ids.added, "lost": ids.removed}
         details = [f"{fate} tokens such as {', '.join(map(str, some[:4]))}" for fate, some in tokens.items() if some]
-        yield "ids", f"{name}: {_pair(ids.size, ',')}; {'; '.join(details) or 'the same tokens under other ids'}"
+        same = "the same tokens under other ids" if result.model.ids_change else "the new ids are retired"
+        yield "ids", f"{name}: {_pair(ids.size, ',')}; {'; '.join(details) or same}"
 
 
 def _show_diff(console: Console, result: "api.DiffResult") -> None:

@@ -60,7 +60,10 @@ def _show_erase(console: Console, result: "api.EraseResult") -> None:
     elif not result.purge:
         say(console, "Older releases and files may hold the rows until you run this with --purge.", style="bold yellow")
     elif not any(one.holding for one in (result, *result.trials)):
-        say(console, "Purged: the store and the catalog no longer hold the rows.", style="bold green")
+        if any(note.startswith("Warning") for one in (result, *result.trials) for note in one.findings.notes):
+            say(console, "Purged, apart from what the warnings name.", style="bold yellow")
+        else:
+            say(console, "Purged: the store and the catalog no longer hold the rows.", style="bold green")
 
 
 @command(_show_erase)

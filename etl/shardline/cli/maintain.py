@@ -101,6 +101,8 @@ def _show_recover(console: Console, result: "api.RecoverResult") -> None:
         [counted(result.releases, "release"), counted(result.partitions, "partition"), counted(result.drops, "drop")]
     )
     say(console, f"Rebuilt the catalog of {result.dataset} from its store: {found}.")
+    if result.trials:
+        say(console, f"If the whole catalog was lost, recover each of its trials too: {', '.join(result.trials)}.")
 
 
 @command(_show_recover)

@@ -3,6 +3,7 @@
 from shardline.erasures.records import ErasedColumn, Erasures
 from shardline.errors import UsageError
 from shardline.spec import Spec
+from shardline.wording import listed
 
 
 def declared_as(spec: Spec, erased: ErasedColumn) -> str | None:
@@ -43,3 +44,17 @@ def check_declared(spec: Spec, erasures: Erasures) -> None:
                 f"{spec.file}: columns: rows have been erased by {erased.name!r}, and without that column they would "
                 "come back. Declare it, with `role: ignore` if it is no feature."
             )
+
+
+def lacking_note(column: str, drops: list[str], lookup: str | None) -> str:
+    """For drops in which no row has a value of an erased column."""
+    cure = (
+        f"Declare a column of {lookup} that reads it, with `role: ignore`"
+        if lookup
+        else "If it has another name there, add that to `from`"
+    )
+    place = f"the lookup {lookup} reads the rows of another table, but has" if lookup else "there is"
+    return (
+        f"Warning: {place} no value of {column} in {listed(drops, 2)}, so erased rows cannot be "
+        f"told from others there, and stay. {cure}. Then run, and erase again."
+    )

@@ -32,7 +32,7 @@ class Marker:
 def as_erased(spec: Spec, name: str) -> ErasedColumn:
     """What an erasure remembers of a column. That leaves out `map`, which may name other people."""
     definitions = {}
-    for used, column in _with_sources(spec, name).items():
+    for used, column in with_sources(spec, name).items():
         keys = column.settings(*_READING_KEYS)
         definitions[used] = {key.rstrip("_"): value for key, value in keys.items()}
     return ErasedColumn(name=name, definitions=definitions)
@@ -61,7 +61,7 @@ def _of_source(spec: Spec, erasures: Erasures) -> Iterator[Marker]:
         if erased.lookup:
             continue
         if name := declared_as(spec, erased):
-            yield Marker(name, _with_sources(spec, name), hashes)
+            yield Marker(name, with_sources(spec, name), hashes)
         if name is None or as_erased(spec, name) != erased:
             columns = {used: Column(**keys) for used, keys in erased.definitions.items()}
             yield Marker(erased.name, columns, hashes, required=name is None)
@@ -84,7 +84,8 @@ def borrowed(marker: Marker) -> Marker:
     return replace(marker, required=False, is_key=False)
 
 
-def _with_sources(spec: Spec, name: str) -> dict[str, Column]:
+def with_sources(spec: Spec, name: str) -> dict[str, Column]:
+    """The column, and all that its `expr` uses."""
     needed = [name]
     for one in needed:
         needed += [used for used in used_columns(spec.columns[one].expr or "NULL", spec.columns) if used not in needed]

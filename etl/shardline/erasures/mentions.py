@@ -20,6 +20,7 @@ ERASED = "'(erased)'"
 _CELLS = [re.compile(f"[^{marks}]+") for marks in (",", ";", r"\t", "|", '"', "'", r"""\s,;|"'(){}\[\]<>=!""")]
 _LITERAL = re.compile(r"'((?:[^']|'')*)'")
 _NUMBER = re.compile(r"(?<![\w.'-])-?[0-9]+(?![\w.'-])")
+_WHOLE = re.compile(r"([+-]?[0-9]{1,30})(?:\.0*)?")
 _VALUE_KEYS = ("tokens", "map", "fill", "null_values")
 
 
@@ -31,7 +32,8 @@ def is_number(value: str) -> bool:
 def cells_in(line: str) -> set[str]:
     """The texts that may be cells of a row that could not be read."""
     pieces = {piece.strip() for pattern in _CELLS for piece in pattern.findall(line)}
-    return {unicodedata.normalize(UNICODE_FORM, form) for piece in pieces for form in (piece, piece.strip("\"':."))}
+    forms = {unicodedata.normalize(UNICODE_FORM, form) for piece in pieces for form in (piece, piece.strip("\"':."))}
+    return forms | {str(int(whole[1])) for whole in map(_WHOLE.fullmatch, forms) if whole}
 
 
 def words_in_name(name: str) -> set[str]:

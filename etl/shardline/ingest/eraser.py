@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from shardline.columns.arrays import Mask, combined, mask_of
 from shardline.columns.expressions import Expressions
 from shardline.columns.parse import parse_table
-from shardline.columns.schema import REASON, ROW, VALUE, with_column
+from shardline.columns.schema import REASON, ROW, VALUE, notes_of, with_column
 from shardline.columns.times import partitions_of
 from shardline.erasures.markers import Marker, borrowed, markers_of, rows_with
 from shardline.erasures.mentions import cells_in, words_in_name
@@ -21,6 +21,7 @@ from shardline.errors import DataError
 from shardline.formats.digest import file_sha256
 from shardline.sources import open_source
 from shardline.sources.base import Source
+from shardline.sources.csv.merged_lines import MERGED_LINES
 from shardline.sources.header import source_names
 from shardline.sources.listing import covers
 from shardline.spec import ALL, Column, Spec
@@ -44,6 +45,10 @@ class FoundRows:
     """Whether the drop's own quarantine may hold one."""
     reaches_others: bool = False
     """Whether other people's rows may have looked one up."""
+    lacking: set[str] = field(default_factory=set)
+    """The erased columns that the copy need not have, and in which no row has a value."""
+    has_merged_lines: bool = False
+    """Whether quotes may have made one row of several people's."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +75,13 @@ class RowEraser:
         for cells in search.source.read_copy(name, file):
             search.look_at(cells, found)
         found.numbers.sort()
+        found.lacking = search.lacking if found.total else set()
         return found
 
     def copy_without(
-        self, source: Source, name: str, file: Path, earlier: Erased | None, target: Path
+        self, source: Source, name: str, file: Path, found: FoundRows, earlier: Erased | None, target: Path
     ) -> Erased | None:
         """Writes `target`, unless the file can stay as it is. `earlier` is what the file lacks already."""
-        found = self.find(source, name, file)
         if not found.numbers and not source.has_unread_tables(file):
             return None
         numbers, gaps = np.array(found.numbers, np.int64), earlier.gaps if earlier else []
@@ -151,6 +156,8 @@ class _Search:
         self._hashes = frozenset[str]().union(*(marker.hashes for marker in markers))
         self.source = open_source(source.spec.model_copy(update={"columns": source.spec.columns | extra}))
         self._expressions: Expressions | None = None
+        read = self.source.spec.columns
+        self.lacking = {one.marker.name for one in self._readers if any(read[n].optional for n in one.cells.values())}
 
     def look_at(self, cells: pa.Table, found: FoundRows) -> None:
         erased, by_key, known = (np.zeros(len(cells), bool) for _ in range(3))
@@ -160,7 +167,10 @@ class _Search:
             erased, known = erased | holds, known | mask_of(values.is_valid())
             by_key |= holds & reader.marker.is_key
             found.values.update(present)
+            if values.null_count < len(values):
+                self.lacking.discard(reader.marker.name)
         found.total += len(cells)
+        found.has_merged_lines |= any(MERGED_LINES in note for note in notes_of(cells))
         found.reaches_others |= bool((erased & ~by_key).any())
         if (erased := erased | self._broken_rows(cells, ~known, found)).any():
             self._place(cells.take(np.flatnonzero(erased)), found)
@@ -200,14 +210,14 @@ class _MarkerReader:
         """`cells` has the name under which the copy gives each column of the marker."""
         # A value beyond `max_length` is in the copy all the same.
         columns = {name: column.model_copy(update={"max_length": None}) for name, column in marker.columns.items()}
-        self.marker, self._cells, self._options = replace(marker, columns=columns), cells, options
+        self.marker, self.cells, self._options = replace(marker, columns=columns), cells, options
         self._zone, self._expressions = table.zone.key, None
         if columns[marker.name].expr:
             alone = {"columns": marker.columns, "where": None, "lookups": {}}
             self._expressions, self.marker = Expressions(table.model_copy(update=alone)), marker
 
     def values(self, cells: pa.Table) -> pa.Array:
-        given = {own: cells[name] for own, name in self._cells.items() if name in cells.column_names}
-        read = {own: self.marker.columns[own] for own in self._cells}
+        given = {own: cells[name] for own, name in self.cells.items() if name in cells.column_names}
+        read = {own: self.marker.columns[own] for own in self.cells}
         rows = parse_table(pa.table(given | {ROW: cells[ROW]}), read, self._options, self._zone)
         return combined((self._expressions.derive(rows) if self._expressions else rows)[self.marker.name])

@@ -12,6 +12,7 @@ from shardline.catalog.restore import StoredRecords, restore
 from shardline.dataset.dataset import Dataset, StoreIdentity, open_dataset
 from shardline.dataset.location import Location
 from shardline.dataset.references import unknown_dataset
+from shardline.dataset.trials import trials_of
 from shardline.erasures.records import load_erasures
 from shardline.errors import DataError
 from shardline.formats import paths
@@ -30,6 +31,8 @@ class RecoverResult(Result):
     releases: int
     partitions: int
     drops: int
+    trials: list[str]
+    """Its trials, each of which is recovered by its own name."""
 
 
 def recover_catalog(name: str, location: Location) -> RecoverResult:
@@ -47,7 +50,8 @@ def recover_catalog(name: str, location: Location) -> RecoverResult:
                 paths.IDENTITY, StoreIdentity(store=records.store_id, catalog=records.catalog_id).dumps()
             )
         catalog = dataset.catalog
-        return RecoverResult(name, len(dataset.versions()), len(catalog.partitions()), len(catalog.ledger()))
+        counts = len(dataset.versions()), len(catalog.partitions()), len(catalog.ledger())
+        return RecoverResult(name, *counts, trials=list(trials_of(name, location)))
 
 
 def _records(dataset: Dataset) -> StoredRecords | None:

@@ -167,6 +167,7 @@ def test_the_moved_graph_serves_raw_values_without_the_label(built):
     assert "label" not in served
 
 
+@pytest.mark.system
 def test_two_hundred_vocabularies(project):
     project.declare({"id": "int"} | {f"c{n}": vocabulary() for n in range(200)})
     rows = (",".join([str(row), *(f"t{n}-{min(row, 1)}" for n in range(200))]) for row in range(100))
@@ -175,6 +176,7 @@ def test_two_hundred_vocabularies(project):
     assert [{ids[0] for name, ids in row.items() if name != "id"} for row in project.records(by="id")[:2]] == [{3}, {2}]
 
 
+@pytest.mark.system
 def test_a_million_tokens_build_refit_and_load(project):
     from shardline.reader import open_release
 

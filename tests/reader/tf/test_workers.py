@@ -25,6 +25,7 @@ def test_one_shard_for_four_shuffled_workers(tmp_path):
     assert sorted(ids := flat(flat(workers))) == list(range(50)) != ids
 
 
+@pytest.mark.system
 @pytest.mark.heavy
 def test_two_multi_worker_mirrored_workers_see_each_record_once(tmp_path):
     write_release(tmp_path, [20, 3, 10])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardline.dataset.ledger import known_drops, record_drop
 from shardline.dataset.runs import RunContext
+from shardline.erasures.columns import lacking_note
 from shardline.errors import DataError, ShardlineError
 from shardline.formats.digest import file_sha256
 from shardline.ingest.extract.cut import cutting_seconds
@@ -71,6 +72,7 @@ class Extraction:
             dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive, only
         )
         self._only_erased = 0
+        self._lacking: dict[str, list[str]] = {}
         self._ledger = LedgerKeeper(context, known, self.notes)
         self._waiting: dict[str, Drop] = {}
         """Drops that have their fragments, but enter the ledger only after a further step, such as loading images."""
@@ -82,6 +84,8 @@ class Extraction:
         self._read_outdated_copies()
         if self._only_erased:
             self.notes.append(f"Passed over {counted(self._only_erased, 'file')} named after an erased value.")
+        for column, names in self._lacking.items():
+            self.notes.append(lacking_note(column, names, self._context.lookup))
         if self._context.spec.images:
             self._index_images()
 
@@ -213,6 +217,8 @@ class Extraction:
 
     def _fields(self, name: str, reading: "DropReading") -> dict[str, Any]:
         self.notes += [f"{name}: {note}" for note in (reading.cut.notes if reading.cut else [])]
+        for column in reading.lacking if reading.cut else ():
+            self._lacking.setdefault(column, []).append(name)
         return self._reader.fields(name, reading)
 
     def _accept(self, delivery: Delivery, reading: "DropReading") -> None:

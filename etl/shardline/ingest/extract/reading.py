@@ -54,12 +54,15 @@ class DropReader:
             searched=True,
             **self._keys(offer.name, file.stat().st_size),
         )
-        if self.eraser and (erased := self.eraser.copy_without(source, offer.name, file, None, target)):
-            is_new = offer.name not in self._known or self._known[offer.name].state != "active"
-            if is_new and not offer.query and self.eraser.is_only_theirs(source, offer.name, target):
-                return None
-            task = replace(task, erased=erased, content=source.content_hash(file) or sha256, hashes_content=False)
-            file, sha256 = target, erased.copy_sha256
+        if self.eraser:
+            found = self.eraser.find(source, offer.name, file)
+            task = replace(task, lacking=tuple(sorted(found.lacking)))
+            if erased := self.eraser.copy_without(source, offer.name, file, found, None, target):
+                is_new = offer.name not in self._known or self._known[offer.name].state != "active"
+                if is_new and not offer.query and self.eraser.is_only_theirs(source, offer.name, target):
+                    return None
+                task = replace(task, erased=erased, content=source.content_hash(file) or sha256, hashes_content=False)
+                file, sha256 = target, erased.copy_sha256
         self._context.store.put(paths.copy(sha256), file)
         return task
 
@@ -129,6 +132,7 @@ def _joined(workers: Workers, toolkit: Toolkit, task: DropTask, reading: DropRea
             content=reading.content,
             erased=reading.erased,
             searched=True,
+            lacking=tuple(reading.lacking),
             piece_bytes=None,
         )
         [whole] = workers.perform([undivided], toolkit)

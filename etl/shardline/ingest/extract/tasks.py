@@ -42,6 +42,7 @@ class DropReading(Outcome):
     pieces: list[Piece] = []
     refusal: str | None = None
     erased: Erased | None = None
+    lacking: list[str] = []  # the erased columns by which it could not be searched
 
     @property
     def copy_path(self) -> str:
@@ -90,10 +91,12 @@ class DropTask(Task[DropReading]):
         self, toolkit: Toolkit, copy: Path, reading: DropReading, scratch: Path
     ) -> tuple[Path, DropReading]:
         """The copy to cut and to keep, which is a new one in `scratch` if rows had to go."""
-        eraser, target = toolkit.eraser, scratch / "without"
-        if eraser and (erased := eraser.copy_without(toolkit.source, self.name, copy, reading.erased, target)):
-            return target, reading.model_copy(update={"erased": erased})
-        return copy, reading
+        if (eraser := toolkit.eraser) is None:
+            return copy, reading
+        found, target = eraser.find(toolkit.source, self.name, copy), scratch / "without"
+        erased = eraser.copy_without(toolkit.source, self.name, copy, found, reading.erased, target)
+        changes = {"erased": erased or reading.erased, "lacking": sorted(found.lacking)}
+        return target if erased else copy, reading.model_copy(update=changes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,10 +143,14 @@ class CutCopy(DropTask):
     """What the copy lacks already."""
     searched: bool = False
     """Whether it is known to hold no erased row."""
+    lacking: tuple[str, ...] = ()
+    """The erased columns by which it could not be searched."""
 
     def run(self, store: Store, toolkit: Toolkit) -> DropReading:
         erased = self.erased and placed_anew(self.erased, toolkit.spec)
-        reading = DropReading(sha256=self.sha256, content=self.content, bytes=self.bytes, erased=erased)
+        reading = DropReading(
+            sha256=self.sha256, content=self.content, bytes=self.bytes, erased=erased, lacking=list(self.lacking)
+        )
         with store.local(reading.copy_path) as stored, store.scratch() as scratch:
             try:
                 if self.hashes_content:

@@ -125,7 +125,10 @@ def _obstacle(context: RunContext, erasures: Erasures) -> str | None:
         if newest and context.dataset.fitted(newest).recipe.preprocess != preprocess_fingerprint(context.spec):
             raise UsageError("Its `preprocess` has changed.")
     except UsageError:
-        return f"Its spec cannot be run from here. Run that with --as {context.dataset.name} again."
+        return (
+            "Its spec lacks the column, names the value, or has files that have changed. To keep it, first run it "
+            f"with --as {context.dataset.name} under a spec that does not."
+        )
     return None
 
 
@@ -136,7 +139,5 @@ def _purged(erasing: Erasing, erased: DatasetErasure) -> DatasetErasure:
         return erasing.purge(erased)
     removed = dataset.versions()
     delete_trial(dataset)
-    findings = Findings(
-        [f"It was removed, as it could not be published without the rows. {erasing.obstacle or ''}".strip()]
-    )
+    findings = Findings(["It was removed, as it could not be published without the rows. Build it anew with --as."])
     return replace(erased, version=None, holding=[], removed=removed, discarded=True, findings=findings)

@@ -1,5 +1,6 @@
 """Searches every stored copy for the erased rows, and has those that still count stored again without them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,14 +32,20 @@ class SearchedDrop:
     """Whether its copy has tables that were not searched."""
     is_only_theirs: bool = False
     """Whether it is named after an erased value, and has no other rows."""
+    is_suspect: bool = False
+    """Whether it lacks an erased column, and a later reading of it has erased rows."""
 
     @property
     def rows(self) -> int:
         return len(self.found.numbers) if self.found else 0
 
     @property
+    def holds_rows(self) -> bool:
+        return self.rows > 0 or self.is_suspect
+
+    @property
     def is_clean(self) -> bool:
-        return self.found is not None and not self.rows and not self.has_more
+        return self.found is not None and not self.holds_rows and not self.has_more
 
     def files(self, store: Store) -> list[str]:
         """Those that may hold erased rows."""
@@ -67,7 +74,8 @@ def search_copies(context: RunContext, drops: Collection[Drop]) -> list[Searched
                     ) from None
                 searched.append(SearchedDrop(drop, drop.id in active))
             advance(1)
-    return searched
+    holders = {(one.drop.lookup, one.drop.name) for one in searched if one.is_active and _had_rows(one)}
+    return [_suspected(one) if (one.drop.lookup, one.drop.name) in holders else one for one in searched]
 
 
 def entries_without(context: RunContext, searched: list[SearchedDrop]) -> list[Drop]:
@@ -91,6 +99,18 @@ def _search(drop: Drop, table: RunContext) -> SearchedDrop:
         found, has_more = eraser.find(table.source, drop.name, copy), table.source.has_unread_tables(copy)
     is_only_theirs = 0 < found.total == len(found.numbers) and not drop.query and eraser.is_named_after(drop.name)
     return SearchedDrop(drop, False, found, table, has_more, is_only_theirs)
+
+
+def _had_rows(one: SearchedDrop) -> bool:
+    return bool(one.rows or (one.drop.erased and one.drop.erased.total))
+
+
+def _suspected(one: SearchedDrop) -> SearchedDrop:
+    """An earlier reading that could not tell whose rows it has may have the erased ones anywhere."""
+    if one.is_active or not (one.found and one.found.lacking):
+        return one
+    anywhere = replace(one.found, partitions=Counter(one.drop.fragments.keys()), rejected=True, reaches_others=True)
+    return replace(one, found=anywhere, is_suspect=True)
 
 
 def _cut_again(table: RunContext, drops: Collection[Drop]) -> list[Drop]:

@@ -11,7 +11,7 @@ from shardline.columns.parse import parse_cells
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
 from shardline.erasures.columns import check_declared, erased_columns
-from shardline.erasures.markers import as_erased
+from shardline.erasures.markers import as_erased, with_sources
 from shardline.erasures.mentions import redactor_of
 from shardline.erasures.records import Erasure, Erasures
 from shardline.errors import UsageError, suggest
@@ -104,6 +104,11 @@ def _check_columns(spec: Spec, names: list[str]) -> None:
             raise UsageError(f"--column: {name} has type {column.type}. Name a column of texts or ints.")
         if column.expr and (lookups := lookups_behind(spec, name)):
             raise UsageError(f"--column: {name} is derived from the lookup {lookups[0]}. Name a column of the source.")
+        if with_sources(spec, name).keys() & (spec.given_columns.keys() - spec.read_columns.keys()):
+            raise UsageError(
+                f"--column: {name} is measured from an image, and no drop has it. Name a column of the source, or "
+                "withdraw one image with `shardline forget`."
+            )
     if (lookup := spec.columns[names[0]].lookup) and all(spec.columns[name].lookup for name in names):
         match = listed(list(spec.lookups[lookup].match))
         raise UsageError(

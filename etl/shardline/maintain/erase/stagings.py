@@ -1,5 +1,6 @@
 """Tells which stagings hold erased rows, or values that were looked up in them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
 
@@ -7,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.columns.arrays import Mask, combined
+from shardline.columns.hashing import KEY_SEED, row_hashes
 from shardline.columns.schema import VALUE
 from shardline.dataset.lookup_lineage import joined_ids
 from shardline.dataset.runs import RunContext
@@ -74,9 +76,11 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
 
     def holds(staging: Staging) -> bool:
         own = [by_id[drop] for drop in staging.drops.values() if drop in by_id]
+        holders = [one for one in own if one.holds_rows]
         # A pack has the images of several partitions.
         if any(
-            one.rows and (one.drop.images or (one.found and staging.partition in one.found.partitions)) for one in own
+            one.holds_rows and (one.drop.images or (one.found and staging.partition in one.found.partitions))
+            for one in own
         ):
             return True
         if names.intersection(staging.drops) or (staging.run in runs and suite_names_one(runs[staging.run].spec)):
@@ -91,6 +95,27 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
 
     known = set(context.erasures.leftovers.stagings)
     return {staging.id for staging in stagings if staging.id in known or holds(staging)}
+
+
+def rows_with_erased_keys(context: RunContext) -> Counter[str]:
+    """By partition, how many of its present rows have the `key` of an erased row that won over duplicates."""
+    key, staged, holding = set(context.spec.key), StagedSearch(context), context.erasures.leftovers.stagings
+    states, counts = context.catalog.partitions(), Counter[str]()
+
+    def keys_in(staging: Staging, *, erased: bool) -> Iterator[int]:
+        for rows in staged.parts({part.fingerprint for part in staging.parts}, key):
+            if (mask := staged.erased(rows)) is not None and key <= set(rows.column_names):
+                picked = rows.filter(mask == erased).select(sorted(key)).drop_null()
+                yield from row_hashes(picked, key, KEY_SEED).tolist()
+
+    theirs: dict[str, set[int]] = {}
+    for staging in context.catalog.history.stagings(holding).values() if key else ():
+        if staging.rows.duplicate:
+            theirs.setdefault(staging.partition, set()).update(keys_in(staging, erased=True))
+    for name, keys in theirs.items():
+        if keys and name in states and (good := states[name].good):
+            counts[name] = sum(one in keys for one in keys_in(good, erased=False))
+    return +counts
 
 
 def _reaches_others(context: RunContext, one: SearchedDrop) -> bool:

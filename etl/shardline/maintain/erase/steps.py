@@ -12,6 +12,7 @@ from shardline.ingest.extract.drops import ExtractResult
 from shardline.ingest.steps import validate
 from shardline.ingest.waivers import Waivers
 from shardline.maintain.erase.copies import entries_without
+from shardline.maintain.erase.notes import foreseen_notes, same_key_notes
 from shardline.maintain.erase.plan import ErasurePlan
 from shardline.maintain.erase.purge import purge
 from shardline.maintain.erase.result import DatasetErasure
@@ -19,7 +20,7 @@ from shardline.publish.plan.explain import ShardCounts
 from shardline.publish.plan.inputs import RefitRequest
 from shardline.publish.steps import publish
 from shardline.results import Findings
-from shardline.wording import counted, listed
+from shardline.wording import listed
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Erasing:
             rows=newest.rows if newest else ReleaseRows(),
             holding=plan.leftovers.releases,
             removed=[],
-            findings=Findings(self._notes()),
+            findings=Findings(foreseen_notes(self.context, plan, self.obstacle)),
         )
 
     def erase(self) -> DatasetErasure:
@@ -93,7 +94,7 @@ class Erasing:
             if obstacle is None:
                 nothing_new = ExtractResult(dataset=result.dataset, partitions=None, drops=[], findings=Findings())
                 staged = validate(context, nothing_new, Waivers()).findings
-                findings = findings.followed_by(replace(staged, notes=[]))
+                findings = findings.followed_by(replace(staged, notes=same_key_notes(context)))
             if obstacle is None and (result.holding or result.partitions):
                 made = publish(context, RefitRequest())
                 findings, obstacle = findings.followed_by(made.findings), made.findings.held
@@ -105,22 +106,3 @@ class Erasing:
             cause = obstacle or "A release cannot be empty. To be rid of its rows, delete the dataset."
             obstacle = f"{result.dataset}@{result.version} is still the newest release, and holds the rows. {cause}"
         return replace(result, findings=replace(findings, held=obstacle))
-
-    def _notes(self) -> list[str]:
-        notes = [
-            f"Warning: {name} has an erased value in {counted(rows, 'row')} that stay{'s' * (rows == 1)}. To erase "
-            f"{'it' if rows == 1 else 'them'} too, add --column {name}."
-            for name, rows in self.plan.elsewhere.items()
-        ]
-        retiring = self.plan.leftovers.retiring
-        if kept := [
-            name for name, own in self.plan.leftovers.own_tokens.items() if own[0] not in retiring.get(name, ())
-        ]:
-            notes.append(f"Tokens of {listed(kept)} that only these rows had keep their ids until --purge.")
-        if self.plan.unreached:
-            notes.append(
-                f"No column tells whose rows they are in the lookup {listed(self.plan.unreached)}, so all stay."
-            )
-        if unread := [one.drop.label for one in self.plan.drops if one.is_active and one.found is None]:
-            notes.append(f"{listed(unread, 2)}, which the spec no longer reads, cannot be searched, and is given up.")
-        return notes

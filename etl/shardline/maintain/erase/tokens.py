@@ -16,6 +16,7 @@ from shardline.erasures.mentions import is_number
 from shardline.formats.transform import FittedTransform
 from shardline.maintain.erase.stagings import StagedSearch
 from shardline.publish.column_tokens import fill_tokens, tokens_in
+from shardline.spec import Column, Spec
 from shardline.store.records import Staging
 from shardline.store.transforms import load_tokens
 
@@ -66,17 +67,23 @@ def erased_tokens(
         for column, hashes in staged.columns.items():
             if name := fitted.recipe.numbering.get(column, ""):
                 barred[name] = barred.get(name, frozenset()) | hashes
-    theirs = _tokens_of(context, _rows(staged, parts.holding, spec.token_columns, erased=True))
+    columns = _numbered_columns(spec, transforms)
+    theirs = _tokens_of(columns, _rows(staged, parts.holding, columns, erased=True))
+    # No stored row need tell any more who had a token of a column that has left the spec.
+    idle = numbered.keys() - spec.vocabularies.keys() if parts.holding else set()
+    theirs |= {name: numbered[name] for name in idle}
     values, own, everyone = TokenSets(), TokenSets(), erasures.hashes
     for name, known in numbered.items():
         earlier, hashed = set(suspects.get(name, ())), {token: erasures.hash_of(token) for token in known}
         values[name] = {token for token in known if hashed[token] in barred.get(name, ())}
         named = {token for token, one in hashed.items() if one in earlier or (one in everyone and not is_number(token))}
         own[name] = (named | known & theirs.get(name, set())) - values[name] - _declared_tokens(context, name)
-    columns = [column for name, sharing in spec.vocabularies.items() if own.get(name) for column in sharing]
-    for rows in _rows(staged, parts.others if columns else (), columns, erased=False):
-        for name, held in _tokens_of(context, [rows]).items():
-            own[name] = own.get(name, set()) - held
+    columns = {name: column for name, column in columns.items() if own.get(column.vocabulary or name)}
+    former = {name: column for name, column in columns.items() if name not in spec.token_columns}
+    for searched, fingerprints in ((columns, parts.others), (former, parts.holding - parts.others)):
+        for rows in _rows(staged, fingerprints, searched, erased=False):
+            for name, held in _tokens_of(searched, [rows]).items():
+                own[name] -= held
     return ErasedTokens(*({name: found for name, found in one.items() if found} for one in (values, own)))
 
 
@@ -123,10 +130,21 @@ def _rows(
         yield rows.filter((np.zeros(len(rows), bool) if mask is None else mask) == erased)
 
 
-def _tokens_of(context: RunContext, tables: Iterable[pa.Table]) -> TokenSets:
+def _numbered_columns(spec: Spec, transforms: Collection[FittedTransform]) -> dict[str, Column]:
+    """The spec's columns with a vocabulary, and former ones, whose vocabularies are kept in case they return."""
+    columns = {}
+    for fitted in transforms:
+        for name, vocabulary in fitted.recipe.numbering.items():
+            keys = {"tokenize": fitted.recipe.columns.get(name, {}).get("tokenize")}
+            if keys["tokenize"] or name not in columns:
+                columns[name] = Column(type="string", transform="vocabulary", vocabulary=vocabulary, **keys)
+    return columns | spec.token_columns
+
+
+def _tokens_of(columns: Mapping[str, Column], tables: Iterable[pa.Table]) -> TokenSets:
     found: TokenSets = {}
     for rows in tables:
-        for name, column in context.spec.token_columns.items():
+        for name, column in columns.items():
             if name in rows.column_names and (not column.tokenize or pa.types.is_string(rows[name].type)):
                 found.setdefault(column.vocabulary or name, set()).update(tokens_in(combined(rows[name]), column))
     return found

@@ -71,6 +71,7 @@ def _shrink_inputs(
             if new.run in by_forget and (old := earlier.get(new.partition)) and old.settings == new.settings
         },
         erased={s.partition for s in released if s.id in status.forgotten.erased},
+        erased_rows=sum(one.rows for one in context.erasures.requests if one.erased_at >= last.created_at.rstrip("Z")),
         dated=context.only is not None,
         permitted_rows=permit.rows if permit and permit.release == last.version else None,
     )

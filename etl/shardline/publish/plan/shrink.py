@@ -25,6 +25,8 @@ class ShrinkInputs:
     """The partitions whose present rows `forget` staged, as it does after withdrawing an image."""
     erased: Collection[str]
     """The partitions of the last release that hold erased rows."""
+    erased_rows: int
+    """How many rows have been erased since. Those partitions may have lost others too."""
     dated: bool
     """Whether it is a trial's, which keeps to some dates."""
     permitted_rows: int | None
@@ -85,7 +87,7 @@ def _removed_on_purpose(inputs: ShrinkInputs) -> dict[str, int]:
     edited = {key for key in ("where", "key") if inputs.last_spec and inputs.last_spec.get(key) != spec.get(key)}
     return {
         "the dates" if inputs.dated else "`window`": sum(last[name].rows.written for name in left) - entering,
-        "`erase`": erased,
+        "`erase`": min(erased, inputs.erased_rows),
         "`forget`": forgotten,
         "the edit of `where`": new.filtered - old.filtered if "where" in edited else 0,
         "the edit of `key`": new.duplicate - old.duplicate if "key" in edited else 0,

@@ -7,6 +7,7 @@ from shardline.errors import DataError
 from shardline.sources.csv.layout import CsvLayout
 from shardline.sources.csv.rows import line_ends
 
+MERGED_LINES = "lines that look like rows of their own"
 _CURE = "In `source`, set `quote: none` if quotes are part of the text, or `quote: double` if they enclose cells."
 
 
@@ -37,7 +38,7 @@ class MergedLinesCheck:
         if not len(doubted) or (not self._refuses and 2 * len(doubted) < np.sum(lines > 1)):
             return []
         index = doubted[0]
-        doubt = f"row {first + index:,} has quotes around {lines[index]:,} lines that look like rows of their own"
+        doubt = f"row {first + index:,} has quotes around {lines[index]:,} {MERGED_LINES}"
         if self._refuses:
             raise DataError(f"{doubt}. {_CURE}")
         return [f"{doubt}, and was read as one row. {_CURE}"]
