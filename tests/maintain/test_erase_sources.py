@@ -189,7 +189,7 @@ def test_a_warehouses_history_of_its_own_table_is_named_until_it_has_her_column(
     days = DAILY | {"start": "2024-01-01", "end": "2024-01-05"}
     project.declare(columns, source=source, partition=days, lookups={"past": past}).run()
     notes = " ".join(project.erase(ALICE, purge=True)["notes"])
-    assert "Warning: the lookup past reads the rows of another table, but has no value of user" in notes
+    assert "Warning: the lookup past has no value of user" in notes
     assert traces(project.root)
     project.declare(columns | {"who": {"type": "list[string]", "lookup": "past", "from": "user", "role": "ignore"}})
     project.run()

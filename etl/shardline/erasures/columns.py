@@ -53,7 +53,7 @@ def lacking_note(column: str, drops: list[str], lookup: str | None) -> str:
         if lookup
         else "If it has another name there, add that to `from`"
     )
-    place = f"the lookup {lookup} reads the rows of another table, but has" if lookup else "there is"
+    place = f"the lookup {lookup} has" if lookup else "there is"
     return (
         f"Warning: {place} no value of {column} in {listed(drops, 2)}, so erased rows cannot be "
         f"told from others there, and stay. {cure}. Then run, and erase again."

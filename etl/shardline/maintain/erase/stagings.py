@@ -78,10 +78,7 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
         own = [by_id[drop] for drop in staging.drops.values() if drop in by_id]
         holders = [one for one in own if one.holds_rows]
         # A pack has the images of several partitions.
-        if any(
-            one.holds_rows and (one.drop.images or (one.found and staging.partition in one.found.partitions))
-            for one in own
-        ):
+        if any(one.drop.images or (one.found and staging.partition in one.found.partitions) for one in holders):
             return True
         if names.intersection(staging.drops) or (staging.run in runs and suite_names_one(runs[staging.run].spec)):
             return True
