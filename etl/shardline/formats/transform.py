@@ -193,10 +193,12 @@ class FittedTransform:
 def keeps_ids(old: Sequence[str | None], new: Sequence[str | None]) -> bool:
     """Whether every token of the one has its place in the other, unless it was retired."""
     start = new[: len(old)]
-    if start == old or len(start) < len(old):
-        return start == old
+    if start == old:
+        return True
+    if len(start) < len(old):
+        return False
     replaced = {before: after for before, after in zip(old, start, strict=True) if before != after}
-    return not any(after is not None for after in replaced.values()) and replaced.keys().isdisjoint(new)
+    return all(after is None for after in replaced.values()) and replaced.keys().isdisjoint(new)
 
 
 def dump_tokens(tokens: list[str | None]) -> bytes:

@@ -96,6 +96,8 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
 
 def rows_with_erased_keys(context: RunContext) -> Counter[str]:
     """By partition, how many of its present rows have the `key` of an erased row that won over duplicates."""
+    if not context.spec.key:
+        return Counter()
     key, staged, holding = set(context.spec.key), StagedSearch(context), context.erasures.leftovers.stagings
     states, counts = context.catalog.partitions(), Counter[str]()
 
@@ -106,7 +108,7 @@ def rows_with_erased_keys(context: RunContext) -> Counter[str]:
                 yield from row_hashes(picked, key, KEY_SEED).tolist()
 
     theirs: dict[str, set[int]] = {}
-    for staging in context.catalog.history.stagings(holding).values() if key else ():
+    for staging in context.catalog.history.stagings(holding).values():
         if staging.rows.duplicate:
             theirs.setdefault(staging.partition, set()).update(keys_in(staging, erased=True))
     for name, keys in theirs.items():

@@ -58,6 +58,7 @@ def _shrink_inputs(
     runs = history.runs(staging.run for staging in contents.stagings)
     by_forget = {run.id for run in runs.values() if run.command == "forget"}
     earlier = {staging.partition: staging for staging in released}
+    released_at = last.created_at.rstrip("Z")  # in whole seconds, so that it sorts before any time within its second
     return ShrinkInputs(
         spec=context.spec,
         status=status,
@@ -71,7 +72,7 @@ def _shrink_inputs(
             if new.run in by_forget and (old := earlier.get(new.partition)) and old.settings == new.settings
         },
         erased={s.partition for s in released if s.id in status.forgotten.erased},
-        erased_rows=sum(one.rows for one in context.erasures.requests if one.erased_at >= last.created_at.rstrip("Z")),
+        erased_rows=sum(one.rows for one in context.erasures.requests if one.erased_at >= released_at),
         dated=context.only is not None,
         permitted_rows=permit.rows if permit and permit.release == last.version else None,
     )
