@@ -17,7 +17,7 @@ from shardline.spec import load_spec
 from tests.helpers.project import REPOSITORY
 from tests.released import surface
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LEAST_SPEC = {"name": "least", "source": {"kind": "csv", "path": "a.csv"}, "columns": {"x": "int"}}
 
@@ -51,8 +51,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES[0].read_text()))
-    assert listed == {page.name for page in REPOSITORY.glob("docs/*.md")}
+    listed = set(re.findall(r"\((docs/[\w/-]+\.md)\)", PAGES[0].read_text()))
+    assert listed == {str(page.relative_to(REPOSITORY)) for page in REPOSITORY.glob("docs/**/*.md")}
 
 
 @blocks("yaml")
@@ -128,7 +128,7 @@ def check_transcript(text):
 def test_the_concepts_page_prints_what_it_says(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rows, spec, transcript, program, batches = (
-        text for _, text in BLOCK.findall((REPOSITORY / "docs/concepts.md").read_text())
+        text for _, text in BLOCK.findall((REPOSITORY / "docs/concepts/overview.md").read_text())
     )
     Path("orders").mkdir()
     Path("orders/march.csv").write_text(rows)

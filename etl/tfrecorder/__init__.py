@@ -1,4 +1,6 @@
-"""The interface of Google's TFRecorder, 1.x and 2.0, on Shardline's pipeline. docs/tfrecorder.md lists the differences.
+"""The interface of Google's TFRecorder, 1.x and 2.0, on Shardline's pipeline.
+
+docs/guides/tfrecorder.md lists the differences.
 
 Public: the names in `__all__`, and `DataFrame.tensorflow.to_tfr`, which importing this package registers.
 """

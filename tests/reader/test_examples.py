@@ -54,7 +54,7 @@ def test_all_signatures_predict_from_a_carrier_airports_a_time_and_a_tail_number
     times = staged.time_hour.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
     staged = staged.assign(tailnum=staged.tailnum.fillna(""), seats=staged.seats.astype("Int64").fillna(-(2**63)))
     rows = staged[["carrier", "origin", "dest", "tailnum"]].assign(time_hour=times).to_dict("records")
-    manual = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/serving.md").read_text(), re.DOTALL)
+    manual = re.findall(r"```json\n(.*?)```", (REPOSITORY / "docs/guides/serving.md").read_text(), re.DOTALL)
     default, raw, examples, *of_the_manual = c_api.predict(
         tmp_path,
         {"inputs": staged[train_flights.AT_BOOKING].to_dict("list")},

@@ -1,4 +1,7 @@
-"""The protocol buffer bytes of a `tf.train.Example`, as Shardline writes them. docs/records.md describes them."""
+"""The protocol buffer bytes of a `tf.train.Example`, as Shardline writes them.
+
+docs/reference/records.md describes them.
+"""
 
 import functools
 from typing import TypeVar

@@ -17,7 +17,7 @@ from shardline.store.records import Drop
 
 
 def embedded_table(store: Store, drops: Iterable[Drop]) -> bytes:
-    """The same rows give the same bytes. docs/store.md describes them."""
+    """The same rows give the same bytes. docs/reference/store.md describes them."""
     drops = list(drops)
     rows = pa.concat_tables(table for drop in drops for table in read_stored(store, drop.batches_of(drop.fragments)))
     rows = rows.take(np.unique(rows[HASH].to_numpy(), return_index=True)[1])

@@ -73,4 +73,4 @@ def test_a_plan_names_what_the_caller_must_give(project, rehearse):
 
 
 def test_the_manual_lists_the_table():
-    assert listing() + "\n" in (REPOSITORY / "docs/expressions.md").read_text()
+    assert listing() + "\n" in (REPOSITORY / "docs/reference/expressions.md").read_text()

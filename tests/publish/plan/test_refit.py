@@ -130,7 +130,7 @@ def test_ids_outlive_their_rows_and_their_column(released):
 
 @pytest.mark.system
 def test_no_token_changes_its_id_in_sixty_nights_of_flights(project):
-    """docs/increments.md states this number of refits."""
+    """docs/concepts/increments.md states this number of refits."""
     from shardline.reader import open_release
 
     project.declare(**flights_spec())

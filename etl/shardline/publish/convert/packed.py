@@ -1,4 +1,4 @@
-"""Encodes blocks of rows as one `tf.train.Example` each, column by column. docs/records.md has the bytes."""
+"""Encodes blocks of rows as one `tf.train.Example` each, column by column. docs/reference/records.md has the bytes."""
 
 import itertools
 

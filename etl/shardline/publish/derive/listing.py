@@ -1,4 +1,7 @@
-"""Writes the manual's table of the subset: `python -m shardline.publish.derive.listing docs/expressions.md`."""
+"""Writes the manual's table of the subset.
+
+`python -m shardline.publish.derive.listing docs/reference/expressions.md`
+"""
 
 import re
 import sys

@@ -1,7 +1,7 @@
 """The table of what the graph can compute exactly as DuckDB does. It needs no TensorFlow, so that a plan can use it.
 
 To add a function, give it a row here, a kernel in `kernels/`, and a template in the property test of expressions.
-Then run `python -m shardline.publish.derive.listing docs/expressions.md`.
+Then run `python -m shardline.publish.derive.listing docs/reference/expressions.md`.
 """
 
 import re

@@ -51,7 +51,7 @@ def rebuilding_notes(inputs: PlanInputs, shards: ShardPlan) -> list[str]:
     return [
         f"{refits} of the last {releases} releases were refitted. This one converts "
         f"{counted(sum(shard.records for shard in again), 'older row')} again, for new tokens of {listed(grown)}. "
-        "With `refit: grow`, tokens get their ids and only new rows are converted. See docs/increments.md."
+        "With `refit: grow`, tokens get their ids and only new rows are converted. See docs/concepts/increments.md."
     ]
 
 
@@ -97,7 +97,7 @@ def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivatio
         wanted += [source for source in sources.get(name, []) if source not in wanted]
     return [
         f"{name}: {_GIVEN} its `expr` uses {part}, which is outside the subset that the graph computes. "
-        "See docs/expressions.md."
+        "See docs/reference/expressions.md."
         for name, part in derivation.given.items()
         if name in wanted
     ]

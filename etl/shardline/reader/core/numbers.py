@@ -1,6 +1,6 @@
 """Decodes Examples of numbers a column at a time, several times faster than TensorFlow parses them one by one.
 
-It knows only the bytes that our writer gives (docs/records.md), and compares every byte around the values.
+It knows only the bytes that our writer gives (docs/reference/records.md), and compares every byte around the values.
 """
 
 from collections.abc import Collection, Mapping

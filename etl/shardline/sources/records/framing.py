@@ -1,4 +1,4 @@
-"""Finds the records in a file, and tells the two formats apart. docs/record-files.md describes both."""
+"""Finds the records in a file, and tells the two formats apart. docs/reference/record-files.md describes both."""
 
 import io
 import os
