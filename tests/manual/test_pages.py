@@ -1,12 +1,8 @@
-"""The manual's links, specs, commands and snippets."""
+"""The manual's links, specs, commands and imports. test_snippets.py runs its Python."""
 
 import ast
 import json
 import re
-import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import typer
@@ -14,23 +10,22 @@ import yaml
 
 from shardline.cli.app import app
 from shardline.spec import load_spec
+from tests.helpers.manual import FENCED, PAGES, blocks_of
 from tests.helpers.project import REPOSITORY
 from tests.released import surface
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LEAST_SPEC = {"name": "least", "source": {"kind": "csv", "path": "a.csv"}, "columns": {"x": "int"}}
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def blocks(*languages):
-    found = [(page, text) for page in PAGES for kind, text in BLOCK.findall(page.read_text()) if kind in languages]
+    found = [(page, block.text) for page in PAGES for block in blocks_of(page, *languages)]
     return pytest.mark.parametrize("text", [text for _, text in found], ids=[page.name for page, _ in found])
 
 
 def prose(page):
-    return BLOCK.sub("", page.read_text())
+    return FENCED.sub("", page.read_text())
 
 
 def anchors(page):
@@ -48,6 +43,13 @@ def leads_somewhere(page, link):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
     assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+@every_page
+def test_every_python_block_is_one_that_the_tests_find(page):
+    """One that is indented, or marked `py`, would never be run."""
+    fences = re.findall(r"(?:```|~~~) *py", page.read_text(), re.IGNORECASE)
+    assert len(fences) == len(blocks_of(page, "python"))
 
 
 def test_the_readme_lists_every_page():
@@ -118,41 +120,7 @@ def test_commands_and_their_options_exist(page):
         assert set(re.findall(r"(?<= )--[\w-]+", rest)) <= known, f"shardline {name}{rest}"
 
 
-def check_transcript(text):
-    command, *expected = text.removeprefix("$ ").splitlines()
-    printed = subprocess.check_output([sys.executable, "-m", *shlex.split(command)], text=True)
-    assert [line.rstrip() for line in printed.splitlines()] == expected
-
-
-@pytest.mark.heavy
-def test_the_concepts_page_prints_what_it_says(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    rows, spec, transcript, program, batches = (
-        text for _, text in BLOCK.findall((REPOSITORY / "docs/concepts/overview.md").read_text())
-    )
-    Path("orders").mkdir()
-    Path("orders/march.csv").write_text(rows)
-    Path("orders.yaml").write_text(spec)
-    check_transcript(transcript)
-    exec(program, {})
-    assert capsys.readouterr().out == batches
-
-
 def test_the_architecture_shows_every_package():
-    [tree] = (text for _, text in BLOCK.findall((REPOSITORY / "docs/architecture.md").read_text()) if "etl/" in text)
+    [tree] = (block.text for block in blocks_of(REPOSITORY / "docs/architecture.md") if "etl/" in block.text)
     shown = set(re.findall(r"^  (\w+)(?:/|\.py) ", tree, re.MULTILINE))
     assert shown == {path.stem for path in REPOSITORY.glob("etl/shardline/[a-z]*") if path.name != "py.typed"}
-
-
-@pytest.mark.heavy
-def test_the_tutorial_prints_what_it_says(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, text in BLOCK.findall((REPOSITORY / "docs/tutorial.md").read_text()):
-        if language == "python":
-            exec(text, names)
-        elif language == "yaml":
-            assert text in Path("schemas/orders.yaml").read_text()
-        else:
-            check_transcript(text)
-    assert capsys.readouterr().out.startswith("(256,)")
