@@ -96,8 +96,9 @@ def run(
     """A `trial` keeps to the dates, where any other run builds them again."""
 
     def build(context: RunContext) -> BuildResult:
-        again = dates if trial is None else Dates()
-        ingested = ingest_steps.ingest(context, again, Waivers(allow_shrink, frozenset(accept)))
+        extracted = ingest_steps.extract(context, dates if trial is None else Dates())
+        publish_steps.warm_up(context)
+        ingested = ingest_steps.validate(context, extracted, Waivers(allow_shrink, frozenset(accept)))
         try:
             published = publish_steps.publish(context, request, allow_shrink=allow_shrink)
         except DataError as error:  # what was blocked or refused may be why

@@ -16,8 +16,8 @@ from shardline.errors import UsageError, suggest
 from shardline.formats.manifest import Feature, Manifest
 from shardline.formats.transform import FittedTransform
 from shardline.results import Result
+from shardline.runtime import heavy_imports
 from shardline.store.transforms import load_tokens
-from shardline.telemetry.library_logging import heavy_imports
 
 _BATCH_ROWS = 64
 _MOST_SHOWN = 1000

@@ -1,6 +1,6 @@
 """What the catalog knows of one dataset: its identity, runs, ledger and partitions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
@@ -11,7 +11,7 @@ from shardline.catalog import tables
 from shardline.catalog.database import Database
 from shardline.catalog.history import History
 from shardline.catalog.releases import Releases
-from shardline.catalog.rows import DatasetScope
+from shardline.catalog.rows import DatasetScope, in_chunks
 from shardline.formats.manifest import known_fields
 from shardline.store.records import Drop, Run, SpecDocument, Staging, new_id
 
@@ -145,15 +145,23 @@ class Catalog(DatasetScope):
         query = self.select(tables.drops, tables.drops.c.state == "forgotten").order_by(tables.drops.c.recorded_at)
         return [Drop(**row) for row in self.fetch(query)]
 
-    def add_drop(self, *drops: Drop) -> None:
+    def add_drops(self, drops: Sequence[Drop]) -> None:
+        """Enters all of them, and points the ledger at each that supersedes what its name had."""
+        ledger = tables.ledger.c
         with self.writing() as connection:
+            before = {
+                (row["origin"], row["name"]): Drop(**row)
+                for names in in_chunks({drop.name for drop in drops})
+                for row in connection.execute(self._newest_drops(ledger.name.in_(names))).mappings()
+            }
+            newest = dict(before)
             for drop in drops:
-                same = (tables.ledger.c.origin == drop.origin, tables.ledger.c.name == drop.name)
-                newest = connection.execute(self._newest_drops(*same)).mappings().first()
-                self.insert(connection, tables.drops, drop.model_dump())
-                if newest is None or drop.supersedes(Drop(**newest)):
-                    entry = {"origin": drop.origin, "name": drop.name, "drop_id": drop.id}
-                    self.upsert(connection, tables.ledger, entry)
+                if (key := (drop.origin, drop.name)) not in newest or drop.supersedes(newest[key]):
+                    newest[key] = drop
+            self.insert(connection, tables.drops, *(drop.model_dump() for drop in drops))
+            changed = (drop for key, drop in newest.items() if drop is not before.get(key))
+            entries = [{"origin": drop.origin, "name": drop.name, "drop_id": drop.id} for drop in changed]
+            self.replace(connection, tables.ledger, entries)
 
     def restamp(self, *drops: Drop) -> None:
         """Notes what a later look found of unchanged drops. A catalog that lacks it only has to look again."""
@@ -178,22 +186,23 @@ class Catalog(DatasetScope):
         with self.writing() as connection:
             connection.execute(self.update(tables.partitions, *same), rows)
 
-    def swap_partition(self, staging: Staging, expected: PartitionState | None) -> bool:
-        """Compare-and-set: false if another run has staged the partition since `expected` was read."""
+    def swap_partitions(self, swaps: Sequence[tuple[Staging, PartitionState | None]]) -> set[str]:
+        """Compare-and-set, of each partition by itself. Returns those that no other run has staged meanwhile.
+
+        Each new staging comes with the state that its partition had when it was planned.
+        """
+        pointers = tables.partitions
         with self.writing() as connection:
-            row = connection.execute(
-                self.select(tables.partitions, tables.partitions.c.partition == staging.partition)
-            ).first()
-            if (row and row.attempt) != (expected and expected.attempt.id):
-                return False
-            good = (row and row.good) if staging.reason else staging.id
-            self.insert(connection, tables.stagings, staging.model_dump())
-            self.upsert(
-                connection,
-                tables.partitions,
-                {"partition": staging.partition, "attempt": staging.id, "good": good, "confirmed": None},
-            )
-            return True
+            attempts, goods = {}, {}
+            for names in in_chunks([staging.partition for staging, _ in swaps]):
+                for row in connection.execute(self.select(pointers, pointers.c.partition.in_(names))):
+                    attempts[row.partition], goods[row.partition] = row.attempt, row.good
+            won = [new for new, expected in swaps if attempts.get(new.partition) == (expected and expected.attempt.id)]
+            self.insert(connection, tables.stagings, *(staging.model_dump() for staging in won))
+            goods |= {staging.partition: staging.id for staging in won if not staging.reason}
+            rows = [{"partition": one.partition, "attempt": one.id, "good": goods.get(one.partition)} for one in won]
+            self.replace(connection, pointers, rows)
+        return {staging.partition for staging in won}
 
     def reset_partitions(self, states: Mapping[str, PartitionState | None]) -> None:
         """Points partitions at other stagings, or at none. Only safe under the exclusive lease."""

@@ -7,10 +7,8 @@ import sqlalchemy as sa
 
 from shardline.catalog import tables
 from shardline.catalog.database import Database
-from shardline.catalog.rows import DatasetScope
+from shardline.catalog.rows import DatasetScope, in_chunks
 from shardline.store.records import Drop, Record, Run, SpecDocument, Staging
-
-_IDS_AT_ONCE = 5000
 
 R = TypeVar("R", bound=Record)
 
@@ -54,7 +52,7 @@ class History(DatasetScope):
         query = self.select(tables.released_stagings, joined).add_columns(stagings.drops)
         spans = [
             (row["first_version"], row["last_version"] or max(versions, default=0))
-            for chunk in _chunks(drop.fragments)
+            for chunk in in_chunks(drop.fragments)
             for row in self.fetch(query.where(released.partition.in_(chunk)))
             if row["drops"].get(drop.name) == drop.id
         ]
@@ -96,14 +94,14 @@ class History(DatasetScope):
         self.parsed.clear()
         with self.writing() as connection:
             found = connection.scalars(self.select(stagings).with_only_columns(stagings.c.id))
-            for chunk in _chunks(set(found) - set(staging_ids)):
+            for chunk in in_chunks(set(found) - set(staging_ids)):
                 connection.execute(self.delete(stagings, stagings.c.id.in_(chunk)))
             found = connection.scalars(self.select(drops, drops.c.example.is_not(None)).with_only_columns(drops.c.id))
-            for chunk in _chunks(set(found) - set(drop_ids)):
+            for chunk in in_chunks(set(found) - set(drop_ids)):
                 connection.execute(self.update(drops, drops.c.id.in_(chunk)).values(example=None))
 
     def _by_id(self, table: sa.Table, ids: Iterable[str | None]) -> Iterator[dict[str, Any]]:
-        for chunk in _chunks(set(filter(None, ids))):
+        for chunk in in_chunks(set(filter(None, ids))):
             for rows in self.stream(self.select(table, table.c.id.in_(chunk))):
                 yield from rows
 
@@ -112,8 +110,3 @@ def _lean(record: R) -> R:
     """Drops Pydantic's note of which fields were given, which takes more memory than the fields."""
     record.model_fields_set.clear()
     return record
-
-
-def _chunks(values: Collection[str]) -> list[list[str]]:
-    ordered = sorted(values)
-    return [ordered[start : start + _IDS_AT_ONCE] for start in range(0, len(ordered), _IDS_AT_ONCE)]

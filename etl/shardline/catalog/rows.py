@@ -1,6 +1,6 @@
 """One dataset's rows of the catalog's tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,6 +9,13 @@ import sqlalchemy as sa
 from shardline.catalog.database import Database
 
 _ROWS_AT_ONCE = 200
+_VALUES_AT_ONCE = 5000
+
+
+def in_chunks(values: Collection[str]) -> list[list[str]]:
+    """Lists that are short enough for SQL's IN."""
+    ordered = sorted(values)
+    return [ordered[start : start + _VALUES_AT_ONCE] for start in range(0, len(ordered), _VALUES_AT_ONCE)]
 
 
 class DatasetScope:
@@ -42,6 +49,14 @@ class DatasetScope:
     def insert(self, connection: sa.Connection, table: sa.Table, *rows: Mapping[str, Any]) -> None:
         if rows:
             connection.execute(sa.insert(table), [{"dataset": self.dataset, **row} for row in rows])
+
+    def replace(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Inserts rows, in place of any with the same key. Columns that they leave out become null."""
+        if rows:
+            keys = [column for column in table.primary_key if column.name != "dataset"]
+            same = self.delete(table, *(column == sa.bindparam(column.name) for column in keys))
+            connection.execute(same, [{column.name: row[column.name] for column in keys} for row in rows])
+            self.insert(connection, table, *rows)
 
     def upsert(self, connection: sa.Connection, table: sa.Table, row: Mapping[str, Any]) -> None:
         """Updates a row, or else inserts it. That is safe because a dataset's writers take turns."""

@@ -4,9 +4,11 @@ import os
 import sys
 
 from shardline.cli.app import app
+from shardline.runtime import tune_process
 
 
 def main() -> None:
+    tune_process()
     try:
         app(prog_name="shardline")
     except SystemExit as exit_:

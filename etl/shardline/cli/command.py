@@ -16,7 +16,7 @@ from rich.console import Console
 from shardline.cli.terminal import Bars, say, say_each, terminal
 from shardline.errors import DataError, ShardlineError
 from shardline.results import Result
-from shardline.telemetry.library_logging import heavy_imports
+from shardline.runtime import heavy_imports
 
 if TYPE_CHECKING:
     from shardline import api

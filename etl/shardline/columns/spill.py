@@ -8,6 +8,7 @@ from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.store import Store
@@ -17,6 +18,8 @@ K = TypeVar("K", bound=Hashable)
 
 MEMORY_BYTES = 48 * 2**20
 BATCH_ROWS = 131_072
+_DENSE_BYTES = 2**18  # zstd takes a millisecond to start on a batch, and LZ4 none
+_INLINE_BYTES = 12  # a string view holds this many bytes itself
 
 
 class Spilled(Record):
@@ -33,7 +36,7 @@ class SpillBuffer(Generic[K]):
     """Add rows, `close`, then read. Within a key, rows keep the order in which they came."""
 
     def __init__(self, file: Path, schema: pa.Schema, *, compressed: bool = True) -> None:
-        self._compression = "lz4" if compressed else None
+        self._compressed = compressed
         self.file = file
         self.schema = schema
         self.rows: dict[K, int] = {}
@@ -43,6 +46,7 @@ class SpillBuffer(Generic[K]):
         self._written = 0
         self._in_file = False
         self._writer: pa.ipc.RecordBatchFileWriter | None = None
+        self._stored_schema = schema
 
     def add(self, key: K, table: pa.Table) -> None:
         self._hold(key, table)
@@ -66,9 +70,9 @@ class SpillBuffer(Generic[K]):
             self._in_file = True
 
     def read(self, key: K, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        if self._writer:
+        if key in self.batches:
             with self.file.open("rb") as file:
-                yield from read_batches(file, self.batches.get(key, []), columns)
+                yield from read_batches(file, self.batches[key], columns)
         elif key in self._held:
             table = pa.concat_tables(self._held[key])
             yield table if columns is None else table.select(columns)
@@ -93,16 +97,35 @@ class SpillBuffer(Generic[K]):
             self._spill()
 
     def _spill(self) -> pa.ipc.RecordBatchFileWriter:
-        if self._writer is None:
-            options = pa.ipc.IpcWriteOptions(compression=self._compression, use_threads=False)
-            self._writer = pa.ipc.new_file(str(self.file), self.schema, options=options)
+        self._writer = self._writer or self._open()
         for key, tables in self._held.items():
             for batch in pa.concat_tables(tables).combine_chunks().to_batches(BATCH_ROWS):
+                if self._stored_schema is not self.schema:
+                    # Copied first, since a view of a slice would take along the text of the rows around it.
+                    batch = pa.concat_batches([batch]).cast(self._stored_schema)
                 self._writer.write_batch(batch)
                 self.batches.setdefault(key, []).append(self._written)
                 self._written += 1
         self._held, self._held_bytes = {}, 0
         return self._writer
+
+    def _open(self) -> pa.ipc.RecordBatchFileWriter:
+        """Chooses the file's compression by the rows that are held."""
+        compression = "lz4" if self._compressed else None
+        if compression and self._held and self._held_bytes >= _DENSE_BYTES * len(self._held):
+            compression, self._stored_schema = "zstd", _with_views(next(iter(self._held.values()))[0])
+        options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+        return pa.ipc.new_file(str(self.file), self._stored_schema, options=options)
+
+
+def _with_views(sample: pa.Table) -> pa.Schema:
+    """Its schema, with short texts as views. Those repeat with their text, whereas offsets hardly compress."""
+
+    def is_short(column: pa.ChunkedArray) -> bool:
+        return pa.types.is_string(column.type) and 0 < (pc.max(pc.binary_length(column)).as_py() or 0) <= _INLINE_BYTES
+
+    fields = zip(sample.schema, sample.columns, strict=True)
+    return pa.schema(field.with_type(pa.string_view()) if is_short(column) else field for field, column in fields)
 
 
 def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -126,8 +149,10 @@ def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] 
         fields = [reader.schema.get_field_index(name) for name in columns]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         reader = pa.ipc.open_file(file, options=options)
+    plain = pa.schema(f.with_type(pa.string()) if pa.types.is_string_view(f.type) else f for f in reader.schema)
     for index in indices:
         table = pa.Table.from_batches([reader.get_batch(index)])
+        table = table if plain == table.schema else table.cast(plain)
         yield table if columns is None else table.select(columns)
 
 

@@ -113,7 +113,7 @@ def record_entries(context: RunContext, entries: Sequence[Drop]) -> None:
     """Other runs see all of them or none."""
     for entry in entries:
         context.writer.write(paths.drop(entry.id), entry)
-    context.catalog.add_drop(*entries)
+    context.catalog.add_drops(entries)
 
 
 def give_same_cells(source: Source, name: str, other: str) -> bool:

@@ -17,6 +17,7 @@ from shardline.erasures.records import Erasures, load_erasures
 from shardline.errors import DataError, ShardlineError, UsageError
 from shardline.formats import paths
 from shardline.results import RunResult
+from shardline.runtime import few_full_collections
 from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.spec import Spec
@@ -25,7 +26,7 @@ from shardline.spec.runner import Runner
 from shardline.spec.suite import Suite, load_suite
 from shardline.store import Store
 from shardline.store.records import Record, Run, SpecDocument, timestamp
-from shardline.telemetry.library_logging import few_full_collections, quiet_libraries
+from shardline.telemetry.library_logging import quiet_libraries
 from shardline.telemetry.progress import Progress
 from shardline.workers.run import Workers
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from shardline.columns.expressions import Expressions
 from shardline.images.join import IndexCache
+from shardline.runtime import heavy_imports
 from shardline.spec import Spec
 from shardline.spec.lookup_table import lookup_table
 from shardline.spec.suite import Suite
-from shardline.telemetry.library_logging import heavy_imports, without_usage_reports
+from shardline.telemetry.library_logging import without_usage_reports
 
 if TYPE_CHECKING:
     from shardline.ingest.quality.gate import Gate

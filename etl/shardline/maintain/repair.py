@@ -10,9 +10,9 @@ from shardline.formats.manifest import Manifest, Shard
 from shardline.maintain.damage import Damage, shard_damage
 from shardline.publish.convert.item import WorkItem, items_of, shards_by_item
 from shardline.publish.fit.archive import unpack
+from shardline.runtime import heavy_imports
 from shardline.spec.dataset import Output
 from shardline.store import Store
-from shardline.telemetry.library_logging import heavy_imports
 
 
 def items_of_release(dataset: Dataset, manifest: Manifest) -> dict[str, WorkItem]:

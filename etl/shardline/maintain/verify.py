@@ -10,7 +10,7 @@ from shardline.formats.manifest import Manifest
 from shardline.maintain.damage import DeepFindings, count_damage, shard_damage, table_damage, transform_damage
 from shardline.maintain.repair import repair_release
 from shardline.results import Result
-from shardline.telemetry.library_logging import heavy_imports
+from shardline.runtime import heavy_imports
 from shardline.telemetry.progress import Progress
 from shardline.wording import listed
 

@@ -167,7 +167,7 @@ class Comparison:
         cuts = np.append(deciles, [2 * low - high, 2 * high - low])
 
         def shares(numbers: Numbers) -> Floats:
-            return np.append(numbers.share_below(cuts), 1 - numbers.share_up_to(cuts))
+            return np.concatenate([numbers.share_below(cuts), 1 - numbers.share_up_to(cuts)])
 
         usual = np.array([shares(numbers) for numbers in known])
         # Peers that disagree, as those of a rising id do, have no usual share.

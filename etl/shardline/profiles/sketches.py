@@ -42,10 +42,10 @@ class Numbers:
     """The median size of the values that are not 0, if there are enough of them."""
 
     def share_up_to(self, cuts: Floats) -> Floats:
-        return self.shares[np.searchsorted(self.points, cuts, side="right")]
+        return self.shares[self.points.searchsorted(cuts, side="right")]
 
     def share_below(self, cuts: Floats) -> Floats:
-        return self.shares[np.searchsorted(self.points, cuts, side="left")]
+        return self.shares[self.points.searchsorted(cuts, side="left")]
 
     @cached_property
     def deciles(self) -> Floats:
@@ -118,7 +118,10 @@ def sketch_columns(profile: Profile, rows: int, columns: Mapping[str, Column]) -
 def _tokens(tokens: pa.Array, counts: pa.Array) -> TopTokens:
     table = pa.table({"token": tokens.flatten(), "count": counts.flatten()})
     first = len(tokens[0])  # mostly the training rows' tokens, which are distinct already
-    totals = added(table[:first], summed([table[first:]])) if first > _MANY_TOKENS else summed([table])
+    if first == len(table):
+        totals = table
+    else:
+        totals = added(table[:first], summed([table[first:]])) if first > _MANY_TOKENS else summed([table])
     top = totals.take(np.argsort(-totals["count"].to_numpy(), kind="stable")[:TOP_TOKENS])
     return TopTokens(
         dict(zip(top["token"].to_pylist(), top["count"].to_pylist(), strict=True)), len(top) == len(totals)

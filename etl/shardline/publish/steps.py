@@ -15,7 +15,7 @@ from shardline.publish.plan.explain import PartitionCounts, ShardCounts
 from shardline.publish.plan.inputs import PlanInputs, RefitRequest
 from shardline.publish.plan.load import load_inputs
 from shardline.results import Findings, RunResult
-from shardline.telemetry.library_logging import heavy_imports
+from shardline.runtime import heavy_imports
 from shardline.wording import listed
 from shardline.workers.job import Job
 
@@ -35,6 +35,12 @@ class PublishResult(RunResult):
     partitions: PartitionCounts
     shards: ShardCounts
     rows: ReleaseRows
+
+
+def warm_up(context: RunContext) -> None:
+    """Lets a run import a publish's libraries, which takes seconds, while its workers are still staging."""
+    fitting = [] if context.catalog.releases.newest() else ["shardline.publish.fit.build"]
+    context.workers.import_while_waiting([CONVERT.partition(":")[0], "shardline.workers.cluster", *fitting])
 
 
 def publish(

@@ -1,9 +1,7 @@
-"""Keeps the large libraries' logs quiet, and their start-up short."""
+"""Keeps the large libraries' logs quiet."""
 
-import gc
 import logging
 import os
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,31 +39,6 @@ def quiet_libraries() -> Iterator[None]:
         logging.root.removeHandler(placeholder)
         for name, level in levels.items():
             logging.getLogger(name).setLevel(level)
-
-
-@contextmanager
-def few_full_collections() -> Iterator[None]:
-    """Makes rare the garbage collections that search all objects, among which are the records of every partition."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(*thresholds[:2], 1000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@contextmanager
-def heavy_imports() -> Iterator[None]:
-    """Pauses garbage collection, which takes a third of the time of importing TensorFlow."""
-    collecting, modules = gc.isenabled(), len(sys.modules)
-    gc.disable()
-    try:
-        yield
-    finally:
-        if len(sys.modules) > modules and gc.get_freeze_count():  # as the command line has asked for its own imports
-            gc.freeze()
-        if collecting:
-            gc.enable()
 
 
 @contextmanager

@@ -16,11 +16,13 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from shardline.telemetry.library_logging import few_full_collections, heavy_imports, quiet_libraries
+from shardline.runtime import few_full_collections, heavy_imports, tune_process
+from shardline.telemetry.library_logging import quiet_libraries
 from shardline.workers.tasks import close_tools
 
 
 def main(module: str, pipes: list[tuple[int, int]]) -> NoReturn:
+    tune_process()
     os.nice(5)  # the driver enters every result by itself, so it must not wait for a core
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # or writing a warning to a terminal may stop a background group
     with quiet_libraries(), few_full_collections():

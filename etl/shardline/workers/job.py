@@ -1,12 +1,11 @@
 """A set of work items. Each leaves a receipt in the store, and only receipts say what is done."""
 
-import importlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from shardline.formats import paths
+from shardline.runtime import import_heavy
 from shardline.store import Store
-from shardline.telemetry.library_logging import heavy_imports
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,7 @@ class Job:
     def work(self, item_id: str, payload: str) -> bytes:
         """Runs an item, and returns the receipt that it stored."""
         module, name = self.function.split(":")
-        with heavy_imports():
-            function = getattr(importlib.import_module(module), name)
+        function = getattr(import_heavy(module), name)
         return self.sign(item_id, function(self.store, payload, *filter(None, [self.setup])))
 
     def sign(self, item_id: str, receipt: str) -> bytes:

@@ -12,12 +12,14 @@ import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from shardline.errors import RetryableError
 from shardline.workers.job import Job
+
+Chore = Callable[[], object]
 
 _ITEMS_AHEAD = 8  # for each worker
 
@@ -43,15 +45,24 @@ class ProcessPool:
             self._free.put(worker)
         self._feeders = ThreadPoolExecutor(size)
 
-    def receipts(self, job: Job, payloads: Iterable[tuple[str, str]]) -> Iterator[bytes]:
-        """Runs the items, and gives their receipts in order. The workers go on a little while the caller uses those."""
+    def receipts(self, job: Job, payloads: Iterable[tuple[str, str]], chores: deque[Chore]) -> Iterator[bytes]:
+        """Runs the items, and gives their receipts in order. The workers go on a little while the caller uses those.
+
+        Where this thread would only wait, it takes one of the `chores` and does it.
+        """
         ahead: deque[Future[bytes]] = deque()
+
+        def next_receipt() -> bytes:
+            while chores and not ahead[0].done():
+                chores.popleft()()
+            return ahead.popleft().result()
+
         for item in payloads:
             ahead.append(self._feeders.submit(self._work, job, *item))
             if len(ahead) > _ITEMS_AHEAD * len(self._workers):
-                yield ahead.popleft().result()
+                yield next_receipt()
         while ahead:
-            yield ahead.popleft().result()
+            yield next_receipt()
 
     def close(self, *, at_once: bool) -> None:
         self._feeders.shutdown(wait=False, cancel_futures=True)

@@ -1,19 +1,20 @@
 """The workers of one run. Nothing is started, and Beam is not imported, until there is work that needs it."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import takewhile
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
+from shardline.runtime import heavy_imports, import_heavy
 from shardline.spec.runner import Runner
 from shardline.store import Store
-from shardline.telemetry.library_logging import heavy_imports
 from shardline.telemetry.progress import Advance, Progress
 from shardline.workers.handover import discard_receipts, group_of, take_over
 from shardline.workers.job import Job
 from shardline.workers.machine import worker_count
-from shardline.workers.processes import ProcessPool
+from shardline.workers.processes import Chore, ProcessPool
 from shardline.workers.tasks import PERFORM, T, Task, Tools, as_payload, as_setup
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Workers:
         self._pool: ProcessPool | None = None
         self._cluster: Cluster | None = None
         self._has_receipts = False
+        self._chores: deque[Chore] = deque()
 
     def __enter__(self) -> Self:
         return self
@@ -63,6 +65,10 @@ class Workers:
         """Starts the local processes, if work of this length is worth them. They import `module` while they wait."""
         if self.width and self.shares(seconds) and self._pool is None:
             self._pool = ProcessPool(self.width, module)
+
+    def import_while_waiting(self, modules: Iterable[str]) -> None:
+        """Has the driver import what it will need later, if it comes to wait for local processes."""
+        self._chores += (partial(import_heavy, module) for module in modules)
 
     def end_processes(self, *, at_once: bool = False) -> None:
         """Frees their memory. Later work starts new ones."""
@@ -117,7 +123,8 @@ class Workers:
                 del waiting[: len(ready)]
                 yield from (receipt for _, receipt in job.receipts(ready))
         elif self._pool and len(tasks) > 1:
-            yield from self._pool.receipts(job, ((key, as_payload(task)) for key, task in tasks.items()))
+            payloads = ((key, as_payload(task)) for key, task in tasks.items())
+            yield from self._pool.receipts(job, payloads, self._chores)
         else:
             yield from (job.sign(key, task.run(self._store, tools).model_dump_json()) for key, task in tasks.items())
 

@@ -9,9 +9,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import ConfigDict
 
+from shardline.runtime import heavy_imports
 from shardline.store import Store
 from shardline.store.records import Record
-from shardline.telemetry.library_logging import heavy_imports
 
 PERFORM = "shardline.workers.tasks:perform"
 

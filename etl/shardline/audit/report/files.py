@@ -13,7 +13,8 @@ from shardline.errors import UsageError
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.results import Result
-from shardline.telemetry.library_logging import heavy_imports, quiet_libraries
+from shardline.runtime import heavy_imports
+from shardline.telemetry.library_logging import quiet_libraries
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,8 @@ class Extraction:
         if self._context.source.mirrors and gone_drops(self._context.source, self._ledger.known):
             self._ledger.hold()
         self._read_offers()
-        self._read_outdated_copies()
+        with self._ledger.in_bulk():
+            self._read_outdated_copies()
         if self._only_erased:
             self.notes.append(f"Passed over {counted(self._only_erased, 'file')} named after an erased value.")
         for column, names in self._lacking.items():
@@ -118,7 +119,9 @@ class Extraction:
         source, title = self._context.source, f"Extracting {self._context.lookup or ''}".strip()
         with self._context.progress.step(title, len(source.pending(self._request.known)) or None) as advance:
             if isinstance(source, Files) and is_built_in(source):
-                self._take(source.copied_files(self._read_files(source, advance), self._request), advance)
+                with self._ledger.in_bulk():
+                    left = self._read_files(source, advance)
+                self._take(source.copied_files(left, self._request), advance)
             else:
                 self._take(source.offers(self._request), advance)
 
@@ -181,9 +184,10 @@ class Extraction:
 
     def _cut_copies(self, stored: list[tuple[Delivery, "CutCopy"]]) -> None:
         readings = self._reader.copies([task for _, task in stored]) if stored else ()
-        for (delivery, _), reading in zip(stored, readings, strict=True):
-            with self._refusing(delivery.name):
-                self._accept(delivery, reading)
+        with self._ledger.in_bulk():
+            for (delivery, _), reading in zip(stored, readings, strict=True):
+                with self._refusing(delivery.name):
+                    self._accept(delivery, reading)
 
     def _read_outdated_copies(self, skipped: Collection[str] = ()) -> None:
         context = self._context

@@ -1,13 +1,15 @@
 """Enters drops in the ledger by their content: tells copies, renames, corrections and forgotten drops apart."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, stored_content
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
+from shardline.ingest.pending import PendingWrites
 from shardline.store.records import Drop
 from shardline.wording import listed
 
@@ -31,6 +33,7 @@ class LedgerKeeper:
         self.known = known
         self._notes = notes
         self._held: list[Drop] | None = None
+        self._pending: PendingWrites[Drop] | None = None
 
     def recognises(self, delivery: Delivery, sha256: str, content: Callable[[], str | None]) -> bool:
         """Whether a delivery is what its name had before, or a forgotten drop. Either way it has nothing new."""
@@ -77,6 +80,15 @@ class LedgerKeeper:
 
     def remove(self, drop: Drop) -> None:
         self._record(drop, state="removed", stamp="")
+
+    @contextmanager
+    def in_bulk(self) -> Iterator[None]:
+        """Lets entries that follow each other closely share a transaction. All are recorded when the block ends."""
+        try:
+            with PendingWrites(partial(record_entries, self._context)) as self._pending:
+                yield
+        finally:
+            self._pending = None
 
     def hold(self) -> None:
         """Keeps new entries from other runs until `release`, so that none stages a file beside its replacement."""
@@ -154,10 +166,12 @@ class LedgerKeeper:
 
     def _record(self, drop: Drop, **changes: Any) -> None:
         entry = self.known[changes.get("name", drop.name)] = new_entry(self._context, drop, **changes)
-        if self._held is None:
-            record_entries(self._context, [entry])
-        else:
+        if self._held is not None:
             self._held.append(entry)
+        elif self._pending:
+            self._pending.add(entry)
+        else:
+            record_entries(self._context, [entry])
 
     def _restamp(self, drop: Drop, **changes: Any) -> None:
         self.known[drop.name] = drop.model_copy(update=changes)

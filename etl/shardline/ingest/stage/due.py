@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from shardline.catalog import ShrinkPermit
@@ -14,6 +15,7 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.ingest import block_reasons
 from shardline.ingest.block_reasons import ShrinkBaseline
+from shardline.ingest.pending import PendingWrites
 from shardline.ingest.stage.lookup_changes import confirm_unreached, history_notes
 from shardline.ingest.waivers import Waivers
 from shardline.lookups.state import EVERYTHING
@@ -130,7 +132,8 @@ def _stage_round(
         unguarded = waivers.allow_shrink or context.source.transactional
         baseline = None if unguarded else _shrink_baseline(status, earlier[status.name], current.ledger)
         plans.append(_plan(context, status, blank, baseline, shared))
-    with context.progress.step("Validating", len(due)) as advance, closing(toolkit):
+    swaps = PendingWrites(partial(_swap_in, context, staged))
+    with context.progress.step("Validating", len(due)) as advance, closing(toolkit), swaps:
         stagings = stage_partitions(context.workers, toolkit, plans)
         for status, staging in zip(due, blanks, strict=True):
             if staging.reason is None:
@@ -138,7 +141,7 @@ def _stage_round(
                 # An interrupted run may have begun it.
                 own = outcome.staging.model_copy(update={"run": staging.run, "created_at": staging.created_at})
                 staging = check.judge(own, status, earlier[status.name], outcome.sketches)
-            _swap_in(context, staging, status, staged)
+            swaps.add((staging, status))
             advance(1)
         next(stagings, None)
 
@@ -179,14 +182,17 @@ def _plan(
     return StagingPlan(blank, drops, status.starts, context.source.ordered, baseline, fingerprint, size)
 
 
-def _swap_in(context: RunContext, staging: Staging, status: PartitionStatus, staged: _Staged) -> None:
-    context.writer.write(paths.staging(staging.id), staging)
-    if context.catalog.swap_partition(staging, status.state):
-        staged.stagings[status.name] = staging
-        known = status.good.anomalies if status.good else []
-        staged.anomalies += [anomaly for anomaly in staging.anomalies if anomaly not in known]
-    else:
-        context.store.delete([paths.staging(staging.id)])
+def _swap_in(context: RunContext, staged: _Staged, swaps: list[tuple[Staging, PartitionStatus]]) -> None:
+    for staging, _ in swaps:
+        context.writer.write(paths.staging(staging.id), staging)
+    won = context.catalog.swap_partitions([(staging, status.state) for staging, status in swaps])
+    for staging, status in swaps:
+        if status.name in won:
+            staged.stagings[status.name] = staging
+            known = status.good.anomalies if status.good else []
+            staged.anomalies += [anomaly for anomaly in staging.anomalies if anomaly not in known]
+        else:
+            context.store.delete([paths.staging(staging.id)])
 
 
 def _earlier_drops(context: RunContext, status: PartitionStatus) -> list[Drop]:

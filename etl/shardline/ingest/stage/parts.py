@@ -29,6 +29,7 @@ from shardline.store import Store
 from shardline.store.records import Part
 
 PART_BYTES = 32 * 2**20
+_DICTIONARY_BYTES = 2**18  # a column with more distinct values is written plainly
 
 
 class PartSorter:
@@ -99,12 +100,15 @@ def table_bytes(table: pa.Table, file_sizes: Iterable[str]) -> int:
 
 
 def _write_part(table: pa.Table, file: Path) -> None:
-    texts = [field.name for field in table.schema if is_bytes(field.type)]
+    repeating = [field.name for field in table.schema if is_bytes(field.type) or pa.types.is_floating(field.type)]
+    integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
     pq.write_table(
         table,
         file,
         compression="zstd",
-        use_dictionary=texts,
+        use_dictionary=repeating,
+        dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
         write_statistics=False,
         write_page_checksum=True,
     )

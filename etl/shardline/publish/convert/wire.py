@@ -5,6 +5,7 @@ and Arrow joins the pieces of all rows in one call.
 """
 
 import functools
+import io
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -90,9 +91,13 @@ def _side_by_side(pieces: list[RowBytes], rows: int) -> pa.Array:
 
 def frame(records: pa.Array) -> pa.Array:
     """Each record between TFRecord's length header and its checksum."""
-    checksums = np.fromiter(map(google_crc32c.value, records.to_numpy(zero_copy_only=False)), np.uint32, len(records))
+    offsets, data = byte_parts(records)
+    lengths = np.diff(offsets)
+    # Each record is freed before the next is read, which takes half the time of having them all as objects.
+    each = map(io.BytesIO(data).read, lengths.tolist())
+    checksums = np.fromiter(map(google_crc32c.value, each), np.uint32, len(records))
     footers = tfrecord.masked(checksums).astype("<u4").view(np.uint8).reshape(-1, 4)
-    return join([by_length(np.diff(byte_parts(records)[0]), _record_header), records, footers], len(records))
+    return join([by_length(lengths, _record_header), records, footers], len(records))
 
 
 @functools.lru_cache(maxsize=65_536)

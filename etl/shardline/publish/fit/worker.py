@@ -7,8 +7,8 @@ from shardline.errors import DataError, RetryableError, UsageError
 from shardline.publish import id_table
 from shardline.publish.fit.item import CODE, TASK, AnalysisReceipt, AnalysisTask, Item, get_folder, put_folder
 from shardline.publish.fit.user_code import forgetting_modules
+from shardline.runtime import heavy_imports
 from shardline.store import Store
-from shardline.telemetry.library_logging import heavy_imports
 
 # A runner may give items to several threads, but the user's modules and TFT's loaded graphs belong to the process.
 _ONE_AT_A_TIME = threading.Lock()

@@ -49,12 +49,12 @@ class CsvLayout:
 class _Head:
     """The first lines that are not blank, as one delimiter splits them."""
 
-    def __init__(self, text: bytes, dialect: Dialect, skip: int, final: bool) -> None:
+    def __init__(self, text: bytes, dialect: Dialect, skip: int, final: bool, most: int) -> None:
         self.dialect = dialect
         self.skipped = HeadLine([], 0, 0)
         self.lines: list[HeadLine] = []
         number = end = 0
-        while len(self.lines) < _HEAD_ROWS:
+        while len(self.lines) < most:
             if number >= skip:
                 blank, end = dialect.blank_lines(text, end)
                 number += blank
@@ -65,7 +65,7 @@ class _Head:
             line = HeadLine([cell.decode() for cell in cells], number, end)
             if number <= skip:
                 self.skipped = line
-            elif line.filled:
+            elif any(map(str.strip, line.cells)):
                 self.lines.append(line)
         widths = Counter(len(line.cells) for line in self.lines)
         self.width, self.agreeing = max(widths.items(), key=lambda item: (item[1], item[0]), default=(0, 0))
@@ -127,9 +127,17 @@ def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] 
         raise DataError("its first line holds zero bytes amid its text, so it is no CSV. Unpack it, or check `kind`.")
     delimiters = [options.delimiter] if options.delimiter else list(";\t|," if options.decimal == "," else ",;\t|")
 
-    def head_of(delimiter: str) -> _Head:
-        return _Head(text, dialect_of(delimiter, quoted=options.quote != "none"), options.skip_rows or 0, final)
+    def head_of(delimiter: str, most: int = _HEAD_ROWS) -> _Head:
+        return _Head(text, dialect_of(delimiter, quoted=options.quote != "none"), options.skip_rows or 0, final, most)
 
+    if columns and not options.names:
+        # Most files begin with their header. Then the rows below need not be cut at the other delimiters.
+        firsts = [head for delimiter in delimiters if (head := head_of(delimiter, 1)).lines]
+        earliest = min((head.lines[0].end for head in firsts), default=0)
+        for head in (head for head in firsts if head.lines[0].end == earliest and head.lines[0].filled > 1):
+            if _names_all(find_columns(head.lines[0].cells, columns), columns):
+                delimiters = [head.dialect.name]
+                break
     heads = list(map(head_of, delimiters))
     if columns is None and not options.delimiter and _is_aligned(aligned := head_of(WHITESPACE), heads):
         heads = [aligned]
@@ -190,13 +198,17 @@ def _count_rowlike(lines: list[HeadLine], header: HeadLine, columns: Mapping[str
     return int(np.sum(full | with_gaps))
 
 
+def _names_all(found: Mapping[str, list[int]], columns: Mapping[str, Column]) -> bool:
+    return any(found.values()) and all(found[name] or column.optional for name, column in columns.items())
+
+
 def _declared_header(heads: list[_Head], columns: Mapping[str, Column]) -> tuple[_Head, HeadLine]:
     nearest, most = (heads[0], heads[0].lines[0]), 0
     alone = None
     for head, line in sorted(((h, line) for h in heads for line in h.lines), key=lambda pair: pair[1].end):
         found = find_columns(line.cells, columns)
         count = sum(map(bool, found.values()))
-        if count and all(found[name] or column.optional for name, column in columns.items()):
+        if _names_all(found, columns):
             if line.filled > 1:
                 return head, line
             # A title may be just the name of the one column that is required.

@@ -1,0 +1,55 @@
+"""Settings of the interpreter and of its memory that make the large libraries start and run faster."""
+
+import ctypes
+import gc
+import importlib
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def tune_process() -> None:
+    """For a process that is Shardline's own, before it imports Arrow or TensorFlow. A caller's is left as it is."""
+    # TFT sets this anyway, but only after TensorFlow has spent a second on importing Keras 3.
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    if platform.libc_ver()[0] == "glibc":
+        # Each block of rows frees what the next one needs. Kept, that memory need not be mapped and zeroed again.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+
+
+@contextmanager
+def few_full_collections() -> Iterator[None]:
+    """Makes rare the garbage collections that search all objects, among which are the records of every partition."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 1000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def heavy_imports() -> Iterator[None]:
+    """Pauses garbage collection, which takes a third of the time of importing TensorFlow."""
+    collecting, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules and gc.get_freeze_count():  # as the command line has asked for its own imports
+            gc.freeze()
+        if collecting:
+            gc.enable()
+
+
+def import_heavy(module: str) -> ModuleType:
+    with heavy_imports():
+        return importlib.import_module(module)
