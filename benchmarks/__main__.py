@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks import tables
+from benchmarks.builds import first_release, large, many_files, rivals, writing
 from benchmarks.growth import many_partitions, many_tokens, plan_memory
 from benchmarks.images import images
 from benchmarks.lookups import large_lookups, lookup_nights
@@ -32,38 +33,6 @@ from benchmarks.readers import lists, reading
 from benchmarks.scaling import driver, ingest_cores
 from benchmarks.tab import tab
 from examples.flights_data import write_all_drops
-
-
-def writing(folder: Path, times: int) -> Ratios:
-    rows = tables.write_flights(folder / "table.csv", times)
-    tables.write_flights(folder / "small.csv", max(times // 10, 1))
-    heading(f"Building {rows:,} rows from CSV")
-    spec = tables.write_spec(folder, "ours", "table.csv")
-    ours, size = build(spec), shard_bytes(dataset(spec))
-    show("Shardline", ours, size)
-    spec = tables.write_spec(folder, "checked", "table.csv", expectations=tables.write_suite(folder))
-    show("Shardline, with a suite of 10", build(spec), shard_bytes(dataset(spec)))
-    spec = tables.write_spec(folder, "small", "small.csv")
-    show("Shardline, a tenth of the rows", small := build(spec), shard_bytes(dataset(spec)))
-    others = {}
-    for module, label in (("beam_tft", "Beam and TFT"), ("pandas_loop", "pandas loop")):
-        others[module] = python("-m", f"benchmarks.{module}", folder / "table.csv", folder / module)
-        show(label, others[module], shard_bytes(folder / module))
-    agreed = python("-m", "benchmarks.agree", folder / "store/ours", *(folder / module for module in others))
-    require(agreed.printed["rows"] == rows, "the number of rows")
-    stage = ("-m", "benchmarks.conversion", folder / "ours.yaml")
-    one, both = (python(*stage, folder / f"cores-{one}", one_core=one).inner for one in (True, False))
-    require(one.printed["sha256"] == both.printed["sha256"], "shards from one core and from all")
-    show("Shardline's conversion alone, one core", one)
-    show("Shardline's conversion alone, all cores", both)
-    return {
-        "full build: less CPU time than Beam and TFT": f"{others['beam_tft'].cpu / ours.cpu:.1f}",
-        "full build: shard bytes against Beam and TFT": f"{size / shard_bytes(folder / 'beam_tft'):.2f}",
-        "full build: less CPU time than the pandas loop": f"{others['pandas_loop'].cpu / ours.cpu:.1f}",
-        "conversion: rows per CPU second against Beam and TFT": f"{others['beam_tft'].cpu / both.cpu:.1f}",
-        "conversion: all cores against one": f"{one.wall / both.wall:.2f}",
-        "peak memory at 10 times the rows": f"{ours.memory / small.memory:.2f}",
-    }
 
 
 def nights(folder: Path, times: int) -> Ratios:
@@ -95,17 +64,6 @@ def nights(folder: Path, times: int) -> Ratios:
     }
 
 
-def large(folder: Path, times: int) -> Ratios:
-    rows = tables.write_flights(folder / "table.csv", -(-3_000_000 * times // 327_346))
-    heading(f"One partition of {rows:,} rows, with a key and a suite of 10")
-    spec = tables.write_spec(folder, "large", "table.csv", key="id", expectations=tables.write_suite(folder))
-    show("Shardline", cost := build(spec), shard_bytes(dataset(spec)))
-    counts = cost.printed["rows"]
-    late = int((tables.flights().dep_delay > 720).sum()) * (rows // 327_346)
-    require((counts["read"], counts["quarantined"], counts["written"]) == (rows, late, rows - late), "row counts")
-    return {"one large partition: peak memory in GB": f"{cost.memory / 1e9:.2f}"}
-
-
 def serving(folder: Path, times: int) -> Ratios:
     write_all_drops(folder / "drops", last="2013-01-31")
     spec = yaml.safe_load((ROOT / "schemas/flights.yaml").read_text().replace("../drops", "drops"))
@@ -123,7 +81,8 @@ def serving(folder: Path, times: int) -> Ratios:
 BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
     f.__name__: f
     for group in (
-        (writing, ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
+        (writing, rivals, first_release, many_files),
+        (ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
         (reading, lists, images, large, large_lookups, lookup_nights, serving, tab),
     )
     for f in group

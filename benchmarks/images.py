@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.measure import heading, python, require, shard_bytes, show, timed
+from benchmarks.measure import Ratios, heading, python, require, shard_bytes, show, timed
 
 _SIZE = (640, 480)
 _LABELS = 10
@@ -24,7 +24,7 @@ columns: {image: image, label: {type: string, role: label, transform: vocabulary
 """
 
 
-def images(folder: Path, times: int) -> dict[str, str]:
+def images(folder: Path, times: int) -> Ratios:
     count = 100 * times
     size = write_photos(folder / "drawn", count)
     heading(f"{count:,} JPEGs of {_SIZE[0]} by {_SIZE[1]}, {size / 1e6:,.1f} MB, after start-up")

@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import yaml
 
-from benchmarks.measure import NIGHTS, ROOT, Cost, build, compare_nights, heading, require, show
+from benchmarks.measure import NIGHTS, ROOT, Cost, Ratios, build, compare_nights, heading, require, show
 from examples.flights_data import daily_flights, write_all_drops
 
 _START = np.datetime64("2024-01-01", "s")
 _TIMES_A_USER = 10
 
 
-def large_lookups(folder: Path, times: int) -> dict[str, str]:
+def large_lookups(folder: Path, times: int) -> Ratios:
     """Each row holds the value that it should find, and `where` keeps it only if it does."""
     rows = 1_000_000 * times
     heading(f"{rows:,} rows against a lookup of {rows:,} rows")
@@ -65,7 +65,7 @@ def large_lookups(folder: Path, times: int) -> dict[str, str]:
     return {"a lookup as large as the table: peak memory in GB": f"{max(peaks) / 1e9:.2f}"}
 
 
-def lookup_nights(folder: Path, times: int) -> dict[str, str]:
+def lookup_nights(folder: Path, times: int) -> Ratios:
     """The flights of schemas/flights.yaml. Each night brings flights, weather, and the planes with one more."""
     heading("One night with lookups")
     spec = yaml.safe_load((ROOT / "schemas/flights.yaml").read_text().replace("../drops", "drops"))

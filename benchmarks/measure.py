@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,10 +39,10 @@ class Cost:
         return replace(self, cpu=self.printed["cpu_seconds"], wall=self.printed["wall_seconds"])
 
 
-def python(*arguments: object, one_core: bool = False) -> Cost:
+def python(*arguments: object, one_core: bool = False, interpreter: Sequence[object] = (sys.executable,)) -> Cost:
     pinned = ["taskset", "-c", min(os.sched_getaffinity(0))] if one_core else []
     with tempfile.NamedTemporaryFile("r") as usage:
-        command = [sys.executable, "-S", "-c", _LAUNCHER, usage.name, *pinned, sys.executable, *arguments]
+        command = [sys.executable, "-S", "-c", _LAUNCHER, usage.name, *pinned, *interpreter, *arguments]
         start = time.perf_counter()
         result = subprocess.run(list(map(str, command)), cwd=ROOT, capture_output=True, text=True)
         wall = time.perf_counter() - start
@@ -71,6 +71,11 @@ def build(spec: Path) -> Cost:
 
 def median(costs: list[Cost]) -> Cost:
     return sorted(costs, key=lambda cost: cost.cpu)[len(costs) // 2]
+
+
+def spread(ratios: list[float]) -> str:
+    """The median, and the range."""
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def compare_nights(label: str, costs: dict[int, list[Cost]]) -> str:

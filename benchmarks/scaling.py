@@ -1,7 +1,6 @@
 """How ingest gains from a second core, and what a build costs the driver when a cluster does the work."""
 
 import shutil
-import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import tables
-from benchmarks.measure import Cost, heading, median, python, require, show
+from benchmarks.measure import Cost, Ratios, heading, median, python, require, show, spread
 from examples.private_postgres import free_port
 
 PAIRS = 3
@@ -24,10 +23,8 @@ def from_scratch(name: str, spec: Path, *options: str, one_core: bool = False) -
     return cost, parts
 
 
-def ingest_cores(folder: Path, times: int) -> dict[str, str]:
-    (folder / "days").mkdir()
-    for day, rows in tables.flights().assign(id=0).groupby("date"):
-        rows.to_csv(folder / f"days/{day}.csv", index=False)
+def ingest_cores(folder: Path, times: int) -> Ratios:
+    tables.write_days(folder / "days")
     count = tables.write_flights(folder / "table.csv", times)
     larger = tables.write_flights(folder / "larger.csv", 4 * times)
     checked = {"key": "id", "expectations": tables.write_suite(folder)}
@@ -44,12 +41,12 @@ def ingest_cores(folder: Path, times: int) -> dict[str, str]:
         require(all(one[1] == every[1] for one, every in pairs), "parts from one core and from all")
         for side, cores in enumerate(("one core", "all cores")):
             show(f"{label}, {cores}", median([pair[side][0] for pair in pairs]))
-        found = sorted(one[0].wall / every[0].wall for one, every in pairs)
-        ratios[f"ingest of {label}: all cores against one"] = _spread(found)
+        found = [one[0].wall / every[0].wall for one, every in pairs]
+        ratios[f"ingest of {label}: all cores against one"] = spread(found)
     return ratios
 
 
-def driver(folder: Path, times: int) -> dict[str, str]:
+def driver(folder: Path, times: int) -> Ratios:
     specs = {}
     for name, copies in (("small", max(times // 10, 1)), ("large", times)):
         rows = tables.write_flights(folder / f"{name}.csv", copies)
@@ -61,11 +58,7 @@ def driver(folder: Path, times: int) -> dict[str, str]:
     for side, rows in enumerate(specs):
         require(all(pair[side].printed["rows"]["read"] == rows for pair in pairs), "the number of rows")
         show(f"{rows:,} rows", median([pair[side] for pair in pairs]))
-    return {"the driver's CPU time at 10 times the rows": _spread(sorted(b.cpu / a.cpu for a, b in pairs))}
-
-
-def _spread(ratios: list[float]) -> str:
-    return f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    return {"the driver's CPU time at 10 times the rows": spread([b.cpu / a.cpu for a, b in pairs])}
 
 
 @contextmanager

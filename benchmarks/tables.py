@@ -43,6 +43,13 @@ def write_flights(file: Path, times: int) -> int:
     return len(table) * times
 
 
+def write_days(folder: Path) -> None:
+    """The flights once, as a CSV file for each day."""
+    folder.mkdir()
+    for day, rows in flights().assign(id=0).groupby("date"):
+        rows.to_csv(folder / f"{day}.csv", index=False)
+
+
 def write_spec(folder: Path, name: str, path: str, **keys: Any) -> Path:
     kind = "parquet" if path.endswith(".parquet") else "csv"
     spec = {"name": name, "source": {"kind": kind, "path": path}, "columns": COLUMNS} | keys

@@ -1,0 +1,181 @@
+"""Whole builds from CSV: against other tools, against the first release, and of many files against one."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from benchmarks import tables
+from benchmarks.measure import (
+    ROOT,
+    Cost,
+    Ratios,
+    build,
+    dataset,
+    heading,
+    median,
+    python,
+    require,
+    shard_bytes,
+    show,
+    spread,
+)
+
+FIRST_RELEASE = "e2fad17"
+TURNS = 5
+_STORED = ("sources", "fragments", "staged", "profiles", "shards")
+_ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def writing(folder: Path, times: int) -> Ratios:
+    rows = tables.write_flights(table := folder / "table.csv", times)
+    tables.write_flights(folder / "small.csv", max(times // 10, 1))
+    heading(f"Building {rows:,} rows from CSV")
+    spec = tables.write_spec(folder, "checked", "table.csv", expectations=tables.write_suite(folder))
+    show("Shardline, with a suite of 10", build(spec), shard_bytes(dataset(spec)))
+    spec = tables.write_spec(folder, "small", "small.csv")
+    show("Shardline, a tenth of the rows", small := build(spec), shard_bytes(dataset(spec)))
+    spec, others, builds = tables.write_spec(folder, "ours", "table.csv"), {}, []
+    # Ours runs before, between and after the others, since the machine's speed drifts.
+    for module, label in (("beam_tft", "Beam and TFT"), ("pandas_loop", "pandas loop")):
+        builds.append(_afresh(spec))
+        others[module] = python("-m", f"benchmarks.{module}", table, folder / module)
+        show(label, others[module], shard_bytes(folder / module))
+    show("Shardline", ours := median([*builds, _afresh(spec)]), size := shard_bytes(dataset(spec)))
+    agreed = python("-m", "benchmarks.agree", dataset(spec), *(folder / module for module in others))
+    require(agreed.printed["rows"] == rows, "the number of rows")
+    stage = ("-m", "benchmarks.conversion", spec)
+    one, both = (python(*stage, folder / f"cores-{one}", one_core=one).inner for one in (True, False))
+    require(one.printed["sha256"] == both.printed["sha256"], "shards from one core and from all")
+    show("Shardline's conversion alone, one core", one)
+    show("Shardline's conversion alone, all cores", both)
+    return {
+        "full build: less CPU time than Beam and TFT": f"{others['beam_tft'].cpu / ours.cpu:.1f}",
+        "full build: shard bytes against Beam and TFT": f"{size / shard_bytes(folder / 'beam_tft'):.2f}",
+        "full build: less CPU time than the pandas loop": f"{others['pandas_loop'].cpu / ours.cpu:.1f}",
+        "conversion: rows per CPU second against Beam and TFT": f"{others['beam_tft'].cpu / both.cpu:.1f}",
+        "conversion: all cores against one": f"{one.wall / both.wall:.2f}",
+        "peak memory at 10 times the rows": f"{ours.memory / small.memory:.2f}",
+        "the store over the CSV": _store_size(spec, table.stat().st_size),
+    }
+
+
+def rivals(folder: Path, times: int) -> Ratios:
+    """Ray Data gets a tenth of the rows, as all of them would take it a quarter of an hour."""
+    interpreter = _rivals_python()
+    heading("Ray Data and Polars")
+    rows = tables.write_flights(small := folder / "small.csv", max(times // 10, 1))
+    spec = tables.write_spec(folder, "small", "small.csv")
+    show(f"Shardline, {rows:,} rows", few := median([_afresh(spec) for _ in range(3)]), shard_bytes(dataset(spec)))
+    # Ray's daemons leave their children's times unreported, so this counts what the whole machine used.
+    before = _machine_seconds()
+    ray = python("-m", "benchmarks.ray_data", small, folder / "ray", interpreter=[*_ISOLATED, interpreter])
+    show(f"Ray Data, {rows:,} rows", ray := replace(ray, cpu=_machine_seconds() - before), shard_bytes(folder / "ray"))
+    python("-m", "benchmarks.agree", "--any-ids", dataset(spec), folder / "ray")
+
+    rows = tables.write_flights(table := folder / "table.csv", times)
+    spec, floor = tables.write_spec(folder, "ours", "table.csv"), ("-m", "benchmarks.polars_floor", table)
+    pairs = [(_afresh(spec), python(*floor, folder / "polars", interpreter=[interpreter])) for _ in range(3)]
+    show(f"Shardline, {rows:,} rows", median([ours for ours, _ in pairs]), shard_bytes(dataset(spec)))
+    show(f"Polars, {rows:,} rows", median([polars for _, polars in pairs]), _bytes_in(folder / "polars"))
+    python("-m", "benchmarks.agree", dataset(spec), folder / "polars")
+    return {
+        "a tenth of the rows: less CPU time than Ray Data": f"{ray.cpu / few.cpu:.1f}",
+        "full build: CPU time over Polars'": spread([ours.cpu / polars.cpu for ours, polars in pairs]),
+    }
+
+
+def first_release(folder: Path, times: int) -> Ratios:
+    """Its code comes from the repository's history, and runs on the same libraries."""
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "etl"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    python("-m", "compileall", "-q", folder / "etl")
+    rows = tables.write_flights(table := folder / "table.csv", times)
+    heading(f"Building {rows:,} rows, against {FIRST_RELEASE}")
+    (folder / "then").mkdir()
+    then, now = (
+        tables.write_spec(folder / "then", "ours", "../table.csv"),
+        tables.write_spec(folder, "ours", "table.csv"),
+    )
+    pairs = [(_afresh(then, source=folder / "etl"), _afresh(now)) for _ in range(TURNS)]
+    require(_shard_hashes(pairs[-1][0]) == _shard_hashes(pairs[-1][1]), "the shards' bytes")
+    show(FIRST_RELEASE, median([old for old, _ in pairs]), shard_bytes(dataset(then)))
+    show("today", median([new for _, new in pairs]), shard_bytes(dataset(now)))
+    return {
+        f"full build: times as fast as {FIRST_RELEASE}": spread([old.wall / new.wall for old, new in pairs]),
+        f"full build: CPU time over {FIRST_RELEASE}'s": spread([new.cpu / old.cpu for old, new in pairs]),
+        f"the store of {FIRST_RELEASE} over the CSV": _store_size(then, table.stat().st_size),
+    }
+
+
+def many_files(folder: Path, times: int) -> Ratios:
+    tables.write_days(folder / "days")
+    tables.write_flights(folder / "table.csv", 1)
+    heading("The first build of a year")
+    specs = {
+        "365 files and partitions": tables.write_daily_spec(folder, "days", "days"),
+        "365 files, one partition": tables.write_spec(folder, "files", "days"),
+        "one file and partition": tables.write_spec(folder, "one", "table.csv"),
+    }
+    turns = [[_afresh(spec) for spec in specs.values()] for _ in range(TURNS)]
+    require(len({cost.printed["rows"]["written"] for turn in turns for cost in turn}) == 1, "the number of rows")
+    for index, (label, spec) in enumerate(specs.items()):
+        show(label, median([turn[index] for turn in turns]), shard_bytes(dataset(spec)))
+    return {
+        "365 partitions: CPU time over one from the same files": spread([a.cpu / b.cpu for a, b, _ in turns]),
+        "365 partitions: CPU time over one from one file": spread([a.cpu / c.cpu for a, _, c in turns]),
+        "the store of 365 partitions over the CSV": _store_size(folder / "days.yaml", _bytes_in(folder / "days")),
+    }
+
+
+def large(folder: Path, times: int) -> Ratios:
+    rows = tables.write_flights(folder / "table.csv", -(-3_000_000 * times // 327_346))
+    heading(f"One partition of {rows:,} rows, with a key and a suite of 10")
+    spec = tables.write_spec(folder, "large", "table.csv", key="id", expectations=tables.write_suite(folder))
+    show("Shardline", cost := build(spec), shard_bytes(dataset(spec)))
+    counts = cost.printed["rows"]
+    late = int((tables.flights().dep_delay > 720).sum()) * (rows // 327_346)
+    require((counts["read"], counts["quarantined"], counts["written"]) == (rows, late, rows - late), "row counts")
+    return {"one large partition: peak memory in GB": f"{cost.memory / 1e9:.2f}"}
+
+
+def _afresh(spec: Path, source: Path | None = None) -> Cost:
+    """A first build, with a catalog of its own. `source` is the folder of another version of Shardline."""
+    shutil.rmtree(dataset(spec), ignore_errors=True)
+    (catalog := spec.with_suffix(".sqlite")).unlink(missing_ok=True)
+    os.sync()  # or this build would wait for the last one's writes
+    options = ("--root", spec.parent / "store", "--catalog", f"sqlite:///{catalog}", "--json")
+    prefix = ["env", f"PYTHONPATH={source}"] if source else []
+    return python("-m", "shardline", "run", spec, *options, interpreter=[*prefix, sys.executable])
+
+
+def _rivals_python() -> Path:
+    home, uv = ROOT / "build/rivals", Path(sys.executable).with_name("uv")
+    subprocess.run([uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, home], check=True)
+    wanted = ["-r", ROOT / "benchmarks/rivals.txt", "-c", ROOT / "constraints.txt"]
+    subprocess.run([uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", home, *wanted], check=True)
+    return home / "bin/python"
+
+
+def _machine_seconds() -> float:
+    used = psutil.cpu_times()
+    return used.user + used.nice + used.system
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def _store_size(spec: Path, source_bytes: int) -> str:
+    parts = (f"{name} {_bytes_in(dataset(spec) / name) / source_bytes:.2f}" for name in _STORED)
+    return f"{_bytes_in(dataset(spec)) / source_bytes:.2f} ({', '.join(parts)})"
+
+
+def _shard_hashes(cost: Cost) -> list[str]:
+    manifest = json.loads(Path(cost.printed["manifest"]).read_text())
+    return [shard["sha256"] for split in manifest["splits"].values() for shard in split["shards"]]
