@@ -1,5 +1,7 @@
 """Whole builds from CSV: against other tools, against the first release, and of many files against one."""
 
+import gzip
+import hashlib
 import json
 import os
 import shutil
@@ -103,7 +105,7 @@ def first_release(folder: Path, times: int) -> Ratios:
         tables.write_spec(folder, "ours", "table.csv"),
     )
     pairs = [(_afresh(then, source=folder / "etl"), _afresh(now)) for _ in range(TURNS)]
-    require(_shard_hashes(pairs[-1][0]) == _shard_hashes(pairs[-1][1]), "the shards' bytes")
+    require(_records_hash(then) == _records_hash(now), "the records' bytes")
     show(FIRST_RELEASE, median([old for old, _ in pairs]), shard_bytes(dataset(then)))
     show("today", median([new for _, new in pairs]), shard_bytes(dataset(now)))
     return {
@@ -176,6 +178,9 @@ def _store_size(spec: Path, source_bytes: int) -> str:
     return f"{_bytes_in(dataset(spec)) / source_bytes:.2f} ({', '.join(parts)})"
 
 
-def _shard_hashes(cost: Cost) -> list[str]:
-    manifest = json.loads(Path(cost.printed["manifest"]).read_text())
-    return [shard["sha256"] for split in manifest["splits"].values() for shard in split["shards"]]
+def _records_hash(spec: Path) -> str:
+    """Of the first release's records, however they are compressed and divided."""
+    manifest, digest = json.loads((dataset(spec) / "releases/000001.json").read_text()), hashlib.sha256()
+    for shard in manifest["splits"]["train"]["shards"]:
+        digest.update(gzip.decompress((dataset(spec) / shard["path"]).read_bytes()))
+    return digest.hexdigest()

@@ -17,6 +17,7 @@ def tune_process() -> None:
     """For a process that is Shardline's own, before it imports Arrow or TensorFlow. A caller's is left as it is."""
     # TFT sets this anyway, but only after TensorFlow has spent a second on importing Keras 3.
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin at each import, and no step needs them
     if platform.libc_ver()[0] == "glibc":
         # Each block of rows frees what the next one needs. Kept, that memory need not be mapped and zeroed again.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

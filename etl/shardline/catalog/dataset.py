@@ -161,7 +161,7 @@ class Catalog(DatasetScope):
             self.insert(connection, tables.drops, *(drop.model_dump() for drop in drops))
             changed = (drop for key, drop in newest.items() if drop is not before.get(key))
             entries = [{"origin": drop.origin, "name": drop.name, "drop_id": drop.id} for drop in changed]
-            self.replace(connection, tables.ledger, entries)
+            self.overwrite(connection, tables.ledger, entries)
 
     def restamp(self, *drops: Drop) -> None:
         """Notes what a later look found of unchanged drops. A catalog that lacks it only has to look again."""
@@ -201,7 +201,7 @@ class Catalog(DatasetScope):
             self.insert(connection, tables.stagings, *(staging.model_dump() for staging in won))
             goods |= {staging.partition: staging.id for staging in won if not staging.reason}
             rows = [{"partition": one.partition, "attempt": one.id, "good": goods.get(one.partition)} for one in won]
-            self.replace(connection, pointers, rows)
+            self.overwrite(connection, pointers, rows)
         return {staging.partition for staging in won}
 
     def reset_partitions(self, states: Mapping[str, PartitionState | None]) -> None:

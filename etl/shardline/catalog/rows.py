@@ -50,7 +50,7 @@ class DatasetScope:
         if rows:
             connection.execute(sa.insert(table), [{"dataset": self.dataset, **row} for row in rows])
 
-    def replace(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    def overwrite(self, connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
         """Inserts rows, in place of any with the same key. Columns that they leave out become null."""
         if rows:
             keys = [column for column in table.primary_key if column.name != "dataset"]

@@ -84,6 +84,8 @@ def graph_values(array: pa.Array, shape: Sequence[int | None]) -> tuple[Offsets,
         offsets = np.arange(len(array) + 1) * size
         array = (array.fill_null([None] * size) if array.null_count else array).flatten()
     values = array.cast(pa.binary()) if is_bytes(array.type) else as_numbers(array)
+    if not values.null_count:
+        return offsets, values
     if is_bytes(values.type):
         return offsets, values.fill_null(NULLS["string"])
     return offsets, values.fill_null(NULLS["float32" if pa.types.is_floating(values.type) else "int64"])

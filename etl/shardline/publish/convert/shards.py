@@ -18,7 +18,10 @@ from shardline.publish.convert.item import WorkItem
 from shardline.store import Store
 
 # On shuffled rows this gives shards 18% smaller than ISA-L does, and level 6 costs half as much again for 1%.
-_LEVEL = 5
+_USUAL_LEVEL = 5
+# Where an item has many Examples, compressing them is most of its work. This takes 40% less time, for 15% more bytes.
+_FAST_LEVEL = 3
+_MANY_RECORDS = 100_000
 _CHUNK_BYTES = 2**20
 
 
@@ -27,7 +30,7 @@ class ShardWriter:
 
     def __init__(self, store: Store, item: WorkItem, split: str, folder: Path, *, deflate: bool = True) -> None:
         """Without `deflate`, as for files that are compressed already, gzip and zlib only add their checksum."""
-        self._level = _LEVEL if deflate else 0
+        self._level = _level_of(item, split) if deflate else 0
         self._store = store
         self._item = item
         self._split = split
@@ -87,10 +90,19 @@ class ShardWriter:
             path = earlier[0].path
         if not (same and self._holds(path, sha256)):
             self._store.put(path, self._path)
-        self._shards.append(Shard(path, [item.partition], self._rows, size, sha256, item.id))
+        level = self._level if self._level not in (0, _USUAL_LEVEL) else None
+        self._shards.append(Shard(path, [item.partition], self._rows, size, sha256, item.id, compression_level=level))
 
     def _holds(self, path: str, sha256: str) -> bool:
         if not self._store.exists(path):
             return False
         with self._store.local(path) as file:
             return file_sha256(file) == sha256
+
+
+def _level_of(item: WorkItem, split: str) -> int:
+    """That of the shards which these replace, if there are any, since only the same bytes can keep their paths."""
+    if earlier := item.earlier.get(split):
+        return earlier[0].compression_level or _USUAL_LEVEL
+    is_large = item.layout == "examples" and item.compression != "none" and item.rows >= _MANY_RECORDS
+    return _FAST_LEVEL if is_large else _USUAL_LEVEL

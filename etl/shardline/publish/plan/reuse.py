@@ -84,7 +84,7 @@ class TransformChange:
             sizes = self._outgrown | sizes if sizes else self._outgrown
         if shard.item == item_id and sizes == shard.vocabulary_sizes:
             return shard
-        return Shard(shard.path, shard.partitions, shard.records, shard.bytes, shard.sha256, item_id, sizes)
+        return replace(shard, item=item_id, vocabulary_sizes=sizes)
 
     @cached_property
     def _outgrown(self) -> dict[str, int]:
