@@ -8,6 +8,7 @@ Ray listens on every interface, so `builds.py` runs this in a network namespace.
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
@@ -24,6 +25,8 @@ def main(table: str, folder: str) -> None:
         features = Chain(StandardScaler(SCALED), OrdinalEncoder(TOKENS)).fit_transform(rows)
         features.write_tfrecords(folder, arrow_open_stream_args={"compression": "gzip"})
         ray.shutdown()
+    for file in Path(folder).glob("*.tar"):  # as Ray names them
+        file.rename(file.with_suffix(".tfrecord.gz"))
 
 
 if __name__ == "__main__":
