@@ -32,6 +32,11 @@ class DataError(ShardlineError):
     exit_code = 3
 
 
+def cannot_write(place: object, error: OSError) -> UsageError:
+    """For a file or folder that the user named."""
+    return UsageError(f"Cannot write {place} ({error.strerror}). Choose another place.")
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
     names = list(choices)

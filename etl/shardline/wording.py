@@ -14,6 +14,11 @@ def listed(names: list[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def figure(value: float) -> str:
+    """Four significant digits, but a large number in full."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
 def spans(numbers: list[int]) -> str:
     """Ascending numbers as `1-3, 7`."""
     runs = stretches(numbers, lambda earlier, later: later == earlier + 1)

@@ -75,3 +75,16 @@ def test_new_rows_join_the_old_under_the_same_ids_and_splits(expected):
     assert contents("store/orders")["vocabularies"] == expected["orders@3"]["vocabularies"]
     save(Path("photos/train/cat/4.jpg"), 4)
     assert run("photos")["rows"]["written"] == 5
+
+
+@pytest.mark.heavy
+def test_lost_shards_are_rebuilt_even_if_new_ones_of_their_size_take_another_level(monkeypatch):
+    monkeypatch.setattr("shardline.publish.convert.shards._MANY_RECORDS", 1)
+    manifest = json.loads(Path("store/orders/releases/000003.json").read_text())
+    files = [Path("store/orders", shard["path"]) for split in manifest["splits"].values() for shard in split["shards"]]
+    released = [file.read_bytes() for file in files]
+    for file in files:
+        file.unlink()
+    assert (manifest["layout"], manifest["compression"]) == ("examples", "gzip")
+    assert api.verify("orders", Caller(STORE), repair=True).ok
+    assert [file.read_bytes() for file in files] == released

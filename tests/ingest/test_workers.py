@@ -209,3 +209,20 @@ def test_no_password_and_no_dataframe_travels_in_a_job(project, monkeypatch):
     assert project.staged("id", "x", "z") == [(1, 5, 7)]
     assert len(sent) == 4
     assert not any(b"s3cret" in job for job in sent)
+
+
+def test_the_driver_imports_ahead_only_if_it_waits_for_processes(days, monkeypatch):
+    imported = []
+    monkeypatch.setattr(run, "import_heavy", imported.append)
+    monkeypatch.setattr(run.Workers, "run", lambda *_: sys.exit())  # where the conversion would begin
+    monkeypatch.setattr("shardline.publish.steps.fit", lambda *_: [])
+    with pytest.raises(SystemExit):
+        days.run()
+    assert imported[0] == "shardline.publish.convert.worker"
+
+    imported.clear()
+    monkeypatch.setattr(run, "LOCAL_SECONDS", 60)
+    days.day(7)
+    with pytest.raises(SystemExit):
+        days.run()
+    assert imported == []

@@ -136,3 +136,12 @@ def test_a_damaged_table_is_found_and_rebuilt(trips, project):
 def test_another_reach_changes_a_features_meaning(trips, project):
     trips.declare(lookups=trips.lookups | {"weather": WEATHER | {"as_of": {"column": "seen", "delay": "2h"}}})
     assert project.plan()["model"]["changes"] == ["wind changes its meaning, by lookups.weather.as_of"]
+
+
+def test_a_trial_of_some_dates_differs_only_in_the_drops_that_those_reach(trips, project):
+    dates = {"trial": "try", "start": "2024-01-01", "end": "2024-01-01"}
+    project.run(**dates)
+    assert api.diff("data", "try", project.location).lookups == {"planes": [], "weather": []}
+    trips.planes("P1,7", *PLANES[1:])
+    project.run(**dates)
+    assert api.diff("data", "try", project.location).lookups == {"planes": ["drops/planes/all.csv"], "weather": []}

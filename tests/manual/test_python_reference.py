@@ -13,12 +13,6 @@ from tfrecorder.input_schema import IMAGE_CSV_SCHEMA
 PAGE = (REPOSITORY / "docs/reference/python.md").read_text()
 FACT = re.compile(r"(?P<name>[\w.]+)(?: takes (?P<argument>\w+)(?: with default (?P<default>.*))?)?")
 PLAIN_DEFAULT = re.compile(r"None|True|False|\d+|'.*'")
-# Shardline's own sources use these. Their names have no underscore, but plug-ins are promised nothing about them.
-PRIVATE = re.compile(
-    r"shardline\.sources\.(Request(\.| takes )(archive|only)|(Source|Files)\.(content_hash|copied_files|found_names"
-    r"|has_unread_tables|is_being_replaced|is_part|mirrors|out_of_reach|path_cells|read_copy|ready_files|transactional"
-    r"|wanted_bytes|wanted_drops|write_without))\b"
-)
 
 
 def code_about(name, page):
@@ -42,7 +36,7 @@ def is_documented(name, argument, default, page):
 
 
 def undocumented(facts, page=PAGE):
-    parsed = (FACT.fullmatch(fact) for fact in sorted(facts) if not PRIVATE.match(fact))
+    parsed = (FACT.fullmatch(fact) for fact in sorted(facts))
     return [fact[0] for fact in parsed if fact and not is_documented(*fact.groups(), page)]
 
 

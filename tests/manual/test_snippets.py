@@ -266,14 +266,12 @@ def test_a_cluster_reads_each_row_once(kind, program, flights):
 @pytest.mark.system
 @programs("torch", "jax")
 def test_another_framework_reads_without_tensorflow(kind, program, flights):
-    """In a new environment, with the version that the page names. It comes from uv's cache, not the network."""
+    """In a new environment, with the version that the page names."""
     requirement = {"torch": "torch==2.16.*", "jax": "jax==0.10.*"}[kind]
     subprocess.run([UV, "venv", "-q", "--python", sys.executable, "env"], check=True)
-    install = [UV, "pip", "install", "-q", "--offline", "--python", "env", REPOSITORY / "reader-numpy", requirement]
-    if subprocess.run(install).returncode:
-        pytest.skip(
-            f"uv's cache lacks {kind}. Run: uv pip install --target build/{kind} ./reader-numpy '{requirement}'"
-        )
+    subprocess.run(
+        [UV, "pip", "install", "-q", "--python", "env", REPOSITORY / "reader-numpy", requirement], check=True
+    )
     write("program.py", program)
     printed = subprocess.check_output(["env/bin/python", "-E", "program.py"], text=True)
     if kind == "torch":

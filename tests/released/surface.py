@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from itertools import filterfalse
 from pathlib import Path
 
 import pydantic
@@ -34,6 +35,12 @@ PUBLIC_MODULES = (
 TFRECORDER_MODULES = ("tfrecorder.input_schema", "tfrecorder.schema", "tfrecorder.types")
 REQUIRES = " requires "
 """Marks the facts that bind the caller. Such a fact may go, but no released name may gain one."""
+# Shardline's own sources use these. Their names have no underscore, but plug-ins are promised nothing about them.
+PRIVATE = re.compile(
+    r"shardline\.sources\.(Request(\.| takes )(archive|only)|(Source|Files)\.(content_hash|copied_files|found_names"
+    r"|has_unread_tables|is_being_replaced|is_part|mirrors|out_of_reach|path_cells|read_copy|ready_files|transactional"
+    r"|wanted_bytes|wanted_drops|write_without))\b"
+)
 
 COMMANDS = (
     "init orders --name drafted",
@@ -68,7 +75,7 @@ def python_facts():
     for name in (*PUBLIC_MODULES, *TFRECORDER_MODULES):
         module = importlib.import_module(name)
         for member in module.__all__ if name in PUBLIC_MODULES else _own_names(module):
-            yield from _describe(f"{name}.{member}", getattr(module, member))
+            yield from filterfalse(PRIVATE.match, _describe(f"{name}.{member}", getattr(module, member)))
     yield from _describe("DataFrame.tensorflow.to_tfr", Accessor.to_tfr)
     yield from (f"Release.dataset takes {keyword}" for keyword in ReadKeywords.__annotations__)
 

@@ -20,6 +20,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 
 from shardline.airflow.connections import with_connection
 from shardline.airflow.forms import for_operators
+from shardline.buckets import is_url
 from shardline.errors import RetryableError, ShardlineError
 from shardline.results import RunResult
 from shardline.spec import Spec, load_spec
@@ -45,7 +46,7 @@ def location() -> "api.Location":
     from shardline import api
 
     root = api.Location().root_url
-    return api.Location(root if "://" in root else os.path.abspath(root))
+    return api.Location(root if is_url(root) else os.path.abspath(root))
 
 
 def partition_ranges(spec_file: str, names: list[str]) -> str:

@@ -112,7 +112,8 @@ def compare_releases(old: LoadedRelease, new: LoadedRelease, *, with_drift: bool
 
 
 def _lookup_changes(old: LoadedRelease, new: LoadedRelease) -> dict[str, list[str]] | None:
-    before, after = old.lookup_drops(), new.lookup_drops()
+    shared = _shared_with_trial(old, new)
+    before, after = old.lookup_drops(shared), new.lookup_drops(shared)
     changes = {name: before.get(name, set()) ^ after.get(name, set()) for name in before | after}
     return {name: sorted({drop for drop, _ in drops}) for name, drops in changes.items()} or None
 
@@ -173,9 +174,14 @@ def _hashes(release: LoadedRelease) -> set[tuple[str, str]]:
     return {(name, shard.sha256) for shard in release.manifest.shards for name in shard.partitions}
 
 
+def _shared_with_trial(old: LoadedRelease, new: LoadedRelease) -> list[str]:
+    """Across two datasets, the partitions that both hold, since a trial may have other dates. Else none."""
+    return sorted(old.stagings.keys() & new.stagings.keys()) if old.dataset.name != new.dataset.name else []
+
+
 def _drift(old: LoadedRelease, new: LoadedRelease) -> dict[str, ColumnDrift]:
-    if old.dataset.name != new.dataset.name and (shared := old.stagings.keys() & new.stagings.keys()):
-        old, new = old.within(shared), new.within(shared)  # a trial may have other dates
+    if shared := _shared_with_trial(old, new):
+        old, new = old.within(set(shared)), new.within(set(shared))
     before, after = load_both(old, new, new.columns)
     held = set(before.profile.columns) & new.columns.keys()
     drift = {name: compare(before.summary(name), after.summary(name)) for name in after.profile.columns if name in held}

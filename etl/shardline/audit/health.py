@@ -59,7 +59,7 @@ def load_health(dataset: Dataset, newest: Manifest | None, now: datetime, *, sch
     """With `scheduled`, the partitions that the spec's schedule should have brought by now count as missing."""
     history, outcome = dataset.catalog.history, dataset.catalog.last_outcome()
     ingest, publish = history.last_run(INGESTING), history.last_run(PUBLISHING)
-    spec = history.spec(ingest.spec if ingest else newest.spec if newest else None).spec
+    spec = history.spec_of(ingest or newest)
     states = dict(sorted(dataset.catalog.partitions().items()))
     if partitioning := partitioning_of(spec):
         due = _due(partitioning, spec.get("schedule"), now) if scheduled else None

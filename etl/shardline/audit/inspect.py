@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardline.audit.spreadsheet import write_csv
 from shardline.dataset.dataset import Dataset
-from shardline.errors import UsageError, suggest
+from shardline.errors import UsageError, cannot_write, suggest
 from shardline.formats.manifest import Feature, Manifest
 from shardline.formats.transform import FittedTransform
 from shardline.results import Result
@@ -143,7 +143,7 @@ def _write(folder: Path, batches: Iterable[list[ShownRecord]], names: list[str],
         if any(folder.iterdir()):
             raise UsageError(f"{folder} is not empty. Give --output a new folder.")
     except OSError as error:
-        raise UsageError(f"Cannot write in {folder} ({error.strerror}). Choose another place.") from None
+        raise cannot_write(folder, error) from None
     write_csv(folder / "records.csv", {name: name for name in names}, map(table, batches))
     return count
 

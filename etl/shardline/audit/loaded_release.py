@@ -46,9 +46,13 @@ class LoadedRelease:
             for staging in stagings
         }
 
-    def lookup_drops(self) -> dict[str, set[tuple[str, str]]]:
-        """The name and hash of each lookup's drops."""
-        return {name: _named(drops) for name, drops in released_drops(self.dataset, self.manifest).items()}
+    def lookup_drops(self, partitions: list[str]) -> dict[str, set[tuple[str, str]]]:
+        """The name and hash of each lookup's drops: those that the partitions reach or, without any, all."""
+        found = released_drops(self.dataset, self.manifest)
+        if partitions:
+            joined = drops_by_partition(self.dataset, self.manifest, (self.stagings[name] for name in partitions))
+            found = {name: [d for drops in joined.values() for d in drops if d.lookup == name] for name in found}
+        return {name: _named(drops) for name, drops in found.items()}
 
 
 def _named(drops: list[Drop]) -> set[tuple[str, str]]:

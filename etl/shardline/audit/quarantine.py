@@ -73,8 +73,7 @@ def list_quarantine(
     """Lists a release's rejected rows or, without one, those of the newest ingest, blocked partitions included."""
     owners = [owner for owner in owners_of(dataset, manifest) if partition in (None, owner[0])]
     history = dataset.catalog.history
-    run = manifest or history.last_run(INGESTING)
-    key = key_columns(history.spec(run.spec if run else None).spec)
+    key = key_columns(history.spec_of(manifest or history.last_run(INGESTING)))
     reasons: Counter[str] = Counter()
     rows: list[QuarantinedRow] = []
     for table in quarantined(dataset, owners, reason):

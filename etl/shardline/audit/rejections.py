@@ -96,7 +96,7 @@ def _samples(dataset: Dataset, staging: Staging, reasons: list[str]) -> dict[str
     """Reads no further than the samples need."""
     history = dataset.catalog.history
     run = history.runs([staging.run]).get(staging.run)
-    key = key_columns(history.spec(run.spec if run else None).spec)
+    key = key_columns(history.spec_of(run))
     samples: dict[str, list[QuarantinedRow]] = {reason: [] for reason in reasons if reason in staging.reasons}
     for table in quarantined(dataset, [(staging.partition, staging.id)] if samples else []):
         for reason, rows in samples.items():

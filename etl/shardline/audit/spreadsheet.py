@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from shardline.errors import UsageError
+from shardline.errors import cannot_write
 
 _FORMULA = r"^(\s*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
 _NUMBER = r"^[+-]?[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?$"
@@ -20,7 +20,7 @@ def write_csv(file: Path, headings: Mapping[str, str], tables: Iterable[pa.Table
     try:
         sink = file.open("wb")
     except OSError as error:
-        raise UsageError(f"Cannot write {file} ({error.strerror}). Choose another place.") from None
+        raise cannot_write(file, error) from None
     with sink:
         if bom:  # without it, Excel guesses the encoding
             sink.write(codecs.BOM_UTF8)

@@ -8,6 +8,8 @@ import sqlalchemy as sa
 from shardline.catalog import tables
 from shardline.catalog.database import Database
 from shardline.catalog.rows import DatasetScope, in_chunks
+from shardline.formats.manifest import Manifest
+from shardline.spec.base import SpecKeys
 from shardline.store.records import Drop, Record, Run, SpecDocument, Staging
 
 R = TypeVar("R", bound=Record)
@@ -35,6 +37,10 @@ class History(DatasetScope):
         """An empty document stands in for one that is not known."""
         rows = list(self._by_id(tables.specs, [spec_id]))
         return SpecDocument(**rows[0]["document"]) if rows else SpecDocument()
+
+    def spec_of(self, record: Run | Manifest | None) -> SpecKeys:
+        """The spec that a run or a release was made with. It is empty if either is not known."""
+        return self.spec(record.spec if record else None).spec
 
     def drop_names(self) -> list[str]:
         return sorted({row["name"] for row in self.fetch(self.select(tables.ledger))})

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.console import Console
 
-from shardline.cli.build import SpecFile, accounting, load, show_notes
 from shardline.cli.command import command
+from shardline.cli.spec_file import SpecFile, load
+from shardline.cli.summary import accounting, show_notes
 from shardline.cli.terminal import minute, say
 from shardline.wording import counted, listed, spans
 

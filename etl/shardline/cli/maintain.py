@@ -6,9 +6,10 @@ import typer
 from rich.console import Console
 from rich.filesize import decimal
 
-from shardline.cli.build import forget
 from shardline.cli.command import Reference, command
 from shardline.cli.erase import erase
+from shardline.cli.spec_file import SpecFile, load
+from shardline.cli.summary import show_ingest
 from shardline.cli.terminal import say, say_each
 from shardline.wording import counted, listed, spans
 
@@ -126,6 +127,18 @@ def discard(
     from shardline import api
 
     return api.discard(name, caller.location)
+
+
+@command(show_ingest)
+def forget(
+    caller: "api.Caller",
+    spec: SpecFile,
+    file: Annotated[str, typer.Argument(help="The path or name of a drop, or of one image.")],
+) -> "api.IngestResult":
+    """Withdraw a source file's rows from later releases."""
+    from shardline import api
+
+    return api.forget(load(spec), caller, file)
 
 
 COMMANDS = [verify, tag, gc, forget, erase, discard, recover]

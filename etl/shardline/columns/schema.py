@@ -82,6 +82,11 @@ def with_split(table: pa.Table, split: str) -> pa.Table:
     return with_column(table, SPLIT, pa.array(np.full(len(table), SPLITS.index(split), np.int8)))
 
 
+def with_drop(table: pa.Table, index: int) -> pa.Table:
+    """Marks rows with the index of their drop."""
+    return table.append_column(FILE, pa.array(np.full(len(table), index, np.int32)))
+
+
 def with_notes(table: pa.Table, notes: list[str]) -> pa.Table:
     """Lets a source's cells carry sentences for the run's summary, in words that follow the drop's name."""
     return table.replace_schema_metadata({_NOTES: json.dumps(notes)}) if notes else table

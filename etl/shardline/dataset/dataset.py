@@ -46,7 +46,7 @@ class Dataset:
 
     def versions(self) -> list[int]:
         """The releases in the store."""
-        return versions_in(self.store.names("releases"))
+        return versions_in(self.store.names(paths.RELEASES))
 
     def fitted(self, manifest: Manifest) -> FittedTransform:
         return load_transform(self.store, manifest.transform.id)

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from shardline.buckets import is_url
 from shardline.store import Store, open_store
 
 
@@ -22,7 +23,7 @@ class Location:
     @property
     def catalog_url(self) -> str | None:
         """A store in a bucket has no default."""
-        default = None if "://" in self.root_url else f"sqlite:///{quote(self.root_url)}/catalog.sqlite"
+        default = None if is_url(self.root_url) else f"sqlite:///{quote(self.root_url)}/catalog.sqlite"
         return self.catalog or os.environ.get("SHARDLINE_CATALOG") or default
 
     def store(self, name: str) -> Store:

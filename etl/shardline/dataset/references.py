@@ -34,7 +34,7 @@ def unknown_dataset(name: str, location: Location) -> UsageError:
 
 
 def tags_of(dataset: Dataset) -> dict[str, int]:
-    names = sorted(name.removesuffix(".json") for name in dataset.store.names("tags") if name.endswith(".json"))
+    names = sorted(name.removesuffix(".json") for name in dataset.store.names(paths.TAGS) if name.endswith(".json"))
     return {name: json.loads(dataset.store.read(paths.tag(name)))["version"] for name in names}
 
 

@@ -10,46 +10,62 @@ TRIAL = "trial.json"
 TRANSFORM_JSON = "transform.json"
 TRANSFORM_FN = "transform_fn"
 DERIVE_FN = "derive_fn"
+
+RELEASES = "releases"
+TAGS = "tags"
+SPECS = "specs"
+RUNS = "runs"
+LEDGER = "ledger"
+COPIES = "sources"
+FRAGMENTS = "fragments"
+STAGINGS = "stagings"
+VALIDATIONS = "validations"
+QUARANTINES = "quarantine"
+PARTS = "staged"
+PROFILES = "profiles"
+TRANSFORMS = "transforms"
+SHARDS = "shards"
 TEMPORARY = "tmp"
 IMAGE_INDEXES = "images"
 PACKS = "packs"
 RECEIPTS = "receipts"
 JOINS = "joins"
 EMBEDDED = "embedded"
-TOTALS = "profiles/totals"
+
+TOTALS = f"{PROFILES}/totals"
 
 
 def manifest(version: int) -> str:
-    return f"releases/{version:06d}.json"
+    return f"{RELEASES}/{version:06d}.json"
 
 
 def tag(name: str) -> str:
-    return f"tags/{name}.json"
+    return f"{TAGS}/{name}.json"
 
 
 def spec(spec_id: str) -> str:
-    return f"specs/{spec_id}.json"
+    return f"{SPECS}/{spec_id}.json"
 
 
 def run(run_id: str) -> str:
-    return f"runs/{run_id}.json"
+    return f"{RUNS}/{run_id}.json"
 
 
 def drop(drop_id: str) -> str:
-    return f"ledger/{drop_id}.json"
+    return f"{LEDGER}/{drop_id}.json"
 
 
 def copy(sha256: str) -> str:
-    return f"sources/{sha256}"
+    return f"{COPIES}/{sha256}"
 
 
 def fragments(file_id: str, piece: int | None = None) -> str:
-    return f"fragments/{file_id}.arrow" if piece is None else f"{pieces(file_id)}/{piece}.arrow"
+    return f"{FRAGMENTS}/{file_id}.arrow" if piece is None else f"{pieces(file_id)}/{piece}.arrow"
 
 
 def pieces(file_id: str) -> str:
     """The folder of the fragment files of a drop that was read in pieces, and of any drop's inline images."""
-    return f"fragments/{file_id}"
+    return f"{FRAGMENTS}/{file_id}"
 
 
 def inline_images(file_id: str, piece: int | None = None) -> str:
@@ -76,16 +92,16 @@ def temporary(name: str) -> str:
 
 
 def staging(staging_id: str) -> str:
-    return f"stagings/{staging_id}.json"
+    return f"{STAGINGS}/{staging_id}.json"
 
 
 def validation(staging_id: str) -> str:
-    return f"validations/{staging_id}.json"
+    return f"{VALIDATIONS}/{staging_id}.json"
 
 
 def quarantine(owner_id: str) -> str:
     """The owner is a staging or, for rows without a usable time, a fragment file."""
-    return f"quarantine/{owner_id}.parquet"
+    return f"{QUARANTINES}/{owner_id}.parquet"
 
 
 def joins(staging_id: str) -> str:
@@ -107,15 +123,15 @@ def embedded(table_id: str) -> str:
 
 
 def part(fingerprint: str) -> str:
-    return f"staged/{fingerprint}.parquet"
+    return f"{PARTS}/{fingerprint}.parquet"
 
 
 def profile(fingerprint: str) -> str:
-    return f"profiles/{fingerprint}.arrow"
+    return f"{PROFILES}/{fingerprint}.arrow"
 
 
 def transform(transform_id: str) -> str:
-    return f"transforms/{transform_id}"
+    return f"{TRANSFORMS}/{transform_id}"
 
 
 def transform_description(transform_id: str) -> str:
@@ -124,7 +140,7 @@ def transform_description(transform_id: str) -> str:
 
 
 def transform_archive(transform_id: str) -> str:
-    return f"transforms/{transform_id}.zip"
+    return f"{TRANSFORMS}/{transform_id}.zip"
 
 
 def receipts(group: str) -> str:
@@ -136,7 +152,7 @@ def receipt(group: str, item_id: str) -> str:
 
 
 def shard(transform_id: str, name: str) -> str:
-    return f"shards/{transform_id[:12]}/{name}"
+    return f"{SHARDS}/{transform_id[:12]}/{name}"
 
 
 def refusal(attempt: str) -> str:

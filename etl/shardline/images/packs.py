@@ -69,7 +69,7 @@ def needed_image_files(store: Store, kept: Iterable[Drop], active: Iterable[Drop
     needed = {paths.image_index(drop.images) for drop in kept if drop.images}
     if store.names(paths.PACKS):
         needed |= {paths.pack(entry.pack) for drop in active for entry in load_index(store, drop).values()}
-        for part in store.walk("staged"):
+        for part in store.walk(paths.PARTS):
             if part.path in kept_files:
                 needed |= _packs_of(store, part.path)
     return needed

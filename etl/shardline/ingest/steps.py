@@ -1,6 +1,7 @@
 """Ingest's two steps, extract and validate, and their results."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -90,6 +91,12 @@ def validate(context: RunContext, extracted: ExtractResult, waivers: Waivers) ->
     notes = [*staged.findings.notes, *_unmatched_notes(summary), *_notes(good)]
     findings = extracted.findings.followed_by(replace(staged.findings, notes=notes))
     return IngestResult(dataset=context.spec.name, ingest=summary, findings=findings)
+
+
+def restage(context: RunContext, notes: Sequence[str] = ()) -> IngestResult:
+    """Stages what is due, without reading any source. The `notes` come first in the result."""
+    nothing_new = ExtractResult(dataset=context.spec.name, partitions=None, drops=[], findings=Findings(list(notes)))
+    return validate(context, nothing_new, Waivers())
 
 
 def validate_scheduled(

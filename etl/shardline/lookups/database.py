@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from shardline.columns.engine import open_engine
-from shardline.columns.schema import FILE, HASH, ROW, TIMESTAMP
+from shardline.columns.schema import FILE, HASH, ROW, TIMESTAMP, with_drop
 from shardline.columns.spill import coalesced, read_stored
 from shardline.errors import DataError, RetryableError
 from shardline.lookups.layout import TIME, key_names, stored_schema
@@ -141,5 +140,4 @@ class LookupRows:
                 yield self._renamed(rows, len(self._drops) - 1)
 
     def _renamed(self, rows: pa.Table, drop: int) -> pa.Table:
-        rows = rows.rename_columns(dict(zip(self.table.values, self.values, strict=True)))
-        return rows.append_column(FILE, pa.array(np.full(len(rows), drop, np.int32)))
+        return with_drop(rows.rename_columns(dict(zip(self.table.values, self.values, strict=True))), drop)

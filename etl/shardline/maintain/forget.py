@@ -5,11 +5,8 @@ from dataclasses import replace
 from shardline.dataset.ledger import entries_of, find_name, give_same_cells, record_drop, stored_content
 from shardline.dataset.runs import RunContext
 from shardline.errors import UsageError
-from shardline.ingest.extract.drops import ExtractResult
 from shardline.ingest.extract.images import image_holders, withdraw_image
-from shardline.ingest.steps import IngestResult, validate
-from shardline.ingest.waivers import Waivers
-from shardline.results import Findings
+from shardline.ingest.steps import IngestResult, restage
 from shardline.sources.delta import DeltaFiles
 from shardline.store.records import Drop, timestamp
 
@@ -25,8 +22,7 @@ def forget_file(context: RunContext, file: str) -> IngestResult:
         forgotten, notes = list(dict.fromkeys(label for drop in chosen for label in _withdraw_drop(context, drop))), []
     else:
         forgotten, notes = [name], withdraw_image(context, name, holders[name])
-    nothing_new = ExtractResult(dataset=context.spec.name, partitions=None, drops=[], findings=Findings(notes))
-    restaged = validate(context, nothing_new, Waivers())
+    restaged = restage(context, notes)
     return replace(restaged, ingest=replace(restaged.ingest, forgotten=forgotten))
 
 

@@ -7,12 +7,11 @@ from datetime import UTC, datetime, timedelta
 from shardline.catalog import PartitionState
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import Forgotten, newest_by_name
-from shardline.dataset.lookup_lineage import joined_ids
 from shardline.dataset.references import tags_of
 from shardline.erasures.records import load_erasures
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
-from shardline.images.packs import needed_image_files
+from shardline.maintain.in_use import Needed, needed_by
 from shardline.results import Result
 from shardline.spec.dataset import Retention
 from shardline.store import Store
@@ -21,9 +20,9 @@ from shardline.store.records import Drop, Staging
 
 # In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
 _FOLDERS = (
-    *("releases", paths.RECEIPTS, "stagings", "ledger", "transforms", paths.EMBEDDED, "shards"),
-    *("staged", "profiles", "validations", paths.JOINS, "quarantine", "fragments", "sources"),
-    *(paths.IMAGE_INDEXES, paths.PACKS, "runs", "specs", paths.TEMPORARY),
+    *(paths.RELEASES, paths.RECEIPTS, paths.STAGINGS, paths.LEDGER, paths.TRANSFORMS, paths.EMBEDDED, paths.SHARDS),
+    *(paths.PARTS, paths.PROFILES, paths.VALIDATIONS, paths.JOINS, paths.QUARANTINES, paths.FRAGMENTS, paths.COPIES),
+    *(paths.IMAGE_INDEXES, paths.PACKS, paths.RUNS, paths.SPECS, paths.TEMPORARY),
 )
 _FILES_AT_ONCE = 200  # between two checks of the lease
 
@@ -44,19 +43,9 @@ class GcResult(Result):
     bytes: int
 
 
-@dataclass(frozen=True)
-class Needed:
-    files: set[str]
-    """The folder of a transform, of a drop's pieces or of a staging's joins stands for all files in it."""
-    stagings: set[str]
-    drops: set[str]
-    """The ids of the drops whose rows are needed."""
-
-
 def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | None, dry_run: bool) -> GcResult:
     """A limit that is not given comes from the `retention` of the newest release's spec."""
-    newest = dataset.newest()
-    retention = Retention(**dataset.catalog.history.spec(newest.spec if newest else None).spec.get("retention") or {})
+    retention = Retention(**dataset.catalog.history.spec_of(dataset.newest()).get("retention") or {})
     grace = timedelta(retention.grace_days if grace_days is None else grace_days)
     kept = _kept(dataset, retention.releases if keep is None else keep, grace)
     removed = [version for version in dataset.versions() if version not in kept]
@@ -80,7 +69,7 @@ def remove_unneeded(
     forgotten = Forgotten(ledger, marks, load_erasures(dataset.store))
     resets = _without_withdrawn_rows(partitions, ledger, forgotten, dataset.newest())
     states = [state for state in (partitions | resets).values() if state]
-    needed = _needed(dataset, kept, states, ledger + marks)
+    needed = needed_by(dataset, kept, states, ledger + marks)
     unneeded = _unneeded(dataset.store, (needed.files | _usable_totals(dataset.store, needed.files)) - doomed)
     if not dry_run:
         dataset.catalog.reset_partitions(resets)
@@ -90,13 +79,6 @@ def remove_unneeded(
         _discard_examples(dataset, ledger + marks, needed)
         dataset.store.prune()
     return unneeded
-
-
-def records_in_use(dataset: Dataset) -> Needed:
-    """What would stay if every release were kept."""
-    catalog = dataset.catalog
-    states = list(catalog.partitions().values())
-    return _needed(dataset, dataset.versions(), states, catalog.ledger() + catalog.forgotten())
 
 
 def _without_withdrawn_rows(
@@ -167,39 +149,3 @@ def _kept(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
             kept[version] = "superseded within the grace period"
     kept |= dict.fromkeys(versions[-max(count, 1) :], "among the newest")
     return kept | {version: f"tagged {tag}" for tag, version in tags_of(dataset).items() if version in versions}
-
-
-def _needed(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> Needed:
-    """What these releases, and the next run from these states, rely on."""
-    catalog, needed = dataset.catalog, set[str]()
-    staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
-    drop_ids = {drop.id for drop in ledger if drop.state == "active"}
-    run_ids: set[str | None] = {drop.run for drop in ledger}
-    # A blocked partition keeps values from the lookups' earlier drops. The others have those of their release.
-    behind: set[str | None] = {state.good.id for state in states if state.good and state.attempt.reason}
-    for manifest in map(dataset.manifest, {*versions, *catalog.releases.unwritten()}):
-        transform = manifest.transform
-        needed |= {paths.manifest(manifest.version), transform.path, paths.transform_archive(transform.id)}
-        needed |= {shard.path for shard in manifest.shards}
-        staging_ids |= {partition.staging for partition in manifest.partitions.values()} | {*manifest.blocked.values()}
-        drop_ids |= set(manifest.unassigned_in)
-        behind |= {partition.staging for name, partition in manifest.partitions.items() if name in manifest.blocked}
-        for lookup in (manifest.lookups or {}).values():
-            drop_ids |= set(lookup.drops.values())
-            needed |= {lookup.table} if lookup.table else set()
-        run_ids |= {manifest.run, dataset.fitted(manifest).run}
-    for staging in catalog.history.stagings(staging_ids).values():
-        needed |= {path(staging.id) for path in (paths.staging, paths.validation, paths.quarantine, paths.joins)}
-        needed |= {path(part.fingerprint) for part in staging.parts for path in (paths.part, paths.profile)}
-        drop_ids |= {*staging.drops.values(), *(joined_ids(dataset, staging) if staging.id in behind else ())}
-        run_ids.add(staging.run)
-    drops = catalog.history.drops(drop_ids).values()
-    for drop in drops:
-        needed |= {paths.drop(drop.id), *drop.files}
-        run_ids.add(drop.run)
-    needed |= needed_image_files(dataset.store, drops, [drop for drop in ledger if drop.state == "active"], needed)
-    # The entry of a forgotten drop stays, to keep it out. Its rows do not.
-    needed |= {paths.drop(drop.id) for drop in ledger}
-    for run in catalog.history.runs(run_ids).values():
-        needed |= {paths.run(run.id), paths.spec(run.spec)}
-    return Needed(needed, set(filter(None, staging_ids)), drop_ids)

@@ -62,17 +62,18 @@ def _records(dataset: Dataset) -> StoredRecords | None:
     if identity and known and identity.catalog == known.catalog_id:
         with suppress(DataError):
             dataset.write_manifests()  # the one thing that only the catalog has
-    drops = list(_load(store, "ledger", Drop))
+    drops = list(_load(store, paths.LEDGER, Drop))
     if not (identity or drops or dataset.versions()):
         return None
+    spec_ids = [name.removesuffix(".json") for name in _json(store, paths.SPECS)]
     return StoredRecords(
         store_id=identity.store if identity else new_id(),
         catalog_id=new_id(),
         erasures=len(load_erasures(store).requests),
-        specs={name.removesuffix(".json"): json.loads(store.read(f"specs/{name}")) for name in _json(store, "specs")},
-        runs=list(_load(store, "runs", Run)),
+        specs={spec_id: json.loads(store.read(paths.spec(spec_id))) for spec_id in spec_ids},
+        runs=list(_load(store, paths.RUNS, Run)),
         drops=drops,
-        stagings=list(_load(store, "stagings", Staging)),
+        stagings=list(_load(store, paths.STAGINGS, Staging)),
         manifests=(Manifest.loads(store.read(p), store.url_of(p)) for p in map(paths.manifest, dataset.versions())),
     )
 

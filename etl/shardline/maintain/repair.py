@@ -17,7 +17,7 @@ from shardline.store import Store
 
 def items_of_release(dataset: Dataset, manifest: Manifest) -> dict[str, WorkItem]:
     """The work items that made a release's shards, by id."""
-    output = Output(**dataset.catalog.history.spec(manifest.spec).spec.get("output", {}))
+    output = Output(**dataset.catalog.history.spec_of(manifest).get("output", {}))
     items = (
         item for staging in dataset.stagings(manifest) for item in items_of(staging, manifest.transform.id, output)
     )

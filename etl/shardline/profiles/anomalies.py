@@ -12,6 +12,7 @@ from shardline.profiles.profile import Floats
 from shardline.profiles.shares import LENIENT_MARGIN, NARROWEST_MARGIN, OddShare, oddest_share
 from shardline.profiles.sketches import TOP_TOKENS, ColumnSketch, Numbers, TopTokens
 from shardline.spec import Column
+from shardline.wording import figure
 
 FEWEST_PEERS = 3
 _LEAST_CHANGE = 0.1
@@ -157,7 +158,7 @@ class Comparison:
         if not (shift := shift or self._magnitude(own, [numbers for _, numbers in peers])):
             return None
         usual = float(np.median([numbers.mean for _, numbers in peers]))
-        return f"{shift} Its mean is {_figure(own.mean)}, {self._against(_figure(usual))}."
+        return f"{shift} Its mean is {figure(own.mean)}, {self._against(figure(usual))}."
 
     def _shift(self, own: Numbers, peers: list[tuple[ColumnSketch, Numbers]]) -> str | None:
         """Compares the shares of values on each side of the usual deciles, and far beyond the usual extremes."""
@@ -177,7 +178,7 @@ class Comparison:
             return None
         over, cut = divmod(int(steady[odd.index]), len(cuts))
         return (
-            f"{self.name} is {'over' if over else 'under'} {_figure(cuts[cut])} in {_percent(odd.share)} "
+            f"{self.name} is {'over' if over else 'under'} {figure(cuts[cut])} in {_percent(odd.share)} "
             f"{self._of_rows}, {self._against(_percent(odd.usual))}."
         )
 
@@ -189,8 +190,8 @@ class Comparison:
         factor = max(_LEAST_FACTOR, max(sizes) / min(sizes))
         if min(sizes) / factor < own.magnitude < max(sizes) * factor:
             return None
-        usual = _figure(float(np.median(sizes)))
-        return f"{self.name} has a typical size of {_figure(own.magnitude)}, {self._against(usual)}."
+        usual = figure(float(np.median(sizes)))
+        return f"{self.name} has a typical size of {figure(own.magnitude)}, {self._against(usual)}."
 
 
 def _percent(share: float) -> str:
@@ -198,10 +199,6 @@ def _percent(share: float) -> str:
     if share in (0, 1) or 0.0995 <= share < 0.995:
         return f"{share:.0%}"
     return f"{min(max(share, 0.0001), 0.9999) * 100:.{2 if share < 0.5 else 4}g}%"
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _quoted(token: str) -> str:

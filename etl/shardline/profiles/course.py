@@ -18,6 +18,7 @@ from shardline.profiles.profile import Floats, Profile, in_batches
 from shardline.spec import Column
 from shardline.store import Store
 from shardline.store.records import Staging
+from shardline.wording import figure
 
 _FIELDS = ("column", "count", "nulls", "mean", "squares", "tokens", "counts")
 _SAMPLED_PARTITIONS = 7
@@ -50,7 +51,7 @@ class Series:
     def text(self, value: float) -> str:
         if self.kind != "mean":
             return f"{value:.0%}" if value in (0, 1) else f"{min(max(value, 0.001), 0.999):.1%}"
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+        return figure(value)
 
 
 def load_courses(

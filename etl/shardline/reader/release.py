@@ -67,7 +67,7 @@ class FeatureEntry(dict[str, Any]):
 
 
 class Release:
-    """Made by `open_release`. docs/guides/reader.md describes the keyword arguments."""
+    """Made by `open_release`. docs/reference/python.md describes the keyword arguments."""
 
     def __init__(self, folder: Folder, manifest: Manifest, pinned: bool) -> None:
         self._folder = folder

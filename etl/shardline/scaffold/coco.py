@@ -5,6 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
+from shardline.buckets import is_url
 from shardline.errors import DataError, UsageError
 from shardline.scaffold.result import InitResult
 from shardline.scaffold.source import portable_keys, source_spec
@@ -70,7 +71,7 @@ def _image_names(listing: Listing, name: str) -> list[str]:
 def _image_folder(listing: Listing, name: str, images: list[str]) -> str | None:
     """Beside the file or its folder: in no folder of their own, in `images`, or in one named as the file ends."""
     beside = posixpath.dirname(name) or "."
-    above = posixpath.dirname(beside) if "://" in beside else normalize_path(f"{beside}/..")
+    above = posixpath.dirname(beside) if is_url(beside) else normalize_path(f"{beside}/..")
     ending = re.sub(r".*_", "", Path(name).stem)
     for folder in (
         f"{base}{own}" for base in (beside, above) for own in (f"/images/{ending}", f"/{ending}", "/images", "")

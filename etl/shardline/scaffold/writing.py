@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from shardline.errors import UsageError
+from shardline.errors import cannot_write
 from shardline.spec.base import SpecKeys
 from shardline.spec.schemas import SPEC_SCHEMA
 
@@ -91,4 +91,4 @@ def write_file(file: Path, text: str) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise UsageError(f"Cannot write {file} ({error.strerror}). Choose another place with --output.") from None
+        raise cannot_write(file, error) from None

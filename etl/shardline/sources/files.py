@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from shardline.buckets import is_url
 from shardline.errors import UsageError
+from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.hive import path_values
 from shardline.formats.values import FLOATS
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _ENGINE_PART = re.compile(r"part-[0-9]{5}")  # as Spark and Hadoop name each task's file
-_STORE_FOLDERS = ("staged/", "ledger/", "shards/")  # with Parquet, JSON and records
+_STORE_FOLDERS = (paths.PARTS, paths.LEDGER, paths.SHARDS)  # with Parquet, JSON and records
 
 
 class Files(Source):
@@ -185,7 +186,10 @@ class Files(Source):
         return {name: found[name] for name in sorted(found) if not self._readiness.is_marker(name)}
 
     def _check_outside(self, store: Store, names: Iterable[str]) -> None:
-        base, own = os.path.abspath(self.spec.file.parent), tuple(store.url_of(folder) for folder in _STORE_FOLDERS)
+        base, own = (
+            os.path.abspath(self.spec.file.parent),
+            tuple(store.url_of(f"{folder}/") for folder in _STORE_FOLDERS),
+        )
         for name in names:
             if (name if is_url(name) else os.path.normpath(os.path.join(base, name))).startswith(own):
                 raise UsageError(

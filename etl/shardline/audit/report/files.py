@@ -9,7 +9,7 @@ from shardline.audit.health import load_health
 from shardline.audit.report.release_page import newest_attempts, release_page
 from shardline.audit.report.request import PageRequest
 from shardline.dataset.dataset import Dataset
-from shardline.errors import UsageError
+from shardline.errors import UsageError, cannot_write
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.results import Result
@@ -35,7 +35,7 @@ def write_report(dataset: Dataset, manifest: Manifest, output: Path | None, data
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page, "utf-8")
     except OSError as error:
-        raise UsageError(f"Cannot write {file} ({error.strerror}). Choose another place.") from None
+        raise cannot_write(file, error) from None
     if data_docs:
         _write_data_docs(dataset, manifest, data_docs)
     return ReportResult(dataset.name, manifest.version, str(file), str(data_docs / "index.html") if data_docs else None)

@@ -51,7 +51,7 @@ def releases_page(dataset: Dataset, request: PageRequest, tab: Tab) -> str:
 def comparison_page(dataset: Dataset, one: Manifest, other: Manifest, tab: Tab) -> str:
     old, new = (LoadedRelease(dataset, manifest) for manifest in sorted((one, other), key=lambda m: m.version))
     changes = compare_releases(old, new, with_drift=False)
-    partitioning = partitioning_of(dataset.catalog.history.spec(new.manifest.spec).spec)
+    partitioning = partitioning_of(dataset.catalog.history.spec_of(new.manifest))
     odd = odd_partitions([], (move for move in changes.moves if move.stands_out))
     features = leading_cards(new, list(odd), list(new.stagings.values()), odd, partitioning)
     content = ComparisonContent(dataset.name, dataset.versions(), old.manifest, new.manifest, changes, features)

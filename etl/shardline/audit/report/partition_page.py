@@ -41,13 +41,12 @@ def partition_page(dataset: Dataset, manifest: Manifest | None, request: PageReq
     release = LoadedRelease(dataset, manifest) if manifest else None
     is_present = manifest is None or manifest.version == dataset.catalog.releases.newest()
     if manifest and release and not is_present:
-        good, spec_id = release.stagings.get(name), manifest.spec
+        good, spec = release.stagings.get(name), history.spec_of(manifest)
         attempt = next(iter(history.stagings([manifest.blocked.get(name)]).values()), good)
     else:
-        state, ingest = dataset.catalog.partitions().get(name), history.last_run(INGESTING)
+        state, spec = dataset.catalog.partitions().get(name), history.spec_of(history.last_run(INGESTING))
         attempt, good = (state.attempt, state.good) if state else (None, None)
-        spec_id = ingest.spec if ingest else None
-    partitioning = partitioning_of(history.spec(spec_id).spec)
+    partitioning = partitioning_of(spec)
     if attempt is None and not (partitioning and partitioning.window_named(name)):
         raise UsageError(f"{dataset.name} has no partition {name!r}.")
     moves, features = [], []

@@ -55,9 +55,9 @@ class DropReader:
             **self._keys(offer.name, file.stat().st_size),
         )
         if self.eraser:
-            found = self.eraser.find(source, offer.name, file)
-            task = replace(task, lacking=tuple(sorted(found.lacking)))
-            if erased := self.eraser.copy_without(source, offer.name, file, found, None, target):
+            erased, lacking = self.eraser.copy_without(source, offer.name, file, None, target)
+            task = replace(task, lacking=tuple(lacking))
+            if erased:
                 is_new = offer.name not in self._known or self._known[offer.name].state != "active"
                 if is_new and not offer.query and self.eraser.is_only_theirs(source, offer.name, target):
                     return None

@@ -93,9 +93,9 @@ class DropTask(Task[DropReading]):
         """The copy to cut and to keep, which is a new one in `scratch` if rows had to go."""
         if (eraser := toolkit.eraser) is None:
             return copy, reading
-        found, target = eraser.find(toolkit.source, self.name, copy), scratch / "without"
-        erased = eraser.copy_without(toolkit.source, self.name, copy, found, reading.erased, target)
-        changes = {"erased": erased or reading.erased, "lacking": sorted(found.lacking)}
+        target = scratch / "without"
+        erased, lacking = eraser.copy_without(toolkit.source, self.name, copy, reading.erased, target)
+        changes = {"erased": erased or reading.erased, "lacking": lacking}
         return target if erased else copy, reading.model_copy(update=changes)
 
 

@@ -1,13 +1,12 @@
 """Stages one partition from its fragments, in one work item. It needs the store, and never the catalog."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from shardline.columns.schema import FILE
+from shardline.columns.schema import with_drop
 from shardline.columns.spill import read_stored
 from shardline.formats import paths
 from shardline.formats.manifest import Rows
@@ -87,13 +86,8 @@ def sort(
     )
 
 
-def with_drop(tables: Iterable[pa.Table], index: int) -> Iterator[pa.Table]:
-    """Marks rows with the index of their drop."""
-    return (table.append_column(FILE, pa.array(np.full(len(table), index, np.int32))) for table in tables)
-
-
 def _fragments(store: Store, plan: StagingPlan, images: ImageJoin) -> Iterator[pa.Table]:
     """The partition's rows, drop after drop."""
     for index, drop in enumerate(plan.drops):
         tables = read_stored(store, drop.batches_of([plan.staging.partition]))
-        yield from with_drop((images.measure(drop, table) for table in tables), index)
+        yield from (with_drop(images.measure(drop, table), index) for table in tables)

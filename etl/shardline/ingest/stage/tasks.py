@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from shardline.columns.schema import with_drop
 from shardline.columns.spill import SpillBuffer, Spilled, read_stored
 from shardline.formats import paths
 from shardline.formats.digest import digest
@@ -164,7 +165,7 @@ class GatherSlice(_StagingTask[Gathered]):
 
     def _fragments(self, store: Store) -> Iterator[pa.Table]:
         for index, batches in groupby(self.batches, itemgetter(0)):
-            yield from partition.with_drop(read_stored(store, (batch for _, batch in batches)), index)
+            yield from (with_drop(table, index) for table in read_stored(store, (batch for _, batch in batches)))
 
 
 class Judged(Outcome):

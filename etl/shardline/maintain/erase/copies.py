@@ -11,7 +11,8 @@ from shardline.dataset.ledger import new_entry, stored_content
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
-from shardline.ingest.eraser import FoundRows, RowEraser
+from shardline.ingest.erased_rows import FoundRows
+from shardline.ingest.eraser import RowEraser
 from shardline.ingest.extract.images import image_files, index_drops
 from shardline.ingest.extract.reading import DropReader
 from shardline.spec.load import restore_spec
@@ -145,7 +146,7 @@ class _Readers:
         yield from self._present
         for run in self._context.catalog.history.runs([drop.run]).values():
             yield from self._tables_under(run.spec)
-        for name in self._context.store.names("specs"):
+        for name in self._context.store.names(paths.SPECS):
             yield from self._tables_under(name.removesuffix(".json"))
 
     def _restored(self, spec_id: str) -> list[RunContext]:

@@ -13,7 +13,7 @@ from shardline.maintain.erase.copies import SearchedDrop, search_copies
 from shardline.maintain.erase.releases import analyzed_rows, has_rows, has_values
 from shardline.maintain.erase.stagings import holding_stagings
 from shardline.maintain.erase.tokens import StagedParts, TokenSets, erased_tokens, values_elsewhere
-from shardline.maintain.gc import records_in_use
+from shardline.maintain.in_use import records_in_use
 
 
 @dataclass(frozen=True)

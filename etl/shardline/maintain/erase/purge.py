@@ -11,7 +11,8 @@ from shardline.erasures.mentions import cells_in, is_number, redactor_of, words_
 from shardline.erasures.records import Leftovers
 from shardline.formats import paths
 from shardline.ingest.extract.images import image_files
-from shardline.maintain.gc import records_in_use, remove_unneeded
+from shardline.maintain.gc import remove_unneeded
+from shardline.maintain.in_use import records_in_use
 from shardline.results import Anomaly
 from shardline.store.records import Drop, Run, Staging, timestamp
 from shardline.wording import listed

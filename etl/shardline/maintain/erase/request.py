@@ -79,7 +79,7 @@ def check_spec(context: RunContext, erasures: Erasures) -> None:
                 f"Add --column {others[0]}."
             )
     if (last := history.last_run(INGESTING)) and last.spec != context.run.spec:
-        ledger, staged = context.catalog.ledger(), history.spec(last.spec).spec.get("columns", {})
+        ledger, staged = context.catalog.ledger(), history.spec_of(last).get("columns", {})
         is_read_anew = any(
             outdated_drops(table.source, known := known_drops(table).values())
             or (not known and any(drop.state == "active" for drop in ledger))

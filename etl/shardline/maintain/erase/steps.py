@@ -8,9 +8,7 @@ from shardline.dataset.runs import RunContext, recorded
 from shardline.erasures.records import Erasures
 from shardline.errors import DataError, UsageError
 from shardline.formats.manifest import ReleaseRows
-from shardline.ingest.extract.drops import ExtractResult
-from shardline.ingest.steps import validate
-from shardline.ingest.waivers import Waivers
+from shardline.ingest.steps import restage
 from shardline.maintain.erase.copies import entries_without
 from shardline.maintain.erase.notes import foreseen_notes, same_key_notes
 from shardline.maintain.erase.plan import ErasurePlan
@@ -92,8 +90,7 @@ class Erasing:
             return result
         try:
             if obstacle is None:
-                nothing_new = ExtractResult(dataset=result.dataset, partitions=None, drops=[], findings=Findings())
-                staged = validate(context, nothing_new, Waivers()).findings
+                staged = restage(context).findings
                 findings = findings.followed_by(replace(staged, notes=same_key_notes(context)))
             if obstacle is None and (result.holding or result.partitions):
                 made = publish(context, RefitRequest())

@@ -7,11 +7,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 from shardline.errors import UsageError
+from shardline.sources.csv.rows import PADDING
 from shardline.sources.header import loose_name
 
 MAX_VALUES = 1_000_000
 _MAX_BYTES = 256 * 2**20
-_PADDING = " \t\u00a0\ufeff\x1a"
 
 
 def values_in(file: Path, headers: Collection[str]) -> dict[str, str]:
@@ -20,7 +20,7 @@ def values_in(file: Path, headers: Collection[str]) -> dict[str, str]:
     values, has_header = dict[str, str](), False
     try:
         for row in rows:
-            place, cells = f"{file}: line {rows.line_num}", [cell for cell in row if cell.strip(_PADDING)]
+            place, cells = f"{file}: line {rows.line_num}", [cell for cell in row if cell.strip(PADDING)]
             if not cells or (rows.line_num == 1 and cells[0].startswith("sep=")):
                 continue
             if len(cells) > 1 or not set(";\t\0\r\n").isdisjoint(cells[0].strip()):

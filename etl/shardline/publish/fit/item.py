@@ -12,11 +12,11 @@ from shardline.store.records import Part, Record
 ANALYZE = "shardline.publish.fit.worker:analyze"
 
 # The contents of a bundle, which is what all items of a fit share. One for a whole graph has the table of ids too.
-TASK = "task.json"
+SETUP = "setup.json"
 CODE = "code"
 
 
-class AnalysisTask(Record):
+class AnalysisSetup(Record):
     """All that workers learn of the spec, whose other sections may hold passwords."""
 
     model_config = ConfigDict(ser_json_inf_nan="constants")  # or else they would turn into null
@@ -30,7 +30,7 @@ class AnalysisTask(Record):
     """Whether an item gives the fitted graph, or only its parts' accumulators."""
 
 
-class Item(Record):
+class AnalysisItem(Record):
     bundle: str
     """A path in the store, as is `result`."""
     parts: list[Part]

@@ -11,7 +11,16 @@ from shardline.groups import in_groups
 from shardline.publish import id_table
 from shardline.publish.fit.analysis import Analysis
 from shardline.publish.fit.graph_digest import graph_digest
-from shardline.publish.fit.item import ANALYZE, CODE, TASK, AnalysisReceipt, AnalysisTask, Item, get_folder, put_folder
+from shardline.publish.fit.item import (
+    ANALYZE,
+    CODE,
+    SETUP,
+    AnalysisItem,
+    AnalysisReceipt,
+    AnalysisSetup,
+    get_folder,
+    put_folder,
+)
 from shardline.publish.fit.user_code import source_files
 from shardline.store import Store
 from shardline.store.records import Part, new_id
@@ -69,7 +78,7 @@ class WorkerFit:
         own, bundle = self.analysis.own, paths.temporary(f"{new_id()}.zip")
         assert own
         sources = source_files(own.file)
-        task = AnalysisTask(
+        setup = AnalysisSetup(
             file=own.file.name,
             function=own.name,
             columns=self.analysis.columns,
@@ -77,16 +86,16 @@ class WorkerFit:
             graph_digest=graph_digest(self.analysis),
             whole_graph=whole_graph,
         )
-        fit_id, items = digest(self.transform_id, task.model_dump_json(), sources), {}
+        fit_id, items = digest(self.transform_id, setup.model_dump_json(), sources), {}
         for number, parts in enumerate(groups):
             item_id = digest(fit_id, number, [part.fingerprint for part in parts])
-            items[item_id] = Item(bundle=bundle, parts=parts, result=paths.temporary(f"{item_id}.zip"))
+            items[item_id] = AnalysisItem(bundle=bundle, parts=parts, result=paths.temporary(f"{item_id}.zip"))
         job = Job(self.store, ANALYZE, group=f"{self.transform_id}-analyzers")
         for item_id in job.done(items):
             if not self.store.exists(items[item_id].result):  # it failed, or gc took its result
                 job.withdraw(item_id)
         try:
-            self._put_bundle(bundle, task, sources)
+            self._put_bundle(bundle, setup, sources)
             payloads = {item_id: item.model_dump_json() for item_id, item in items.items()}
             self.workers.run(job, payloads, lambda count: None, patience)
         finally:
@@ -96,13 +105,13 @@ class WorkerFit:
                 raise _WorkersCannotError(f"a worker {failure}")
         return [item.result for item in items.values()]
 
-    def _put_bundle(self, path: str, task: AnalysisTask, sources: dict[str, bytes]) -> None:
+    def _put_bundle(self, path: str, setup: AnalysisSetup, sources: dict[str, bytes]) -> None:
         with self.store.scratch() as scratch:
             bundle = scratch / "bundle"
             for name, source in sources.items():
                 (bundle / CODE / name).parent.mkdir(parents=True, exist_ok=True)
                 (bundle / CODE / name).write_bytes(source)
-            (bundle / TASK).write_text(task.model_dump_json(), "utf-8")
-            if task.whole_graph:
+            (bundle / SETUP).write_text(setup.model_dump_json(), "utf-8")
+            if setup.whole_graph:
                 shutil.copyfile(self.analysis.ids, bundle / id_table.NAME)
             put_folder(self.store, path, bundle)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.publish import id_table
-from shardline.publish.fit.item import CODE, TASK, AnalysisReceipt, AnalysisTask, Item, get_folder, put_folder
+from shardline.publish.fit.item import CODE, SETUP, AnalysisItem, AnalysisReceipt, AnalysisSetup, get_folder, put_folder
 from shardline.publish.fit.user_code import forgetting_modules
 from shardline.runtime import heavy_imports
 from shardline.store import Store
@@ -16,7 +16,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def analyze(store: Store, payload: str) -> str:
     """A function that cannot run here gives a receipt that says so, since a retry would fail alike."""
-    item = Item.model_validate_json(payload)
+    item = AnalysisItem.model_validate_json(payload)
     with _ONE_AT_A_TIME, store.scratch() as scratch:
         bundle, out = get_folder(store, item.bundle, scratch.absolute() / "bundle"), scratch.absolute() / "out"
         try:
@@ -42,18 +42,18 @@ def _cause_of(error: BaseException) -> str:
     return type(error).__name__
 
 
-def _write_result(store: Store, item: Item, bundle: Path, out: Path) -> str | None:
+def _write_result(store: Store, item: AnalysisItem, bundle: Path, out: Path) -> str | None:
     """Fills the folder `out`, or returns why not."""
     with heavy_imports():  # here, so that a worker without TFT can say so
         from shardline.publish.fit.analysis import Analysis
         from shardline.publish.fit.graph_digest import graph_digest
         from shardline.publish.fit.preprocess import Preprocess
 
-    task = AnalysisTask.model_validate_json((bundle / TASK).read_bytes())
-    own = Preprocess(bundle / CODE / task.file, task.function, spec_file="")
-    analysis = Analysis(task.columns, bundle / id_table.NAME, own, task.analyzed)
-    if graph_digest(analysis) != task.graph_digest:
+    setup = AnalysisSetup.model_validate_json((bundle / SETUP).read_bytes())
+    own = Preprocess(bundle / CODE / setup.file, setup.function, spec_file="")
+    analysis = Analysis(setup.columns, bundle / id_table.NAME, own, setup.analyzed)
+    if graph_digest(analysis) != setup.graph_digest:
         return "got another graph from the function, which may depend on a file, the environment or a library's version"
-    write = analysis.write_graph if task.whole_graph else analysis.write_accumulators
+    write = analysis.write_graph if setup.whole_graph else analysis.write_accumulators
     write(store, item.parts, out)
     return None

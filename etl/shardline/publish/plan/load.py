@@ -34,7 +34,7 @@ def load_inputs(
     fitted = context.dataset.fitted(last) if last else None
     inputs = replace(inputs, fitted=fitted, preprocess=preprocess_fingerprint(spec))
     if last and last.spec != context.run.spec:
-        inputs = replace(inputs, last_spec=context.catalog.history.spec(last.spec).spec)
+        inputs = replace(inputs, last_spec=context.catalog.history.spec_of(last))
     if contents.publishable and _is_settled(inputs, context.run.spec):
         return inputs
     inputs = replace(inputs, tokens=load_tokens(context.store, fitted) if fitted else {})
@@ -64,7 +64,7 @@ def _shrink_inputs(
         status=status,
         contents=contents,
         last=last,
-        last_spec=history.spec(last.spec).spec,
+        last_spec=history.spec_of(last),
         forgotten_rows={name: sum(drops[i].fragments[name].rows for i in ids) for name, ids in forgotten.items()},
         restaged_by_forget={
             new.partition

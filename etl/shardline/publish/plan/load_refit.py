@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.errors import DataError
+from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
 from shardline.formats.transform import Recipe, Tokens
@@ -67,7 +68,7 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
         gained = {name: _ids_from(first, recipe, tokens, name) for name, first in first_ids.items()}
         change = replace(change, holdings=_holdings(store, inputs, gained, change, save=save_profiles))
     if request.refit:
-        stored = {file.path for file in store.walk("shards")}
+        stored = {file.path for file in store.walk(paths.SHARDS)}
         change = replace(change, lost=frozenset(shard.path for shard in inputs.last.shards) - stored)
     return replace(inputs, change=change)
 

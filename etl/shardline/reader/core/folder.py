@@ -64,7 +64,7 @@ class Folder:
             return []
 
     def versions(self) -> list[int]:
-        return paths.versions_in(self.files("releases"))
+        return paths.versions_in(self.files(paths.RELEASES))
 
     def manifest(self, path: str) -> Manifest:
         return Manifest.loads(self.read(path), self.url_of(path))
@@ -75,7 +75,7 @@ class Folder:
         return self.manifest(paths.manifest(version))
 
     def tagged(self, tag: str) -> int:
-        tags = [name.removesuffix(".json") for name in self.files("tags")]
+        tags = [name.removesuffix(".json") for name in self.files(paths.TAGS)]
         if tag not in tags:
             raise UsageError(f"{self.url} has no tag {tag!r}. {suggest(tag, tags)}")
         try:

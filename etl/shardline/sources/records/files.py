@@ -54,7 +54,7 @@ class RecordFiles(Files, Divisible):
             self.framing.open(file) as stream,
             writing_copy(target, compressed=self.framing.is_compressed_file(file)) as sink,
         ):
-            self.framing.copy_without(stream, set(rows.tolist()), sink)
+            self.framing.copy_other_records(stream, set(rows.tolist()), sink)
         return False
 
     def sample(self, scratch: Path) -> "Sample":

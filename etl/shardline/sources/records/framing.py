@@ -67,7 +67,7 @@ class Framing(ABC):
             yield data if self._is_sound(data, footer) else None
             number += 1
 
-    def copy_without(self, stream: BinaryIO, numbers: Collection[int], sink: BinaryIO) -> None:
+    def copy_other_records(self, stream: BinaryIO, numbers: Collection[int], sink: BinaryIO) -> None:
         """Copies the other records as they are, damaged ones too."""
         number = 1
         while header := stream.read(self.header_bytes):
