@@ -15,7 +15,7 @@ from shardline.reader.core.shards import check_sizes
 
 _MARK = "_shardline_reading"
 
-Source = TypeVar("Source")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Reading:
         check_sizes(folder, (piece.shard for piece in pieces))
         return cls(folder, manifest, options, schedule)
 
-    def mark(self, source: Source) -> Source:
+    def mark(self, source: T) -> T:
         """Ties what the user gets to this reading, so that `of` finds it again."""
         setattr(source, _MARK, self)
         return source
