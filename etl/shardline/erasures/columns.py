@@ -3,6 +3,7 @@
 from shardline.erasures.records import ErasedColumn, Erasures
 from shardline.errors import UsageError
 from shardline.spec import Spec
+from shardline.spec.column import source_names
 from shardline.wording import listed
 
 
@@ -13,7 +14,7 @@ def declared_as(spec: Spec, erased: ErasedColumn) -> str | None:
         return erased.name
     given = set() if "expr" in keys else set(keys.get("from", [erased.name]))
     same_table = ((name, column) for name, column in spec.underived_columns.items() if column.lookup == erased.lookup)
-    return next((name for name, column in same_table if given.intersection(column.from_ or [name])), None)
+    return next((name for name, column in same_table if given.intersection(source_names(name, column))), None)
 
 
 def erased_columns(spec: Spec, erasures: Erasures) -> dict[str, frozenset[str]]:

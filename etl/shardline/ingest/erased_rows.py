@@ -17,8 +17,8 @@ from shardline.erasures.records import Erasures
 from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.sources.csv.merged_lines import MERGED_LINES
-from shardline.sources.header import source_names
 from shardline.spec import ALL, Column, Spec
+from shardline.spec.column import source_names
 from shardline.spec.lookup_table import LookupTable
 from shardline.spec.source import CellOptions
 

@@ -17,10 +17,11 @@ from shardline.formats.digest import digest
 from shardline.formats.hive import path_values
 from shardline.formats.values import FLOATS
 from shardline.sources.base import Offer, Request, Source
-from shardline.sources.header import field_names, find_columns, source_names
+from shardline.sources.header import field_names, find_columns
 from shardline.sources.listing import FileStatus, Listing, covers
 from shardline.sources.readiness import Readiness
 from shardline.spec import Spec
+from shardline.spec.column import source_names
 from shardline.spec.source import FileSource, Place, SourceSection
 from shardline.store import Store
 from shardline.store.records import Drop, new_id, timestamp

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from shardline.errors import DataError, suggest
 from shardline.spec import Column
+from shardline.spec.column import source_names
 
 
 def match_columns(header: Sequence[str], columns: Mapping[str, Column]) -> dict[str, int]:
@@ -39,10 +40,6 @@ def find_columns(header: Sequence[str], columns: Mapping[str, Column]) -> dict[s
         wanted = source_names(name, column)
         found[name] = positions(wanted) or positions([outer for outer, _ in dotted_parts(wanted)])
     return found
-
-
-def source_names(name: str, column: Column) -> list[str]:
-    return column.from_ or [name]
 
 
 def dotted_parts(names: Iterable[str]) -> list[tuple[str, str]]:

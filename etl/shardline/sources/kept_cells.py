@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from shardline.columns.schema import ROW
 from shardline.errors import DataError
-from shardline.sources.header import source_names
 from shardline.sources.parquet_batches import without_dictionaries
 from shardline.spec import Column
+from shardline.spec.column import source_names
 
 _MARK = b"shardline cells\n"
 

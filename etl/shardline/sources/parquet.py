@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from shardline.sources.base import Request, Source
 from shardline.sources.files import Files
-from shardline.sources.header import field_names, loose_name, match_columns, source_names
+from shardline.sources.header import field_names, loose_name, match_columns
 from shardline.sources.lake_tables import refuse_lake_tables
 from shardline.sources.listing import FileStatus
 from shardline.sources.pieces import MOST_PIECES, Divisible, Piece
 from shardline.spec import Column
+from shardline.spec.column import source_names
 from shardline.spec.source import CellOptions, FileSource
 
 if TYPE_CHECKING:

@@ -228,3 +228,8 @@ class Column(Section):
                     f"{value!r} is both a replacement and replaced. Map each value straight to its "
                     "final one, or use `expr`.",
                 )
+
+
+def source_names(name: str, column: Column) -> list[str]:
+    """What the source may call a column of the spec."""
+    return column.from_ or [name]

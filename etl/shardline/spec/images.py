@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from shardline.formats.manifest import Content
 from shardline.spec.base import fault
-from shardline.spec.column import Column
+from shardline.spec.column import Column, source_names
 from shardline.spec.source import FileEntry, FileSource, SourceSection
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -109,7 +109,7 @@ def _coco_contents(columns: Mapping[str, Column]) -> dict[str, Content]:
     for name, column in columns.items():
         if column.lookup:
             continue
-        given = (column.from_ or [name])[0].lower()
+        given = source_names(name, column)[0].lower()
         if given == "boxes" and not column.expr:
             if column.type != "list[float]" or column.settings("shape", "max_length", "transform", "map"):
                 raise fault(("columns", name), "boxes have type list[float], with no shape, limit or transform.")

@@ -22,6 +22,7 @@ from openlineage.client.facet_v2 import (
 
 from shardline.formats.manifest import Manifest
 from shardline.spec import Spec
+from shardline.spec.column import source_names
 from shardline.store.records import Check, Run, Staging
 from shardline.telemetry.openlineage import DatasetName, path_name
 
@@ -135,7 +136,7 @@ def _schema(types: dict[str, Any]) -> schema_dataset.SchemaDatasetFacet:
 
 
 def _source_field(spec: Spec, name: str) -> str:
-    return (spec.columns[name].from_ or [name])[0]
+    return source_names(name, spec.columns[name])[0]
 
 
 def _asked(spec: Spec, lookup: str) -> list[str]:

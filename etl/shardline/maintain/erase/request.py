@@ -17,8 +17,9 @@ from shardline.erasures.records import Erasure, Erasures
 from shardline.errors import UsageError, suggest
 from shardline.ingest.extract.extraction import outdated_drops
 from shardline.maintain.erase.values_file import values_in
-from shardline.sources.header import loose_name, source_names
+from shardline.sources.header import loose_name
 from shardline.spec import Spec
+from shardline.spec.column import source_names
 from shardline.spec.source import CellOptions
 from shardline.store.records import INGESTING
 from shardline.wording import listed

@@ -94,7 +94,7 @@ def frame(records: pa.Array) -> pa.Array:
     offsets, data = byte_parts(records)
     lengths = np.diff(offsets)
     # Each record is freed before the next is read, which takes half the time of having them all as objects.
-    each = map(io.BytesIO(data).read, lengths.tolist())
+    each = map(io.BytesIO(data.data).read, lengths.tolist())
     checksums = np.fromiter(map(google_crc32c.value, each), np.uint32, len(records))
     footers = tfrecord.masked(checksums).astype("<u4").view(np.uint8).reshape(-1, 4)
     return join([by_length(lengths, _record_header), records, footers], len(records))

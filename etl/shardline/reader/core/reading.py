@@ -15,7 +15,7 @@ from shardline.reader.core.shards import check_sizes
 
 _MARK = "_shardline_reading"
 
-T = TypeVar("T")
+Marked = TypeVar("Marked")
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Reading:
         check_sizes(folder, (piece.shard for piece in pieces))
         return cls(folder, manifest, options, schedule)
 
-    def mark(self, source: T) -> T:
+    def mark(self, given: Marked) -> Marked:
         """Ties what the user gets to this reading, so that `of` finds it again."""
-        setattr(source, _MARK, self)
-        return source
+        setattr(given, _MARK, self)
+        return given
 
     @staticmethod
     def of(source: Any) -> "Reading | None":

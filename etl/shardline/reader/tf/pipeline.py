@@ -9,7 +9,7 @@ import tensorflow as tf
 from shardline.formats.manifest import Feature
 from shardline.reader.core.cores import usable_cores
 from shardline.reader.core.layouts import RECORD
-from shardline.reader.core.reading import Reading, Source
+from shardline.reader.core.reading import Marked, Reading
 from shardline.reader.tf.batch_format import TensorFormat
 from shardline.reader.tf.batching import Batch, batched
 from shardline.reader.tf.parsing import parse_examples
@@ -32,9 +32,9 @@ class DatasetPipeline(ABC):
     def blocks(self, worker: int) -> tf.data.Dataset:
         """A dataset of `TensorBlock`s."""
 
-    def mark(self, source: Source) -> Source:
+    def mark(self, given: Marked) -> Marked:
         """Ties to what the user gets all that must last as long as that."""
-        return self.reading.mark(source)
+        return self.reading.mark(given)
 
     def dataset(self, worker: int) -> tf.data.Dataset:
         schedule = self.reading.schedule

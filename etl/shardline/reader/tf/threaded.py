@@ -10,7 +10,7 @@ from shardline.errors import ShardlineError
 from shardline.reader.core.arrays import ragged_array
 from shardline.reader.core.blocks import BatchBlock
 from shardline.reader.core.layouts import SerializedExamples, decoder_for
-from shardline.reader.core.reading import Reading, Source
+from shardline.reader.core.reading import Marked, Reading
 from shardline.reader.core.stream import BlockStream
 from shardline.reader.tf.batching import TensorBlock, block_signature, signed
 from shardline.reader.tf.feeding import fed_by
@@ -29,9 +29,9 @@ class ThreadedPipeline(DatasetPipeline):
         self.fault: ShardlineError | None = None
         """The error that last stopped a reading. TensorFlow passes on only its message."""
 
-    def mark(self, source: Source) -> Source:
-        setattr(source, _CACHE, self._stream.cache())
-        return super().mark(source)
+    def mark(self, given: Marked) -> Marked:
+        setattr(given, _CACHE, self._stream.cache())
+        return super().mark(given)
 
     def blocks(self, worker: int) -> tf.data.Dataset:
         def arrays() -> Iterator[TensorBlock]:

@@ -8,12 +8,13 @@ import pyarrow.compute as pc
 from shardline.columns.arrays import combined, null_unless
 from shardline.columns.schema import REASON, ROW, first_fault
 from shardline.errors import DataError
-from shardline.sources.header import no_columns, source_names
+from shardline.sources.header import no_columns
 from shardline.sources.json_cells import JsonCells, rejected
 from shardline.sources.json_objects import JsonObjects, as_cells, is_json, leaves_of
 from shardline.sources.jsonl.lines import LINE
 from shardline.sources.sample import MOST_ROWS, OpenedFile, usable_columns
 from shardline.spec import Column
+from shardline.spec.column import source_names
 from shardline.spec.dataset import MAX_COLUMNS
 from shardline.spec.source import CellOptions
 from shardline.wording import counted, listed

@@ -15,6 +15,7 @@ from shardline.sources.header import loose_name, match_columns
 from shardline.sources.records.features import FeatureBatch, feature_batches
 from shardline.sources.records.framing import Framing
 from shardline.spec import Column
+from shardline.spec.column import source_names
 from shardline.wording import listed
 
 _SHOWN_VALUES = 8
@@ -62,7 +63,7 @@ def _features_of(columns: Mapping[str, Column], names: list[str]) -> dict[str, l
         loose.setdefault(_loose_name(name), []).append(name)
     found = {}
     for name, column in columns.items():
-        wanted = column.from_ or [name]
+        wanted = source_names(name, column)
         alike = (feature for one in wanted for feature in loose.get(_loose_name(one), []))
         found[name] = list(dict.fromkeys([*(one for one in wanted if one in exact), *alike]))
     return found

@@ -14,10 +14,11 @@ from shardline.columns.arrays import is_list
 from shardline.columns.parse import can_hold
 from shardline.errors import DataError, UsageError
 from shardline.formats.values import EPOCH_UNITS, USABLE_YEARS
-from shardline.sources.header import field_names, match_columns, source_names
+from shardline.sources.header import field_names, match_columns
 from shardline.sources.sql.client import ColumnType, Parameters, SqlClient
 from shardline.sources.sql.probe import Probe
 from shardline.spec import Spec
+from shardline.spec.column import source_names
 from shardline.spec.source import SqlSource
 
 NUMBER = {b"shardline": b"number"}

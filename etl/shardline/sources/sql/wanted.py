@@ -10,6 +10,7 @@ from typing import Self
 from shardline.errors import UsageError
 from shardline.formats.digest import digest
 from shardline.spec import Spec
+from shardline.spec.column import source_names
 from shardline.spec.dataset import MAX_PARTITIONS
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
@@ -26,7 +27,7 @@ class SqlReading:
 
     @classmethod
     def of_spec(cls, spec: Spec, source: SqlSource) -> Self:
-        columns = {digest(column.from_ or [name]) for name, column in spec.read_columns.items()}
+        columns = {digest(source_names(name, column)) for name, column in spec.read_columns.items()}
         return cls(digest(source.table, source.query), sorted(columns))
 
     @property
