@@ -66,9 +66,15 @@ def _is_plain(stream: Any) -> bool:
 
 @contextmanager
 def _unpacking(file: Path, suffixes: tuple[str, ...]) -> Iterator[Any]:
+    with unpacking_faults(), ExitStack() as stack:
+        yield _unpacked(file, suffixes, stack)
+
+
+@contextmanager
+def unpacking_faults() -> Iterator[None]:
+    """Turns a decompressor's complaint about a file into a DataError."""
     try:
-        with ExitStack() as stack:
-            yield _unpacked(file, suffixes, stack)
+        yield
     except (DataError, MemoryError):
         raise
     except Exception as error:  # each decompressor has errors of its own

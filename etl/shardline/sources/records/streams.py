@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from xopen import xopen
 
-from shardline.errors import DataError
+from shardline.sources.text import unpacking_faults
 
 _BUFFER_BYTES = 2**16
 _XOPEN_STARTS = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -38,13 +38,9 @@ def unpacked(file: BinaryIO, head: bytes, buffer_bytes: int = _BUFFER_BYTES) -> 
 
     def checked(size: int) -> bytes:
         nonlocal read
-        try:
+        with unpacking_faults():
             read = read or (_inflating(file) if _is_zlib(head) else xopen(file, "rb", threads=0).read)
             return read(size)
-        except Exception as error:  # each decompressor has errors of its own
-            if getattr(error, "errno", None) or isinstance(error, MemoryError):  # the machine's fault, not the file's
-                raise
-            raise DataError(f"it cannot be unpacked ({error}). Deliver it again, whole.") from None
 
     return io.BufferedReader(_Reads(checked), buffer_bytes)
 
