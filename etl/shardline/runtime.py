@@ -18,6 +18,8 @@ def tune_process() -> None:
     # TFT sets this anyway, but only after TensorFlow has spent a second on importing Keras 3.
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin at each import, and no step needs them
+    # A thread that converts gives up the GIL in each call of Arrow, and by default waits 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
     if platform.libc_ver()[0] == "glibc":
         # Each block of rows frees what the next one needs. Kept, that memory need not be mapped and zeroed again.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -37,3 +37,41 @@ def test_a_batch_holds_no_text_of_another_keys_rows(tmp_path, monkeypatch):
     stored = pa.ipc.open_file(buffer.file).get_batch(buffer.batches[0][-1])["city"]
     text = b"".join(part.to_pybytes() for part in stored.buffers())
     assert (b"of key 0" in text, b"of key 1" in text) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "last", "stored"),
+    [
+        (pa.float64(), 127, pa.int8()),
+        (pa.float64(), -129, pa.int16()),
+        (pa.float64(), 2**31 - 1, pa.int32()),
+        (pa.float64(), 2**31, pa.float64()),
+        (pa.float64(), 1 + 2**-40, pa.float64()),
+        (pa.float64(), 1e-300, pa.float64()),
+        (pa.float64(), float("inf"), pa.float64()),
+        (pa.float64(), float("nan"), pa.float64()),
+        (pa.int64(), 2**15, pa.int32()),
+        (pa.int64(), -(2**31) - 1, pa.int64()),
+    ],
+)
+def test_numbers_are_stored_in_the_narrowest_type_that_holds_them_all(tmp_path, kind, last, stored):
+    values = [None, *(n % 100 for n in range(ROWS)), last]
+    table = pa.table({"n": pa.array(values, kind), "other": np.arange(len(values))})
+    buffer = SpillBuffer(tmp_path / "rows", table.schema)
+    buffer.add("first", table[:-1])
+    buffer.add("last", table[-1:])
+    buffer.close(to_file=True)
+    assert pa.ipc.open_file(buffer.file).schema.field("n").type == stored
+    found = pa.concat_tables(rows for key in ("first", "last") for rows in buffer.read(key, ["n"]))
+    assert found.schema == pa.schema({"n": kind})
+    assert repr(found["n"].to_pylist()) == repr(table["n"].to_pylist())
+
+
+def test_numbers_keep_their_type_while_more_rows_may_come(tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "MEMORY_BYTES", 1)
+    tables = [pa.table({"n": np.full(ROWS, value)}) for value in (1.0, 0.5)]
+    buffer = SpillBuffer(tmp_path / "rows", tables[0].schema)
+    for table in tables:
+        buffer.add(0, table)
+    buffer.close()
+    assert buffer.table(0).equals(pa.concat_tables(tables))

@@ -8,9 +8,9 @@ from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardline.columns.compact import compact_schema, own_schema
 from shardline.store import Store
 from shardline.store.records import Batch, Record
 
@@ -19,7 +19,6 @@ K = TypeVar("K", bound=Hashable)
 MEMORY_BYTES = 48 * 2**20
 BATCH_ROWS = 131_072
 _DENSE_BYTES = 2**18  # zstd takes a millisecond to start on a batch, and LZ4 none
-_INLINE_BYTES = 12  # a string view holds this many bytes itself
 
 
 class Spilled(Record):
@@ -66,7 +65,7 @@ class SpillBuffer(Generic[K]):
 
     def close(self, *, to_file: bool = False) -> None:
         if (self._writer or to_file) and not self._in_file:
-            self._spill().close()
+            self._spill(last=True).close()
             self._in_file = True
 
     def read(self, key: K, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
@@ -96,8 +95,8 @@ class SpillBuffer(Generic[K]):
         if self._held_bytes > MEMORY_BYTES:
             self._spill()
 
-    def _spill(self) -> pa.ipc.RecordBatchFileWriter:
-        self._writer = self._writer or self._open()
+    def _spill(self, *, last: bool = False) -> pa.ipc.RecordBatchFileWriter:
+        self._writer = self._writer or self._open(has_all=last)
         for key, tables in self._held.items():
             for batch in pa.concat_tables(tables).combine_chunks().to_batches(BATCH_ROWS):
                 if self._stored_schema is not self.schema:
@@ -109,23 +108,14 @@ class SpillBuffer(Generic[K]):
         self._held, self._held_bytes = {}, 0
         return self._writer
 
-    def _open(self) -> pa.ipc.RecordBatchFileWriter:
-        """Chooses the file's compression by the rows that are held."""
+    def _open(self, *, has_all: bool) -> pa.ipc.RecordBatchFileWriter:
+        """Chooses the file's compression and types by the rows that are held."""
         compression = "lz4" if self._compressed else None
         if compression and self._held and self._held_bytes >= _DENSE_BYTES * len(self._held):
-            compression, self._stored_schema = "zstd", _with_views(next(iter(self._held.values()))[0])
+            held = pa.concat_tables(table for tables in self._held.values() for table in tables)
+            compression, self._stored_schema = "zstd", compact_schema(held, is_all=has_all)
         options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
         return pa.ipc.new_file(str(self.file), self._stored_schema, options=options)
-
-
-def _with_views(sample: pa.Table) -> pa.Schema:
-    """Its schema, with short texts as views. Those repeat with their text, whereas offsets hardly compress."""
-
-    def is_short(column: pa.ChunkedArray) -> bool:
-        return pa.types.is_string(column.type) and 0 < (pc.max(pc.binary_length(column)).as_py() or 0) <= _INLINE_BYTES
-
-    fields = zip(sample.schema, sample.columns, strict=True)
-    return pa.schema(field.with_type(pa.string_view()) if is_short(column) else field for field, column in fields)
 
 
 def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -149,10 +139,10 @@ def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] 
         fields = [reader.schema.get_field_index(name) for name in columns]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         reader = pa.ipc.open_file(file, options=options)
-    plain = pa.schema(f.with_type(pa.string()) if pa.types.is_string_view(f.type) else f for f in reader.schema)
+    own = own_schema(reader.schema)
     for index in indices:
         table = pa.Table.from_batches([reader.get_batch(index)])
-        table = table if plain == table.schema else table.cast(plain)
+        table = table if own is None else table.cast(own)
         yield table if columns is None else table.select(columns)
 
 
