@@ -56,9 +56,13 @@ class Gate:
         together = rows * len(_needs(self._expectations)) <= _TOGETHER_CELLS
         for group in [self._expectations] if together else [[one] for one in self._expectations]:
             with _ONE_AT_A_TIME:
-                self._check_group(verdict, group, self._frame(rows, _needs(group), load), load)
+                frame = self._frame(rows, _needs(group), load)
+                if not together:
+                    _give_back_memory()
+                self._check_group(verdict, group, frame, load)
+            del frame
             if not together:
-                gc.collect()  # GX keeps each frame in a cycle of references
+                _give_back_memory()
         # A row keeps its first reason. So that the rules that block have rows to show, they go first, by rarity.
         verdict.failures.sort(key=lambda failure: failure.rows.sum() if is_blocking(failure.reason) else np.inf)
         return verdict
@@ -132,6 +136,11 @@ class Gate:
             if name not in self._spec.columns:
                 return f"the spec has no column {name!r}; declare it, with `role: ignore` if it is no feature"
         return " ".join(message.split())[:300]
+
+
+def _give_back_memory() -> None:
+    gc.collect()  # GX keeps each frame in a cycle of references
+    pa.default_memory_pool().release_unused()  # what a column's batches took is of no use to a whole column
 
 
 def _needs(group: list[Expectation]) -> list[str]:
