@@ -11,10 +11,15 @@ from contextlib import contextmanager
 from types import ModuleType
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_KEPT_BLOCK_BYTES = 32 * 2**20
+_GLIBC_BLOCK_BYTES = 128 * 2**10
+
+_keeps_blocks = False
 
 
 def tune_process() -> None:
     """For a process that is Shardline's own, before it imports Arrow or TensorFlow. A caller's is left as it is."""
+    global _keeps_blocks
     # TFT sets this anyway, but only after TensorFlow has spent a second on importing Keras 3.
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin at each import, and no step needs them
@@ -24,8 +29,24 @@ def tune_process() -> None:
         # Each block of rows frees what the next one needs. Kept, that memory need not be mapped and zeroed again.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BLOCK_BYTES)
         mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+        _keeps_blocks = True
+
+
+@contextmanager
+def freeing_at_once() -> Iterator[None]:
+    """For work on whole columns. A tuned process would keep all their batches' memory, and so double its peak."""
+    if not _keeps_blocks:
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc_trim(0)
+    libc.mallopt(_M_MMAP_THRESHOLD, _GLIBC_BLOCK_BYTES)
+    try:
+        yield
+    finally:
+        libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BLOCK_BYTES)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import copy
 import gc
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from shardline.columns.arrays import Mask
 from shardline.ingest.quality.expectations import POSITION, Expectation, load_expectations
 from shardline.ingest.quality.quarantine import Failure
 from shardline.ingest.quality.series import as_series, in_each_dtype
+from shardline.runtime import freeing_at_once
 from shardline.spec import Spec
 from shardline.spec.suite import Suite
 from shardline.store.records import Check, is_blocking
@@ -55,14 +57,10 @@ class Gate:
         verdict = Verdict()
         together = rows * len(_needs(self._expectations)) <= _TOGETHER_CELLS
         for group in [self._expectations] if together else [[one] for one in self._expectations]:
-            with _ONE_AT_A_TIME:
-                frame = self._frame(rows, _needs(group), load)
-                if not together:
-                    _give_back_memory()
-                self._check_group(verdict, group, frame, load)
-            del frame
+            with _ONE_AT_A_TIME, nullcontext() if together else freeing_at_once():
+                self._check_group(verdict, group, self._frame(rows, _needs(group), load), load)
             if not together:
-                _give_back_memory()
+                gc.collect()  # GX keeps each frame in a cycle of references
         # A row keeps its first reason. So that the rules that block have rows to show, they go first, by rarity.
         verdict.failures.sort(key=lambda failure: failure.rows.sum() if is_blocking(failure.reason) else np.inf)
         return verdict
@@ -136,11 +134,6 @@ class Gate:
             if name not in self._spec.columns:
                 return f"the spec has no column {name!r}; declare it, with `role: ignore` if it is no feature"
         return " ".join(message.split())[:300]
-
-
-def _give_back_memory() -> None:
-    gc.collect()  # GX keeps each frame in a cycle of references
-    pa.default_memory_pool().release_unused()  # what a column's batches took is of no use to a whole column
 
 
 def _needs(group: list[Expectation]) -> list[str]:
