@@ -3,7 +3,7 @@
 A package that holds this module registers it in its pyproject.toml:
 
     [project.entry-points."shardline.sources"]
-    jsonl = "jsonl_source:JsonLines"
+    events = "jsonl_source:JsonLines"
 """
 
 from shardline.errors import DataError

@@ -20,8 +20,9 @@ from shardline.dataset.location import Location as Location
 from shardline.dataset.references import has_dataset as has_dataset
 from shardline.dataset.references import open_named, release_of, tags_of
 from shardline.dataset.runs import RunContext, open_run, record_run
-from shardline.errors import DataError
+from shardline.errors import DataError, message_of
 from shardline.formats.manifest import ReleaseRows as ReleaseRows
+from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
 from shardline.ingest.extract.drops import ExtractResult as ExtractResult
 from shardline.ingest.periods import Dates as Dates
@@ -30,7 +31,6 @@ from shardline.ingest.steps import IngestResult as IngestResult
 from shardline.ingest.steps import IngestSummary as IngestSummary
 from shardline.ingest.steps import ValidateResult as ValidateResult
 from shardline.ingest.trial import run_trial
-from shardline.ingest.waivers import Waivers
 from shardline.publish import steps as publish_steps
 from shardline.publish.plan.explain import PlanResult as PlanResult
 from shardline.publish.plan.inputs import RefitRequest as RefitRequest
@@ -38,6 +38,7 @@ from shardline.publish.steps import LastStep as LastStep
 from shardline.publish.steps import PublishResult as PublishResult
 from shardline.spec import Spec
 from shardline.telemetry.library_logging import quiet_libraries
+from shardline.wording import Message
 
 if TYPE_CHECKING:
     from shardline.audit.dag_runs import DagRunOutcome as DagRunOutcome
@@ -98,11 +99,11 @@ def run(
     def build(context: RunContext) -> BuildResult:
         extracted = ingest_steps.extract(context, dates if trial is None else Dates())
         publish_steps.warm_up(context)
-        ingested = ingest_steps.validate(context, extracted, Waivers(allow_shrink, frozenset(accept)))
+        ingested = ingest_steps.validate(context, extracted, Approvals(allow_shrink, frozenset(accept)))
         try:
             published = publish_steps.publish(context, request, allow_shrink=allow_shrink)
         except DataError as error:  # what was blocked or refused may be why
-            raise DataError("\n".join([*ingested.problems, str(error)])) from error
+            raise DataError(Message.joined("\n", [*ingested.problems, message_of(error)])) from error
         published = replace(published, findings=ingested.findings.followed_by(published.findings))
         return BuildResult(**vars(published), ingest=ingested.ingest)
 
@@ -112,8 +113,8 @@ def run(
 def ingest(
     spec: Spec, caller: Caller, dates: Dates, *, allow_shrink: bool = False, accept: Iterable[str] = ()
 ) -> IngestResult:
-    waivers = Waivers(allow_shrink, frozenset(accept))
-    return record_run(spec, "ingest", caller, partial(ingest_steps.ingest, dates=dates, waivers=waivers))
+    approvals = Approvals(allow_shrink, frozenset(accept))
+    return record_run(spec, "ingest", caller, partial(ingest_steps.ingest, dates=dates, approvals=approvals))
 
 
 def publish(spec: Spec, caller: Caller, request: RefitRequest, *, allow_shrink: bool = False) -> PublishResult:
@@ -134,7 +135,7 @@ def plan(
     from shardline.audit.plan import plan_run
 
     with open_run(spec, "plan", caller, "read") as context:
-        return plan_run(context, dates, request, Waivers(allow_shrink, frozenset(accept)), rehearse)
+        return plan_run(context, dates, request, Approvals(allow_shrink, frozenset(accept)), rehearse)
 
 
 # Building step by step, as a scheduler's tasks do
@@ -153,8 +154,8 @@ def validate(
     backfill: bool,
     accept: Iterable[str] = (),
 ) -> ValidateResult:
-    waivers = Waivers(allow_shrink, frozenset(accept))
-    step = partial(ingest_steps.validate_scheduled, extracted=extracted, waivers=waivers, backfill=backfill)
+    approvals = Approvals(allow_shrink, frozenset(accept))
+    step = partial(ingest_steps.validate_scheduled, extracted=extracted, approvals=approvals, backfill=backfill)
     return record_run(spec, "validate", caller, step)
 
 

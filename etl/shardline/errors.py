@@ -46,3 +46,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if not names:
         return "There are none."
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+
+
+def message_of(error: ShardlineError) -> str:
+    """Its text as it was raised. Unlike `str(error)`, that can still be worded for another interface."""
+    return error.args[0] if len(error.args) == 1 and isinstance(error.args[0], str) else str(error)

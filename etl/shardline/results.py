@@ -7,12 +7,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
 
-_OPTIONAL = "optional"
+from shardline.wording import Message
+
+_OPTIONAL, _HIDDEN = "optional", "hidden"
 
 
 def optional() -> Any:
     """Declares a field whose key is left out of the JSON while its value is None."""
     return field(default=None, metadata={_OPTIONAL: True})
+
+
+def hidden() -> Any:
+    """Declares a field that pages and logs show, and that is no key of the JSON."""
+    return field(metadata={_HIDDEN: True})
 
 
 class Result:
@@ -27,16 +34,23 @@ class Result:
         return _json_object(self)
 
 
+AnomalyKind = Literal["rows", "repeats", "nulls", "labels", "values", "tokens"]
+
+
 @dataclass(frozen=True)
 class Anomaly:
-    """One way in which a partition is unlike the usual ones, or its own earlier rows. Stagings store it."""
+    """One way in which a partition is unlike the usual ones, or its own earlier rows, as results report it."""
 
     partition: str
     column: str | None
-    kind: Literal["rows", "repeats", "nulls", "labels", "values", "tokens"]
-    message: str
-    """A sentence that names the partition and the column, with this figure and the usual one."""
+    kind: AnomalyKind
+    text: str = hidden()
+    """A sentence that names the column, with this figure and the usual one."""
+    message: str = field(init=False)
     accepted: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", f"{self.partition}: {self.text}")
 
     @property
     def summary(self) -> str:
@@ -83,15 +97,15 @@ class RunResult(Result):
     def problems(self) -> list[str]:
         held = [self.findings.held] if self.findings.held else []
         refused = [f"{name} was refused: {reason}" for name, reason in self.findings.refused.items()]
-        return held + refused + [f"{name} is blocked: {reason}" for name, reason in self.findings.blocked.items()]
+        return [*held, *refused, *(Message(f"{name} is blocked: ", why) for name, why in self.findings.blocked.items())]
 
     def as_json(self) -> dict[str, Any]:
         document = super().as_json()
         del document["findings"]
         return document | {
             "refused": list(self.findings.refused),
-            "problems": self.problems,
-            "notes": self.findings.notes,
+            "problems": _json_value(self.problems),
+            "notes": _json_value(self.findings.notes),
             "anomalies": _json_value(self.findings.anomalies),
         }
 
@@ -101,7 +115,7 @@ def _json_object(instance: Any) -> dict[str, Any]:
     document = {}
     for declared in fields(instance):
         value = getattr(instance, declared.name)
-        if value is not None or not declared.metadata.get(_OPTIONAL):
+        if _HIDDEN not in declared.metadata and (value is not None or _OPTIONAL not in declared.metadata):
             document[declared.name.removesuffix("_")] = _json_value(value)
     return document
 
@@ -110,9 +124,9 @@ def _json_value(value: Any) -> Any:
     if is_dataclass(value):
         return _json_object(value)
     if hasattr(value, "model_dump"):  # a stored record
-        return value.model_dump()
+        return value.model_dump(exclude={"error_parts"})
     if isinstance(value, dict):
         return {key: _json_value(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return [_json_value(member) for member in value]
-    return value
+    return str(value) if isinstance(value, Message) else value

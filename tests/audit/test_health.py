@@ -174,4 +174,4 @@ def test_earlier_rows_are_promised_to_stay_only_if_they_do(project):
     shown = tab.text(project)
     assert ("releases leave it out" in shown, "Correct the edit, or the source." in shown) == (True, True)
     project.declare(AT_AND_ID).forget("01-01.csv")
-    assert health(project).stale == {"2024-01-01"}
+    assert health(project).left_out == {"2024-01-01"}

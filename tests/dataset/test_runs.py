@@ -12,7 +12,7 @@ import sys, time
 from shardline.ingest.stage import partition
 from tests.helpers.project import Project
 
-partition.stage_partition = lambda *_, **__: (print(flush=True), time.sleep(60))
+partition.build_partition = lambda *_, **__: (print(flush=True), time.sleep(60))
 Project(sys.argv[1]).ingest()
 """
 

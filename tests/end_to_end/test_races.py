@@ -61,7 +61,7 @@ def test_a_slow_ingest_cannot_put_back_older_rows(racing, monkeypatch):
         deliver(racing, 6, x=7)
         racing.ingest()
 
-    for x, module, step in ((117, fragments, "cut_rows"), (121, partition, "stage_partition")):
+    for x, module, step in ((117, fragments, "cut_rows"), (121, partition, "build_partition")):
         deliver(racing, 6, x=x)
         before_first_call(monkeypatch, module, step, rival)
         racing.ingest()

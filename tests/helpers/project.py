@@ -16,8 +16,8 @@ from shardline.dataset.dataset import open_dataset
 from shardline.dataset.location import Location
 from shardline.dataset.runs import open_run
 from shardline.formats.manifest import SPLITS
+from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
-from shardline.ingest.waivers import Waivers
 from shardline.publish.convert.item import items_of
 from shardline.publish.plan.builder import build_plan
 from shardline.publish.plan.load import load_inputs
@@ -72,7 +72,7 @@ class Project:
     def ingest_at(self, now):
         """An ingest that begins at the time `now`."""
         with open_run(load_spec(self.spec), "ingest", Caller(self.location), "write") as context:
-            return ingest_steps.ingest(replace(context, now=now), api.Dates(), Waivers()).as_json()
+            return ingest_steps.ingest(replace(context, now=now), api.Dates(), Approvals()).as_json()
 
     def publish(self, allow_shrink=False, **flags):
         request = api.RefitRequest(**flags)

@@ -5,10 +5,11 @@ import re
 from functools import partial
 
 from shardline import api
+from shardline.wording import COMMAND_LINE
 
 
-def page(project, view="health", reword=str, blocked=(), **query):
-    tab = api.Tab("data_ingest", "data_ingest", "data_publish", reword, blocked=blocked)
+def page(project, view="health", blocked=(), **query):
+    tab = api.Tab("data_ingest", "data_ingest", "data_publish", COMMAND_LINE, blocked=blocked)
     return api.tab_page("data", project.location, api.PageRequest(view, **query), tab)
 
 

@@ -61,10 +61,16 @@ def test_the_bound_is_fourteen_days_and_the_rest_is_named(shop):
 
 
 @pytest.mark.parametrize(("day", "read"), [(4, [2, 3, 4]), (30, [30])])
-def test_the_first_scheduled_run_and_that_after_recover_join_on_to_recent_rows(shop, day, read):
-    night(shop, 1)
-    api.recover("data", shop.location)
+def test_the_first_scheduled_run_joins_on_to_recent_rows(shop, day, read):
+    night(shop, 1, scheduled=False)
     assert night(shop, day) == read
+
+
+def test_recover_keeps_how_far_the_schedule_has_come(shop):
+    night(shop, 1)
+    (shop.root / "catalog.sqlite").unlink()
+    api.recover("data", shop.location)
+    assert night(shop, 30) == list(range(16, 31))
 
 
 def test_lookback_counts_from_each_stretch(shop):

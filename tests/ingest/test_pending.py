@@ -46,12 +46,12 @@ def test_quick_drops_and_partitions_take_one_transaction_each(days, monkeypatch)
 
 
 def test_a_fault_keeps_the_partitions_before_it(days, monkeypatch):
-    def fail_on_the_third(store, toolkit, plan, real=partition.stage_partition):
+    def fail_on_the_third(store, toolkit, plan, real=partition.build_partition):
         if plan.staging.partition == "2024-01-03":
             raise RetryableError("the disk is gone")
         return real(store, toolkit, plan)
 
-    monkeypatch.setattr(partition, "stage_partition", fail_on_the_third)
+    monkeypatch.setattr(partition, "build_partition", fail_on_the_third)
     with pytest.raises(RetryableError):
         days.ingest()
     assert sorted(days.states()) == ["2024-01-01", "2024-01-02"]

@@ -62,13 +62,15 @@ def test_a_change_reaches_the_rows_that_it_had_filtered(project):
     assert (staged(project), trips.values("seats")[21]) == ([2], 0)
 
 
-def test_lost_answers_and_a_recovered_catalog_only_cost_another_look(project):
+def test_a_recovered_catalog_costs_nothing_and_lost_answers_only_another_look(project):
     trips = Trips(project)
     project.ingest()
     trips.planes("new,1", name="new.csv")
     assert staged(project) == []
     api.recover("data", project.location)
     next(project.dataset.glob(f"joins/{project.states()['2024-01-02'].good.id}/*.arrow")).write_bytes(b"x")
+    assert staged(project) == []
+    trips.planes("newer,1", name="newer.csv")
     assert staged(project) == [2]
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from shardline.errors import UsageError
 from shardline.spec import load_spec
+from shardline.spec.settings import BuildSettings
 from tests.helpers.lookups import PLANES, SEATS, WEATHER, Trips
 
 
@@ -81,7 +82,7 @@ def test_a_lookups_password_is_not_recorded(project):
     Trips(project, planes={"source": source})
     spec = load_spec(project.spec)
     assert spec.describe()["lookups"]["planes"]["source"] == {"kind": "sql", "table": "planes"}
-    assert "hunter2" not in json.dumps([spec.describe(), spec.staging(), repr(spec)], default=str)
+    assert "hunter2" not in json.dumps([spec.describe(), BuildSettings.of(spec, None), repr(spec)], default=str)
 
 
 def test_other_spellings_of_a_lookup_stage_nothing_again(project):

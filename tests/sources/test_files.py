@@ -8,8 +8,6 @@ import pytest
 
 from shardline.errors import UsageError
 from shardline.ingest.extract import fragments
-from shardline.sources.csv import CsvFiles
-from shardline.spec import load_spec
 from tests.helpers.project import DAILY, REPOSITORY
 
 
@@ -95,31 +93,21 @@ def test_parquet_files_are_read_or_refused_by_name(project):
     assert project.staged("id", "tag", "xs") == [(2, None, []), (2**53 + 1, "a", [1.0])]
 
 
-def test_a_plugins_options_for_one_file_do_not_pass_for_those_of_another(project):
-    class ByName(CsvFiles):
-        def options(self, name):
-            return super().options(name).model_copy(update={"delimiter": ";"}) if name == "b" else super().options(name)
-
-    spec = load_spec(project.declare({"x": "int"}).spec)
-    plain, plugin = CsvFiles(spec).settings("a"), ByName(spec)
-    assert [plugin.settings(name) == plain for name in "abab"] == [True, False, True, False]
-
-
 def test_the_example_plugin_is_found_by_its_entry_point(project, monkeypatch):
     installed = project.folder / "site/shardline_jsonl-1.dist-info"
     installed.mkdir(parents=True)
     (installed / "METADATA").write_text("Name: shardline-jsonl\nVersion: 1\n")
-    (installed / "entry_points.txt").write_text("[shardline.sources]\njsonl = jsonl_source:JsonLines\n")
+    (installed / "entry_points.txt").write_text("[shardline.sources]\nevents = jsonl_source:JsonLines\n")
     monkeypatch.syspath_prepend(installed.parent)
     monkeypatch.syspath_prepend(REPOSITORY / "examples")
     project.drop("a.jsonl", '{"id": 1, "body": {"id": 7, "tags": ["a"]}}', '{"id": 2, "body": {"id": 8}}')
-    project.declare({"id": "int"}, source={"kind": "jsonl", "path": "drops"}).ingest()
+    project.declare({"id": "int"}, source={"kind": "events", "path": "drops"}).ingest()
     assert project.staged("id") == [1, 2]
-    project.declare({"id": "int", "tags": "list[string]"}, source={"kind": "jsonl", "path": "drops", "under": "body"})
+    project.declare({"id": "int", "tags": "list[string]"}, source={"kind": "events", "path": "drops", "under": "body"})
     project.ingest()
     assert project.staged("id", "tags") == [(7, ["a"]), (8, None)]
     with pytest.raises(UsageError, match=r"data.yaml:\d+: source.undr: unknown key. Did you mean 'under'"):
-        project.declare(source={"kind": "jsonl", "path": "drops", "undr": "body"}).ingest()
+        project.declare(source={"kind": "events", "path": "drops", "undr": "body"}).ingest()
 
 
 @pytest.mark.system

@@ -9,7 +9,7 @@ import pytest
 from shardline import api
 from shardline.dataset.dataset import open_dataset
 from shardline.errors import UsageError
-from shardline.ingest.extract.extraction import Extraction
+from shardline.ingest.extract.extraction import TableSync
 from shardline.sources import Files
 from tests.helpers.project import AT_AND_ID, DAILY, expectation
 from tests.helpers.record_files import record_file
@@ -231,7 +231,7 @@ def test_no_run_sees_a_mirrors_new_file_beside_the_one_that_it_replaces(project,
     project.declare({"id": "int"}, source=MIRROR).ingest()
     old.unlink()
     project.drop("b.csv", "id", "2", "3")
-    monkeypatch.setattr(Extraction, "settle_ledger", lambda self: 1 / 0)
+    monkeypatch.setattr(TableSync, "finish", lambda self: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         project.ingest()
     with open_dataset("data", project.location, "read") as dataset:
@@ -240,7 +240,7 @@ def test_no_run_sees_a_mirrors_new_file_beside_the_one_that_it_replaces(project,
 
 def test_a_slow_run_does_not_bring_back_a_file_that_a_later_one_saw_replaced(project, monkeypatch):
     first = project.drop("a.csv", "id", "1", "2")
-    accept = Extraction._accept
+    accept = TableSync._accept
 
     def overtaken(self, *arguments):
         monkeypatch.undo()
@@ -249,6 +249,6 @@ def test_a_slow_run_does_not_bring_back_a_file_that_a_later_one_saw_replaced(pro
         project.ingest()
         accept(self, *arguments)
 
-    monkeypatch.setattr(Extraction, "_accept", overtaken)
+    monkeypatch.setattr(TableSync, "_accept", overtaken)
     project.declare({"id": "int"}, source=MIRROR).ingest()
     assert project.staged("id") == [2, 3]

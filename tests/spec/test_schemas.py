@@ -7,6 +7,7 @@ import yaml
 
 from shardline.errors import UsageError
 from shardline.spec import load_spec, schemas
+from shardline.spec.settings import BuildSettings
 from tests.helpers.project import REPOSITORY
 
 FLIGHTS = (REPOSITORY / "schemas/flights.yaml").read_text()
@@ -43,7 +44,7 @@ def test_fuzzed_specs_load_or_give_our_own_error(tmp_path):
         lines[at] = lines[at].replace("role: ignore", entry) if "ignore" in lines[at] else entry
         (tmp_path / "a.yaml").write_text("\n".join(lines))
         try:
-            json.dumps(load_spec(tmp_path / "a.yaml").staging(), default=str)
+            assert BuildSettings.of(load_spec(tmp_path / "a.yaml"), None).key
             outcomes.add("loaded")
         except UsageError:
             outcomes.add("refused")

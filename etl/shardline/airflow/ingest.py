@@ -1,13 +1,13 @@
 """The tasks of `<name>_ingest`. Their docstrings show in Airflow."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from shardline.airflow.tasks import call, failing_for_good, location, log, partition_ranges, reworded
+from shardline.airflow.tasks import call, failing_for_good, for_dags, location, log, partition_ranges
 from shardline.results import Findings
 from shardline.spec import Spec
 from shardline.wording import counted, listed
@@ -35,7 +35,7 @@ def extract(spec: str) -> dict[str, Any]:
     return {"partitions": result.partitions, "drops": result.drops, "refused": result.findings.refused}
 
 
-def validate(spec: str, extracted: dict[str, Any]) -> list[str]:
+def validate(spec: str, extracted: dict[str, Any]) -> dict[str, list[str]]:
     """Checks and stages every partition whose rows, lookups or settings have changed, and wakes the publish DAG."""
     from shardline import api
 
@@ -49,7 +49,7 @@ def validate(spec: str, extracted: dict[str, Any]) -> list[str]:
             findings=Findings(refused=extracted["refused"]),
         )
         form, backfill = context["params"], context["dag_run"].run_type == "backfill"
-        accept = (form.get("accept") or "").replace(",", " ").split()
+        accept = (form["accept"] or "").replace(",", " ").split()
         return api.validate(
             loaded, caller, earlier, allow_shrink=form["allow_shrink"], accept=accept, backfill=backfill
         )
@@ -63,20 +63,18 @@ def validate(spec: str, extracted: dict[str, Any]) -> list[str]:
     _log_blocked(result.dataset, list(result.findings.blocked), log.warning)
     if result.blocked_elsewhere:
         log.warning("Blocked, but not by this run: %s.", partition_ranges(spec, result.blocked_elsewhere))
-    return [reworded(problem) for problem in result.problems]
+    refused = replace(result, findings=replace(result.findings, blocked={})).problems
+    return {"blocked": list(result.findings.blocked), "refused": refused}
 
 
-def check(name: str, problems: list[str]) -> None:
+def check(name: str, problems: dict[str, list[str]]) -> None:
     """Fails if one of this run's partitions is blocked, or a file was refused. All else is published regardless."""
-    if not problems:
-        return
-    subjects = {problem: problem.partition(" is blocked: ")[0] for problem in problems}
-    own = [subject for problem, subject in subjects.items() if subject != problem and " " not in subject]
+    own = problems["blocked"]
     blocked = _log_blocked(name, own, log.error)
     if corrected := [partition for partition in own if partition not in blocked]:
         log.info("No longer blocked: %s.", listed(corrected, 10))
-    left = [f"{p} is blocked: {reworded(blocked[p].reason)}" for p in own if p in blocked]
-    left += [problem for problem, subject in subjects.items() if subject not in own]
+    left = [f"{p} is blocked: {for_dags(blocked[p].reason)}" for p in own if p in blocked]
+    left += problems["refused"]
     for problem in left:
         log.error("%s", problem)
     if left:
@@ -109,7 +107,7 @@ def period_of(spec: Spec, run: Any, form: Mapping[str, Any]) -> "api.Dates | api
     if spec.partition is None:  # its form has no dates
         return api.Dates()
     start, end = run.data_interval_start, run.data_interval_end
-    dates = api.Dates.parse(form.get("start") or None, form.get("end") or None, prefix="--")
+    dates = api.Dates.parse(form["start"] or None, form["end"] or None, from_controls=True)
     # The trigger form fills in a logical date by itself, and with it an interval that nobody asked for.
     if start == end or (dates != api.Dates() and run.run_type not in ("scheduled", "backfill")):
         return dates

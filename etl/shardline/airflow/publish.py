@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from shardline.airflow.tasks import call, failing_for_good, location, log, partition_ranges, reworded
+from shardline.airflow.tasks import call, failing_for_good, for_dags, location, log, partition_ranges
 from shardline.errors import RetryableError
 from shardline.spec import load_spec
 from shardline.wording import counted, spans
@@ -60,7 +60,7 @@ def commit(spec: str) -> list[dict[str, Any]]:
 
     result = _publish_until("commit", spec)
     if result.findings.held:
-        raise AirflowFailException(reworded(result.findings.held))
+        raise AirflowFailException(for_dags(result.findings.held))
     if result.published:
         log.info("Published %s@%s: %s.", result.dataset, result.version, counted(result.rows.written, "row"))
         log.info("Partitions: %s converted, %s reused.", result.partitions.converted, result.partitions.reused)
@@ -109,4 +109,4 @@ def _publish_until(step: "api.LastStep", spec: str) -> "api.PublishResult":
 
     form = get_current_context()["params"]
     request = api.RefitRequest(form["refit"], form["reset_vocabulary"])
-    return call(partial(api.publish_until, step, request=request, allow_shrink=form.get("allow_shrink", False)), spec)
+    return call(partial(api.publish_until, step, request=request, allow_shrink=form["allow_shrink"]), spec)

@@ -5,7 +5,6 @@ import hashlib
 import re
 import tempfile
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,10 +14,11 @@ from fastapi.responses import FileResponse, HTMLResponse, Response
 from starlette.background import BackgroundTask
 
 from shardline import api
-from shardline.airflow.forms import for_operators
 from shardline.airflow.scheduler_state import is_paused, triggering_release
 from shardline.airflow.tasks import location
-from shardline.errors import ShardlineError, UsageError
+from shardline.airflow.words import words_of_dags
+from shardline.errors import ShardlineError, UsageError, message_of
+from shardline.wording import Message, worded
 
 # Airflow asks for no login on a plugin's routes by itself.
 app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET"))])
@@ -74,7 +74,7 @@ def rows(dag_id: str, staging: str) -> Response:
         partition = api.export_rejected(name, location(), staging, file)
     except ShardlineError as error:
         folder.cleanup()
-        return _notice(None, dag_id, str(error), _status_of(error))
+        return _notice(None, dag_id, message_of(error), _status_of(error))
     cleanup = BackgroundTask(folder.cleanup)
     return FileResponse(file, 200, _HEADERS, "text/csv", cleanup, f"{name}-{partition}-failing-rows.csv")
 
@@ -104,7 +104,7 @@ def _page(name: str, dag_id: str, wanted: api.PageRequest, run_id: str | None, *
             notices = (f"{tab.ingest_dag} is paused, so nothing is read until it is switched on.",)
         page = api.tab_page(name, location(), wanted, replace(tab, notices=notices))
     except ShardlineError as error:
-        return _notice(name, dag_id, " ".join([*notices, str(error)]), _status_of(error))
+        return _notice(name, dag_id, Message.joined(" ", [*notices, message_of(error)]), _status_of(error))
     return HTMLResponse(page, status, _HEADERS)
 
 
@@ -112,7 +112,7 @@ def _what_came_of_it(name: str, outcome: "api.DagRunOutcome", *, is_ingest: bool
     if outcome.version:
         return f"This run {'led to' if is_ingest else 'made'} {name}@{outcome.version}."
     if outcome.error:
-        what = f"This run failed: {for_operators(outcome.error, name)[:_LONGEST_ERROR].rstrip('.')}"
+        what = f"This run failed: {worded(outcome.error, words_of_dags(name))[:_LONGEST_ERROR].rstrip('.')}"
     elif not outcome.ended:
         what = "There is no record that this run came to its end. If it is red, its log has the cause"
     elif not is_ingest:
@@ -124,7 +124,7 @@ def _what_came_of_it(name: str, outcome: "api.DagRunOutcome", *, is_ingest: bool
 
 def _tab(name: str, dag_id: str) -> api.Tab:
     """Links are relative, so they hold behind a proxy."""
-    return api.Tab(dag_id, f"{name}_ingest", f"{name}_publish", partial(for_operators, dataset=name), _THEME_SCRIPT)
+    return api.Tab(dag_id, f"{name}_ingest", f"{name}_publish", words_of_dags(name), _THEME_SCRIPT)
 
 
 def _notice(name: str | None, dag_id: str, text: str, status: int) -> HTMLResponse:

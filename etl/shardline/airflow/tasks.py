@@ -19,14 +19,14 @@ from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRuntimeError
 
 from shardline.airflow.connections import with_connection
-from shardline.airflow.forms import for_operators
+from shardline.airflow.words import words_of_dags
 from shardline.buckets import is_url
-from shardline.errors import RetryableError, ShardlineError
+from shardline.errors import RetryableError, ShardlineError, message_of
 from shardline.results import RunResult
 from shardline.spec import Spec, load_spec
 from shardline.telemetry.library_logging import diverted, verbose
 from shardline.telemetry.progress import Advance, Progress
-from shardline.wording import ranges
+from shardline.wording import ranges, worded
 
 if TYPE_CHECKING:
     from shardline import api
@@ -54,9 +54,9 @@ def partition_ranges(spec_file: str, names: list[str]) -> str:
     return ranges(sorted(names), partitioning.follows, 10) if partitioning else ", ".join(names)
 
 
-def reworded(message: str) -> str:
+def for_dags(message: str) -> str:
     """In the words of the present task's DAGs."""
-    return for_operators(message, get_current_context()["dag_run"].dag_id.rpartition("_")[0])
+    return str(worded(message, words_of_dags(get_current_context()["dag_run"].dag_id.rpartition("_")[0])))
 
 
 @contextmanager
@@ -68,7 +68,7 @@ def failing_for_good() -> Iterator[None]:
         raise
     except ShardlineError as error:
         kind = RetryableError if error.retryable else AirflowFailException
-        raise kind(reworded(str(error))) from None
+        raise kind(for_dags(message_of(error))) from None
     except Exception as error:
         raise AirflowFailException(f"{type(error).__name__}: {error}") from error
 
@@ -83,7 +83,7 @@ def call(command: Callable[[Spec, "api.Caller"], R], spec_file: str, *, reads_so
         spec = with_connection(load_spec(spec_file), needed=reads_source)
         result = command(spec, api.Caller(location(), _LoggedProgress(), run.dag_id, run.run_id))
     for note in result.findings.notes:
-        log.info("%s", reworded(note))
+        log.info("%s", for_dags(note))
     for anomaly in result.findings.anomalies:
         log.warning("Anomaly in %s", anomaly.summary)
     return result

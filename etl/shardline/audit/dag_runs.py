@@ -28,7 +28,7 @@ def outcome_of(dataset: Dataset, dag_id: str, dag_run_id: str) -> DagRunOutcome:
     runs = history.runs_of(dag_id, dag_run_id)
     made = {release.run: release.version for release in dataset.catalog.releases.listing()}
     ingests = [run for run in runs if run.command in INGESTING]
-    error = runs[-1].error if runs and runs[-1].status == "failed" else None
+    error = runs[-1].error_parts or runs[-1].error if runs and runs[-1].status == "failed" else None
     ends = [r.ended_at for r in runs if r.command in ("validate", "commit") and r.status in ("done", "blocked")]
     if not ingests:
         version = max((made[run.id] for run in runs if run.id in made), default=None)

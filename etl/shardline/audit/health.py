@@ -9,14 +9,15 @@ from croniter import croniter
 from shardline.catalog import PartitionState
 from shardline.dataset.anchor import find_anchor
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.ledger import Forgotten, forgotten_by_partition
+from shardline.dataset.revocations import Revocations, forgotten_in
 from shardline.erasures.records import load_erasures
 from shardline.formats.manifest import Manifest
 from shardline.results import Anomaly, gravest_first
 from shardline.spec import ALL, Partitioning
 from shardline.spec.base import SpecKeys
-from shardline.spec.windows import Window
+from shardline.spec.windows import Window, partitioning_of
 from shardline.store.records import INGESTING, PUBLISHING, Run
+from shardline.wording import Message
 
 _MOST_WINDOWS = 50_000
 _GRACE = timedelta(hours=1)  # for a scheduled run to read its partitions
@@ -31,7 +32,7 @@ class Health:
     """Those that the next release would be made from, in the order of time."""
     missing: list[str]
     """Those without rows, unless their drops were forgotten."""
-    stale: set[str]
+    left_out: set[str]
     """The blocked ones whose earlier rows may no longer be published."""
     anomalies: list[Anomaly]
     """Those of the rows that are let through, unless they were accepted."""
@@ -51,36 +52,31 @@ class Health:
         return not (self.blocked or self.missing or self.anomalies or self.refused or self.held or self.failed)
 
 
-def partitioning_of(spec: SpecKeys) -> Partitioning | None:
-    return Partitioning(**spec["partition"]) if spec.get("partition") else None
-
-
 def load_health(dataset: Dataset, newest: Manifest | None, now: datetime, *, scheduled: bool) -> Health:
     """With `scheduled`, the partitions that the spec's schedule should have brought by now count as missing."""
-    history, outcome = dataset.catalog.history, dataset.catalog.last_outcome()
+    history, outcome = dataset.catalog.history, dataset.catalog.state.of("outcome")
     ingest, publish = history.last_run(INGESTING), history.last_run(PUBLISHING)
     spec = history.spec_of(ingest or newest)
     states = dict(sorted(dataset.catalog.partitions().items()))
     if partitioning := partitioning_of(spec):
         due = _due(partitioning, spec.get("schedule"), now) if scheduled else None
-        states, missing = _within_reach(spec, partitioning, states, dataset.catalog.ingested_at() or now, due)
+        states, missing = _within_reach(spec, partitioning, states, dataset.catalog.state.clock("ingest") or now, due)
     else:
         states, missing = {name: state for name, state in states.items() if name == ALL}, []
     released = {name: partition.fingerprint for name, partition in newest.partitions.items()} if newest else {}
     good = [state.good for state in states.values() if state.good and state.good.rows.read]
-    marks = dataset.catalog.forgotten()
-    emptied = forgotten_by_partition(marks)
-    forgotten = Forgotten(dataset.catalog.ledger() if marks else (), marks, load_erasures(dataset.store))
+    tombstones = dataset.catalog.tombstones()
+    revocations = Revocations(dataset.catalog.ledger() if tombstones else (), tombstones, load_erasures(dataset.store))
     return Health(
         now=now,
         spec=spec,
         partitions=states,
-        missing=[name for name in missing if name not in emptied],
-        stale={
+        missing=[name for name in missing if not forgotten_in(name, tombstones)],
+        left_out={
             name
             for name, state in states.items()
             if state.attempt.reason and state.good
-            if state.good.settings != state.attempt.settings or forgotten.reaches(state.good)
+            if state.good.settings != state.attempt.settings or revocations.causes(state.good)
         },
         anomalies=gravest_first(anomaly for staging in good for anomaly in staging.anomalies if not anomaly.accepted),
         unpublished=[
@@ -88,8 +84,8 @@ def load_health(dataset: Dataset, newest: Manifest | None, now: datetime, *, sch
             for staging in good
             if released.get(staging.partition) != staging.fingerprint and not states[staging.partition].attempt.reason
         ],
-        refused=outcome.refused or {},
-        held=outcome.held,
+        refused=outcome.get("refused", {}),
+        held=Message.loads(outcome["held"]) if "held" in outcome else None,
         failed=[run for run in dict.fromkeys([ingest, publish]) if run and run.status == "failed"],
     )
 

@@ -11,6 +11,7 @@ import numpy as np
 from shardline.audit.loaded_release import LoadedRelease
 from shardline.profiles.course import Series, load_courses
 from shardline.profiles.profile import Floats
+from shardline.results import hidden
 from shardline.spec import Column
 from shardline.store import Store
 from shardline.store.records import Staging
@@ -39,6 +40,8 @@ class Move:
     unusual: bool
     """Whether `after` is far from those partitions too, as it is not where a correction has undone a fault."""
     message: str
+    text: str = hidden()
+    """The message without the partition's name."""
 
 
 def moves_between(old: LoadedRelease, new: LoadedRelease, *, latest: int = 0) -> list[Move]:
@@ -125,6 +128,7 @@ class _Candidate(NamedTuple):
             stands_out=self.grade > 0 or self.score >= _STANDS_OUT,
             unusual=self.grade > 0 or bool(min(self.score, self.from_usual) >= _STANDS_OUT),
             message=f"{self.partition}: {series.subject} {how}.",
+            text=f"{series.subject} {how}.",
         )
 
 

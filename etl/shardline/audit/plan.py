@@ -1,22 +1,20 @@
 """Tells what a run would do. Its ingest is rehearsed, on a scratch copy, where that is cheap."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from shardline.catalog import open_database
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.lookups import changed_lookups, lookup_states
 from shardline.dataset.runs import RunContext, RunWriter, open_workers
 from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status
+from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
 from shardline.ingest.extract.drops import PendingDrops, pending_drops
 from shardline.ingest.periods import Dates, windows_in
 from shardline.ingest.stage.due import due_partitions
-from shardline.ingest.waivers import Waivers
-from shardline.lookups.state import LookupState
 from shardline.publish.plan.builder import build_plan
 from shardline.publish.plan.explain import PlannedStep, PlanResult, explain_plan
 from shardline.publish.plan.inputs import RefitRequest
@@ -32,27 +30,25 @@ REHEARSED_BYTES = 256_000_000
 
 
 def plan_run(
-    context: RunContext, dates: Dates, request: RefitRequest, waivers: Waivers, rehearse: bool | None
+    context: RunContext, dates: Dates, request: RefitRequest, approvals: Approvals, rehearse: bool | None
 ) -> PlanResult:
     """Writes nothing to the store or the catalog. Without a word on whether to `rehearse`, the size decides."""
     findings = Findings(_expression_warnings(context.spec))
     windows = windows_in(context, dates)
     tables = pending_drops(context, windows)
     pending = {label: reason for table in tables for label, reason in table.labelled.items()}
-    before = load_status(context, max(context.now, context.catalog.ingested_at() or context.now))
+    now = max(context.now, context.catalog.state.clock("ingest") or context.now)
+    before = load_status(context, now)
     forced = ingest_steps.forced_partitions(context.spec, None if windows is None else [w.name for w in windows])
     # A partition to accept may come with the drops that are not read yet.
-    known = replace(waivers, accept=waivers.accept & {status.name for status in before.partitions})
-    due = due_partitions(context.spec, before, forced, known if pending else waivers)
+    known = replace(approvals, accept=approvals.accept & {status.name for status in before.partitions})
+    due = due_partitions(before, forced, known if pending else approvals)
     steps = [PlannedStep("read", name, reason) for name, reason in pending.items()]
 
     def explained(staged_in: RunContext, partitions: list[PartitionStatus], found: Findings, exact: bool) -> PlanResult:
-        earlier, catalog = {status.name: status for status in before.partitions}, staged_in.catalog
-        lookups = lookup_states(staged_in, catalog.ledger(), catalog.forgotten())
-        validated = [
-            PlannedStep("validate", p.name, _why_validated(p, earlier.get(p.name), lookups)) for p in partitions
-        ]
-        inputs = load_inputs(staged_in, request, allow_shrink=waivers.allow_shrink)
+        reasons = {one.name: one.key.difference(one.last_key) or "it is to be checked again" for one in partitions}
+        validated = [PlannedStep("validate", name, reason) for name, reason in reasons.items()]
+        inputs = load_inputs(staged_in, request, allow_shrink=approvals.allow_shrink)
         result = explain_plan(inputs, build_plan(inputs), steps + validated, exact=exact)
         return replace(result, findings=found.followed_by(result.findings))
 
@@ -63,9 +59,11 @@ def plan_run(
         notes = [*findings.notes, *_unserved(context.spec), note]
         return explained(context, due, replace(findings, notes=notes), exact=False)
     with _rehearsal(context) as copy:
-        ingested = ingest_steps.ingest(copy, dates, waivers)
+        extracted = ingest_steps.extract(copy, dates)
+        unstaged = load_status(copy, now).partitions
+        ingested = ingest_steps.validate(copy, extracted, approvals)
         tried = {*ingested.ingest.staged, *ingested.ingest.rejected}
-        staged = [status for status in load_status(copy, context.now).partitions if status.name in tried]
+        staged = [status for status in unstaged if status.name in tried]
         return explained(copy, staged, findings.followed_by(ingested.findings), exact=True)
 
 
@@ -142,14 +140,3 @@ def _rehearsal(context: RunContext) -> Iterator[RunContext]:
         runner = context.spec.runner if context.spec.runner.in_process else Runner()
         with open_workers(dataset, runner, context.progress, context.run) as workers:
             yield replace(context, dataset=dataset, writer=writer, workers=workers)
-
-
-def _why_validated(status: PartitionStatus, earlier: PartitionStatus | None, lookups: Mapping[str, LookupState]) -> str:
-    attempt = earlier.state.attempt if earlier and earlier.state else None
-    if attempt and attempt.settings != status.settings:
-        return "the spec, the suite or a split's date changed"
-    if attempt is None or attempt.inputs != status.inputs:
-        return "its drops changed"
-    if earlier and (changed := changed_lookups(earlier.state, lookups)):
-        return f"the lookup {changed[0]} changed"
-    return "it has ended" if attempt.unended and status.ended else "it is to be checked again"

@@ -50,7 +50,7 @@ def rejections_of(dataset: Dataset, staging: Staging) -> list[Rejection]:
             rule=check.rule or check.expectation,
             expectation=check.expectation,
             found=check.detail,
-            blocks=check.blocks or f"{check.expectation} raised: " in (staging.reason or ""),
+            blocks=check.blocks or check.raised,
             count=staging.reasons.get(check.reason, 0) if check.blocks else 0,
             sample=samples.get(check.reason, []) if check.blocks else [],
             elsewhere=check.unexpected - staging.reasons.get(check.reason, 0) if check.blocks and check.rule else 0,

@@ -63,5 +63,5 @@ def list_releases(dataset: Dataset, versions: Collection[int], location: Locatio
             ListedErasure(one.erased_at, one.purged_at, [c.name for c in one.columns], one.rows, one.lookup_rows)
             for one in ([] if mark else erasures.requests)
         ],
-        holding_erased=[release.version for release in releases if release.version in erasures.leftovers.releases],
+        holding_erased=[release.version for release in releases if release.version in erasures.pending.releases],
     )

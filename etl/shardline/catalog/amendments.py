@@ -7,16 +7,16 @@ from shardline.catalog import tables
 from shardline.catalog.rows import DatasetScope
 from shardline.store.records import Drop, Run, SpecDocument, Staging
 
-R = TypeVar("R", Drop, Run, Staging)
+Amendable = TypeVar("Amendable", Drop, Run, Staging)
 
 _TABLES = {Drop: tables.drops, Run: tables.runs, Staging: tables.stagings}
 
 
 class Amendments(DatasetScope):
-    def records(self, kind: type[R]) -> Iterator[R]:
+    def records(self, kind: type[Amendable]) -> Iterator[Amendable]:
         return (kind(**row) for rows in self.stream(self.select(_TABLES[kind])) for row in rows)
 
-    def replace(self, records: Sequence[R]) -> None:
+    def replace(self, records: Sequence[Amendable]) -> None:
         if records:
             with self.writing() as connection:
                 for record in records:

@@ -14,6 +14,7 @@ from pydantic_core import from_json
 from shardline.catalog.tables import REVISION, VERSION_TABLE
 from shardline.database_urls import has_bare_at_sign, without_passwords
 from shardline.errors import DataError, RetryableError, UsageError
+from shardline.wording import Control, Message
 
 _BUSY_SECONDS = 120
 _IN_MEMORY = sa.make_url("sqlite://")
@@ -159,7 +160,7 @@ def open_database(address: str | None, *, create: bool) -> Iterator[Database]:
     try:
         database = Database(url)
     except (ImportError, sa.exc.NoSuchModuleError):
-        raise UsageError("--catalog: its driver is missing. Run: pip install 'shardline[postgres]'") from None
+        raise _bad_url(": its driver is missing. Run: pip install 'shardline[postgres]'") from None
     try:
         database.migrate(keep_file=not create)
         yield database
@@ -180,21 +181,25 @@ def _engine(url: sa.URL) -> sa.Engine:
 
 def _url(address: str, *, create: bool) -> sa.URL:
     if has_bare_at_sign(address):
-        raise UsageError("--catalog: write an @ in the password as %40.")
+        raise _bad_url(": write an @ in the password as %40.")
     try:
         url = sa.make_url(address)
     except (sa.exc.ArgumentError, ValueError):
-        raise UsageError("--catalog is no SQLAlchemy URL. Give sqlite:///FILE or postgresql://HOST/NAME.") from None
+        raise _bad_url(" is no SQLAlchemy URL. Give sqlite:///FILE or postgresql://HOST/NAME.") from None
     if url.get_backend_name() not in ("sqlite", "postgresql"):
-        raise UsageError(f"--catalog: use SQLite or PostgreSQL, not {url.get_backend_name()}.")
+        raise _bad_url(f": use SQLite or PostgreSQL, not {url.get_backend_name()}.")
     if url.get_backend_name() == "sqlite":
         if not url.database or url.database == ":memory:":
-            raise UsageError("--catalog: a catalog in memory would be lost. Give sqlite:///FILE.")
+            raise _bad_url(": a catalog in memory would be lost. Give sqlite:///FILE.")
         if create:
             Path(url.database).parent.mkdir(parents=True, exist_ok=True)
         elif not Path(url.database).exists():
             return _IN_MEMORY
     return url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
+
+
+def _bad_url(text: str) -> UsageError:
+    return UsageError(Message(Control("catalog"), text))
 
 
 def _revision(connection: sa.Connection) -> str | None:

@@ -1,8 +1,7 @@
 """What the catalog knows of one dataset: its identity, runs, ledger and partitions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +11,7 @@ from shardline.catalog.database import Database
 from shardline.catalog.history import History
 from shardline.catalog.releases import Releases
 from shardline.catalog.rows import DatasetScope, in_chunks
+from shardline.catalog.state import Changes, State
 from shardline.formats.manifest import known_fields
 from shardline.store.records import Drop, Run, SpecDocument, Staging, new_id
 
@@ -34,31 +34,8 @@ class Registration:
     catalog_id: str
     bound: bool
     """Whether the store is known to hold the same ids."""
-    ingested_at: str | None
     erasures: int | None
     """How many the store records. If it lost them, erased rows would come back."""
-
-
-@dataclass(frozen=True)
-class ShrinkPermit:
-    """What an ingest with --allow-shrink leaves for the publish that follows it."""
-
-    release: int | None
-    """The release that was the newest. The permit ends with the next."""
-    rows: int
-    """The rows that were staged for release."""
-
-
-@dataclass(frozen=True)
-class LastOutcome:
-    """What the last runs found that no staging or release records. Each run replaces its own share."""
-
-    refused: dict[str, str] | None = None
-    """Why the last extract refused each drop."""
-    held: str | None = None
-    """Why the last publish held its release back."""
-    scheduled_until: str | None = None
-    """The end of the latest interval that a scheduled run has extracted."""
 
 
 class Catalog(DatasetScope):
@@ -66,6 +43,7 @@ class Catalog(DatasetScope):
         super().__init__(database, dataset)
         self.releases = Releases(database, dataset)
         self.history = History(database, dataset)
+        self.state = State(database, dataset)
         # A run looks many times, so it parses each drop once.
         self._drops: dict[str, Drop] = {}
 
@@ -90,39 +68,6 @@ class Catalog(DatasetScope):
         with self.writing() as connection:
             connection.execute(self.update(tables.datasets).values(erasures=count))
 
-    def ingested_at(self) -> datetime | None:
-        """The clock of the last ingest. Publish goes by it, so both agree on which partitions have ended."""
-        registration = self.registration()
-        if registration is None or registration.ingested_at is None:
-            return None
-        return datetime.fromisoformat(registration.ingested_at)
-
-    def mark_ingested(self, now: datetime) -> datetime:
-        """Moves that clock on, and returns it. It never moves back, so a slow run cannot reopen a partition."""
-        with self.writing() as connection:
-            marked = connection.scalar(self.select(tables.datasets).with_only_columns(tables.datasets.c.ingested_at))
-            now = max(now, datetime.fromisoformat(marked)) if marked else now
-            connection.execute(self.update(tables.datasets).values(ingested_at=now.isoformat()))
-            return now
-
-    def shrink_permit(self) -> ShrinkPermit | None:
-        rows = self.fetch(self.select(tables.datasets))
-        return ShrinkPermit(**rows[0]["shrink_permit"]) if rows and rows[0]["shrink_permit"] else None
-
-    def permit_shrink(self, permit: ShrinkPermit) -> None:
-        with self.writing() as connection:
-            connection.execute(self.update(tables.datasets).values(shrink_permit=asdict(permit)))
-
-    def last_outcome(self) -> LastOutcome:
-        rows = self.fetch(self.select(tables.datasets))
-        return known_fields(LastOutcome, rows[0]) if rows else LastOutcome()
-
-    def note_outcome(self, **fields: Any) -> None:
-        """Sets some fields of the `LastOutcome`."""
-        if not fields.items() <= vars(self.last_outcome()).items():
-            with self.writing() as connection:
-                connection.execute(self.update(tables.datasets).values(**fields))
-
     def save_run(self, run: Run, spec: SpecDocument | None = None) -> None:
         with self.writing() as connection:
             self.upsert(connection, tables.runs, run.model_dump())
@@ -140,7 +85,7 @@ class Catalog(DatasetScope):
                 self._drops[row["id"]] = self._drops[row["id"]].model_copy(update=row)
         return sorted((self._drops[row["id"]] for row in rows), key=lambda drop: (drop.name, drop.read_at))
 
-    def forgotten(self) -> list[Drop]:
+    def tombstones(self) -> list[Drop]:
         """Every entry that marks a drop as forgotten, oldest first, even if its name has other content by now."""
         query = self.select(tables.drops, tables.drops.c.state == "forgotten").order_by(tables.drops.c.recorded_at)
         return [Drop(**row) for row in self.fetch(query)]
@@ -163,28 +108,21 @@ class Catalog(DatasetScope):
             entries = [{"origin": drop.origin, "name": drop.name, "drop_id": drop.id} for drop in changed]
             self.overwrite(connection, tables.ledger, entries)
 
-    def restamp(self, *drops: Drop) -> None:
-        """Notes what a later look found of unchanged drops. A catalog that lacks it only has to look again."""
-        with self.writing() as connection:
-            for drop in drops:
-                same = self.update(tables.drops, tables.drops.c.id == drop.id)
-                connection.execute(same.values(stamp=drop.stamp, read_at=drop.read_at, content=drop.content))
-
     def partitions(self) -> dict[str, PartitionState]:
-        rows = self.fetch(self.select(tables.partitions))
+        rows, confirmed = self.fetch(self.select(tables.partitions)), self.state.of("confirmed")
         found = self.history.stagings({row[key] for row in rows for key in ("attempt", "good")})
         return {
-            row["partition"]: PartitionState(found[row["attempt"]], found.get(row["good"]), row["confirmed"] or {})
+            row["partition"]: PartitionState(
+                found[row["attempt"]], found.get(row["good"]), confirmed.get(row["attempt"], {})
+            )
             for row in rows
         }
 
-    def confirm(self, states: Mapping[str, PartitionState]) -> None:
-        """Stores each partition's `confirmed`, unless it was staged since. A catalog that lacks it checks again."""
-        pointers = tables.partitions.c
-        same = (pointers.partition == sa.bindparam("name"), pointers.attempt == sa.bindparam("id"))
-        rows = [{"name": name, "id": s.attempt.id, "confirmed": s.confirmed} for name, s in states.items()]
+    def apply(self, changes: Changes) -> None:
         with self.writing() as connection:
-            connection.execute(self.update(tables.partitions, *same), rows)
+            self.state.apply(connection, changes)
+        for staging_id in changes.get("stagings", ()):
+            self.history.parsed.pop(staging_id, None)
 
     def swap_partitions(self, swaps: Sequence[tuple[Staging, PartitionState | None]]) -> set[str]:
         """Compare-and-set, of each partition by itself. Returns those that no other run has staged meanwhile.
@@ -218,7 +156,7 @@ class Catalog(DatasetScope):
         copy = Catalog(database, self.dataset)
         copy._drops, copy.history.parsed = dict(self._drops), dict(self.history.parsed)
         # Rows that point to others come first, so that a run meanwhile leaves no dead link in the copy.
-        pointing = (tables.datasets, tables.releases, tables.partitions, tables.ledger)
+        pointing = (tables.datasets, tables.state, tables.releases, tables.partitions, tables.ledger)
         with copy.writing() as connection:
             for table in (*pointing, tables.stagings, tables.drops, tables.runs, tables.specs):
                 for rows in self.stream(self.select(table)):

@@ -53,15 +53,10 @@ class Releases(DatasetScope):
         with self.writing() as connection:
             if self._newest(connection) != manifest.parent:
                 return False
-            self.record(connection, manifest, unwritten=text)
+            self.record(connection, manifest, unwritten=text, announced=False)
             return True
 
-    def record(
-        self,
-        connection: sa.Connection,
-        manifest: Manifest,
-        unwritten: str | None,
-    ) -> None:
+    def record(self, connection: sa.Connection, manifest: Manifest, *, unwritten: str | None, announced: bool) -> None:
         made_by = {"transform": manifest.transform.id, "run": manifest.run}
         summary = {
             "partitions": len(manifest.partitions),
@@ -70,8 +65,7 @@ class Releases(DatasetScope):
             "bytes": sum(shard.bytes for shard in manifest.shards),
         }
         row = {"version": manifest.version, "created_at": manifest.created_at, "summary": summary}
-        state = {"unwritten": unwritten, "announced": unwritten is None}
-        self.insert(connection, tables.releases, row | made_by | state)
+        self.insert(connection, tables.releases, row | made_by | {"unwritten": unwritten, "announced": announced})
         if not connection.execute(
             self.select(tables.transforms, tables.transforms.c.id == manifest.transform.id)
         ).first():
@@ -97,6 +91,15 @@ class Releases(DatasetScope):
             row["staging"]: row["first_version"] for row in self.fetch(self.select(tables.released_stagings, *within))
         }
 
+    def backdate(self, connection: sa.Connection, first_versions: Mapping[str, int]) -> None:
+        """After a restore, tells that some stagings were held by releases that gc has removed, too."""
+        held, earliest = tables.released_stagings, dict[str, int]()
+        for row in connection.execute(self.select(held).order_by(held.c.first_version.desc())).all():
+            earliest[row.staging] = row.first_version
+        for staging in first_versions.keys() & earliest.keys():
+            same = self.update(held, held.c.staging == staging, held.c.first_version == earliest[staging])
+            connection.execute(same.values(first_version=min(first_versions[staging], earliest[staging])))
+
     def unwritten(self) -> dict[int, str]:
         """The manifests that were claimed, but may not be in the store."""
         rows = self.fetch(self.select(tables.releases, _RELEASE.unwritten.is_not(None)).order_by(_RELEASE.version))
@@ -106,9 +109,9 @@ class Releases(DatasetScope):
         query = self.select(tables.releases, sa.not_(_RELEASE.announced)).with_only_columns(_RELEASE.version)
         return [row["version"] for row in self.fetch(query.order_by(_RELEASE.version))]
 
-    def mark(self, version: int, **values: Any) -> None:
+    def mark_written(self, version: int) -> None:
         with self.writing() as connection:
-            connection.execute(self.update(tables.releases, _RELEASE.version == version).values(**values))
+            connection.execute(self.update(tables.releases, _RELEASE.version == version).values(unwritten=None))
 
     def _newest(self, connection: sa.Connection) -> int | None:
         return connection.scalar(self.select(tables.releases).with_only_columns(sa.func.max(_RELEASE.version)))

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, Text
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "shardline_version"
 
 metadata = sa.MetaData()
@@ -34,16 +34,18 @@ datasets = sa.Table(
     Column("dataset", Text, primary_key=True),
     *_required(Text, "store_id", "catalog_id"),
     *_required(Boolean, "bound"),
-    *_optional(Text, "ingested_at", "held", "scheduled_until"),
-    *_optional(JSON, "shrink_permit", "refused"),
     *_optional(Integer, "erasures"),
 )
+
+# What changes in place, such as clocks and approvals. The store's journal has each change.
+state = _table("state", "kind", Column("key", Text, primary_key=True), *_required(JSON, "value"))
 specs = _table("specs", "id", *_required(JSON, "document"))
 runs = _table(
     "runs",
     "id",
     *_required(Text, "command", "spec", "status", "started_at"),
     *_optional(Text, "ended_at", "error", "dag_id", "dag_run_id"),
+    *_optional(JSON, "error_parts"),
 )
 drops = _table(
     "drops",
@@ -63,16 +65,14 @@ stagings = _table(
     "id",
     *_required(Text, "partition", "settings", "inputs", "fingerprint", "training", "created_at", "run"),
     *_required(JSON, "drops", "rows", "parts", "checks", "reasons"),
-    Column("anomalies", JSON, nullable=False, server_default="[]"),
+    Column("findings", JSON, nullable=False, server_default="[]"),
     Column("unended", Boolean, nullable=False, server_default=sa.false()),
     Column("lookups", JSON, nullable=False, server_default="{}"),
     *_required(BigInteger, "differing"),
     *_optional(Text, "reason"),
 )
 # Each partition's newest attempt, and its newest one that was not blocked.
-partitions = _table(
-    "partitions", "partition", *_required(Text, "attempt"), *_optional(Text, "good"), *_optional(JSON, "confirmed")
-)
+partitions = _table("partitions", "partition", *_required(Text, "attempt"), *_optional(Text, "good"))
 transforms = _table("transforms", "id", *_required(Text, "run"), *_required(Integer, "first_version"))
 releases = _table(
     "releases",

@@ -47,7 +47,7 @@ def run(
     """Ingest what is new, and publish a release if anything changed."""
     from shardline import api
 
-    dates, request = api.Dates.parse(start, end, prefix="--"), api.RefitRequest(refit, reset_vocabulary)
+    dates, request = api.Dates.parse(start, end, from_controls=True), api.RefitRequest(refit, reset_vocabulary)
     loaded = load(spec, runner, beam_option)
     return api.run(loaded, caller, dates, request, allow_shrink=allow_shrink, accept=accept or (), trial=trial)
 
@@ -66,7 +66,7 @@ def ingest(
     """Extract, validate and stage what is new."""
     from shardline import api
 
-    loaded, dates = load(spec, runner, beam_option), api.Dates.parse(start, end, prefix="--")
+    loaded, dates = load(spec, runner, beam_option), api.Dates.parse(start, end, from_controls=True)
     return api.ingest(loaded, caller, dates, allow_shrink=allow_shrink, accept=accept or ())
 
 
@@ -102,7 +102,7 @@ def plan(
     """Show what a run would do, and why. It changes nothing."""
     from shardline import api
 
-    dates, request = api.Dates.parse(start, end, prefix="--"), api.RefitRequest(refit, reset_vocabulary)
+    dates, request = api.Dates.parse(start, end, from_controls=True), api.RefitRequest(refit, reset_vocabulary)
     return api.plan(
         load(spec), caller, dates, request, allow_shrink=allow_shrink, accept=accept or (), rehearse=rehearse
     )

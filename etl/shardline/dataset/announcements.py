@@ -23,5 +23,4 @@ def unannounced(dataset: Dataset) -> list[Announcement]:
 
 
 def mark_announced(dataset: Dataset, versions: Iterable[int]) -> None:
-    for version in versions:
-        dataset.catalog.releases.mark(version, announced=True)
+    dataset.record(releases={str(version): {"announced": True} for version in versions})

@@ -1,12 +1,14 @@
 """Opens a dataset's folder together with its catalog, and checks that they belong to each other."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from shardline.catalog import Catalog, LeaseTakenError, open_database
+from shardline.catalog.restore import JournalEntry, checkpoint_of
+from shardline.catalog.state import Kind
 from shardline.dataset.faults import system_faults
 from shardline.dataset.location import Location
 from shardline.errors import DataError, UsageError
@@ -15,8 +17,9 @@ from shardline.formats.manifest import FORMAT, Manifest, known_fields
 from shardline.formats.paths import versions_in
 from shardline.formats.transform import FittedTransform
 from shardline.store import Store
-from shardline.store.records import Staging
+from shardline.store.records import Staging, new_id, timestamp
 from shardline.store.transforms import load_transform
+from shardline.wording import Control, Message
 
 Access = Literal["read", "write", "exclusive"]
 
@@ -70,7 +73,31 @@ class Dataset:
             path = paths.manifest(version)
             if not self.store.create(path, text.encode()) and self.store.read(path) != text.encode():
                 raise self.mismatch(f"holds another release {version} than the catalog")
-            self.catalog.releases.mark(version, unwritten=None)
+            self.catalog.releases.mark_written(version)
+
+    def record(self, **changes: dict[str, Any]) -> None:
+        """Changes the catalog's state. The store's journal gets the change first, so `recover` loses none."""
+        if changes := {kind: values for kind, values in changes.items() if values}:
+            path = f"{paths.JOURNAL}/{timestamp().replace(':', '')}-{new_id()}.json"
+            self.store.write(path, JournalEntry(changes=changes).model_dump_json().encode())
+            self.catalog.apply(changes)
+
+    def update_state(self, kind: Kind, values: Mapping[str, Any]) -> None:
+        """Records those of the values that are new."""
+        known = self.catalog.state.of(kind) if values else {}
+        self.record(**{kind: {key: value for key, value in values.items() if known.get(key) != value}})
+
+    def journal(self) -> list[str]:
+        """The paths of its entries, oldest first."""
+        return sorted(f"{paths.JOURNAL}/{name}" for name in self.store.names(paths.JOURNAL) if name.endswith(".json"))
+
+    def save_checkpoint(self, *, first: bool = False) -> None:
+        """Folds the journal into one file. Unless it is the `first`, that takes the exclusive lease."""
+        folded, store = [] if first else self.journal(), self.store
+        stored = {f"{one}/{name}" for one in (paths.SPECS, paths.RUNS, paths.LEDGER) for name in store.names(one)}
+        checkpoint = checkpoint_of(self.catalog, stored, set(self.versions())).model_copy(update={"folded": folded})
+        (store.create if first else store.write)(paths.CHECKPOINT, checkpoint.model_dump_json().encode())
+        store.delete(folded)
 
     def store_identity(self) -> StoreIdentity | None:
         if not self.store.exists(paths.IDENTITY):
@@ -85,8 +112,11 @@ class Dataset:
 
     def mismatch(self, finding: str) -> DataError:
         return DataError(
-            f"{self.store.url} {finding}, so the store and the catalog do not belong together. Check --root and "
-            f"--catalog. To rebuild the catalog from this store, run `shardline recover {self.name}`."
+            Message(
+                f"{self.store.url} {finding}, so the store and the catalog do not belong together. Check ",
+                *(Control("root"), " and ", Control("catalog")),
+                f". To rebuild the catalog from this store, run `shardline recover {self.name}`.",
+            )
         )
 
 
@@ -97,7 +127,9 @@ def open_dataset(name: str, location: Location, access: Access, *, check: bool =
     `check` refuses a store and a catalog that do not belong together.
     """
     if location.catalog_url is None and (check or access != "read"):
-        raise UsageError("A store in a bucket needs --catalog (or SHARDLINE_CATALOG): a SQLite or PostgreSQL URL.")
+        raise UsageError(
+            Message("A store in a bucket needs ", Control("catalog_or_variable"), ": a SQLite or PostgreSQL URL.")
+        )
     with system_faults(), open_database(location.catalog_url, create=access != "read") as database:
         dataset = Dataset(name, location.store(name), Catalog(database, name))
         if check and access != "read":
@@ -108,6 +140,8 @@ def open_dataset(name: str, location: Location, access: Access, *, check: bool =
                 _check_not_behind(dataset)
             if check and access != "read":
                 dataset.write_manifests()
+                if not dataset.store.exists(paths.CHECKPOINT) and dataset.catalog.registration():
+                    dataset.save_checkpoint(first=True)
             yield dataset
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shardline.errors import RetryableError, UsageError
+from shardline.wording import Control, Message
 
 
 @contextmanager
@@ -14,6 +15,6 @@ def system_faults() -> Iterator[None]:
     except OSError as error:
         cause = f"{error.strerror}: {error.filename}" if error.strerror and error.filename else str(error)
         if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
-            raise UsageError(f"{cause}. Check --root, and its permissions.") from error
+            raise UsageError(Message(f"{cause}. Check ", Control("root"), ", and its permissions.")) from error
         step = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the disk or bucket"
         raise RetryableError(f"{cause}. {step}, and run again. The last release is unharmed.") from error

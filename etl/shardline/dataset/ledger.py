@@ -6,13 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from shardline.dataset.runs import RunContext
-from shardline.erasures.records import Erasures
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
 from shardline.formats.hive import PathValues, agree, path_values
-from shardline.lookups.state import forgotten_within
 from shardline.sources.base import Source
-from shardline.store.records import Drop, Staging, new_id, timestamp
+from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import listed
 
 
@@ -47,42 +45,6 @@ def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
     return sorted(counting, key=lambda drop: drop.name)
 
 
-class Forgotten:
-    """Tells which stagings hold rows of a forgotten drop, or erased ones."""
-
-    def __init__(self, ledger: Iterable[Drop], marks: Sequence[Drop], erasures: Erasures) -> None:
-        """`marks` is `Catalog.forgotten`."""
-        self.erased = frozenset(erasures.leftovers.stagings)
-        self._still = {drop.name for drop in ledger if drop.state == "forgotten" and not drop.lookup}
-        self._last_at = {drop.name: drop.recorded_at for drop in marks if not drop.lookup}
-        self._of_lookups = [drop for drop in marks if drop.lookup]
-
-    def reaches(self, staging: Staging) -> bool:
-        return staging.id in self.erased or self.by_drop(staging)
-
-    def by_drop(self, staging: Staging) -> bool:
-        """Whether it holds rows of a forgotten drop, or may hold values that were looked up in one."""
-        return bool(self.held_by(staging)) or any(
-            forgotten_within((drop for drop in self._of_lookups if drop.lookup == name), join.reach) > join.forgotten
-            for name, join in staging.lookups.items()
-        )
-
-    def held_by(self, staging: Staging) -> list[str]:
-        """The names of its drops that are forgotten, or were after it was made."""
-        return [
-            name for name in staging.drops if name in self._still or self._last_at.get(name, "") > staging.created_at
-        ]
-
-
-def forgotten_by_partition(marks: Iterable[Drop]) -> dict[str, list[str]]:
-    """The names of the source's forgotten drops that had rows in each partition. `marks` is `Catalog.forgotten`."""
-    found: dict[str, dict[str, None]] = {}
-    for drop in (drop for drop in marks if not drop.lookup):
-        for partition in drop.fragments:
-            found.setdefault(partition, {})[drop.name] = None
-    return {partition: list(names) for partition, names in found.items()}
-
-
 def stored_content(context: RunContext, drop: Drop) -> str | None:
     """A drop's content hash, from its stored copy if the entry lacks it. It is None if gc has taken that."""
     if drop.content or drop.erased or not context.store.exists(paths.copy(drop.sha256)):
@@ -113,7 +75,8 @@ def record_entries(context: RunContext, entries: Sequence[Drop]) -> None:
     """Other runs see all of them or none."""
     for entry in entries:
         context.writer.write(paths.drop(entry.id), entry)
-    context.catalog.add_drops(entries)
+    if entries:
+        context.catalog.add_drops(entries)
 
 
 def give_same_cells(source: Source, name: str, other: str) -> bool:
@@ -137,3 +100,8 @@ def find_name(file: str, names: list[str], dataset: str) -> str:
     if not matches:
         raise UsageError(f"{dataset} has no rows from {file}. {suggest(file, names)}")
     return matches[0]
+
+
+def restamp(context: RunContext, drops: Iterable[Drop]) -> None:
+    """Notes what a later look found of unchanged drops."""
+    context.dataset.record(drops={drop.id: drop.model_dump(include={"stamp", "read_at", "content"}) for drop in drops})

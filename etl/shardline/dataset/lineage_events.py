@@ -5,7 +5,7 @@ from typing import Literal
 from shardline.dataset.dataset import Dataset
 from shardline.formats.manifest import Manifest
 from shardline.spec import Spec
-from shardline.spec.lookup_table import lookup_table
+from shardline.spec.settings import lookup_table
 from shardline.store.records import Run, Staging
 from shardline.telemetry.openlineage import is_configured
 

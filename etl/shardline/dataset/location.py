@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from shardline.buckets import is_url
+from shardline.formats import paths
 from shardline.store import Store, open_store
 
 
@@ -23,7 +24,7 @@ class Location:
     @property
     def catalog_url(self) -> str | None:
         """A store in a bucket has no default."""
-        default = None if is_url(self.root_url) else f"sqlite:///{quote(self.root_url)}/catalog.sqlite"
+        default = None if is_url(self.root_url) else f"sqlite:///{quote(self.root_url)}/{paths.CATALOG}"
         return self.catalog or os.environ.get("SHARDLINE_CATALOG") or default
 
     def store(self, name: str) -> Store:

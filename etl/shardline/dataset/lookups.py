@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from shardline.catalog import PartitionState
 from shardline.dataset.ledger import counting_drops, entries_of
+from shardline.dataset.revocations import Revocations
 from shardline.dataset.runs import RunContext
 from shardline.errors import UsageError
-from shardline.lookups.state import LookupState, forgotten_within
+from shardline.lookups.state import LookupState
 from shardline.spec import Spec
 from shardline.store.records import Drop
 
@@ -14,8 +14,8 @@ MAX_EMBEDDED_ROWS = 1_000_000
 MAX_EMBEDDED_BYTES = 100_000_000
 
 
-def lookup_states(context: RunContext, ledger: list[Drop], marks: list[Drop]) -> dict[str, LookupState]:
-    """`ledger` is `Catalog.ledger`, and `marks` is `Catalog.forgotten`."""
+def lookup_states(context: RunContext, ledger: list[Drop], revocations: Revocations) -> dict[str, LookupState]:
+    """`ledger` is `Catalog.ledger`."""
     states = {}
     for name, source in context.lookups.items():
         drops = counting_drops(entries_of(context.of_lookup(name), ledger).values())
@@ -23,22 +23,9 @@ def lookup_states(context: RunContext, ledger: list[Drop], marks: list[Drop]) ->
         states[name] = LookupState(
             drops=[drop for drop in drops if drop.id not in unreadable],
             unreadable=list(unreadable.values()),
-            marks=[drop for drop in marks if drop.lookup == name],
+            tombstones=revocations.of_lookup(name),
         )
     return states
-
-
-def changed_lookups(state: PartitionState | None, lookups: Mapping[str, LookupState]) -> list[str]:
-    """The lookups whose rows within a partition's reach are not those that its newest staging is known to fit."""
-    if state is None:
-        return []
-    return [
-        name
-        for name, join in state.attempt.lookups.items()
-        if (now := lookups.get(name))
-        if now.fingerprint(join.reach) not in (join.state, state.confirmed.get(name))
-        or forgotten_within(now.marks, join.reach) > join.forgotten
-    ]
 
 
 def check_embeddable(spec: Spec, lookups: Mapping[str, LookupState]) -> None:

@@ -11,6 +11,7 @@ from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.spec.dataset import NAME
 from shardline.store import open_store
+from shardline.wording import Control, Message
 
 
 @contextmanager
@@ -30,7 +31,9 @@ def has_dataset(name: str, location: Location) -> bool:
 def unknown_dataset(name: str, location: Location) -> UsageError:
     root = open_store(location.root_url)
     names = [found for found in root.names("") if NAME.fullmatch(found) and root.exists(f"{found}/{paths.IDENTITY}")]
-    return UsageError(f"{location.root_url} has no dataset {name!r}. {suggest(name, names)} Check --root.")
+    return UsageError(
+        Message(f"{location.root_url} has no dataset {name!r}. {suggest(name, names)} Check ", Control("root"), ".")
+    )
 
 
 def tags_of(dataset: Dataset) -> dict[str, int]:

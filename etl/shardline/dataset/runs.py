@@ -14,20 +14,21 @@ from shardline.dataset.lineage_events import LineageEvents
 from shardline.dataset.trials import Trial, trial_mark
 from shardline.erasures.columns import check_declared
 from shardline.erasures.records import Erasures, load_erasures
-from shardline.errors import DataError, ShardlineError, UsageError
+from shardline.errors import DataError, ShardlineError, UsageError, message_of
 from shardline.formats import paths
 from shardline.results import RunResult
 from shardline.runtime import few_full_collections
 from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.spec import Spec
-from shardline.spec.lookup_table import LookupTable, lookup_table
 from shardline.spec.runner import Runner
+from shardline.spec.settings import TableSpec, lookup_table
 from shardline.spec.suite import Suite, load_suite
 from shardline.store import Store
-from shardline.store.records import Record, Run, SpecDocument, timestamp
+from shardline.store.records import INGESTING, PUBLISHING, Record, Run, SpecDocument, timestamp
 from shardline.telemetry.library_logging import quiet_libraries
 from shardline.telemetry.progress import Progress
+from shardline.wording import Message
 from shardline.workers.run import Workers
 
 R = TypeVar("R", bound=RunResult)
@@ -64,6 +65,7 @@ class RunContext:
     spec: Spec
     suite: Suite | None
     source: Source
+    """That of the dataset's own table or, in a context from `of_lookup`, the lookup's."""
     dataset: Dataset
     run: Run
     now: datetime
@@ -71,8 +73,6 @@ class RunContext:
     writer: RunWriter
     lookups: Mapping[str, Source]
     workers: Workers
-    dataset_spec: Spec
-    """It stays the dataset's own in a context from `of_lookup`."""
     erasures: Erasures
     trial: Trial | None = None
 
@@ -82,9 +82,12 @@ class RunContext:
         return self.trial.partitions if self.trial else None
 
     @property
+    def table_spec(self) -> TableSpec:
+        return self.source.spec
+
+    @property
     def lookup(self) -> str | None:
-        """The lookup that `source` belongs to, in a context from `of_lookup`."""
-        return self.spec.lookup if isinstance(self.spec, LookupTable) else None
+        return self.table_spec.lookup or None
 
     @property
     def origin(self) -> str:
@@ -93,11 +96,11 @@ class RunContext:
 
     def of_lookup(self, name: str) -> "RunContext":
         """The same run, with a lookup's table in place of the dataset's own."""
-        return replace(self, spec=self.lookups[name].spec, suite=None, source=self.lookups[name], lookups={})
+        return replace(self, source=self.lookups[name])
 
     def under(self, spec: Spec) -> "RunContext":
         """The same run with another spec of the dataset, and no suite."""
-        return replace(self, spec=spec, dataset_spec=spec, suite=None, source=open_source(spec), lookups=_lookups(spec))
+        return replace(self, spec=spec, suite=None, source=open_source(spec), lookups=_lookups(spec))
 
     def with_erasures(self, erasures: Erasures) -> "RunContext":
         """Stores them, and returns the run as it goes on under them."""
@@ -144,7 +147,7 @@ def open_run(
         with open_workers(dataset, spec.runner, progress, run) as workers:
             now = datetime.now(UTC)
             yield RunContext(
-                spec, suite, source, dataset, run, now, progress, writer, lookups, workers, spec, erasures, trial
+                spec, suite, source, dataset, run, now, progress, writer, lookups, workers, erasures, trial
             )
 
 
@@ -174,6 +177,7 @@ def record_run(spec: Spec, command: str, caller: Caller, step: Callable[[RunCont
 
 def recorded(context: RunContext, step: Callable[[RunContext], R]) -> R:
     """Runs a step that writes. Its start and outcome go to the catalog, and to OpenLineage where that is set up."""
+    before = context.catalog.history.last_run(INGESTING if context.run.command in INGESTING else PUBLISHING)
     context.catalog.save_run(context.run, context.writer.document)
     events = LineageEvents(context.spec, context.dataset)
     start_notes = events.send("START", context.run)
@@ -181,15 +185,15 @@ def recorded(context: RunContext, step: Callable[[RunContext], R]) -> R:
         result = step(context)
     except BaseException as error:  # Ctrl-C and Airflow's timeout too
         failed = _ended(
-            context.run, "failed", str(error) if isinstance(error, ShardlineError) else type(error).__name__
+            context.run, "failed", message_of(error) if isinstance(error, ShardlineError) else type(error).__name__
         )
         with suppress(ShardlineError, OSError):  # the fault may be that nothing can be written
-            _save_ending(context, failed)
+            _save_ending(context, failed, before)
         events.send("FAIL", failed)
         raise
     ended = _ended(context.run, "blocked" if result.problems else "done")
     try:
-        _save_ending(context, ended)
+        _save_ending(context, ended, before)
     except BaseException:
         events.send("FAIL", ended)
         raise
@@ -202,11 +206,15 @@ def _lookups(spec: Spec) -> dict[str, Source]:
 
 
 def _ended(run: Run, status: str, error: str | None = None) -> Run:
-    return run.model_copy(update={"status": status, "error": error, "ended_at": timestamp()})
+    cause = {"error": str(error), "error_parts": Message(error)} if error else {}
+    return run.model_copy(update={"status": status, "ended_at": timestamp()} | cause)
 
 
-def _save_ending(context: RunContext, ended: Run) -> None:
+def _save_ending(context: RunContext, ended: Run, before: Run | None) -> None:
+    """A run that only repeats the one `before` it, and that no DAG run will ask for, leaves the store alone."""
     context.catalog.save_run(ended)
+    if ended.dag_id or (before and (before.spec, before.error) != (ended.spec, ended.error)):
+        context.writer.store_run()
     context.writer.store_ending(ended)
 
 

@@ -1,22 +1,54 @@
-"""What each partition should be staged from, and whether it has been."""
+"""The one rule for what is due: a partition's key differs from that of its last attempt."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from typing import NamedTuple
 
 from shardline.catalog import PartitionState
 from shardline.dataset.anchor import Anchor, find_anchor
-from shardline.dataset.ledger import Forgotten, counting_drops, entries_of
-from shardline.dataset.lookups import changed_lookups, lookup_states
+from shardline.dataset.keys import FirstKeys, drops_key
+from shardline.dataset.ledger import counting_drops, entries_of
+from shardline.dataset.lookups import lookup_states
+from shardline.dataset.revocations import Revocation, Revocations
 from shardline.dataset.runs import RunContext
 from shardline.formats.digest import digest
-from shardline.lookups.state import LookupState
+from shardline.lookups.state import LookupState, forgotten_within
 from shardline.spec import ALL, Spec
-from shardline.spec.suite import Suite
+from shardline.spec.settings import BuildSettings
 from shardline.spec.windows import Window
-from shardline.store.records import Drop, Staging
+from shardline.store.records import ANOMALY_KINDS, Drop, Staging
 from shardline.wording import counted, listed
+
+
+class InputKey(NamedTuple):
+    """All that decides what becomes of a partition."""
+
+    settings: str
+    drops: str
+    """A hash of the build's version, the settings and the drops' contents."""
+    lookups: Mapping[str, tuple[str, int]]
+    """For each lookup, a hash of the rows within reach, and how many drops there are forgotten."""
+    erased: bool
+    """Whether rows that the attempt holds have been erased."""
+    ended: bool
+    """The checks of a partition that has not ended are lenient."""
+    held_for_anomalies: bool
+
+    def difference(self, last: "InputKey | None") -> str | None:
+        """Why a partition with this key is due."""
+        if last and self.settings != last.settings:
+            return "the spec, the suite or a split's date changed"
+        if last is None or self.drops != last.drops:
+            return "its drops changed"
+        if changed := self.changed_lookups(last):
+            return f"the lookup {changed[0]} changed"
+        if self.ended != last.ended:
+            return "it has ended"
+        return None if self == last else "it is to be checked again"
+
+    def changed_lookups(self, last: "InputKey | None") -> list[str]:
+        return [name for name, rows in self.lookups.items() if last and last.lookups.get(name, rows) != rows]
 
 
 @dataclass(frozen=True)
@@ -29,32 +61,32 @@ class PartitionStatus:
     """The drops that have rows for it, in the order of their names."""
     starts: dict[str, int | None]
     """The dated splits that reach it, and the epoch second at which each begins if that is inside it."""
-    settings: str
-    """A fingerprint of the settings that it should be staged under."""
-    inputs: str
-    """A fingerprint of those settings and its drops together."""
+    key: InputKey
+    last_key: InputKey | None
     state: PartitionState | None
     in_window: bool
-    withdrawn: bool
-    """Whether its last good rows come in part from a forgotten drop."""
-    erased: Collection[str]
-    """The ids of the dataset's stagings that hold erased rows."""
+    revoked: bool
+    """Whether its last good rows come in part from a forgotten drop, or hold erased ones."""
     stray: bool
     """Whether it lies after the real data, with rows so few that their dates are likely mistyped."""
-    changed_lookups: list[str]
-    """The lookups that have changed within its reach since its newest staging."""
 
     @property
-    def delivered(self) -> int:
-        """How many rows its drops have for it."""
-        return _delivered(self.name, self.drops)
+    def due(self) -> bool:
+        return self.key != self.last_key
 
     @property
-    def attempted(self) -> bool:
-        """Whether it has been staged, or blocked, from its present inputs."""
-        if self.state is None or self.state.attempt.id in self.erased:
-            return False
-        return self.state.attempt.inputs == self.inputs and not self.changed_lookups
+    def changed_lookups(self) -> list[str]:
+        return self.key.changed_lookups(self.last_key)
+
+    @property
+    def good(self) -> Staging | None:
+        """The last staging that was admitted."""
+        return self.state.good if self.state else None
+
+    @property
+    def publishable(self) -> Staging | None:
+        """The same, if it was made under the present settings and none of its inputs is revoked."""
+        return self.good if self.good and self.good.settings == self.key.settings and not self.revoked else None
 
     @property
     def blocked(self) -> str | None:
@@ -62,93 +94,95 @@ class PartitionStatus:
         return self.state.attempt.reason if self.state else None
 
     @property
-    def good(self) -> Staging | None:
-        return self.state.good if self.state else None
-
-    @property
-    def stale(self) -> bool:
-        """Whether its last good rows may no longer be published."""
-        good = self.good
-        return good is not None and (good.settings != self.settings or self.withdrawn or good.id in self.erased)
+    def delivered(self) -> int:
+        """How many rows its drops have for it."""
+        return _delivered(self.name, self.drops)
 
 
 @dataclass(frozen=True)
 class DatasetStatus:
     partitions: list[PartitionStatus]
     """Every partition that has drops or has been staged, in the order of time."""
+    states: Mapping[str, PartitionState]
+    """With those of another grain, which an earlier spec left."""
     drops: list[Drop]
     """The drops that count."""
     ledger: Mapping[str, Drop]
     """The entries of the source's origin."""
-    forgotten: Forgotten
+    revocations: Revocations
     anchor: Anchor
     lookups: Mapping[str, LookupState]
+    settings: BuildSettings
+    rekeyed: dict[str, dict[str, str]]
+    """The new keys of the stagings that the catalog still has under a key of the first form, by id."""
 
 
 def load_status(context: RunContext, now: datetime) -> DatasetStatus:
+    spec, catalog, settings = context.spec, context.catalog, BuildSettings.of(context.spec, context.suite)
     # Partitions first: whoever swaps one in after this has at least the ledger that is read next.
-    states, entries, marks = context.catalog.partitions(), context.catalog.ledger(), context.catalog.forgotten()
-    ledger, lookups = entries_of(context, entries), lookup_states(context, entries, marks)
-    forgotten = Forgotten(ledger.values(), marks, context.erasures)
-    return partition_status(context.spec, context.suite, ledger, forgotten, states, now, lookups, context.only)
-
-
-def partition_status(
-    spec: Spec,
-    suite: Suite | None,
-    ledger: Mapping[str, Drop],
-    forgotten: Forgotten,
-    states: Mapping[str, PartitionState],
-    now: datetime,
-    lookups: Mapping[str, LookupState],
-    only: Collection[str] | None,
-) -> DatasetStatus:
-    """Works out every partition's status, without I/O. `ledger` has the entries of the source's origin.
-
-    `only` takes the place of the spec's `window`.
-    """
-    counting = counting_drops(ledger.values())
+    states, entries = catalog.partitions(), catalog.ledger()
+    ledger = entries_of(context, entries)
+    revocations = Revocations(ledger.values(), catalog.tombstones(), context.erasures)
+    lookups, counting = lookup_states(context, entries, revocations), counting_drops(ledger.values())
     members: dict[str, list[Drop]] = {name: [] for name in states}
     for drop in counting:
         for name in drop.fragments:
             members.setdefault(name, []).append(drop)
     windows = _windows(spec, members)
-    withdrawn = {name for name, state in states.items() if state.good and forgotten.by_drop(state.good)}
-
+    causes = {name: revocations.causes(state.good) for name, state in states.items()}
     # A partition whose delivery was cut keeps its last good rows, and so its weight.
-    held = {name: state.good.rows.read for name, state in states.items() if state.good and name not in withdrawn}
-    weights = {
-        window: max(_delivered(name, members[name]), held.get(name, 0)) for name, window in windows.items() if window
-    }
+    held = {name: state.good.rows.read for name, state in states.items() if state.good and "forget" not in causes[name]}
+    weights = {w: max(_delivered(name, members[name]), held.get(name, 0)) for name, w in windows.items() if w}
     anchor = find_anchor(weights, now)
-    released, strays = _released(spec, anchor.window) if only is None else only, set(anchor.strays)
+    released, strays = _released(spec, anchor.window) if context.only is None else context.only, set(anchor.strays)
     boundaries = {}
     if spec.split and spec.partition:
         boundaries = spec.split.boundaries(spec.partition, anchor.window.end if anchor.window else None)
 
-    shared = digest(spec.staging(), suite and suite.fingerprint)
-    undated, partitions = digest(shared, {}), []
+    first_keys, undated, partitions = FirstKeys(context), digest(settings.key, {}), []
     for name, window in sorted(windows.items()):
         starts = _starts(boundaries, window) if window else {}
-        settings = digest(shared, starts) if starts else undated
+        own = digest(settings.key, starts) if starts else undated
+        if state := states.get(name):
+            state = states[name] = first_keys.rekeyed(state, own, starts, members[name])
+        ended = window is None or window.end <= now
+        key, last_key = InputKey(own, drops_key(own, members[name]), {}, False, ended, False), None
+        if state:
+            key, last_key = _keys(key, state, spec, lookups, revocations)
         partitions.append(
             PartitionStatus(
                 name=name,
                 window=window,
-                ended=window is None or window.end <= now,
+                ended=ended,
                 drops=members[name],
                 starts=starts,
-                settings=settings,
-                inputs=_inputs(settings, *[(d.name, d.copy_sha256, d.settings, d.images) for d in members[name]]),
-                state=states.get(name),
+                key=key,
+                last_key=last_key,
+                state=state,
                 in_window=released is None or name in released,
-                withdrawn=name in withdrawn,
-                erased=forgotten.erased,
+                revoked=bool(causes.get(name)),
                 stray=name in strays,
-                changed_lookups=changed_lookups(states.get(name), lookups),
             )
         )
-    return DatasetStatus(partitions, counting, ledger, forgotten, anchor, lookups)
+    return DatasetStatus(partitions, states, counting, ledger, revocations, anchor, lookups, settings, first_keys.found)
+
+
+def _keys(
+    key: InputKey, state: PartitionState, spec: Spec, lookups: Mapping[str, LookupState], revocations: Revocations
+) -> tuple[InputKey, InputKey]:
+    """The present key, completed by what the last attempt could reach, and that attempt's own."""
+    attempt, now, then = state.attempt, {}, {}
+    for name, join in attempt.lookups.items():
+        if lookup := lookups.get(name):
+            rows = lookup.fingerprint(join.reach)
+            now[name] = rows, max(forgotten_within(lookup.tombstones, join.reach), join.forgotten)
+            then[name] = rows if rows == state.confirmed.get(name) else join.state, join.forgotten
+    held = attempt.is_blocked_by(*ANOMALY_KINDS)
+    erased, ended = Revocation("erase") in revocations.reaching(attempt), key.ended or not attempt.unended
+    return (
+        InputKey(key.settings, key.drops, now, erased, ended, held and spec.anomalies == "block"),
+        InputKey(attempt.settings, attempt.inputs, then, False, not attempt.unended, held),
+    )
 
 
 def stray_notes(spec: Spec, status: DatasetStatus) -> list[str]:
@@ -164,11 +198,6 @@ def stray_notes(spec: Spec, status: DatasetStatus) -> list[str]:
         f"They come after a gap, and a usual partition has {status.anchor.usual_rows:,} rows, so they do not move "
         f"{what}. If they are mistyped, correct them."
     ]
-
-
-@lru_cache(2**17)  # a run asks for every partition several times
-def _inputs(settings: str, *drops: tuple[str | None, ...]) -> str:
-    return digest(settings, drops)
 
 
 def _delivered(name: str, drops: list[Drop]) -> int:

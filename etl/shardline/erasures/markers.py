@@ -12,9 +12,11 @@ from shardline.columns.expression_syntax import used_columns
 from shardline.erasures.columns import declared_as, erased_columns
 from shardline.erasures.records import ErasedColumn, Erasures
 from shardline.spec import Column, Spec
-from shardline.spec.lookup_table import lookup_table
+from shardline.spec.base import BUILD, PARSE, Effect
+from shardline.spec.settings import lookup_table
 
-_READING_KEYS = ("type", "from_", "expr", "lookup", "format", "null_values", "shape", "separator")
+# `map` may name other people, and the others cannot hide a value.
+_READING_KEYS = Column.keys_of(PARSE | BUILD) - Column.keys_with(Effect.ROWS) - {"map", "max_length", "cut"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Marker:
 
 
 def as_erased(spec: Spec, name: str) -> ErasedColumn:
-    """What an erasure remembers of a column. That leaves out `map`, which may name other people."""
+    """What an erasure remembers of a column."""
     definitions = {}
     for used, column in with_sources(spec, name).items():
         keys = column.settings(*_READING_KEYS)

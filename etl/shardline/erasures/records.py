@@ -4,7 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Collection, Iterable
 
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from shardline.errors import DataError
 from shardline.formats import paths
@@ -36,7 +36,7 @@ class Erasure(Record):
         return (self.columns, self.hashes) == (other.columns, other.hashes)
 
 
-class Leftovers(Record):
+class PendingPurge(Record):
     """What may still hold erased rows or values. A purge removes all of it."""
 
     releases: list[int] = []
@@ -48,10 +48,12 @@ class Leftovers(Record):
 
 
 class Erasures(Record):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     salt: str = Field(default_factory=lambda: secrets.token_hex(16))
     requests: list[Erasure] = []
     unfinished: bool = False  # whether the ledger may still count a copy that holds erased rows
-    leftovers: Leftovers = Leftovers()
+    pending: PendingPurge = Field(PendingPurge(), alias="leftovers")
 
     def hash_of(self, value: str) -> str:
         return hashlib.sha256((self.salt + value).encode(errors="surrogatepass")).hexdigest()[:32]

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from shardline.formats.digest import digest
 
+CATALOG = "catalog.sqlite"  # by default, beside the datasets' folders
 IDENTITY = "dataset.json"
+CHECKPOINT = "checkpoint.json"
 ERASURES = "erasures.json"
 TRIAL = "trial.json"
 TRANSFORM_JSON = "transform.json"
@@ -32,7 +34,16 @@ RECEIPTS = "receipts"
 JOINS = "joins"
 EMBEDDED = "embedded"
 
+JOURNAL = "journal"
 TOTALS = f"{PROFILES}/totals"
+
+# In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
+SWEPT = (
+    *(RELEASES, RECEIPTS, STAGINGS, LEDGER, TRANSFORMS, EMBEDDED, SHARDS, PARTS, PROFILES, VALIDATIONS, JOINS),
+    *(QUARANTINES, FRAGMENTS, COPIES, IMAGE_INDEXES, PACKS, RUNS, SPECS, TEMPORARY),
+)
+ENTRIES = (*SWEPT, TAGS, JOURNAL, IDENTITY, CHECKPOINT, ERASURES, TRIAL)
+"""All that lies directly in a dataset's folder."""
 
 
 def manifest(version: int) -> str:

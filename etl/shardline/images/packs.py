@@ -14,6 +14,7 @@ from shardline.spec.images import Measures
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
 from shardline.store.records import Drop
+from shardline.wording import Control, Message
 
 
 class Locator(NamedTuple):
@@ -56,11 +57,8 @@ def read_images(store: Store, locators: Sequence[Locator]) -> list[bytes]:
     for locator, file in zip(locators, files, strict=True):
         if hashlib.sha256(file).hexdigest() != locator.sha256:
             path = paths.pack(locator.pack)
-            raise DamagedFileError(
-                f"{store.url_of(path)} is missing or damaged. Restore it, or remove it and run `shardline run`, "
-                "which loads its images again.",
-                path,
-            )
+            fault = f"{store.url_of(path)} is missing or damaged. Restore it, or remove it and "
+            raise DamagedFileError(Message(fault, Control("run"), ", which loads its images again."), path)
     return files
 
 

@@ -18,8 +18,8 @@ from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.sources.csv.merged_lines import MERGED_LINES
 from shardline.spec import ALL, Column, Spec
+from shardline.spec.base import PARSE
 from shardline.spec.column import source_names
-from shardline.spec.lookup_table import LookupTable
 from shardline.spec.source import CellOptions
 
 NO_PARTITION = ""
@@ -56,7 +56,8 @@ class RowSearch:
             for own, column in marker.columns.items():
                 if column.expr:
                     continue
-                cells[own] = own if declared.get(own) == column else f"erased {len(extra)} {own}"
+                is_declared = own in declared and declared[own].settings_of(PARSE) == column.settings_of(PARSE)
+                cells[own] = own if is_declared else f"erased {len(extra)} {own}"
                 if cells[own] != own:
                     keys = {"from_": source_names(own, column), "optional": not marker.required, "lookup": None}
                     extra[cells[own]] = column.model_copy(update=keys)
@@ -98,7 +99,7 @@ class RowSearch:
         traces = [name for name in cells.column_names if name in table.read_columns or name.startswith("__")]
         rows = parse_table(cells.select(traces), table.read_columns, self._options, table.zone.key)
         found.numbers += rows[ROW].to_pylist()
-        if isinstance(table, LookupTable):
+        if table.lookup:
             found.partitions[NO_PARTITION] += len(rows)
             timeless = table.times is not None and rows[table.times.column].null_count > 0
             found.rejected |= timeless or rows[REASON].null_count < len(rows)

@@ -19,7 +19,7 @@ from shardline.ingest.erased_rows import NO_PARTITION, FoundRows, RowSearch
 from shardline.sources.base import Source
 from shardline.sources.listing import covers
 from shardline.spec import ALL, Spec
-from shardline.spec.lookup_table import LookupTable
+from shardline.spec.settings import TableSpec
 from shardline.spec.source import FileSource, SourceSection
 from shardline.store.records import Erased
 
@@ -30,9 +30,9 @@ class RowEraser:
     spec: Spec
     """The dataset's, also for a lookup's drops."""
 
-    def markers(self, table: Spec, name: str) -> list[Marker]:
+    def markers(self, table: TableSpec, name: str) -> list[Marker]:
         """A lookup that reads the rows of another table knows people by that one's columns too."""
-        if not isinstance(table, LookupTable):
+        if not table.lookup:
             return markers_of(self.spec, self.erasures, None)
         others = {None: self.spec.source} | {key: one.source for key, one in self.spec.lookups.items()}
         alike = [key for key, other in others.items() if key != table.lookup and _reads_too(other, table.source, name)]
@@ -74,14 +74,14 @@ class RowEraser:
     def is_named_after(self, name: str) -> bool:
         return bool(self.erasures.among(words_in_name(name), self.erasures.hashes))
 
-    def is_only_theirs(self, source: Source, name: str, copy: Path) -> bool:
+    def holds_only_erased_rows(self, source: Source, name: str, copy: Path) -> bool:
         """Whether nothing is left of a drop that is named after an erased value. The ledger must not have that name."""
         return self.is_named_after(name) and not self.find(source, name, copy).total
 
 
-def placed_anew(erased: Erased, table: Spec) -> Erased:
+def placed_anew(erased: Erased, table: TableSpec) -> Erased:
     """Under another grain, nothing tells where the erased rows would lie, so they count in no partition."""
-    if isinstance(table, LookupTable):
+    if table.lookup:
         return erased
     rows = Counter[str]()
     for name, count in erased.rows.items():

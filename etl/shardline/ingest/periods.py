@@ -10,6 +10,7 @@ from shardline.errors import UsageError
 from shardline.formats.values import USABLE_YEARS
 from shardline.spec import Partitioning
 from shardline.spec.windows import Window
+from shardline.wording import Control, Message
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,10 @@ class Dates:
     end: date | None = None
 
     @classmethod
-    def parse(cls, start: date | str | None, end: date | str | None, *, prefix: str = "") -> Self:
-        """Takes dates as ISO text too. An error calls them `start` and `end`, after the prefix."""
-        return cls(_date(start, f"{prefix}start"), _date(end, f"{prefix}end"))
+    def parse(cls, start: date | str | None, end: date | str | None, *, from_controls: bool = False) -> Self:
+        """Takes dates as ISO text too. An error names the flag or field, or else Python's argument."""
+        first, last = (Control("start"), Control("end")) if from_controls else ("start", "end")
+        return cls(_date(start, first), _date(end, last))
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,13 @@ def windows_in(context: RunContext, period: Dates | Interval) -> list[Window] | 
     if start is None and end is None:
         return None
     if start and end and start > end:
-        raise UsageError(f"--start {start} is after --end {end}. Swap them.")
+        raise UsageError(Message(Control("start"), f" {start} is after ", Control("end"), f" {end}. Swap them."))
     if partitioning is None:
         return []
     for day in filter(None, (start, end)):
         if day.year not in USABLE_YEARS:
-            raise UsageError(f"{day} is not between the years 1000 and 9000. Check --start and --end.")
+            fault = f"{day} is not between the years 1000 and 9000. Check "
+            raise UsageError(Message(fault, Control("start"), " and ", Control("end"), "."))
     first = partitioning.midnight(start) if start else _earliest(context, partitioning)
     last = partitioning.midnight(end + timedelta(1)) if end else partitioning.window_at(context.now).start
     return list(partitioning.windows(first, last))
@@ -68,8 +71,8 @@ def _earliest(context: RunContext, partitioning: Partitioning) -> datetime:
     return min((window.start for name in names if (window := partitioning.window_named(name))), default=context.now)
 
 
-def _date(value: date | str | None, name: str) -> date | None:
+def _date(value: date | str | None, name: str | Control) -> date | None:
     try:
         return date.fromisoformat(value) if isinstance(value, str) else value
     except ValueError:
-        raise UsageError(f"{name}: {value!r} is not a date. Write it as 2013-01-31.") from None
+        raise UsageError(Message(name, f": {value!r} is not a date. Write it as 2013-01-31.")) from None

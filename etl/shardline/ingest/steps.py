@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Any
 
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
+from shardline.dataset.status import load_status
 from shardline.formats.manifest import Rows
+from shardline.gate.approvals import Approvals
 from shardline.ingest.catch_up import CatchUp, catch_up
-from shardline.ingest.extract.drops import ExtractResult, extract_drops
+from shardline.ingest.extract.drops import ExtractResult, sync_tables
 from shardline.ingest.periods import Dates, Interval, windows_in
 from shardline.ingest.stage.due import stage_due_partitions
-from shardline.ingest.waivers import Waivers
 from shardline.results import Findings, RunResult, optional
 from shardline.spec import ALL, Spec
 from shardline.spec.source import SqlSource
@@ -50,22 +50,19 @@ class ValidateResult(IngestResult):
     """The blocked partitions that another scheduled run reports. They are not among this run's problems."""
 
 
-def ingest(context: RunContext, dates: Dates, waivers: Waivers) -> IngestResult:
-    return validate(context, extract(context, dates), waivers)
+def ingest(context: RunContext, dates: Dates, approvals: Approvals) -> IngestResult:
+    return validate(context, extract(context, dates), approvals)
 
 
 def extract(context: RunContext, period: Dates | Interval) -> ExtractResult:
     windows, partitioning, missed = windows_in(context, period), context.spec.partition, CatchUp()
-    outcome: dict[str, Any] = {}
-    if isinstance(period, Interval) and period.scheduled:
-        marked = context.catalog.last_outcome().scheduled_until
-        until = datetime.fromisoformat(marked) if marked else None
-        outcome["scheduled_until"] = max(period.end, until or period.end).isoformat()
-        if partitioning and isinstance(context.spec.source, SqlSource):
-            missed = catch_up(context, until, period.start)
-            windows = [*missed.windows, *period.windows(partitioning)]
-    result = extract_drops(context, windows)
-    context.catalog.note_outcome(refused=result.findings.refused or None, **outcome)
+    scheduled = period if isinstance(period, Interval) and period.scheduled else None
+    if scheduled and partitioning and isinstance(context.spec.source, SqlSource):
+        missed = catch_up(context, context.catalog.state.clock("schedule"), scheduled.start)
+        windows = [*missed.windows, *scheduled.windows(partitioning)]
+    result = sync_tables(context, windows)
+    context.dataset.update_state("outcome", {"refused": result.findings.refused or None})
+    context.dataset.update_state("clocks", {"schedule": scheduled.end.isoformat()} if scheduled else {})
     return replace(result, findings=Findings(missed.notes).followed_by(result.findings))
 
 
@@ -74,33 +71,33 @@ def forced_partitions(spec: Spec, dated: list[str] | None) -> set[str]:
     return {ALL} if dated is not None and spec.partition is None else set(dated or ())
 
 
-def validate(context: RunContext, extracted: ExtractResult, waivers: Waivers) -> IngestResult:
+def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals) -> IngestResult:
     """Stages what the extract changed, the partitions that it was given dates for, and whatever else is due."""
     forced = forced_partitions(context.spec, extracted.partitions)
-    staged = stage_due_partitions(context, forced, waivers, extracted.findings.refused)
+    staged = stage_due_partitions(context, forced, approvals, extracted.findings.refused)
     context.workers.end_processes()
-    good = [staging for staging in staged.stagings if staging.reason is None]
+    good = [staging for staging in staged.stagings.values() if staging.reason is None]
     summary = IngestSummary(
         drops=extracted.drops,
         staged=[staging.partition for staging in good],
-        rejected=[staging.partition for staging in staged.stagings if staging.reason],
+        rejected=[staging.partition for staging in staged.stagings.values() if staging.reason],
         rows=Rows.total(staging.rows for staging in good),
         differing=sum(staging.differing for staging in good),
         unmatched={name: sum(s.lookups[name].unmatched for s in good) for name in context.spec.lookups} or None,
     )
-    notes = [*staged.findings.notes, *_unmatched_notes(summary), *_notes(good)]
-    findings = extracted.findings.followed_by(replace(staged.findings, notes=notes))
+    notes = [*staged.notes, *_unmatched_notes(summary), *_notes(good)]
+    findings = extracted.findings.followed_by(Findings(notes, blocked=staged.blocked, anomalies=staged.anomalies))
     return IngestResult(dataset=context.spec.name, ingest=summary, findings=findings)
 
 
 def restage(context: RunContext, notes: Sequence[str] = ()) -> IngestResult:
     """Stages what is due, without reading any source. The `notes` come first in the result."""
     nothing_new = ExtractResult(dataset=context.spec.name, partitions=None, drops=[], findings=Findings(list(notes)))
-    return validate(context, nothing_new, Waivers())
+    return validate(context, nothing_new, Approvals())
 
 
 def validate_scheduled(
-    context: RunContext, extracted: ExtractResult, waivers: Waivers, *, backfill: bool
+    context: RunContext, extracted: ExtractResult, approvals: Approvals, *, backfill: bool
 ) -> ValidateResult:
     """Validates for one of a scheduler's many runs, which each report only the blocked partitions of their own.
 
@@ -109,15 +106,16 @@ def validate_scheduled(
     """
     if context.spec.partition is None:
         extracted = replace(extracted, partitions=None)
-    settings = {name: state.attempt.settings for name, state in context.catalog.partitions().items()}
-    result = validate(context, extracted, waivers)
+    before = load_status(context, context.now).partitions if extracted.partitions is not None and not backfill else []
+    result = validate(context, extracted, approvals)
     blocked = result.findings.blocked
     own = set(blocked if extracted.partitions is None else extracted.partitions)
     if extracted.partitions is not None and not backfill:
-        ledger, states = known_drops(context), context.catalog.partitions()
+        ledger = known_drops(context)
         own.update(name for drop in extracted.drops if drop in ledger for name in ledger[drop].fragments)
         own.update(result.ingest.rejected if context.spec.lookups and extracted.drops else ())
-        own.update(name for name, earlier in settings.items() if states[name].attempt.settings != earlier)
+        edited = (one for one in before if one.last_key and one.last_key.settings != one.key.settings)
+        own.update(one.name for one in edited if one.name in result.ingest.rejected)
     return ValidateResult(
         dataset=result.dataset,
         ingest=result.ingest,

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
+from shardline.dataset.baselines import baselines_of, store_baselines, stored_baselines
 from shardline.dataset.caller import Caller
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.ledger import new_entry, record_entries
+from shardline.dataset.ledger import give_same_cells, new_entry, record_entries
 from shardline.dataset.references import open_named
+from shardline.dataset.revocations import Revocations, drops_called, forget_content
 from shardline.dataset.runs import RunContext, RunWriter, erasures_of, open_run, recorded
 from shardline.dataset.trials import Trial, TrialMark, mark_trial, trial_mark
 from shardline.erasures.columns import check_declared
-from shardline.erasures.records import Erasures, Leftovers
+from shardline.erasures.records import Erasures, PendingPurge
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
 from shardline.ingest.periods import Dates, windows_in
@@ -68,9 +70,9 @@ def _claim(name: str, original: Dataset, store: Store | None) -> None:
 
 def _erasures_to_adopt(original: Dataset) -> Erasures:
     erasures = erasures_of(original, finished=True)
-    if original.catalog.releases.newest() in erasures.leftovers.releases:
+    if original.catalog.releases.newest() in erasures.pending.releases:
         raise DataError(f"The newest release of {original.name} holds erased rows. Run that `shardline erase` again.")
-    return erasures.model_copy(update={"leftovers": Leftovers()})
+    return erasures.model_copy(update={"pending": PendingPurge()})
 
 
 def _with_erasures(context: RunContext, original: Dataset) -> RunContext:
@@ -98,8 +100,8 @@ def _adopt_drops(context: RunContext, original: Dataset) -> list[str]:
     own = {(drop.origin, drop.name): drop for drop in context.catalog.ledger()}
     ledger = original.catalog.ledger()
     newest = {drop.id for drop in ledger}
-    marks = [d for d in original.catalog.forgotten() if d.id not in newest and (d.origin, d.name) not in own]
-    drops = [*marks, *(drop for drop in ledger if _is_news(drop, own.get((drop.origin, drop.name))))]
+    earlier = [d for d in original.catalog.tombstones() if d.id not in newest and (d.origin, d.name) not in own]
+    drops = [*earlier, *(drop for drop in ledger if _is_news(drop, own.get((drop.origin, drop.name))))]
     active = [drop for drop in drops if drop.state == "active"]
     with context.progress.step(f"Taking over the drops of {original.name}", len(active)) as advance:
         for drop in active:
@@ -116,13 +118,30 @@ def _adopt_drops(context: RunContext, original: Dataset) -> list[str]:
         read_at = max(drop.read_at, own.get((drop.origin, drop.name), drop).read_at)
         example = drop.example if drop.state == "active" else None
         entries.append(new_entry(context, drop, run=drop.run, read_at=read_at, example=example))
+    record_entries(context, entries)
+    _forget_as_in(original, context)
+    states = original.catalog.partitions().values()
+    baselines = baselines_of(original, states, Revocations.load(original), ledger)
+    passed = {baseline.partition: baseline for baseline in baselines if baseline.settings}
+    store_baselines(
+        context.dataset, ({one.partition: one for one in baselines} | stored_baselines(original) | passed).values()
+    )
     if not entries:
         return []
-    record_entries(context, entries)
     notes = [f"Took over {counted(len(active), 'stored drop')} of {original.name}."] if active else []
     if blocked := sorted(name for name, state in original.catalog.partitions().items() if state.attempt.reason):
         notes.append(f"{original.name} has blocked {listed(blocked)}. A trial has only the newest drops to go by.")
     return notes
+
+
+def _forget_as_in(original: Dataset, context: RunContext) -> None:
+    """A trial may read a file for a table that the original lacks, and so has no tombstone for."""
+    forgotten = [drop for drop in original.catalog.ledger() if drop.state == "forgotten"]
+    active = [drop for drop in context.catalog.ledger() if drop.state == "active"] if forgotten else []
+    for gone in forgotten:
+        for drop in [*drops_called(context, gone.label, active), *(one for one in active if one.sha256 == gone.sha256)]:
+            if drop.read_at < gone.read_at and give_same_cells(context.source, drop.name, gone.name):
+                forget_content(context, drop)
 
 
 def _is_news(drop: Drop, own: Drop | None) -> bool:

@@ -13,9 +13,9 @@ from shardline.columns.schema import FILE, HASH, ROW, TIMESTAMP, with_drop
 from shardline.columns.spill import coalesced, read_stored
 from shardline.errors import DataError, RetryableError
 from shardline.lookups.layout import TIME, key_names, stored_schema
-from shardline.spec.lookup_table import LookupTable
+from shardline.spec.settings import TableSpec
 from shardline.store import Store
-from shardline.store.records import Drop
+from shardline.store.records import Drop, Finding
 
 MEMORY = "1GB"
 _LOADED_AT_ONCE = 2**20
@@ -30,6 +30,20 @@ class Conflict:
     first_row: int
     second: Drop
     second_row: int
+
+    def finding(self, table: TableSpec) -> Finding:
+        """In words that follow the name of the second row's drop."""
+        if self.first.name == self.second.name:
+            rows, cure = f"rows {self.first_row} and {self.second_row}", "Correct or remove one"
+        else:
+            rows = f"row {self.second_row}, and row {self.first_row} of {self.first.label},"
+            cure = "Correct one, or `forget` the file that is out of date"
+        other = (
+            "A history can keep both, with `ties: keep`." if table.times else "Rows that change with time need `as_of`."
+        )
+        return Finding.of(
+            "conflict", f"{rows} have the same key ({self.key}) and different values.", f"{cure}. {other}"
+        )
 
 
 class LookupDatabase:
@@ -46,7 +60,7 @@ class LookupDatabase:
         settings = {"memory_limit": MEMORY, "temp_directory": str(folder / "spill")}
         return self._open.enter_context(open_engine("UTC", preserve_insertion_order="false", **settings))
 
-    def rows(self, table: LookupTable) -> "LookupRows":
+    def rows(self, table: TableSpec) -> "LookupRows":
         if table.lookup not in self._tables:
             self._tables[table.lookup] = LookupRows(self, table, f"lookup{len(self._tables)}")
         return self._tables[table.lookup]
@@ -79,7 +93,7 @@ class LookupDatabase:
 class LookupRows:
     """The fragments of one lookup that have been asked for. In SQL, values go by position, as v0, v1 and so on."""
 
-    def __init__(self, database: LookupDatabase, table: LookupTable, name: str) -> None:
+    def __init__(self, database: LookupDatabase, table: TableSpec, name: str) -> None:
         self.database, self.table, self.name = database, table, name
         self.keys = key_names(len(table.keys))
         self.values = [f"v{index}" for index in range(len(table.values))]

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardline.columns.hashing import KEY_SEED, ORDER_SEED, row_hashes
 from shardline.columns.schema import HASH, ROW, arrow_type
-from shardline.spec.lookup_table import LookupTable
+from shardline.spec.settings import TableSpec
 
 KEY = "__key"
 """Each key's name is this with its position."""
@@ -28,7 +28,7 @@ def with_key_hash(keys: Iterable[pa.ChunkedArray], **others: object) -> pa.Table
     return table.append_column(KEY_HASH, pa.array(row_hashes(table, names, KEY_SEED)))
 
 
-def as_stored(parsed: pa.Table, table: LookupTable) -> pa.Table:
+def as_stored(parsed: pa.Table, table: TableSpec) -> pa.Table:
     times = parsed[table.times.column].cast(pa.int64()) if table.times else np.zeros(len(parsed), np.int64)
     rows = with_key_hash((parsed[name] for name in table.keys), **{TIME: times, ROW: parsed[ROW]})
     for name in table.values:
@@ -37,7 +37,7 @@ def as_stored(parsed: pa.Table, table: LookupTable) -> pa.Table:
     return rows.append_column(HASH, pa.array(hashes))
 
 
-def stored_schema(table: LookupTable) -> pa.Schema:
+def stored_schema(table: TableSpec) -> pa.Schema:
     keys = zip(key_names(len(table.keys)), (arrow_type(table.columns[name]) for name in table.keys), strict=True)
     values = ((name, arrow_type(table.columns[name])) for name in table.values)
     traces = [(TIME, pa.int64()), (ROW, pa.int64()), (KEY_HASH, pa.uint64())]

@@ -22,7 +22,7 @@ class LookupState:
     """The drops that count, and were cut under the present spec."""
     unreadable: list[Drop] = field(default_factory=list)
     """Those that count, but were not."""
-    marks: list[Drop] = field(default_factory=list)
+    tombstones: list[Drop] = field(default_factory=list)
     """The entries that mark one of its drops as forgotten."""
 
     @cached_property
@@ -41,7 +41,7 @@ class LookupState:
 
     def join(self, reach: Reach) -> Join:
         """The record of a join with the lookup as it is now, before any row has passed."""
-        return Join(reach=reach, state=self.fingerprint(reach), forgotten=forgotten_within(self.marks, reach))
+        return Join(reach=reach, state=self.fingerprint(reach), forgotten=forgotten_within(self.tombstones, reach))
 
     @cached_property
     def _begun(self) -> "_RunningSum":
@@ -60,9 +60,9 @@ def reached_drops(drops: Iterable[Drop], reach: Reach) -> list[Drop]:
     return [drop for drop in drops if any(overlaps(span, reach) for span in drop.spans.values())]
 
 
-def forgotten_within(marks: Iterable[Drop], reach: Reach) -> int:
+def forgotten_within(tombstones: Iterable[Drop], reach: Reach) -> int:
     """It only ever grows, so a staging that counted fewer may hold forgotten values."""
-    return len({drop.identity for drop in reached_drops(marks, reach)})
+    return len({drop.identity for drop in reached_drops(tombstones, reach)})
 
 
 class _RunningSum:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from shardline.catalog import PartitionState
+from shardline.dataset.baselines import baselines_of, store_baselines
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.ledger import Forgotten, newest_by_name
+from shardline.dataset.ledger import newest_by_name
 from shardline.dataset.references import tags_of
-from shardline.erasures.records import load_erasures
+from shardline.dataset.revocations import Revocations
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.maintain.in_use import Needed, needed_by
@@ -18,12 +19,6 @@ from shardline.store import Store
 from shardline.store.base import StoredFile
 from shardline.store.records import Drop, Staging
 
-# In the order of deletion: whatever names a file goes before that file, so a killed gc leaves no dead link.
-_FOLDERS = (
-    *(paths.RELEASES, paths.RECEIPTS, paths.STAGINGS, paths.LEDGER, paths.TRANSFORMS, paths.EMBEDDED, paths.SHARDS),
-    *(paths.PARTS, paths.PROFILES, paths.VALIDATIONS, paths.JOINS, paths.QUARANTINES, paths.FRAGMENTS, paths.COPIES),
-    *(paths.IMAGE_INDEXES, paths.PACKS, paths.RUNS, paths.SPECS, paths.TEMPORARY),
-)
 _FILES_AT_ONCE = 200  # between two checks of the lease
 
 
@@ -49,7 +44,7 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
     grace = timedelta(retention.grace_days if grace_days is None else grace_days)
     kept = _kept(dataset, retention.releases if keep is None else keep, grace)
     removed = [version for version in dataset.versions() if version not in kept]
-    unneeded = remove_unneeded(dataset, kept, dry_run=dry_run)
+    unneeded = sweep(dataset, kept, dry_run=dry_run)
     return GcResult(
         dataset=dataset.name,
         dry_run=dry_run,
@@ -60,44 +55,52 @@ def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | N
     )
 
 
-def remove_unneeded(
+def sweep(
     dataset: Dataset, kept: Iterable[int], *, doomed: Set[str] = frozenset(), dry_run: bool = False
 ) -> list[StoredFile]:
     """Removes all releases but the `kept` ones, and the files that nothing needs. The `doomed` go in any case."""
-    partitions = dataset.catalog.partitions()
-    ledger, marks = dataset.catalog.ledger(), dataset.catalog.forgotten()
-    forgotten = Forgotten(ledger, marks, load_erasures(dataset.store))
-    resets = _without_withdrawn_rows(partitions, ledger, forgotten, dataset.newest())
-    states = [state for state in (partitions | resets).values() if state]
-    needed = needed_by(dataset, kept, states, ledger + marks)
+    partitions, ledger, revocations = dataset.catalog.partitions(), dataset.catalog.ledger(), Revocations.load(dataset)
+    resets = _without_revoked_rows(partitions, ledger, revocations, dataset.newest())
+    states, entries = (
+        {name: state for name, state in (partitions | resets).items() if state},
+        ledger + dataset.catalog.tombstones(),
+    )
+    needed = needed_by(dataset, kept, list(states.values()), entries)
     unneeded = _unneeded(dataset.store, (needed.files | _usable_totals(dataset.store, needed.files)) - doomed)
     if not dry_run:
+        # The gate goes on judging a partition by its last good rows, though those go.
+        losing = (
+            state for name, state in partitions.items() if state.good and not (name in states and states[name].good)
+        )
+        store_baselines(dataset, baselines_of(dataset, losing, revocations, ledger))
         dataset.catalog.reset_partitions(resets)
         for start in range(0, len(unneeded), _FILES_AT_ONCE):
             dataset.catalog.database.check_lease()
             dataset.store.delete(file.path for file in unneeded[start : start + _FILES_AT_ONCE])
-        _discard_examples(dataset, ledger + marks, needed)
+        _discard_examples(dataset, entries, needed)
+        if dataset.catalog.registration():
+            dataset.save_checkpoint()
         dataset.store.prune()
     return unneeded
 
 
-def _without_withdrawn_rows(
-    partitions: Mapping[str, PartitionState], ledger: list[Drop], forgotten: Forgotten, newest: Manifest | None
+def _without_revoked_rows(
+    partitions: Mapping[str, PartitionState], ledger: list[Drop], revocations: Revocations, newest: Manifest | None
 ) -> dict[str, PartitionState | None]:
-    """New states for the partitions that still point at withdrawn drops, as no run may stage them again.
+    """New states for the partitions that still point at revoked drops, as no run may stage them again.
 
     Such a partition has left `window`, has another grain than the spec's, or is blocked.
     """
-    entries = newest_by_name(ledger).values()
-    replaced, removed = ({drop.name for drop in entries if drop.state == state} for state in ("replaced", "removed"))
+    replaced = {drop.name for drop in newest_by_name(ledger).values() if drop.state == "replaced"}
     released = {partition.staging for partition in newest.partitions.values()} if newest else set()
 
     def kept(staging: Staging | None) -> Staging | None:
         if staging is None or staging.id in released:
             return staging
-        # What a mirror has lost stays in a released partition, until the guard against loss lets it go.
-        has_left = newest and staging.partition not in newest.partitions and removed.intersection(staging.drops)
-        return None if has_left or forgotten.reaches(staging) or replaced.intersection(staging.drops) else staging
+        # What a mirror has lost stays in a released partition, until the gate lets it go.
+        has_left = newest is not None and staging.partition not in newest.partitions
+        is_revoked = any(revocation.is_binding or has_left for revocation in revocations.reaching(staging))
+        return None if is_revoked or replaced.intersection(staging.drops) else staging
 
     resets: dict[str, PartitionState | None] = {}
     for name, state in partitions.items():
@@ -128,7 +131,7 @@ def _usable_totals(store: Store, needed: set[str]) -> set[str]:
 def _unneeded(store: Store, needed: set[str]) -> list[StoredFile]:
     """The files to delete, in a safe order. A transform's description goes first, since it says that it is whole."""
     files = []
-    for folder in _FOLDERS:
+    for folder in paths.SWEPT:
         for file in sorted(store.walk(folder), key=lambda file: not file.path.endswith(paths.TRANSFORM_JSON)):
             subfolder = "/".join(file.path.split("/")[:2])
             if file.path not in needed and subfolder not in needed:

@@ -24,7 +24,7 @@ def records_in_use(dataset: Dataset) -> Needed:
     """What would stay if every release were kept."""
     catalog = dataset.catalog
     states = list(catalog.partitions().values())
-    return needed_by(dataset, dataset.versions(), states, catalog.ledger() + catalog.forgotten())
+    return needed_by(dataset, dataset.versions(), states, catalog.ledger() + catalog.tombstones())
 
 
 def needed_by(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> Needed:

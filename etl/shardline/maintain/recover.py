@@ -1,6 +1,5 @@
 """Rebuilds a dataset's catalog rows from its store alone."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from shardline.catalog.restore import StoredRecords, restore
+from shardline.catalog.restore import Checkpoint, JournalEntry, StoredRecords, restore
 from shardline.dataset.dataset import Dataset, StoreIdentity, open_dataset
 from shardline.dataset.location import Location
 from shardline.dataset.references import unknown_dataset
@@ -20,7 +19,7 @@ from shardline.formats.manifest import Manifest
 from shardline.results import Result
 from shardline.spec.dataset import NAME
 from shardline.store import Store
-from shardline.store.records import Drop, Record, Run, Staging, new_id
+from shardline.store.records import Drop, Record, Run, SpecDocument, Staging, new_id
 
 R = TypeVar("R", bound=Record)
 
@@ -66,11 +65,15 @@ def _records(dataset: Dataset) -> StoredRecords | None:
     if not (identity or drops or dataset.versions()):
         return None
     spec_ids = [name.removesuffix(".json") for name in _json(store, paths.SPECS)]
+    checkpoint = next(_parsed(store, [paths.CHECKPOINT], Checkpoint)) if store.exists(paths.CHECKPOINT) else None
+    journal = sorted(set(dataset.journal()).difference(checkpoint.folded if checkpoint else ()))
     return StoredRecords(
         store_id=identity.store if identity else new_id(),
         catalog_id=new_id(),
         erasures=len(load_erasures(store).requests),
-        specs={spec_id: json.loads(store.read(paths.spec(spec_id))) for spec_id in spec_ids},
+        specs=dict(zip(spec_ids, _parsed(store, [paths.spec(one) for one in spec_ids], SpecDocument), strict=True)),
+        checkpoint=checkpoint,
+        journal=[entry.changes for entry in _parsed(store, journal, JournalEntry)],
         runs=list(_load(store, paths.RUNS, Run)),
         drops=drops,
         stagings=list(_load(store, paths.STAGINGS, Staging)),
@@ -79,7 +82,10 @@ def _records(dataset: Dataset) -> StoredRecords | None:
 
 
 def _load(store: Store, folder: str, kind: type[R]) -> Iterator[R]:
-    files = [f"{folder}/{name}" for name in _json(store, folder)]
+    return _parsed(store, [f"{folder}/{name}" for name in _json(store, folder)], kind)
+
+
+def _parsed(store: Store, files: list[str], kind: type[R]) -> Iterator[R]:
     for path, content in zip(files, store.read_all(files), strict=True):
         try:
             yield kind.model_validate_json(content)

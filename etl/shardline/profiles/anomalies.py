@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
 
 import numpy as np
 
@@ -11,7 +10,9 @@ from shardline.formats.values import FLOATS
 from shardline.profiles.profile import Floats
 from shardline.profiles.shares import LENIENT_MARGIN, NARROWEST_MARGIN, OddShare, oddest_share
 from shardline.profiles.sketches import TOP_TOKENS, ColumnSketch, Numbers, TopTokens
+from shardline.results import AnomalyKind
 from shardline.spec import Column
+from shardline.store.records import Finding
 from shardline.wording import figure
 
 FEWEST_PEERS = 3
@@ -21,13 +22,6 @@ _WIDEST_BAND = 0.5
 _LEAST_FACTOR = 5.0
 _TESTED_TOKENS = 10
 _SHOWN_CHARACTERS = 40
-
-
-@dataclass(frozen=True)
-class Oddity:
-    kind: Literal["nulls", "labels", "values", "tokens"]
-    text: str
-    """A sentence that names the column, with its figure and the usual one."""
 
 
 @dataclass(frozen=True)
@@ -43,19 +37,20 @@ class Comparison:
     shared: bool = False
     """Whether many rows take each value from a few series, such as the weather. A foggy day is then no fault."""
 
-    def oddity(self) -> Oddity | None:
+    def anomaly(self) -> Finding | None:
         if len(self.peers) < self._fewest:
             return None
-        if nulls := self._nulls():
-            return Oddity("nulls", nulls)
-        if self._follows_the_calendar():
+        found = self._nulls()
+        if found is None and not self._follows_the_calendar():
+            found = (None if self.shared else self._tokens()) or self._values()
+        if found is None:
             return None
-        label = self.column.role == "label"
-        if not self.shared and (tokens := self._tokens()):
-            return Oddity("labels" if label else "tokens", tokens)
-        if values := self._values():
-            return Oddity("labels" if label else "values", values)
-        return None
+        is_of_labels = self.column.role == "label" and found.kind != "nulls"
+        return found.model_copy(update={"column": self.name, "kind": "labels" if is_of_labels else found.kind})
+
+    def _share(self, kind: AnomalyKind, subject: str, odd: OddShare, of_rows: str | None = None) -> Finding:
+        figures = f"{_percent(odd.share)} {of_rows or self._of_rows}, {self._against(_percent(odd.usual))}"
+        return Finding.of(kind, f"{self.name} {subject} in {figures}.", seen=odd.share, usual=odd.usual)
 
     @property
     def _fewest(self) -> int:
@@ -82,14 +77,12 @@ class Comparison:
             return False
         return 2 * sum(peer.constant for peer in self.peers) > len(self.peers)
 
-    def _nulls(self) -> str | None:
+    def _nulls(self) -> Finding | None:
         own, peers = self.own, np.array([[peer.nulls / peer.rows] for peer in self.peers])
         odd = self._odd(np.array([own.nulls / own.rows]), own.rows, peers, [peer.rows for peer in self.peers])
-        if odd is None:
-            return None
-        return f"{self.name} is null in {_percent(odd.share)} of rows, {self._against(_percent(odd.usual))}."
+        return None if odd is None else self._share("nulls", "is null", odd, "of rows")
 
-    def _tokens(self) -> str | None:
+    def _tokens(self) -> Finding | None:
         peers = [(peer, peer.tokens) for peer in self.peers if peer.tokens]
         if len(peers) < self._fewest or not self.own.values:
             return None
@@ -98,9 +91,10 @@ class Comparison:
         most = max(len(tokens.counts) for _, tokens in peers)
         if self.own.numbers or len(peers) < len(self.peers) or 4 * most > TOP_TOKENS:
             return None
-        return f"{self.name} has over {TOP_TOKENS:,} distinct values, {self._against(f'{most:,}')}."
+        text = f"{self.name} has over {TOP_TOKENS:,} distinct values, {self._against(f'{most:,}')}."
+        return Finding.of("tokens", text, seen=TOP_TOKENS, usual=most)
 
-    def _new_tokens(self, own: TopTokens, peers: list[tuple[ColumnSketch, TopTokens]]) -> str | None:
+    def _new_tokens(self, own: TopTokens, peers: list[tuple[ColumnSketch, TopTokens]]) -> Finding | None:
         """Each peer's share of the tokens that no other peer has tells how many new ones are usual."""
         known = [tokens for _, tokens in peers]
         if not all(tokens.complete for tokens in known) and (
@@ -124,12 +118,9 @@ class Comparison:
         if odd is None or odd.share < odd.usual:
             return None
         example = _quoted(next(islice(own.counts, int(new.argmax()), None)))
-        return (
-            f"{self.name} has a new value, such as {example}, in {_percent(odd.share)} {self._of_rows}, "
-            f"{self._against(_percent(odd.usual))}."
-        )
+        return self._share("tokens", f"has a new value, such as {example},", odd)
 
-    def _token_mix(self, own: TopTokens, peers: list[tuple[ColumnSketch, TopTokens]]) -> str | None:
+    def _token_mix(self, own: TopTokens, peers: list[tuple[ColumnSketch, TopTokens]]) -> Finding | None:
         label = self.column.role == "label"
         if self.unended and not (label and self.own.constant):
             return None
@@ -146,9 +137,9 @@ class Comparison:
             return None
         token = tested[np.flatnonzero(steady)[odd.index]]
         shown = token if self.column.raw_dtype != "string" else _quoted(token)
-        return f"{self.name} is {shown} in {_percent(odd.share)} {self._of_rows}, {self._against(_percent(odd.usual))}."
+        return self._share("tokens", f"is {shown}", odd)
 
-    def _values(self) -> str | None:
+    def _values(self) -> Finding | None:
         own, peers = self.own.numbers, [(peer, peer.numbers) for peer in self.peers if peer.numbers]
         if own is None or len(peers) < self._fewest or (self.own.tokens and all(peer.tokens for peer, _ in peers)):
             return None
@@ -158,9 +149,10 @@ class Comparison:
         if not (shift := shift or self._magnitude(own, [numbers for _, numbers in peers])):
             return None
         usual = float(np.median([numbers.mean for _, numbers in peers]))
-        return f"{shift} Its mean is {figure(own.mean)}, {self._against(figure(usual))}."
+        text = f"{shift.text} Its mean is {figure(own.mean)}, {self._against(figure(usual))}."
+        return Finding.of("values", text, **shift.numbers)
 
-    def _shift(self, own: Numbers, peers: list[tuple[ColumnSketch, Numbers]]) -> str | None:
+    def _shift(self, own: Numbers, peers: list[tuple[ColumnSketch, Numbers]]) -> Finding | None:
         """Compares the shares of values on each side of the usual deciles, and far beyond the usual extremes."""
         known = [numbers for _, numbers in peers]
         low, high = min(numbers.points[0] for numbers in known), max(numbers.points[-1] for numbers in known)
@@ -177,12 +169,9 @@ class Comparison:
         if odd is None:
             return None
         over, cut = divmod(int(steady[odd.index]), len(cuts))
-        return (
-            f"{self.name} is {'over' if over else 'under'} {figure(cuts[cut])} in {_percent(odd.share)} "
-            f"{self._of_rows}, {self._against(_percent(odd.usual))}."
-        )
+        return self._share("values", f"is {'over' if over else 'under'} {figure(cuts[cut])}", odd)
 
-    def _magnitude(self, own: Numbers, peers: list[Numbers]) -> str | None:
+    def _magnitude(self, own: Numbers, peers: list[Numbers]) -> Finding | None:
         """Finds other units in a column that is mostly 0, or whose usual shares are wide apart."""
         sizes = [numbers.magnitude for numbers in peers if numbers.magnitude]
         if not own.magnitude or len(sizes) < self._fewest:
@@ -190,8 +179,9 @@ class Comparison:
         factor = max(_LEAST_FACTOR, max(sizes) / min(sizes))
         if min(sizes) / factor < own.magnitude < max(sizes) * factor:
             return None
-        usual = figure(float(np.median(sizes)))
-        return f"{self.name} has a typical size of {figure(own.magnitude)}, {self._against(usual)}."
+        usual = float(np.median(sizes))
+        text = f"{self.name} has a typical size of {figure(own.magnitude)}, {self._against(figure(usual))}."
+        return Finding.of("values", text, seen=own.magnitude, usual=usual)
 
 
 def _percent(share: float) -> str:

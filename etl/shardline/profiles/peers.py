@@ -8,7 +8,7 @@ from statistics import median
 from shardline.profiles.anomalies import FEWEST_PEERS
 from shardline.spec import Partitioning
 from shardline.spec.windows import Window
-from shardline.store.records import Staging
+from shardline.store.records import Finding, Staging
 from shardline.wording import counted
 
 _RECENT = 8
@@ -42,8 +42,8 @@ class Peers:
         nearest = dict.fromkeys([*_nearest(self._all, window, _RECENT), *self._same_phase(window)])
         return [self._stagings[peer] for peer in nearest]
 
-    def odd_rows(self, window: Window, rows: int) -> str | None:
-        """Describes a number of rows that fits neither the weekly rhythm nor the latest trend."""
+    def odd_rows(self, window: Window, rows: int) -> Finding | None:
+        """Finds a number of rows that fits neither the weekly rhythm nor the latest trend."""
         recent = _nearest(self._all, window, _RECENT)
         if len(recent) < FEWEST_PEERS:
             return None
@@ -62,13 +62,15 @@ class Peers:
         z = 2 * abs(math.sqrt(rows) - math.sqrt(low if rows < low else high)) / math.sqrt(1 + 1 / witnesses)
         if low / factor < rows < high * factor or z < _LEAST_Z:
             return None
-        return f"it has {counted(rows, 'row')}, against the usual {usual:,.0f}."
+        return Finding.of(
+            "rows", f"it has {counted(rows, 'row')}, against the usual {usual:,.0f}.", seen=rows, usual=usual
+        )
 
     def _rows(self, window: Window) -> int:
         return self._stagings[window].rows.written
 
     def _has_odd_rows(self, window: Window, *, accepted: bool) -> bool:
-        return any(found.kind == "rows" and found.accepted == accepted for found in self._stagings[window].anomalies)
+        return any(found.kind == "rows" and found.accepted == accepted for found in self._stagings[window].findings)
 
     def _usual_for_phase(self, window: Window) -> float | None:
         peers = self._same_phase(window)

@@ -8,9 +8,9 @@ from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.manifest import LookupEntry, Manifest, Split, Transform
+from shardline.gate.contents import ReleasedLookup
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.plan.builder import Plan
-from shardline.publish.plan.lookups import ReleasedLookup
 from shardline.store import Store
 from shardline.store.transforms import load_transform
 

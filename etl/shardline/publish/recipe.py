@@ -1,18 +1,18 @@
 """What a spec says about its transform's recipe. It needs no TensorFlow, so that a plan can use it."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any, cast
 
 from shardline.errors import UsageError
-from shardline.formats.digest import digest, file_sha256
+from shardline.formats.digest import digest
 from shardline.formats.manifest import Feature, Role
 from shardline.formats.transform import FittedTransform, Recipe, Tokens
+from shardline.publish.user_code import source_files
 from shardline.spec import Column, Spec
-from shardline.spec.lookup_table import lookup_table
+from shardline.spec.base import FIT, SERVE
+from shardline.spec.settings import lookup_table
 from shardline.wording import listed
-
-_UNRELATED_KEYS = ("from", "optional", "on_null", "path", "max_pixels")
-_REQUEST_KEYS = ("type", "format", "map", "expr", "shape", "max_length", "cut", "tokenize", "lookup")
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,12 @@ def input_columns(spec: Spec) -> dict[str, Column]:
 
 
 def column_settings(spec: Spec) -> dict[str, dict[str, Any]]:
-    dumps = {
-        name: column.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        for name, column in input_columns(spec).items()
-    }
-    return {name: {k: v for k, v in dump.items() if k not in _UNRELATED_KEYS} for name, dump in dumps.items()}
+    return {name: column.settings_of(FIT) for name, column in input_columns(spec).items()}
 
 
 def request_settings(column: Column) -> dict[str, Any]:
     """The keys that decide what an expression gets from a column that is no input of the graph."""
-    return column.settings(*_REQUEST_KEYS)
+    return column.settings_of(SERVE)
 
 
 def embedded_keys(spec: Spec) -> dict[str, list[str]]:
@@ -58,12 +54,15 @@ def preprocess_target(spec: Spec) -> tuple[str, str]:
     return (file, function) if file else (function, "preprocessing_fn")
 
 
-def preprocess_fingerprint(spec: Spec) -> str | None:
+def preprocess_hashes(spec: Spec) -> tuple[str, str] | None:
+    """That of the function's file alone, and that of all its code."""
     if spec.preprocess is None:
         return None
     file, function = preprocess_target(spec)
     try:
-        return digest(file_sha256(spec.path_of(file)), function)
+        hashes = {name: hashlib.sha256(code).hexdigest() for name, code in source_files(spec.path_of(file)).items()}
+        alone = digest(hashes.pop(spec.path_of(file).name), function)
+        return alone, digest(alone, hashes) if hashes else alone
     except OSError as error:
         raise UsageError(
             f"{spec.file}: preprocess: cannot read {spec.path_of(file)} ({error.strerror}). "

@@ -9,6 +9,7 @@ from shardline.formats import paths
 from shardline.images.packs import most_pixels, with_files, with_locators
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
+from shardline.wording import Control, Message
 
 _PIXELS_AT_ONCE = 2**24
 
@@ -26,10 +27,8 @@ class StagedRows:
                 wanted = None if columns is None else with_locators(columns, files)
                 self._table = parquet.read(wanted, use_threads=False)
             except (pa.ArrowInvalid, OSError) as error:
-                raise DamagedFileError(
-                    f"{store.url_of(path)} is damaged ({error}). Rebuild its partition with `run --start D --end D`.",
-                    path,
-                ) from None
+                fault = f"{store.url_of(path)} is damaged ({error}). Rebuild its partition with "
+                raise DamagedFileError(Message(fault, Control("rebuild"), "."), path) from None
 
     def __len__(self) -> int:
         return len(self._table)

@@ -8,15 +8,16 @@ from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, RetryableError
 from shardline.formats import paths
 from shardline.formats.manifest import SPLITS, Manifest, ReleaseRows
+from shardline.gate.contents import ReleaseContents
 from shardline.publish.commit import commit
-from shardline.publish.convert.item import CONVERT, Receipt, ShardsBySplit
+from shardline.publish.convert.item import CONVERT_ITEM, Receipt, ShardsBySplit
 from shardline.publish.plan.builder import Plan, build_plan
 from shardline.publish.plan.explain import PartitionCounts, ShardCounts
 from shardline.publish.plan.inputs import PlanInputs, RefitRequest
 from shardline.publish.plan.load import load_inputs
 from shardline.results import Findings, RunResult
 from shardline.runtime import heavy_imports
-from shardline.wording import listed
+from shardline.wording import Control, Message, listed
 from shardline.workers.job import Job
 
 LastStep = Literal["fit", "convert", "commit"]
@@ -40,7 +41,7 @@ class PublishResult(RunResult):
 def warm_up(context: RunContext) -> None:
     """Lets a run import a publish's libraries, which takes seconds, while its workers are still staging."""
     fitting = [] if context.catalog.releases.newest() else ["shardline.publish.fit.build"]
-    context.workers.import_while_waiting([CONVERT.partition(":")[0], "shardline.workers.cluster", *fitting])
+    context.workers.import_while_waiting([CONVERT_ITEM.partition(":")[0], "shardline.workers.cluster", *fitting])
 
 
 def publish(
@@ -50,16 +51,7 @@ def publish(
     for _ in range(_MOST_ATTEMPTS):
         inputs = load_inputs(context, request, allow_shrink=allow_shrink, save_profiles=True)
         plan = build_plan(inputs)
-        if stale := plan.contents.stale:
-            raise DataError(
-                f"The spec or suite has changed since {listed(stale)} was staged, so nothing was published. "
-                f"Run `shardline ingest {context.spec.file}` first, or `shardline run`."
-            )
-        if behind := plan.contents.behind:
-            raise RetryableError(
-                f"A lookup has changed since {listed(behind)} was staged, so nothing was published. Wait for the "
-                f"ingest that is running, or run `shardline ingest {context.spec.file}` first."
-            )
+        _check_staged(plan.contents, str(context.spec.file))
         manifest, fit_notes = None, []
         if plan.publishes:
             fit_notes = fit(context, plan)
@@ -69,7 +61,7 @@ def publish(
             _keep_totals(context, inputs, published=manifest is not None)
         if request.refit and plan.has_rows and not plan.refit:
             fit_notes.append("A refit was asked for, but these rows give the same transform, so it stays as it is.")
-        context.catalog.note_outcome(held=plan.held)
+        context.dataset.update_state("outcome", {"held": plan.held and Message(plan.held).dumps()})
         return _result(context, plan, manifest, fit_notes)
     raise RetryableError("Other runs keep publishing first. Run again when they have ended.")
 
@@ -96,7 +88,7 @@ def convert(context: RunContext, plan: Plan) -> ShardsBySplit:
     """Writes the shards that the last release lacks, and returns all of the new release's."""
     items = {item.job_id: item for item, _ in plan.shards.conversions}
     due = {job_id: item.model_dump_json() for job_id, item in items.items()}
-    job = Job(context.store, CONVERT, group=plan.transform)
+    job = Job(context.store, CONVERT_ITEM, group=plan.transform)
     # A worker that outlived its run may have left a receipt for shards that gc then took.
     for item_id, shards in _receipts(job, job.done(due)).items():
         if not all(context.store.exists(shard.path) for found in shards.values() for shard in found):
@@ -107,6 +99,17 @@ def convert(context: RunContext, plan: Plan) -> ShardsBySplit:
     for job_id, shards in _receipts(job, due).items():
         made[items[job_id].id] = made[items[job_id].id] | shards
     return {split: [shard for shards in made.values() for shard in shards.get(split, [])] for split in SPLITS}
+
+
+def _check_staged(contents: ReleaseContents, spec_file: str) -> None:
+    if contents.due:
+        fault = f"The spec or suite has changed since {listed(contents.due)} was staged, so nothing was published. "
+        raise DataError(Message(fault, Control("ingest_or_run", spec_file), "."))
+    if contents.lookups_due:
+        fault = f"A lookup has changed since {listed(contents.lookups_due)} was staged, so nothing was published. "
+        raise RetryableError(
+            Message(fault, "Wait for the ingest that is running, or ", Control("ingest", spec_file), ".")
+        )
 
 
 def _keep_totals(context: RunContext, inputs: PlanInputs, *, published: bool) -> None:

@@ -18,7 +18,7 @@ class Batches:
         if reading.options.native:
             raise UsageError("`native` makes a tf.data.Dataset. Call `dataset`, or leave it out.")
         self._reading, self._worker = reading, worker
-        self._pipeline = _pipeline(reading, worker)
+        self._pipeline = _array_pipeline(reading, worker)
         if "sparse" in self._pipeline.format.lists.values():
             raise UsageError("NumPy has no sparse arrays. Give lists='ragged', 'padded' or a length.")
         reading.mark(self)
@@ -36,7 +36,7 @@ class Batches:
         return Batches, (self._reading, self._worker)
 
 
-def _pipeline(reading: Reading, worker: int) -> "ArrayPipeline | ImageArrayPipeline":
+def _array_pipeline(reading: Reading, worker: int) -> "ArrayPipeline | ImageArrayPipeline":
     if reading.options.images is None:
         return ArrayPipeline(reading, worker)
     from shardline.reader.tf.threaded import ImageArrayPipeline

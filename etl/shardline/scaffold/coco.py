@@ -25,7 +25,10 @@ _COLUMNS: dict[str, SpecKeys] = {
     "categories": {"type": "list[string]", "role": "label", "transform": "vocabulary"},
     "crowd": {"type": "list[int]"},
 }
-_COMMENTS = {"image": "`max_side: 640` would scale large ones down", "boxes": "top, left, bottom, right, from 0 to 1"}
+_COCO_COMMENTS = {
+    "image": "`max_side: 640` would scale large ones down",
+    "boxes": "top, left, bottom, right, from 0 to 1",
+}
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 
 
@@ -54,7 +57,7 @@ def draft_coco_spec(name: str, source: SpecKeys, file: Path) -> InitResult:
     if not splits:
         raw["split"] = hash_split(["image_sha256"])
     parse_spec(raw, file)
-    write_file(file, spec_text(raw, _COMMENTS, rows, notes))
+    write_file(file, spec_text(raw, _COCO_COMMENTS, rows, notes))
     write_file(file.parent / SPEC_SCHEMA, spec_schema())
     return InitResult(name, str(file), None, rows, _COLUMNS, None, notes)
 

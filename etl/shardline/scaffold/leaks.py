@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardline.scaffold.columns import ColumnDraft
 from shardline.scaffold.notes import Remark
 
-_ENOUGH_ROWS = 20
+_ROWS_TO_TELL = 20
 _MOST_ROWS = 50_000
 _ROWS_A_VALUE = 5
 """With fewer, values tell their rows' labels by chance."""
@@ -36,7 +36,7 @@ def ignore_leaks(drafts: list[ColumnDraft], label: ColumnDraft) -> None:
 def _leak(column: ColumnDraft, label: ColumnDraft, rows: Codes) -> str | None:
     if len(rows) >= _ROWS_A_VALUE and column.values.take(rows).equals(label.values.take(rows)):
         return "it equals the label"
-    if len(rows) < _ENOUGH_ROWS:
+    if len(rows) < _ROWS_TO_TELL:
         return None
     values, classes = column.codes[rows], label.codes[rows]
     if _tells((values == 0).astype(np.intp), classes):
@@ -44,7 +44,7 @@ def _leak(column: ColumnDraft, label: ColumnDraft, rows: Codes) -> str | None:
     if _tells(values, classes):
         return "it is the label, recoded" if _tells(classes, values) else "each value has one label"
     rows = rows[values > 0]
-    if len(rows) < _ENOUGH_ROWS:
+    if len(rows) < _ROWS_TO_TELL:
         return None
     if column.type in _NUMBERS and _are_bands(label.codes[rows], _numbers(column, rows)):
         return "the label is a threshold of it"

@@ -12,7 +12,7 @@ from shardline.errors import UsageError
 from shardline.scaffold.kinds import kind_at, path_for
 from shardline.spec import Spec, parse_spec
 from shardline.spec.base import SpecKeys
-from shardline.spec.kinds import SECTIONS, is_plugin_kind
+from shardline.spec.kinds import SECTIONS
 
 
 def source_keys(source: str, options: SpecKeys) -> SpecKeys:
@@ -66,7 +66,7 @@ def portable_keys(keys: SpecKeys, name: str, folder: Path) -> tuple[SpecKeys, li
 
 def source_spec(name: str, source: SpecKeys) -> Spec:
     """A spec of the source alone, which checks its keys and is enough to sample it."""
-    if source["kind"] == "memory" or is_plugin_kind(source["kind"]):
-        kinds = [kind for kind in SECTIONS if kind != "memory" and not is_plugin_kind(kind)]
+    if source["kind"] == "memory" or source["kind"] not in SECTIONS:
+        kinds = [kind for kind in SECTIONS if kind != "memory"]
         raise UsageError(f"init drafts from {', '.join(kinds)} sources, not {source['kind']}. Write this spec by hand.")
     return parse_spec({"name": name, "source": source, "columns": {"any": "string"}}, Path("init"))

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from shardline.formats.digest import digest
 from shardline.spec import Column, Spec
+from shardline.spec.base import PARSE, STEP_VERSIONS
+from shardline.spec.settings import table_of
 from shardline.spec.source import CellOptions, SourceSection
 from shardline.spec.windows import Window
 from shardline.store import Store
@@ -71,7 +73,7 @@ class Source(ABC):
     """Whether no delivery can be cut short, so that a partition which shrinks was meant to. This is private."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+        self.spec = table_of(spec)
 
     @property
     def origin(self) -> str:
@@ -94,7 +96,11 @@ class Source(ABC):
 
     def settings(self, name: str) -> str:
         """A fingerprint of all that decides a drop's fragments, besides its bytes."""
-        return digest(self.origin, self.options(name).reading(), self._parsing)
+        return self._settings_under(self.options(name))
+
+    def _settings_under(self, options: CellOptions) -> str:
+        version = STEP_VERSIONS[PARSE]
+        return digest(self.origin, options.settings_of(PARSE), self._parsing, *([version] if version > 1 else []))
 
     @cached_property
     def _parsing(self) -> dict[str, Any]:
@@ -130,12 +136,16 @@ class Source(ABC):
         """Whether a drop that has vanished takes its rows along."""
         return False
 
+    def waiting(self) -> list[str]:
+        """The names that `offers` left for the next run, since they had not arrived whole."""
+        return []
+
     def is_being_replaced(self, name: str) -> bool:
         """Whether the files that take a vanished drop's place may not all be there yet."""
         return False
 
     def path_cells(self, name: str) -> dict[str, str | None]:
-        """The cells of the declared columns that a drop's name gives. This and the two above are private."""
+        """The cells of the declared columns that a drop's name gives. This and the three above are private."""
         return {}
 
     def read_copy(self, name: str, file: Path) -> Iterator["pa.Table"]:
@@ -164,9 +174,13 @@ class Source(ABC):
         """Where a drop's relative image paths start, in the order to try. Each is relative to the spec."""
         return [""]
 
+    def job_of(self, name: str) -> str | None:
+        """What tells the engine's job that wrote the drop, if it is one part of that job's output. This is private."""
+        return None
+
     def is_part(self, name: str) -> bool:
         """Whether the drop is one part of a larger delivery, so that it is no fault if it has no rows."""
-        return False
+        return self.job_of(name) is not None
 
     def limits_unassigned(self, name: str) -> bool:
         """Whether the drop is refused if too many of its rows have no usable time."""

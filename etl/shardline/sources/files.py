@@ -1,7 +1,6 @@
 """Files that arrive in a folder or bucket."""
 
 import copy
-import os
 import posixpath
 import re
 from abc import abstractmethod
@@ -12,16 +11,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from shardline.buckets import is_url
 from shardline.errors import UsageError
-from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.hive import path_values
 from shardline.formats.values import FLOATS
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import field_names, find_columns
-from shardline.sources.listing import FileStatus, Listing, covers
+from shardline.sources.listing import FileStatus, Listing, covers, normalize_path
 from shardline.sources.readiness import Readiness
 from shardline.spec import Spec
 from shardline.spec.column import source_names
+from shardline.spec.settings import TableSpec
 from shardline.spec.source import FileSource, Place, SourceSection
 from shardline.store import Store
 from shardline.store.records import Drop, new_id, timestamp
@@ -30,8 +29,7 @@ from shardline.wording import counted, listed
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_ENGINE_PART = re.compile(r"part-[0-9]{5}")  # as Spark and Hadoop name each task's file
-_STORE_FOLDERS = (paths.PARTS, paths.LEDGER, paths.SHARDS)  # with Parquet, JSON and records
+_ENGINE_PART = re.compile(r"part-[0-9]{5}([^.]*)")  # as Spark and Hadoop name each task's file, with the job's id
 
 
 class Files(Source):
@@ -45,7 +43,8 @@ class Files(Source):
         super().__init__(spec)
         self._source = cast(FileSource, spec.source)
         self._places = self._source.places()
-        self._settings: dict[str, tuple[FileSource, str]] = {}
+        self._settings: dict[str, str] = {}
+        self._waiting: list[str] = []
         self._listing = Listing(spec.file.parent, self._wants_file)
         self._readiness = Readiness(self._source, self._listing)
         self._read_columns = spec.read_columns
@@ -61,21 +60,26 @@ class Files(Source):
     def ready_files(self, request: Request) -> dict[str, FileStatus]:
         """The files to read now. This and `copied_files` are private: Shardline's workers copy in place of that."""
         if not self._found and not request.known:
+            if own := self._listing.store_files:
+                raise UsageError(
+                    f"{self.spec.source_place}: it matches only what Shardline wrote, such as {own[0]}, a file of the "
+                    "store itself. Check `path` and `kind`."
+                )
             places = ", ".join(p.path if is_url(p.path) else str(self.spec.path_of(p.path)) for p in self._places)
             raise UsageError(f"{self.spec.source_place}: no file matches {places}. Paths are relative to the spec.")
         for place in self._places:
             if self._source.files and not any(covers(place.path, name) for name in [*self._found, *request.known]):
                 request.notes.append(f"No file matches {place.path}.")
-        pending = self.pending(request.known)
         if request.archive:
-            self._check_outside(request.archive.store, pending)
+            self._check_outside(request.archive.store)
+        pending = self.pending(request.known)
         unchanged = (request.known[name] for name in sorted(self._found.keys() - set(pending)))
         if forgotten := [drop.name for drop in unchanged if drop.state == "forgotten"]:
             request.notes.append(f"Passed over {counted(len(forgotten), 'forgotten file')}: {listed(forgotten)}.")
         ready = {}
         for name in pending:
             if waiting := self._readiness.waiting_for(name, self._found[name].modified, request.now.timestamp()):
-                request.notes.append(f"{name} is left for the next run: {waiting}.")
+                self._leave(name, waiting, request)
             else:
                 ready[name] = self._found[name]
         return ready
@@ -86,6 +90,7 @@ class Files(Source):
             try:
                 unchanged = self._listing.copy_unchanged(name, status.stamp, file)
             except FileNotFoundError:
+                self._waiting.append(name)
                 continue
             except PermissionError:
                 request.refused[name] = "permission to read it was denied. Make it readable."
@@ -93,7 +98,7 @@ class Files(Source):
             if unchanged:
                 yield Offer(name, file, status.stamp, read_at)
             else:
-                request.notes.append(f"{name} is left for the next run: it changed while it was copied.")
+                self._leave(name, "it changed while it was copied", request)
 
     def found_names(self) -> list[str]:
         """The files that are there now, in order. This is private too."""
@@ -110,13 +115,17 @@ class Files(Source):
 
     @property
     def mirrors(self) -> bool:
-        return self._source.mirror is True  # a plug-in may have had a key of this name
+        return self._source.mirror
+
+    def waiting(self) -> list[str]:
+        return self._waiting
 
     def is_being_replaced(self, name: str) -> bool:
         return self._readiness.is_being_rewritten(name, self._found)
 
-    def is_part(self, name: str) -> bool:
-        return bool(_ENGINE_PART.match(posixpath.basename(name)))
+    def job_of(self, name: str) -> str | None:
+        part = _ENGINE_PART.match(posixpath.basename(name))
+        return part[1] or posixpath.dirname(name) if part else None
 
     def image_folders(self, name: str) -> list[str]:
         return ["", posixpath.dirname(name)]
@@ -125,13 +134,12 @@ class Files(Source):
         return self._place(name).options
 
     def settings(self, name: str) -> str:
-        place, options = self._place(name), self.options(name)
-        known = self._settings.get(place.path)
-        if known is None or known[0] is not options:  # a plug-in's may vary by file
-            known = self._settings[place.path] = options, digest(super().settings(name), place.split)
+        place = self._place(name)
+        if place.path not in self._settings:
+            self._settings[place.path] = digest(self._settings_under(place.options), place.split)
         # A copy that was read without its folders' values can only have had nulls for them.
         optional = [key for key in self.path_cells(name) if self._read_columns[key].optional]
-        return digest(known[1], optional) if optional else known[1]
+        return digest(self._settings[place.path], optional) if optional else self._settings[place.path]
 
     def path_cells(self, name: str) -> dict[str, str | None]:
         if not (values := path_values(name)):
@@ -166,9 +174,13 @@ class Files(Source):
             table = with_constants(table, cells)
             yield with_split(table, split) if split else table
 
-    def _in_file(self, name: str) -> Spec:
+    def _in_file(self, name: str) -> TableSpec:
         """The spec under which the file itself is read."""
         return self.spec.with_optional(self.path_cells(name))
+
+    def _leave(self, name: str, cause: str, request: Request) -> None:
+        self._waiting.append(name)
+        request.notes.append(f"{name} is left for the next run: {cause}.")
 
     def _wants_file(self, name: str) -> bool:
         """Whether a file counts that was found in a folder."""
@@ -186,14 +198,10 @@ class Files(Source):
         found = {name: status for place in self._places for name, status in self._listing.files(place.path).items()}
         return {name: found[name] for name in sorted(found) if not self._readiness.is_marker(name)}
 
-    def _check_outside(self, store: Store, names: Iterable[str]) -> None:
-        base, own = (
-            os.path.abspath(self.spec.file.parent),
-            tuple(store.url_of(f"{folder}/") for folder in _STORE_FOLDERS),
-        )
-        for name in names:
-            if (name if is_url(name) else os.path.normpath(os.path.join(base, name))).startswith(own):
-                raise UsageError(
-                    f"{self.spec.source_place}: it matches {name}, a file of the store itself. Narrow `path`, or move "
-                    "the files to a folder of their own."
-                )
+    def _check_outside(self, store: Store) -> None:
+        def resolved(path: str) -> str:
+            return f"{path if is_url(path) else self.spec.path_of(path).resolve()}/"
+
+        for path in (normalize_path(place.path) for place in self._places):
+            if resolved(path).startswith(resolved(store.address)):
+                raise UsageError(f"{self.spec.source_place}: {path} lies in the store itself. Move those files out.")

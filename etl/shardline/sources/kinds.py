@@ -5,7 +5,8 @@ from typing import Any
 
 from shardline.sources.base import Source
 from shardline.spec import Spec
-from shardline.spec.kinds import is_plugin_kind, plugin_class
+from shardline.spec.kinds import plugin_class
+from shardline.spec.settings import table_of
 
 _CLASSES = {
     "csv": "csv.CsvFiles",
@@ -25,7 +26,7 @@ _CLASSES = {
 def open_source(spec: Spec) -> Source:
     """Makes a spec's source, and reads nothing yet. A table's files import no Arrow until there is one to read."""
     kind = spec.source.kind
-    return (plugin_class(kind) if is_plugin_kind(kind) else built_in_class(kind))(spec)
+    return (built_in_class(kind) if kind in _CLASSES else plugin_class(kind))(table_of(spec))
 
 
 def built_in_class(kind: str) -> Any:

@@ -2,6 +2,7 @@
 
 import errno
 import glob
+import json
 import os
 import posixpath
 import re
@@ -11,14 +12,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
 from shardline.buckets import bucket_faults, filesystem, is_url, object_faults
 from shardline.errors import UsageError
+from shardline.formats import paths
 
 _TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownload|swp|bak))$", re.IGNORECASE)
+
+_IN_STORE = re.compile(f"/(?:{'|'.join(map(re.escape, paths.ENTRIES))})(?=/|$)")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,9 @@ class Listing:
         self._base = base
         self._counts = wanted if callable(wanted) else lambda name: name.lower().endswith(tuple(wanted) or "")
         self._objects: dict[str, dict[str, FileStatus]] = {}
+        self._is_dataset = cache(self._holds_dataset)
+        self.store_files: list[str] = []
+        """The files that were left out because Shardline wrote them."""
 
     def files(self, path: str) -> dict[str, FileStatus]:
         """A path's files, without hidden and temporary ones. In a folder, only the wanted ones count."""
@@ -133,7 +141,22 @@ class Listing:
         if (path == "." or name.startswith(path.rstrip("/") + "/")) and not self._counts(name):
             return False
         spelled = set(path.split("/"))
-        return not any(_TEMPORARY.search(part) for part in name.split("/") if part not in spelled)
+        if any(_TEMPORARY.search(part) for part in name.split("/") if part not in spelled):
+            return False
+        # A path that names a dataset's folder is meant to read it. One that only comes across it is not.
+        folders = (name[: entry.start()] for entry in _IN_STORE.finditer(name))
+        is_stored = any(not f"{path}/".startswith(f"{folder}/") and self._is_dataset(folder) for folder in folders)
+        if is_stored or posixpath.basename(name).startswith(paths.CATALOG):
+            self.store_files.append(name)
+            return False
+        return True
+
+    def _holds_dataset(self, folder: str) -> bool:
+        """Other tools write a `dataset.json` too, so its content decides."""
+        if self.status(identity := f"{folder}/{paths.IDENTITY}"):
+            with suppress(ValueError, TypeError):
+                return set(json.loads(self.head(identity, 1000))) >= {"format", "store", "catalog"}
+        return False
 
     def _local_names(self, path: str) -> Iterator[str]:
         # Brackets in a name that exists are not a pattern.

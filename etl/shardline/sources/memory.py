@@ -18,7 +18,6 @@ from shardline.sources.header import match_columns
 from shardline.sources.parquet import ParquetCopies, read_parquet
 from shardline.sources.pieces import Piece
 from shardline.spec import Column
-from shardline.spec.lookup_table import LookupTable
 from shardline.spec.source import MemorySource
 from shardline.store.records import new_id, timestamp
 
@@ -30,8 +29,11 @@ class Memory(ParquetCopies):
         source = cast(MemorySource, self.spec.source)
         if source.data is None:
             if not request.known:
-                is_lookup = isinstance(self.spec, LookupTable)
-                how = "as the lookup's `source`, in a dict spec" if is_lookup else "shardline.run(spec, source=...)"
+                how = (
+                    "as the lookup's `source`, in a dict spec"
+                    if self.spec.lookup
+                    else "shardline.run(spec, source=...)"
+                )
                 raise UsageError(f"{self.spec.source_place}: give the data in Python: {how}.")
             return
         file = request.scratch / new_id()

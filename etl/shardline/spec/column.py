@@ -1,7 +1,7 @@
 """One entry of `columns`."""
 
 import contextlib
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
@@ -20,13 +20,14 @@ from shardline.formats.values import (
     kept_part,
     text_of,
 )
-from shardline.spec.base import Section, Texts, fault
+from shardline.spec.base import BUILD, CONVERT, FIT, PARSE, SERVE, Effect, Section, Texts, fault
 
 Type = Literal[
     "int", "float", "double", "bool", "string", "bytes", "date", "timestamp", "image",
     "list[int]", "list[float]", "list[double]", "list[string]",
 ]  # fmt: skip
 Value = bool | int | float | str
+NullRule = Literal["fill", "drop", "quarantine", "quarantine_elements"]
 
 SCALED = ("zscore", "minmax", "log")
 FITTED = (*SCALED, "bucketize")
@@ -39,43 +40,82 @@ IMAGE_KEYS = ("path", "mode", "max_side", "max_pixels")
 _MODES = {"rgb": "RGB", "rgba": "RGBA", "l": "L", "gray": "L", "grey": "L"}
 _YAML_SWITCHES = {"on": True, "off": False}
 _LARGEST_FLOAT = 3.4e38
-_VOCABULARY_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary", "count")
 
 
 class Column(Section):
-    type: Type
-    role: Literal["feature", "label", "weight", "ignore"] = Field(
+    type: Annotated[Type, PARSE | FIT | SERVE | CONVERT]
+    role: Annotated[Literal["feature", "label", "weight", "ignore"], FIT | CONVERT, Effect.ROWS] = Field(
         "feature", description="`weight` is a row's weight in the loss. `ignore` is read and checked, but not written."
     )
-    from_: Texts = Field([], alias="from", description="The source's name or names for it.")
-    optional: bool = Field(False, description="A file may lack the column.")
-    null_values: Texts | None = Field(None, description="Cells that mean null here, in place of the source's list.")
-    format: Texts = Field([], description="`epoch`, `epoch_ms` or strptime patterns. The default is ISO 8601.")
-    map: dict[str, Value | None] = Field({}, description="Values to replace before parsing.")
-    expr: str | None = Field(None, description="A SQL expression over the other columns.")
-    lookup: str | None = Field(None, description="The entry of `lookups` that gives the column.")
-    shape: list[PositiveInt] | None = Field(None, min_length=1, description="Fixes a list's shape.")
-    max_length: PositiveInt | None = Field(None, description="Cuts longer lists, and the words of `tokenize`.")
-    cut: Literal["end", "start"] = Field("end", description="The side at which `max_length` cuts.")
-    tokenize: Literal["words"] | None = Field(None, description="Makes a list of a text's words, in lower case.")
-    separator: str | None = Field(None, min_length=1, description="Splits text into a list, in place of JSON.")
-    path: str = Field("{}", description="An image's path, with {} for the cell: `photos/{}.jpg`.")
-    mode: Literal["RGB", "L", "RGBA", "keep", "values"] = Field(
+    from_: Annotated[Texts, PARSE] = Field([], alias="from", description="The source's name or names for it.")
+    optional: Annotated[bool, PARSE, Effect.ROWS] = Field(False, description="A file may lack the column.")
+    null_values: Annotated[Texts | None, PARSE | FIT | CONVERT] = Field(
+        None, description="Cells that mean null here, in place of the source's list."
+    )
+    format: Annotated[Texts, PARSE | FIT | SERVE] = Field(
+        [], description="`epoch`, `epoch_ms` or strptime patterns. The default is ISO 8601."
+    )
+    map: Annotated[dict[str, Value | None], PARSE | FIT | SERVE | CONVERT] = Field(
+        {}, description="Values to replace before parsing."
+    )
+    expr: Annotated[str | None, BUILD | FIT | SERVE] = Field(
+        None, description="A SQL expression over the other columns."
+    )
+    lookup: Annotated[str | None, BUILD | FIT | SERVE] = Field(
+        None, description="The entry of `lookups` that gives the column."
+    )
+    shape: Annotated[list[PositiveInt] | None, PARSE | FIT | SERVE | CONVERT] = Field(
+        None, min_length=1, description="Fixes a list's shape."
+    )
+    max_length: Annotated[PositiveInt | None, PARSE | FIT | SERVE | CONVERT] = Field(
+        None, description="Cuts longer lists, and the words of `tokenize`."
+    )
+    cut: Annotated[Literal["end", "start"], PARSE | FIT | SERVE | CONVERT] = Field(
+        "end", description="The side at which `max_length` cuts."
+    )
+    tokenize: Annotated[Literal["words"] | None, FIT | SERVE | CONVERT] = Field(
+        None, description="Makes a list of a text's words, in lower case."
+    )
+    separator: Annotated[str | None, PARSE | FIT] = Field(
+        None, min_length=1, description="Splits text into a list, in place of JSON."
+    )
+    path: Annotated[str, PARSE] = Field("{}", description="An image's path, with {} for the cell: `photos/{}.jpg`.")
+    mode: Annotated[Literal["RGB", "L", "RGBA", "keep", "values"], PARSE | FIT | CONVERT] = Field(
         "RGB", description="L is gray. `keep` is L or RGB, as each is. `values` keeps a mask's ids, or 16-bit depths."
     )
-    max_side: PositiveInt | None = Field(None, description="Larger images are scaled down to this many pixels.")
+    max_side: Annotated[PositiveInt | None, PARSE | FIT | CONVERT] = Field(
+        None, description="Larger images are scaled down to this many pixels."
+    )
     # TensorFlow decodes no JPEG of 2**29 bytes or more.
-    max_pixels: PositiveInt = Field(100_000_000, le=2**29 // 3, description="Larger images are quarantined.")
-    on_null: Literal["fill", "drop", "quarantine"] | None = None
-    fill: Value | None = Field(None, description="The value that stands in for a null.")
-    transform: Literal["keep", "zscore", "minmax", "log", "bucketize", "hash", "vocabulary"] = "keep"
-    buckets: PositiveInt | None = Field(None, lt=2**62, description="For `bucketize` and `hash`.")
-    min_count: PositiveInt = Field(1, description="How often a token must occur to get an id.")
-    top_k: PositiveInt | None = Field(None, description="A lifetime cap on the number of tokens.")
-    oov_buckets: PositiveInt | None = Field(None, lt=2**31, description="Ids for unseen tokens. Default 1.")
-    tokens: list[str] = Field([], description="Tokens that take the first ids, in this order.")
-    vocabulary: str | None = Field(None, description="A name, to share one vocabulary among columns.")
-    count: bool = Field(True, description="Whether its values count towards the vocabulary's tokens.")
+    max_pixels: Annotated[PositiveInt, PARSE, Effect.ROWS] = Field(
+        100_000_000, le=2**29 // 3, description="Larger images are quarantined."
+    )
+    on_null: Annotated[Literal["fill", "drop", "quarantine"] | None, BUILD, Effect.ROWS] = None
+    fill: Annotated[Value | None, FIT | CONVERT] = Field(None, description="The value that stands in for a null.")
+    transform: Annotated[
+        Literal["keep", "zscore", "minmax", "log", "bucketize", "hash", "vocabulary"], FIT | CONVERT
+    ] = "keep"
+    buckets: Annotated[PositiveInt | None, FIT | CONVERT] = Field(
+        None, lt=2**62, description="For `bucketize` and `hash`."
+    )
+    min_count: Annotated[PositiveInt, FIT, Effect.IDS] = Field(
+        1, description="How often a token must occur to get an id."
+    )
+    top_k: Annotated[PositiveInt | None, FIT, Effect.IDS] = Field(
+        None, description="A lifetime cap on the number of tokens."
+    )
+    oov_buckets: Annotated[PositiveInt | None, FIT | CONVERT, Effect.IDS] = Field(
+        None, lt=2**31, description="Ids for unseen tokens. Default 1."
+    )
+    tokens: Annotated[list[str], FIT, Effect.IDS] = Field(
+        [], description="Tokens that take the first ids, in this order."
+    )
+    vocabulary: Annotated[str | None, FIT, Effect.IDS] = Field(
+        None, description="A name, to share one vocabulary among columns."
+    )
+    count: Annotated[bool, FIT, Effect.IDS] = Field(
+        True, description="Whether its values count towards the vocabulary's tokens."
+    )
 
     @property
     def element(self) -> str:
@@ -107,12 +147,14 @@ class Column(Section):
         return kept_part(self.max_length, self.cut)
 
     @property
-    def null_policy(self) -> Literal["fill", "drop", "quarantine"]:
+    def null_rule(self) -> NullRule:
+        """What becomes of a row with a null. Several keys decide that, so a build is given this in their place."""
         if self.on_null:
             return self.on_null
-        if self.fill is not None or self.role == "ignore":
+        if self.fill is not None or self.role == "ignore" or (self._has_null_value and self.role not in TARGETS):
             return "fill"
-        return "quarantine" if self.role in TARGETS or not self._has_null_value else "fill"
+        # A null ragged list is an empty one, so only its null elements lack a value.
+        return "quarantine_elements" if self.raw_shape == [None] and self.role != "label" else "quarantine"
 
     @property
     def reserved_ids(self) -> int:
@@ -172,7 +214,7 @@ class Column(Section):
         if self.transform == "bucketize" and not 2 <= (self.buckets or 0) <= 1000:
             raise fault("buckets", "`bucketize` takes from 2 to 1000 buckets.")
         rules = [
-            (_VOCABULARY_KEYS, self.transform == "vocabulary", "needs `transform: vocabulary`"),
+            (sorted(self.keys_with(Effect.IDS)), self.transform == "vocabulary", "needs `transform: vocabulary`"),
             (("shape", "separator"), self.is_list, "is for list types"),
             (("max_length",), self.is_list or self.tokenize, "is for list types and `tokenize`"),
             (("tokenize",), self.type == "string", "is for `type: string`"),

@@ -12,8 +12,8 @@ from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, PrivateAttr, m
 from shardline.errors import suggest
 from shardline.formats.manifest import Compression, Content, Layout
 from shardline.formats.values import TIMES
-from shardline.spec.base import Section, Texts, fault
-from shardline.spec.column import IMAGE_KEYS, Column
+from shardline.spec.base import ADMIT, BUILD, CONVERT, FIT, PARSE, PLAN, RUN, SYNC, Section, Texts, fault
+from shardline.spec.column import Column
 from shardline.spec.images import Measures, check_image_columns, contents_of, with_measures
 from shardline.spec.kinds import AnySource
 from shardline.spec.lookup import Lookup
@@ -26,53 +26,55 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 NAME_RULE = "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _."
 MAX_COLUMNS = 20_000
 MAX_PARTITIONS = 100_000
-_PARSING_KEYS = (
-    *("type", "from_", "optional", "null_values", "format", "map"),
-    *("shape", "max_length", "cut", "separator", *IMAGE_KEYS),
-)
 
 
 class Drift(Section):
-    unseen: float = Field(0.01, ge=0, le=1, description="The share of values that would gain an id.")
-    shift: PositiveFloat = Field(0.25, description="A move of mean or spread, in standard deviations.")
+    unseen: Annotated[float, PLAN] = Field(0.01, ge=0, le=1, description="The share of values that would gain an id.")
+    shift: Annotated[PositiveFloat, PLAN] = Field(0.25, description="A move of mean or spread, in standard deviations.")
 
 
 class Output(Section):
-    compression: Compression = "gzip"
-    shard_size: Annotated[ByteSize, Field(ge=1000)] = ByteSize(128_000_000)
-    layout: Layout = "examples"
+    compression: Annotated[Compression, CONVERT] = "gzip"
+    shard_size: Annotated[ByteSize, Field(ge=1000), CONVERT] = ByteSize(128_000_000)
+    layout: Annotated[Layout, CONVERT] = "examples"
 
 
 class Retention(Section):
-    releases: PositiveInt = Field(10, description="How many of the newest releases are kept.")
-    grace_days: float = Field(7, ge=0, allow_inf_nan=False, description="Nothing younger than this is removed.")
+    releases: Annotated[PositiveInt, RUN] = Field(10, description="How many of the newest releases are kept.")
+    grace_days: Annotated[float, RUN] = Field(
+        7, ge=0, allow_inf_nan=False, description="Nothing younger than this is removed."
+    )
 
 
 class Spec(Section):
-    name: str = Field(description="Names the dataset's folder and its DAGs.")
-    schedule: str | None = Field(None, description="A cron expression, in `partition.timezone`.")
-    source: AnySource
-    partition: Partitioning | None = None
-    lookups: dict[str, Lookup] = Field({}, description="Other tables, whose columns are joined to each row.")
-    columns: dict[str, Column] = Field(min_length=1, description="Only these are read.")
-    where: str | None = Field(None, description="A SQL condition. Other rows count as filtered.")
-    key: Texts = Field([], description="Within a partition, one row per key is kept.")
-    order_by: Texts = Field([], description="Among rows of one key, the greatest wins.")
-    split: Splitting | None = None
-    expectations: str | None = Field(None, description="A Great Expectations suite, as JSON.")
-    max_quarantined: float = Field(0.05, ge=0, le=1, description="Of rows read, per partition and file.")
-    anomalies: Literal["warn", "block", "ignore"] = Field(
+    name: Annotated[str, RUN] = Field(description="Names the dataset's folder and its DAGs.")
+    schedule: Annotated[str | None, RUN] = Field(None, description="A cron expression, in `partition.timezone`.")
+    source: Annotated[AnySource, SYNC | PARSE]
+    partition: Annotated[Partitioning | None, SYNC | PARSE | BUILD | FIT] = None
+    lookups: Annotated[dict[str, Lookup], SYNC | BUILD | ADMIT | FIT] = Field(
+        {}, description="Other tables, whose columns are joined to each row."
+    )
+    columns: Annotated[dict[str, Column], PARSE | BUILD | FIT] = Field(min_length=1, description="Only these are read.")
+    where: Annotated[str | None, BUILD] = Field(None, description="A SQL condition. Other rows count as filtered.")
+    key: Annotated[Texts, BUILD] = Field([], description="Within a partition, one row per key is kept.")
+    order_by: Annotated[Texts, BUILD] = Field([], description="Among rows of one key, the greatest wins.")
+    split: Annotated[Splitting | None, BUILD] = None
+    expectations: Annotated[str | None, BUILD] = Field(None, description="A Great Expectations suite, as JSON.")
+    max_quarantined: Annotated[float, BUILD | ADMIT] = Field(
+        0.05, ge=0, le=1, description="Of rows read, per partition and file."
+    )
+    anomalies: Annotated[Literal["warn", "block", "ignore"], ADMIT] = Field(
         "warn", description="What becomes of a partition that is unlike the usual ones."
     )
-    preprocess: str | None = Field(None, description="`file.py:function`, a TFT preprocessing_fn.")
-    refit: Literal["drift", "never", "always", "grow"] = Field(
+    preprocess: Annotated[str | None, FIT] = Field(None, description="`file.py:function`, a TFT preprocessing_fn.")
+    refit: Annotated[Literal["drift", "never", "always", "grow"], PLAN] = Field(
         "drift", description="When the transform changes. `grow` gives new tokens ids and leaves older shards alone."
     )
-    drift: Drift = Drift()
-    window: PositiveInt | None = Field(None, description="Release only this many partitions.")
-    output: Output = Output()
-    runner: Runner = Runner()
-    retention: Retention | None = None
+    drift: Annotated[Drift, PLAN] = Drift()
+    window: Annotated[PositiveInt | None, PLAN] = Field(None, description="Release only this many partitions.")
+    output: Annotated[Output, CONVERT] = Output()
+    runner: Annotated[Runner, RUN] = Runner()
+    retention: Annotated[Retention | None, RUN] = None
 
     _file: Path = PrivateAttr()
 
@@ -170,35 +172,12 @@ class Spec(Section):
         optional = {name: self.columns[name].model_copy(update={"optional": True}) for name in names}
         return self.model_copy(update={"columns": self.columns | optional})
 
-    def parsing(self) -> dict[str, Any]:
-        """The settings that decide a drop's fragments, besides the source's options."""
-        return {
-            "columns": {name: column.settings(*_PARSING_KEYS) for name, column in self.read_columns.items()},
-            "partition": self.partition and self.partition.settings("column", "grain", "timezone"),
+    def without_secrets(self) -> Self:
+        """A copy for the workers, without any password or DataFrame."""
+        lookups = {
+            name: one.model_copy(update={"source": one.source.without_secrets()}) for name, one in self.lookups.items()
         }
-
-    def staging(self) -> dict[str, Any]:
-        """The settings that decide a partition's staged rows, besides its suite and dated splits."""
-        derived = [[name, c.settings("expr", *_PARSING_KEYS)] for name, c in self.columns.items() if c.expr]
-        weights = [name for name, column in self.columns.items() if column.role == "weight"]
-        optional = {"lookups": {name: self._joining(name) for name in self.lookups}, "weights": weights}
-        return self.settings("where", "key", "order_by", "max_quarantined") | {
-            **{key: value for key, value in optional.items() if value},
-            "source": [self.source.kind, self.source.reading()],
-            "parsing": self.parsing(),
-            "derived": derived,
-            "nulls": {name: c.null_policy for name, c in self.columns.items() if c.null_policy != "fill"},
-            "split": self.split and self.split.settings("hash", "weights", "column"),
-        }
-
-    def _joining(self, name: str) -> dict[str, Any]:
-        lookup, as_of = self.lookups[name], self.lookups[name].as_of
-        return lookup.settings("match", "format", "max_unmatched") | {
-            "source": [lookup.source.kind, lookup.source.reading()],
-            "as_of": as_of
-            and [as_of.settings("column", "time", "last", "ties"), as_of.delay_micros, as_of.within_micros],
-            "columns": {key: column.settings(*_PARSING_KEYS) for key, column in self.looked_up(name).items()},
-        }
+        return self.model_copy(update={"source": self.source.without_secrets(), "lookups": lookups, "runner": Runner()})
 
     def describe(self) -> dict[str, Any]:
         """The spec as lineage keeps it: without the keys that may hold a password."""

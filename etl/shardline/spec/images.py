@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from shardline.formats.manifest import Content
-from shardline.spec.base import fault
+from shardline.spec.base import PARSE, SYNC, Effect, fault
 from shardline.spec.column import Column, source_names
-from shardline.spec.source import FileEntry, FileSource, SourceSection
+from shardline.spec.source import FILES_KEY, FileEntry, FileSource, SourceSection
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 PER_BOX = ("categories", "category_ids", "crowd")
@@ -33,8 +33,12 @@ class Measures(NamedTuple):
 
 
 class ImagesSource(SourceSection):
-    path: str = Field(min_length=1, pattern=r"^[^\x00]*$", description="A folder: relative, gs:// or s3://.")
-    pattern: str = Field("{split}/{label}/*", min_length=1, description="Where images lie. Each {name} is a column.")
+    path: Annotated[str, SYNC, Effect.PLACE] = Field(
+        min_length=1, pattern=r"^[^\x00]*$", description="A folder: relative, gs:// or s3://."
+    )
+    pattern: Annotated[str, PARSE] = Field(
+        "{split}/{label}/*", min_length=1, description="Where images lie. Each {name} is a column."
+    )
 
     @model_validator(mode="after")
     def _usable_pattern(self) -> Self:
@@ -45,17 +49,14 @@ class ImagesSource(SourceSection):
             raise fault("pattern", "braces go around a column's name, as in {split}/{label}/*.")
         return self
 
-    def reading(self) -> dict[str, Any]:
-        return super().reading() | self.settings("pattern")
-
 
 class CocoEntry(FileEntry):
-    images: str | None = Field(None, description=_IMAGES)
+    images: Annotated[str | None, PARSE, Effect.PLACE] = Field(None, description=_IMAGES)
 
 
 class CocoSource(FileSource):
-    images: str | None = Field(None, description=_IMAGES)
-    files: list[CocoEntry] = Field([], description="In place of `path`. Each entry overrides options.")  # type: ignore[assignment]
+    images: Annotated[str | None, PARSE, Effect.PLACE] = Field(None, description=_IMAGES)
+    files: Annotated[list[CocoEntry], SYNC | PARSE, Effect.PLACE] = Field([], description=FILES_KEY)  # type: ignore[assignment]
 
 
 def with_measures(raw: Any) -> Any:
@@ -77,7 +78,7 @@ def with_measures(raw: Any) -> Any:
 
 def contents_of(columns: Mapping[str, Column], source: SourceSection) -> dict[str, Content]:
     """Which columns hold an image, its boxes, or a value for each box."""
-    contents = _coco_contents(columns) if isinstance(source, CocoSource) else {}
+    contents = _coco_contents(columns) if source.kind == "coco" else {}
     for name, column in columns.items():
         if column.type == "image":
             contents[name] = "pixel_values" if column.mode == "values" else "image"

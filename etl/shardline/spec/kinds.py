@@ -25,11 +25,6 @@ SECTIONS: dict[str, type[SourceSection]] = {
     "coco": CocoSource,
     "memory": MemorySource,
 }
-_OPEN_TO_PLUGINS = ("jsonl", "excel", "tfrecord", "ofrecord", "delta")  # released plug-ins may have these names
-
-
-def is_plugin_kind(kind: str) -> bool:
-    return kind not in SECTIONS or (kind in _OPEN_TO_PLUGINS and kind in entry_points(group=PLUGIN_GROUP).names)
 
 
 def plugin_class(kind: str) -> Any:
@@ -48,7 +43,7 @@ def _section_of_its_kind(raw: Any) -> SourceSection:
         return raw
     if not isinstance(raw, dict) or not isinstance(raw.get("kind"), str):
         raise fault((), f"give a mapping whose `kind` is {', '.join(SECTIONS)} or a plug-in's.")
-    section = plugin_class(raw["kind"]).section if is_plugin_kind(raw["kind"]) else SECTIONS[raw["kind"]]
+    section = SECTIONS.get(raw["kind"]) or plugin_class(raw["kind"]).section
     return section.model_validate(raw)
 
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from shardline.errors import suggest
 from shardline.formats.values import DAY, FLOATS, SECOND, TIMES
-from shardline.spec.base import Section, Texts, fault
+from shardline.spec.base import ADMIT, BUILD, FIT, PARSE, SYNC, Effect, RunStep, Section, Texts, fault
 from shardline.spec.column import Column
 from shardline.spec.kinds import AnySource
 
@@ -19,12 +19,20 @@ _LONGEST = 36_500 * DAY
 
 
 class AsOf(Section):
-    column: str = Field(min_length=1, description="The lookup's column that says when its row became known.")
-    time: str | None = Field(None, description="Our time column. Default: `partition.column`.")
-    within: str | None = Field(None, description="How much older a row may be, as in 3h or 90d. Default: any.")
-    delay: str = Field("0s", description="How long before our time a row must lie.")
-    last: PositiveInt | None = Field(None, le=10_000, description="Gives lists of up to this many newest values.")
-    ties: Literal["refuse", "keep"] = Field("refuse", description="With `last`: rows that share a key and a time.")
+    column: Annotated[str, BUILD] = Field(
+        min_length=1, description="The lookup's column that says when its row became known."
+    )
+    time: Annotated[str | None, BUILD] = Field(None, description="Our time column. Default: `partition.column`.")
+    within: Annotated[str | None, BUILD] = Field(
+        None, description="How much older a row may be, as in 3h or 90d. Default: any."
+    )
+    delay: Annotated[str, BUILD] = Field("0s", description="How long before our time a row must lie.")
+    last: Annotated[PositiveInt | None, BUILD] = Field(
+        None, le=10_000, description="Gives lists of up to this many newest values."
+    )
+    ties: Annotated[Literal["refuse", "keep"], BUILD] = Field(
+        "refuse", description="With `last`: rows that share a key and a time."
+    )
 
     @property
     def delay_micros(self) -> int:
@@ -33,6 +41,12 @@ class AsOf(Section):
     @property
     def within_micros(self) -> int | None:
         return None if self.within is None else _micros("within", self.within)
+
+    def only(self, steps: RunStep) -> Self:
+        """Spells each duration in seconds, so that `24h` and `1d` are one setting."""
+        micros = {"delay": self.delay_micros, "within": self.within_micros}
+        spelled = {key: f"{Decimal(value) / SECOND:f}s" for key, value in micros.items() if value is not None}
+        return super().only(steps).model_copy(update=spelled)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -47,12 +61,20 @@ class AsOf(Section):
 
 
 class Lookup(Section):
-    source: AnySource
-    match: dict[str, str] = Field({}, description="The columns that must be equal: a list, or {ours: theirs}.")
-    as_of: AsOf | None = Field(None, description="Takes the newest row that was known at our row's time.")
-    format: Texts = Field([], description="Of the lookup's times in `match` and `as_of`. The default is ISO 8601.")
-    max_unmatched: float | None = Field(None, ge=0, le=1, description="Of a partition's rows read.")
-    embed: bool = Field(False, description="The serving graph holds the table.")
+    source: Annotated[AnySource, SYNC | PARSE]
+    match: Annotated[dict[str, str], BUILD] = Field(
+        {}, description="The columns that must be equal: a list, or {ours: theirs}."
+    )
+    as_of: Annotated[AsOf | None, BUILD] = Field(
+        None, description="Takes the newest row that was known at our row's time."
+    )
+    format: Annotated[Texts, BUILD] = Field(
+        [], description="Of the lookup's times in `match` and `as_of`. The default is ISO 8601."
+    )
+    max_unmatched: Annotated[float | None, BUILD | ADMIT, Effect.ROWS] = Field(
+        None, ge=0, le=1, description="Of a partition's rows read."
+    )
+    embed: Annotated[bool, FIT] = Field(False, description="The serving graph holds the table.")
 
     @property
     def last(self) -> int | None:

@@ -1,11 +1,12 @@
 """The `runner` section. It is part of no fingerprint."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from shardline.errors import UsageError, suggest
-from shardline.spec.base import Section
+from shardline.spec.base import RUN, Section
+from shardline.wording import Control, Message
 
 # Each kind of runner, and the options without which it would fail late, or start something by itself.
 _REQUIRED = {
@@ -20,14 +21,18 @@ _REQUIRED = {
 
 
 class Runner(Section):
-    name: str = Field("local", description="local, dataflow, portable, flink, spark or dask, or Beam's name for it.")
-    options: dict[str, bool | int | float | str | list[str]] = Field(
+    name: Annotated[str, RUN] = Field(
+        "local", description="local, dataflow, portable, flink, spark or dask, or Beam's name for it."
+    )
+    options: Annotated[dict[str, bool | int | float | str | list[str]], RUN] = Field(
         {}, repr=False, description="Beam pipeline options."
     )
-    threads: PositiveInt | None = Field(
+    threads: Annotated[PositiveInt | None, RUN] = Field(
         None, description="Work items at once: locally on this machine, else in each process. Locally, by the cores."
     )
-    watchdog: PositiveFloat = Field(1800, description="Seconds without a finished item until a run fails.")
+    watchdog: Annotated[PositiveFloat, RUN] = Field(
+        1800, description="Seconds without a finished item until a run fails."
+    )
 
     @property
     def kind(self) -> str:
@@ -48,15 +53,21 @@ class Runner(Section):
             names = ["local", *(f"{kind.title()}Runner" for kind in _REQUIRED if kind != "local")]
             raise UsageError(f"There is no runner {self.name!r}. {suggest(self.name, names)}")
         if self.kind == "local" and self.options:
-            raise UsageError("Beam options need a runner. Give --runner, or `runner.name` in the spec.")
-        faults = [f"--beam-option {key}=..." for key in _REQUIRED[self.kind] if not self.option(key)]
+            raise UsageError(Message("Beam options need a runner. Give ", Control("runner"), " in the spec."))
+        faults: list[str] = [
+            Message(Control("beam_option", key)) for key in _REQUIRED[self.kind] if not self.option(key)
+        ]
         if self.kind == "dataflow":
             if not (self.option("temp_location") or "gs://").startswith("gs://"):
                 faults.append("a temp_location in a gs:// bucket")
             if "://" not in root:
-                faults.append("a store in a bucket, which its workers can reach (--root gs://...)")
+                faults.append(
+                    Message(
+                        "a store in a bucket, which its workers can reach (", Control("root_value", "gs://..."), ")"
+                    )
+                )
         if faults:
-            raise UsageError(f"{self.name} needs {', '.join(faults)}.")
+            raise UsageError(Message(f"{self.name} needs ", Message.joined(", ", faults), "."))
 
     @model_validator(mode="before")
     @classmethod

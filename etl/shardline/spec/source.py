@@ -2,7 +2,7 @@
 
 import io
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -13,22 +13,26 @@ from pydantic import (
 )
 
 from shardline.formats.manifest import SplitName
-from shardline.spec.base import Section, Texts, fault
+from shardline.spec.base import PARSE, RUN, SYNC, Effect, Section, Texts, fault
 
 WHITESPACE = "whitespace"
 """The `delimiter` of aligned columns: any run of spaces and tabs."""
+
+FILES_KEY = "In place of `path`. Each entry overrides options."
 
 
 class CellOptions(Section):
     """How text becomes values, in any kind of source."""
 
-    null_values: Texts = Field([], description="Cells that mean null, besides the empty one.")
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. Default: a point, if beyond doubt.")
-    thousands: str | None = Field(
+    null_values: Annotated[Texts, PARSE] = Field([], description="Cells that mean null, besides the empty one.")
+    decimal: Annotated[Literal[".", ","] | None, PARSE] = Field(
+        None, description="The decimal mark. Default: a point, if beyond doubt."
+    )
+    thousands: Annotated[str | None, PARSE] = Field(
         None, min_length=1, max_length=1, pattern=r"^[^0-9eE+-]*$", description="The mark between groups of digits."
     )
-    currency: Texts = Field([], description="Symbols to remove from numbers.")
-    trim: bool = Field(True, description="Remove spaces around values.")
+    currency: Annotated[Texts, PARSE] = Field([], description="Symbols to remove from numbers.")
+    trim: Annotated[bool, PARSE] = Field(True, description="Remove spaces around values.")
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:
@@ -36,25 +40,29 @@ class CellOptions(Section):
             raise fault("thousands", "this is also the decimal mark. Set `decimal` too.")
         return self
 
-    def reading(self) -> dict[str, Any]:
-        """The settings that decide which values a copy gives, apart from where the source is."""
-        return self.settings(*CellOptions.model_fields)
-
 
 class SourceSection(CellOptions):
     """The keys of one kind of source."""
 
-    kind: str
+    kind: Annotated[str, SYNC]
 
     @property
     def trims(self) -> bool:
         """Whether all of its text is trimmed."""
         return self.trim
 
+    def without_secrets(self) -> "SourceSection":
+        """Made anew, which leaves out private attributes. Any key of a plug-in may be a secret."""
+        if not type(self).__module__.startswith("shardline."):
+            return SourceSection(kind=self.kind)
+        return type(self).model_construct(**{key: value for key, value in self if key != "url"})
+
 
 class FileEntry(CellOptions):
-    path: str = Field(min_length=1, pattern=r"^[^\x00]*$")
-    split: SplitName | None = Field(None, description="Puts all rows of these files in one split.")
+    path: Annotated[str, SYNC | PARSE, Effect.PLACE] = Field(min_length=1, pattern=r"^[^\x00]*$")
+    split: Annotated[SplitName | None, PARSE, Effect.PLACE] = Field(
+        None, description="Puts all rows of these files in one split."
+    )
 
 
 @dataclass(frozen=True)
@@ -67,13 +75,17 @@ class Place:
 
 
 class FileSource(SourceSection):
-    path: str | None = Field(
+    path: Annotated[str | None, SYNC, Effect.PLACE] = Field(
         None, min_length=1, pattern=r"^[^\x00]*$", description="A file, folder or glob: relative, gs:// or s3://."
     )
-    files: list[FileEntry] = Field([], description="In place of `path`. Each entry overrides options.")
-    settle: NonNegativeFloat = Field(0, description="Seconds for which a file must be unchanged.")
-    marker: str | None = Field(None, description="A file that says a drop is whole: `_SUCCESS`, `{name}.ok`.")
-    mirror: bool = Field(False, description="A file that has gone takes its rows along.")
+    files: Annotated[list[FileEntry], SYNC | PARSE, Effect.PLACE] = Field([], description=FILES_KEY)
+    settle: Annotated[NonNegativeFloat, SYNC, Effect.PLACE] = Field(
+        0, description="Seconds for which a file must be unchanged."
+    )
+    marker: Annotated[str | None, SYNC, Effect.PLACE] = Field(
+        None, description="A file that says a drop is whole: `_SUCCESS`, `{name}.ok`."
+    )
+    mirror: Annotated[bool, SYNC] = Field(False, description="A file that has gone takes its rows along.")
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -95,12 +107,9 @@ class FileSource(SourceSection):
             places.append(Place(entry.path, entry.split, self.model_copy(update=own | {"files": []})))
         return places
 
-    def reading(self) -> dict[str, Any]:
-        return self.settings(*set(type(self).model_fields) - {"kind", "path", "settle", "marker", "mirror"})
-
 
 class TextOptions(CellOptions):
-    encoding: str | None = Field(None, description="Default: UTF-8, or what a byte order mark says.")
+    encoding: Annotated[str | None, PARSE] = Field(None, description="Default: UTF-8, or what a byte order mark says.")
 
     @model_validator(mode="after")
     def _known_encoding(self) -> Self:
@@ -112,14 +121,18 @@ class TextOptions(CellOptions):
 
 
 class CsvOptions(TextOptions):
-    delimiter: str | None = Field(
+    delimiter: Annotated[str | None, PARSE] = Field(
         None, description="A character, `tab`, or `whitespace`. Default: whichever of , ; | and tab splits the header."
     )
-    quote: Literal["double", "none"] | None = Field(
+    quote: Annotated[Literal["double", "none"] | None, PARSE] = Field(
         None, description="`double`: quotes enclose cells. `none`: they are text. Default: double, if beyond doubt."
     )
-    skip_rows: NonNegativeInt | None = Field(None, description="Lines to skip. A title is skipped without it.")
-    names: list[str] | None = Field(None, min_length=1, description="Column names, for files without a header.")
+    skip_rows: Annotated[NonNegativeInt | None, PARSE] = Field(
+        None, description="Lines to skip. A title is skipped without it."
+    )
+    names: Annotated[list[str] | None, PARSE] = Field(
+        None, min_length=1, description="Column names, for files without a header."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -141,16 +154,20 @@ class CsvEntry(FileEntry, CsvOptions):
 
 
 class CsvSource(FileSource, CsvOptions):
-    files: list[CsvEntry] = Field([], description="In place of `path`. Each entry overrides options.")  # type: ignore[assignment]
+    files: Annotated[list[CsvEntry], SYNC | PARSE, Effect.PLACE] = Field([], description=FILES_KEY)  # type: ignore[assignment]
 
 
 class SqlSource(SourceSection):
-    url: str | None = Field(None, repr=False, description="A SQLAlchemy URL. `${NAME}` reads the environment.")
-    connection: str | None = Field(None, description="The id of an Airflow Connection.")
-    table: str | None = Field(None, min_length=1, description="`table` or `schema.table`.")
-    query: str | None = Field(None, min_length=1, description="A SELECT. It may bind :start and :end.")
+    url: Annotated[str | None, SYNC, Effect.PLACE] = Field(
+        None, repr=False, description="A SQLAlchemy URL. `${NAME}` reads the environment."
+    )
+    connection: Annotated[str | None, SYNC, Effect.PLACE] = Field(None, description="The id of an Airflow Connection.")
+    table: Annotated[str | None, SYNC] = Field(None, min_length=1, description="`table` or `schema.table`.")
+    query: Annotated[str | None, SYNC] = Field(None, min_length=1, description="A SELECT. It may bind :start and :end.")
     # It changes no row, so it is left out of every dump of the spec, and so of every fingerprint.
-    connections: int = Field(4, ge=1, le=16, exclude=True, description="The most queries that run at once.")
+    connections: Annotated[int, RUN] = Field(
+        4, ge=1, le=16, exclude=True, description="The most queries that run at once."
+    )
 
     _written_url: str | None = PrivateAttr(None)
 
@@ -170,7 +187,9 @@ class SqlSource(SourceSection):
 
 
 class MemorySource(SourceSection):
-    name: str = Field("data", min_length=1, description="Names the drop. Data under the same name replaces it.")
+    name: Annotated[str, SYNC, Effect.PLACE] = Field(
+        "data", min_length=1, description="Names the drop. Data under the same name replaces it."
+    )
 
     _data: Any = PrivateAttr(None)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from shardline.formats.manifest import SPLITS, SplitName
-from shardline.spec.base import Section, Texts, fault
+from shardline.spec.base import BUILD, Section, Texts, fault
 from shardline.spec.windows import Partitioning
 
 _RELATIVE = re.compile(r"-(\d{1,5})([hdw])")
@@ -15,10 +15,10 @@ _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 class Splitting(Section):
-    hash: Texts = Field([], description="The columns whose hash decides a row's split, or `all`.")
-    weights: dict[SplitName, NonNegativeFloat] = Field({"train": 80, "validation": 10, "test": 10})
-    column: str | None = Field(None, description="A column that holds train, validation or test.")
-    dates: dict[Literal["validation", "test"], Annotated[str, BeforeValidator(str)]] = Field(
+    hash: Annotated[Texts, BUILD] = Field([], description="The columns whose hash decides a row's split, or `all`.")
+    weights: Annotated[dict[SplitName, NonNegativeFloat], BUILD] = Field({"train": 80, "validation": 10, "test": 10})
+    column: Annotated[str | None, BUILD] = Field(None, description="A column that holds train, validation or test.")
+    dates: Annotated[dict[Literal["validation", "test"], Annotated[str, BeforeValidator(str)]], BUILD] = Field(
         {}, description="Where each split begins: a date, or a distance such as `-14d`."
     )
 

@@ -1,13 +1,11 @@
 """The `source` keys of JSON Lines, workbooks and Delta tables."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from shardline.spec.base import fault
-from shardline.spec.source import CellOptions, FileEntry, FileSource, SourceSection, TextOptions
-
-_FILES = "In place of `path`. Each entry overrides options."
+from shardline.spec.base import PARSE, SYNC, Effect, fault
+from shardline.spec.source import FILES_KEY, CellOptions, FileEntry, FileSource, SourceSection, TextOptions
 
 
 class JsonLinesEntry(FileEntry, TextOptions):
@@ -15,13 +13,19 @@ class JsonLinesEntry(FileEntry, TextOptions):
 
 
 class JsonLinesSource(FileSource, TextOptions):
-    files: list[JsonLinesEntry] = Field([], description=_FILES)  # type: ignore[assignment]
+    files: Annotated[list[JsonLinesEntry], SYNC | PARSE, Effect.PLACE] = Field([], description=FILES_KEY)  # type: ignore[assignment]
 
 
 class ExcelOptions(CellOptions):
-    sheet: str | None = Field(None, min_length=1, description="Default: the one sheet that has the declared columns.")
-    skip_rows: NonNegativeInt | None = Field(None, description="Rows to skip. A title is skipped without it.")
-    names: list[str] | None = Field(None, min_length=1, description="Column names, for sheets without a header.")
+    sheet: Annotated[str | None, PARSE] = Field(
+        None, min_length=1, description="Default: the one sheet that has the declared columns."
+    )
+    skip_rows: Annotated[NonNegativeInt | None, PARSE] = Field(
+        None, description="Rows to skip. A title is skipped without it."
+    )
+    names: Annotated[list[str] | None, PARSE] = Field(
+        None, min_length=1, description="Column names, for sheets without a header."
+    )
 
 
 class ExcelEntry(FileEntry, ExcelOptions):
@@ -29,7 +33,7 @@ class ExcelEntry(FileEntry, ExcelOptions):
 
 
 class ExcelSource(FileSource, ExcelOptions):
-    files: list[ExcelEntry] = Field([], description=_FILES)  # type: ignore[assignment]
+    files: Annotated[list[ExcelEntry], SYNC | PARSE, Effect.PLACE] = Field([], description=FILES_KEY)  # type: ignore[assignment]
 
     @model_validator(mode="after")
     def _one_sheet_a_file(self) -> Self:
@@ -41,4 +45,6 @@ class ExcelSource(FileSource, ExcelOptions):
 
 
 class DeltaSource(SourceSection):
-    path: str = Field(min_length=1, pattern=r"^[^\x00]*$", description="The table's folder: relative, gs:// or s3://.")
+    path: Annotated[str, SYNC, Effect.PLACE] = Field(
+        min_length=1, pattern=r"^[^\x00]*$", description="The table's folder: relative, gs:// or s3://."
+    )

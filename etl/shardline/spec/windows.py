@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from shardline.spec.base import Section, fault
+from shardline.spec.base import FIT, PARSE, SYNC, Section, SpecKeys, fault
 
 ALL = "all"
 _TICK = timedelta(microseconds=1)
@@ -29,12 +29,12 @@ class Window:
 
 
 class Partitioning(Section):
-    column: str = Field(description="The date or timestamp column that places a row.")
-    grain: Literal["hour", "day", "week", "month", "year"] = "day"
-    timezone: str = Field("UTC", description="Also the zone of times that carry none.")
-    start: date | None = Field(None, description="The first date to read from a warehouse.")
-    end: date | None = Field(None, description="The last date to read from a warehouse.")
-    lookback: NonNegativeInt = Field(0, description="Earlier partitions to read again for late rows.")
+    column: Annotated[str, PARSE] = Field(description="The date or timestamp column that places a row.")
+    grain: Annotated[Literal["hour", "day", "week", "month", "year"], PARSE] = "day"
+    timezone: Annotated[str, PARSE | FIT] = Field("UTC", description="Also the zone of times that carry none.")
+    start: Annotated[date | None, SYNC] = Field(None, description="The first date to read from a warehouse.")
+    end: Annotated[date | None, SYNC] = Field(None, description="The last date to read from a warehouse.")
+    lookback: Annotated[NonNegativeInt, SYNC] = Field(0, description="Earlier partitions to read again for late rows.")
 
     @model_validator(mode="after")
     def _known_zone(self) -> Self:
@@ -108,3 +108,7 @@ class Partitioning(Section):
             window = self.window_at(window.start - _TICK)
             found.append(window)
         return found[::-1]
+
+
+def partitioning_of(spec: SpecKeys) -> Partitioning | None:
+    return Partitioning(**spec["partition"]) if spec.get("partition") else None

@@ -4,19 +4,20 @@ Each is written to the store as JSON and then to the catalog as a row, so the st
 catalog. They are part of the store's format: fields may be added, with a default, and never changed.
 """
 
-import re
+import math
 import uuid
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self, cast, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, computed_field, model_validator
 
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.hive import agree, path_values
 from shardline.formats.manifest import Rows
-from shardline.results import Anomaly
+from shardline.results import Anomaly, AnomalyKind
+from shardline.wording import Control, Message
 
 Batch = tuple[str, int]
 """An Arrow file of the store, and the index of a record batch in it."""
@@ -41,6 +42,56 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+Worded = Annotated[
+    Message,
+    PlainValidator(lambda raw: raw if isinstance(raw, Message) else Message.loads(raw)),
+    PlainSerializer(Message.dumps),
+]
+ANOMALY_KINDS = get_args(AnomalyKind)
+# "unknown" is that of a staging which has stored only the words for why it is blocked.
+LimitKind = Literal["unreadable", "empty", "conflict", "unmatched", "quarantined", "suite", "shrink", "unknown"]
+
+
+class Finding(Record):
+    """What a guard of the gate found. One that was `accepted` is an approval, for these rows of this partition."""
+
+    kind: LimitKind | AnomalyKind
+    text: Worded  # what was seen
+    remedy: Worded = Message()  # the ways out
+    partition: str | None = None  # a finding on a drop or on a whole release has none
+    column: str | None = None
+    numbers: dict[str, float] = {}  # mostly what was "seen", and the "usual" figure or the "limit"
+    blocks: bool = True
+    accepted: bool = False
+
+    @classmethod
+    def of(cls, kind: LimitKind | AnomalyKind, text: str, *remedy: str | Control, **numbers: float) -> Self:
+        finite = {name: float(number) for name, number in numbers.items() if math.isfinite(number)}
+        return cls(kind=kind, text=Message(text), remedy=Message(*remedy), numbers=finite)
+
+    @property
+    def is_anomaly(self) -> bool:
+        return self.kind in ANOMALY_KINDS
+
+    @property
+    def message(self) -> Message:
+        return Message(self.text, " ", self.remedy) if self.remedy else self.text
+
+
+def findings_from(partition: str, reason: str | None, anomalies: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The findings of a staging that was stored with a `reason` and `anomalies` in their place."""
+    if reason and not anomalies:
+        return [{"kind": "unknown", "partition": partition, "text": reason}]
+    return [
+        {key: anomaly[key] for key in ("kind", "partition", "column", "accepted")}
+        | {
+            "text": anomaly["message"].removeprefix(f"{partition}: "),
+            "blocks": bool(reason) and not anomaly["accepted"],
+        }
+        for anomaly in anomalies
+    ]
+
+
 class Run(Record):
     id: str = Field(default_factory=new_id)
     command: str
@@ -49,6 +100,7 @@ class Run(Record):
     started_at: str = Field(default_factory=timestamp)
     ended_at: str | None = None
     error: str | None = None
+    error_parts: Worded | None = None  # the same, with its controls
     dag_id: str | None = None
     dag_run_id: str | None = None
 
@@ -187,19 +239,23 @@ class Check(Record):
     unexpected: int = 0
     detail: str = ""
     rule: str = ""  # in words, with its bounds, if it or any row failed
+    raised: bool = False  # it could not be checked, which blocks the partition at any severity
 
     @property
     def blocks(self) -> bool:
         return self.severity == "critical" and not self.success
 
     @property
+    def failure(self) -> str | None:
+        """Why it blocks its partition."""
+        if self.raised:
+            return f"{self.expectation} raised: {self.detail}"
+        return f"{self.expectation} failed: {self.detail}. The rule: {self.rule.rstrip('.')}" if self.blocks else None
+
+    @property
     def reason(self) -> str:
         """What the quarantine says of the rows that fail it."""
         return f"blocked: {self.rule} ({self.expectation})" if self.blocks else self.expectation
-
-
-def is_blocking(reason: str) -> bool:
-    return bool(re.match(BLOCKING, reason))
 
 
 class Join(Record):
@@ -214,14 +270,13 @@ class Join(Record):
 
 
 class Staging(Record):
-    """One attempt to stage a partition. It is blocked if it has a `reason`."""
+    """One attempt to stage a partition. It is blocked, and has no parts, if one of its findings blocks."""
 
     id: str = Field(default_factory=new_id)
     partition: str
     settings: str
     inputs: str  # a fingerprint of the settings and the drops' contents together
     drops: dict[str, str]  # name to id
-    reason: str | None = None
     rows: Rows = Rows()
     differing: int = 0  # dropped duplicates whose values were not the winner's
     fingerprint: str = ""
@@ -229,11 +284,75 @@ class Staging(Record):
     parts: list[Part] = []
     checks: list[Check] = []
     reasons: dict[str, int] = {}  # quarantined rows by reason
-    anomalies: list[Anomaly] = []  # a blocked staging has them only if they are what blocks it
+    findings: list[Finding] = []
     unended: bool = False  # its partition had not ended, so most of the anomaly checks are still to come
     lookups: dict[str, Join] = {}
     created_at: str = Field(default_factory=timestamp)
     run: str
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_findings(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        if "findings" in raw:
+            return raw
+        return raw | {"findings": findings_from(raw["partition"], raw.get("reason"), raw.get("anomalies", []))}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reason(self) -> str | None:
+        """Why it is blocked, as a `Message`."""
+        if not self.findings or not (blocking := [finding for finding in self.findings if finding.blocks]):
+            return None
+        if not blocking[0].is_anomaly:
+            return blocking[0].message
+        more = f" It has {len(blocking):,} anomalies in all." if len(blocking) > 3 else ""
+        shown = " ".join(finding.text for finding in blocking[:3])
+        return Message(f"{shown}{more} Correct the source, or ", Control("accept", self.partition), ".")
+
+    @property
+    def anomalies(self) -> list[Anomaly]:
+        found = (finding for finding in self.findings if finding.is_anomaly)
+        return [Anomaly(self.partition, f.column, cast(AnomalyKind, f.kind), str(f.text), f.accepted) for f in found]
+
+    def is_blocked_by(self, *kinds: str) -> bool:
+        return any(finding.blocks and finding.kind in kinds for finding in self.findings)
+
     def count(self, split: str) -> int:
         return sum(part.splits.get(split, 0) for part in self.parts)
+
+
+class Baseline(Record):
+    """What the gate remembers of a partition's last good rows. It holds no cell or name, so it can outlive them."""
+
+    partition: str
+    span: tuple[datetime, datetime] | None  # None stands for all time
+    settings: str = ""
+    origin: str = ""
+    copies: list[str] = []  # the hashes of the drops whose rows passed, without those that are revoked
+    held: list[str] = []  # those of the drops whose rows are blocked here
+    read: int = 0  # this and `written` count no row of a revoked drop
+    written: int = 0
+    erased: int = 0
+    revoked: bool = False  # whether any of its rows, or looked-up values, are
+    approvals: list[Finding] = []
+
+    def overlaps(self, span: tuple[datetime, datetime] | None) -> bool:
+        return self.span is None or span is None or (self.span[0] < span[1] and span[0] < self.span[1])
+
+
+class Repeat(Record):
+    """Two drops that bring a partition some of the same rows."""
+
+    drops: tuple[str, str]
+    shared: int
+    rows: tuple[int, int]
+    distinct: tuple[int, int]
+
+
+class Measurements(Record):
+    """What a build saw that the gate needs, and that the staging does not keep."""
+
+    example: str | None = None  # of a quarantined row
+    unmatched: dict[str, str | None] = {}  # for each lookup, the key of a row without a match
+    conflict: Finding | None = None  # two rows of a lookup with one key
+    repeats: list[Repeat] = []  # those that share most rows come first

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import apache_beam as beam
 
-from shardline.errors import DataError, UsageError
+from shardline.errors import DataError, UsageError, message_of
 from shardline.formats import paths
 from shardline.reader.core.cores import usable_cores
 from shardline.spec.runner import Runner
+from shardline.wording import Message
 from shardline.workers.job import Job
 
 KeyedPayload = tuple[str, str]
@@ -45,7 +46,9 @@ class RunItems(beam.DoFn):
         try:
             self._job.work(*item)
         except (DataError, UsageError) as error:  # no retry cures it, and the store is the one way back to the driver
-            self._job.store.write(paths.refusal(self._attempt), json.dumps([error.exit_code, str(error)]).encode())
+            self._job.store.write(
+                paths.refusal(self._attempt), json.dumps([error.exit_code, Message(message_of(error)).dumps()]).encode()
+            )
             raise
 
 

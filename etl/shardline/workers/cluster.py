@@ -14,7 +14,7 @@ from shardline.groups import in_groups
 from shardline.spec.runner import Runner
 from shardline.store.records import new_id
 from shardline.telemetry.progress import Progress
-from shardline.wording import counted
+from shardline.wording import Message, counted
 from shardline.workers.beam_items import add_items, stopped
 from shardline.workers.beam_runner import make_pipeline
 from shardline.workers.job import Job
@@ -101,7 +101,7 @@ class Cluster:
     def _failure(self, submission: Submission, job: Job, missing: int, seconds: float) -> Exception:
         if job.store.exists(refusal := paths.refusal(submission.attempt)):
             exit_code, message = json.loads(job.store.read(refusal))
-            return UsageError(message) if exit_code == UsageError.exit_code else DataError(message)
+            return (UsageError if exit_code == UsageError.exit_code else DataError)(Message.loads(message))
         if not submission.ended.is_set():
             cause = f"finished nothing for {seconds:g} seconds (`runner.watchdog`)"
         elif submission.error:

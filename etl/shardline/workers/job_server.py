@@ -14,6 +14,7 @@ from apache_beam.utils.subprocess_server import pick_port
 
 from shardline.errors import RetryableError, UsageError
 from shardline.spec.runner import Runner
+from shardline.wording import Control, Message
 from shardline.workers.beam_runner import pipeline_options
 
 _SERVERS = {"flink": FlinkJarJobServer, "spark": SparkJarJobServer}
@@ -41,10 +42,9 @@ def job_server(runner: Runner) -> Iterator[dict[str, str]]:
         except ValueError:
             raise UsageError(f"{jar_option}: {runner.option(jar_option)} is no file or URL. Correct it.") from None
         except (RuntimeError, OSError) as error:
-            raise RetryableError(
-                f"Beam's job server for {runner.name} did not start ({str(error).strip().rstrip('.')[:300]}). If it "
-                f"cannot be downloaded here, give it as `{jar_option}`. --verbose shows its output."
-            ) from None
+            fault = f"Beam's job server for {runner.name} did not start ({str(error).strip().rstrip('.')[:300]}). "
+            cure = f"If it cannot be downloaded here, give it as `{jar_option}`. "
+            raise RetryableError(Message(fault, cure, Control("verbose"), " shows its output.")) from None
         yield {"job_endpoint": f"localhost:{own.job_port}"}
     finally:
         with suppress(AttributeError):  # Beam raises it if no process was started

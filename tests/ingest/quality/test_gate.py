@@ -87,7 +87,7 @@ def test_a_row_count_can_stop_a_file_without_rows(project, partition):
 def test_a_stricter_suite_restages_and_leaves_out_what_now_fails(days):
     days.ingest()
     days.expect(expectation("table_row_count_to_be_between", min_value=11))
-    assert days.planned().contents.stale == ["2024-01-01", "2024-01-02"]
+    assert days.planned().contents.due == ["2024-01-01", "2024-01-02"]
     days.ingest()
     plan = days.planned().contents
-    assert (list(plan.partitions), list(plan.blocked), plan.stale) == (["2024-01-01"], ["2024-01-02"], [])
+    assert (list(plan.partitions), list(plan.blocked), plan.due) == (["2024-01-01"], ["2024-01-02"], [])

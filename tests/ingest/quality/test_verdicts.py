@@ -122,13 +122,13 @@ def test_a_large_partition_has_one_expectations_columns_in_memory_at_a_time(proj
 
     frames, alive = [], []
 
-    def watched(*arguments, make=gate.Gate._frame):
+    def watched(*arguments, make=gate.SuiteValidator._frame):
         alive.append(sum(earlier() is not None for earlier in frames))
         frames.append(weakref.ref(frame := make(*arguments)))
         return frame
 
     monkeypatch.setattr(gate, "_TOGETHER_CELLS", 0)
-    monkeypatch.setattr(gate.Gate, "_frame", watched)
+    monkeypatch.setattr(gate.SuiteValidator, "_frame", watched)
     gc.disable()
     try:
         checks(declared(project, *GOOD[3:7]))

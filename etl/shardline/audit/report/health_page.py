@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from shardline.audit.health import Health, load_health, partitioning_of
+from shardline.audit.health import Health, load_health
 from shardline.audit.loaded_release import LoadedRelease
 from shardline.audit.moves import Move, moves_between
 from shardline.audit.report.features import FeatureCard, leading_cards, notable_columns, odd_partitions
@@ -12,6 +12,7 @@ from shardline.audit.report.request import Tab
 from shardline.audit.report.timeline import Timeline, time_axis, timeline
 from shardline.dataset.dataset import Dataset
 from shardline.formats.manifest import Manifest
+from shardline.spec.windows import partitioning_of
 
 _RECENT_PARTITIONS = 90
 

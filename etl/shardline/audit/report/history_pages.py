@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from shardline.audit.diff import DiffResult, compare_releases
-from shardline.audit.health import partitioning_of
 from shardline.audit.loaded_release import LoadedRelease
 from shardline.audit.releases import ListedRelease, listed_releases
 from shardline.audit.report.features import FeatureCard, leading_cards, odd_partitions
@@ -12,6 +11,7 @@ from shardline.audit.report.paging import Paging, page_of
 from shardline.audit.report.request import PageRequest, Tab
 from shardline.dataset.dataset import Dataset
 from shardline.formats.manifest import Manifest
+from shardline.spec.windows import partitioning_of
 from shardline.store.records import Run
 
 _RELEASES_A_PAGE = 50

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jinja2
@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from shardline.audit.report.request import Tab
 from shardline.spec import Partitioning
-from shardline.wording import counted, listed, ranges
+from shardline.wording import COMMAND_LINE, counted, listed, ranges, worded
 
 _UNITS = {"day": timedelta(days=1), "hour": timedelta(hours=1), "minute": timedelta(minutes=1)}
 
@@ -30,7 +30,8 @@ def render_page(template: str, content: Any, tab: Tab | None, partitioning: Part
             str(time.astimezone(partitioning.zone).date()) for time in (start.start, end.end - timedelta.resolution)
         ]
 
-    helpers = {"tab": tab, "reword": tab.reword if tab else str, "ranges": partition_ranges, "dates": dates}
+    in_words = partial(worded, words=tab.words if tab else COMMAND_LINE)
+    helpers = {"tab": tab, "worded": in_words, "ranges": partition_ranges, "dates": dates}
     return _environment().get_template(f"{template}.html").render(vars(content) | helpers)
 
 

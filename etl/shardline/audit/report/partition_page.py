@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from shardline.audit.health import partitioning_of
 from shardline.audit.loaded_release import LoadedRelease
 from shardline.audit.moves import Move, largest_moves
 from shardline.audit.rejections import Rejection, rejections_of
@@ -11,9 +10,10 @@ from shardline.audit.report.features import FeatureCard, leading_cards
 from shardline.audit.report.page import render_page
 from shardline.audit.report.request import PageRequest, Tab
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.ledger import forgotten_by_partition
+from shardline.dataset.revocations import forgotten_in
 from shardline.errors import UsageError
 from shardline.formats.manifest import Manifest
+from shardline.spec.windows import partitioning_of
 from shardline.store.records import INGESTING, Run, Staging
 
 _PARTITIONS_EACH_SIDE = 45
@@ -65,7 +65,7 @@ def partition_page(dataset: Dataset, manifest: Manifest | None, request: PageReq
         is_present=is_present,
         attempt=attempt,
         good=good,
-        forgotten=forgotten_by_partition(dataset.catalog.forgotten()).get(name, []) if is_present else [],
+        forgotten=forgotten_in(name, dataset.catalog.tombstones()) if is_present else [],
         run=history.runs([attempt.run]).get(attempt.run) if attempt else None,
         rejections=rejections_of(dataset, attempt) if attempt else [],
         moves=moves,

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import yaml
 
 from shardline.audit.diff import DiffResult, compare_releases
-from shardline.audit.health import Health, load_health, partitioning_of
+from shardline.audit.health import Health, load_health
 from shardline.audit.lineage import LineageResult, trace_release
 from shardline.audit.loaded_release import LoadedRelease
 from shardline.audit.quarantine import owners_of, quarantined
@@ -29,6 +29,7 @@ from shardline.dataset.dataset import Dataset
 from shardline.dataset.references import tags_of
 from shardline.formats.manifest import Manifest
 from shardline.results import Anomaly, gravest_first
+from shardline.spec.windows import partitioning_of
 from shardline.store.records import Check, Staging
 
 _FEATURES_A_PAGE = 36

@@ -1,9 +1,10 @@
 """What Airflow's tab asks for, and how its pages link to each other."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlencode
+
+from shardline.wording import Words
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Tab:
     address: str
     ingest_dag: str
     publish_dag: str
-    reword: Callable[[str], str]
-    """Puts the fields of Airflow's forms in place of the command line's flags."""
+    words: Words
+    """The fields of Airflow's forms, in place of the command line's flags."""
     script: str = ""
     notices: tuple[str, ...] = ()
     """Sentences for the top of the page."""

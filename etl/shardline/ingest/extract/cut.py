@@ -15,7 +15,7 @@ def cutting_seconds(size: int) -> float:
     return _SECONDS_A_FILE + size / _BYTES_A_SECOND
 
 
-class Cut(Outcome):
+class ExtractStats(Outcome):
     rows: int = 0
     unparsed: int = 0
     unassigned: int = 0
@@ -45,7 +45,7 @@ class Cut(Outcome):
         return {key: getattr(self, key) for key in ("rows", "unparsed", "unassigned", "example", "fragments", "spans")}
 
     @classmethod
-    def of_pieces(cls, cuts: Sequence["Cut"]) -> Self:
+    def of_pieces(cls, cuts: Sequence["ExtractStats"]) -> Self:
         fragments: dict[str, dict[int, Fragment]] = {}
         spans: dict[str, list[Span]] = {}
         future: dict[str, tuple[int, str]] = {}

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
 from shardline.errors import RetryableError
-from shardline.ingest.extract.extraction import Extraction, outdated_drops
+from shardline.ingest.extract.extraction import TableSync, outdated_drops
 from shardline.ingest.extract.gone import gone_drops
-from shardline.ingest.extract.lookup_extraction import LookupExtraction
 from shardline.ingest.extract.lookup_windows import windows_of_lookup
 from shardline.results import Findings, RunResult
 from shardline.sources import open_source
@@ -38,17 +37,15 @@ class PendingDrops:
         return {_label(self.table, name): reason for name, reason in self.reasons.items()}
 
 
-def extract_drops(context: RunContext, windows: list[Window] | None) -> ExtractResult:
+def sync_tables(context: RunContext, windows: list[Window] | None) -> ExtractResult:
     """Reads what each table's source offers, and the stored copies that were cut under other settings."""
     changed: list[str] = []
     findings = Findings()
-    for table, extraction in (done for wanted in _tables(context, windows) for done in _extractions(*wanted)):
-        if isinstance(extraction, LookupExtraction):
-            extraction.note_predecessors(context.lookups)
-        changed += [_label(table, name) for name in extraction.changed]
-        notes = [f"Lookup {table.lookup}: {note}" if table.lookup else note for note in extraction.notes]
+    for table, sync in (done for wanted in _tables(context, windows) for done in _syncs(*wanted)):
+        changed += [_label(table, name) for name in sync.changed]
+        notes = [f"Lookup {table.lookup}: {note}" if table.lookup else note for note in sync.notes]
         prefix = f"in the lookup {table.lookup}, " if table.lookup else ""
-        refused = {_label(table, name): prefix + reason for name, reason in extraction.refused.items()}
+        refused = {_label(table, name): prefix + reason for name, reason in sync.refused.items()}
         findings = Findings(findings.notes + notes, findings.refused | refused | findings.refused)
     return ExtractResult(
         dataset=context.spec.name,
@@ -64,7 +61,7 @@ def pending_drops(context: RunContext, windows: list[Window] | None) -> list[Pen
     for table, wanted in _tables(context, windows):
         known = known_drops(table)
         pending = table.source.wanted_drops(known, wanted, context.now)
-        if table.spec.images:
+        if table.table_spec.images:
             from shardline.ingest.extract.images import touched_drops
 
             pending |= touched_drops(table, {name: drop for name, drop in known.items() if name not in pending})
@@ -76,17 +73,17 @@ def pending_drops(context: RunContext, windows: list[Window] | None) -> list[Pen
     return found
 
 
-def _extractions(table: RunContext, windows: list[Window] | None) -> Iterator[tuple[RunContext, Extraction]]:
+def _syncs(table: RunContext, windows: list[Window] | None) -> Iterator[tuple[RunContext, TableSync]]:
     """Reads one table. A mirror is listed and read again for as long as other runs change its ledger meanwhile."""
     for _ in range(_MOST_READINGS):
         with table.store.scratch() as scratch:
-            extraction = (LookupExtraction if table.lookup else Extraction)(table, windows, scratch)
-            extraction.read()
-            extraction.settle_ledger()
-        yield table, extraction
-        if not extraction.overtaken:
+            sync = TableSync(table, windows, scratch)
+            sync.read()
+            sync.finish()
+        yield table, sync
+        if not sync.overtaken:
             return
-        table = replace(table, source=open_source(table.spec))
+        table = replace(table, source=open_source(table.table_spec))
     raise RetryableError("Other runs keep reading the same source. Check that all use one spec, and run again.")
 
 
@@ -97,4 +94,4 @@ def _tables(context: RunContext, windows: list[Window] | None) -> Iterator[tuple
 
 
 def _label(table: RunContext, name: str) -> str:
-    return drop_label(table.lookup, name, queried=isinstance(table.spec.source, SqlSource))
+    return drop_label(table.lookup, name, queried=isinstance(table.table_spec.source, SqlSource))

@@ -1,27 +1,32 @@
 """Keeps a copy of each new drop, has it cut into fragments, and enters it in the ledger."""
 
+import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardline.dataset.ledger import known_drops, record_drop
+from shardline.dataset.ledger import known_drops, new_entry, record_entries
 from shardline.dataset.runs import RunContext
 from shardline.erasures.columns import lacking_note
 from shardline.errors import DataError, ShardlineError
+from shardline.formats import paths
 from shardline.formats.digest import file_sha256
+from shardline.gate.drops import lookup_refusals
 from shardline.ingest.extract.cut import cutting_seconds
-from shardline.ingest.extract.gone import gone_drops, note_gone, remove_gone, unready_mirror
-from shardline.ingest.extract.identity import Delivery, LedgerKeeper
+from shardline.ingest.extract.gone import note_gone, remove_gone, unready_mirror
+from shardline.ingest.extract.identity import Delivery, LedgerWriter
 from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.sources.files import Files
 from shardline.sources.kinds import is_built_in
-from shardline.sources.listing import FileStatus
+from shardline.sources.listing import FileStatus, covers
 from shardline.spec.base import SpecKeys
+from shardline.spec.source import FileSource
 from shardline.spec.windows import Window
-from shardline.store.records import Drop, timestamp
+from shardline.store.records import Drop, new_id, timestamp
 from shardline.telemetry.progress import Advance
 from shardline.wording import counted, listed
 
@@ -55,57 +60,71 @@ def _within_dates(context: RunContext, drops: list[Drop]) -> list[Drop]:
     return [drop for drop in drops if specs.get(drop.run) not in alike or not context.only.isdisjoint(drop.fragments)]
 
 
-class Extraction:
-    """One run's reading of one table."""
+class TableSync:
+    """One run's reading of one table, be it the dataset's source or a lookup's."""
 
     def __init__(self, context: RunContext, windows: list[Window] | None, scratch: Path) -> None:
-        self.changed: list[str] = []
+        self.changed: dict[str, None] = {}
+        """The names of the drops that were new or changed, in order."""
         self.notes: list[str] = []
         self.refused: dict[str, str] = {}
         self._context = context
-        entries = [drop for drop in context.catalog.ledger() if drop.lookup == context.lookup]
-        origin = context.origin
+        entries, origin = [drop for drop in context.catalog.ledger() if drop.lookup == context.lookup], context.origin
         known = {drop.name: drop for drop in entries if drop.origin == origin}
         self._archive = Archive(context.store, [drop for drop in entries if drop.origin != origin])
         only = None if context.lookup else context.only
         self._request = Request(
             dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive, only
         )
-        self._only_erased = 0
+        self._is_first, self._only_erased = not known, 0
         self._lacking: dict[str, list[str]] = {}
-        self._ledger = LedgerKeeper(context, known, self.notes)
+        self._ledger = LedgerWriter(context, known, self.notes)
         self._waiting: dict[str, Drop] = {}
-        """Drops that have their fragments, but enter the ledger only after a further step, such as loading images."""
+        """Drops that enter the ledger together: once their images are loaded, or a lookup's are known to agree."""
 
     def read(self) -> None:
-        if self._context.source.mirrors and gone_drops(self._context.source, self._ledger.known):
+        context = self._context
+        if context.source.mirrors:
             self._ledger.hold()
-        self._read_offers()
-        with self._ledger.in_bulk():
-            self._read_outdated_copies()
+        try:
+            self._take(self._archived_files())
+            self._request = replace(self._request, known={**self._request.known, **self._waiting})
+            self._read_offers()
+            with self._ledger.in_bulk():
+                self._read_outdated_copies()
+        finally:  # a lost connection loses none of the windows before it
+            returning = self._admit_lookup_drops()
+            self._ledger.save_stamps()
+        # Where new content was refused, the stored copy counts on, and may have to be read in another way.
+        if returning:
+            self._read_outdated_copies(skipped=self._ledger.known.keys() - returning)
+            self._admit_lookup_drops()
         if self._only_erased:
             self.notes.append(f"Passed over {counted(self._only_erased, 'file')} named after an erased value.")
-        for column, names in self._lacking.items():
-            self.notes.append(lacking_note(column, names, self._context.lookup))
-        if self._context.spec.images:
+        self.notes += [lacking_note(column, names, context.lookup) for column, names in self._lacking.items()]
+        if context.table_spec.images:
             self._index_images()
 
-    def settle_ledger(self) -> None:
+    def finish(self) -> None:
         """Sees to the files that have gone, and retires the drops of other origins that the present ones replace."""
-        source = self._context.source
-        if not source.mirrors:
-            self.notes += note_gone(self._context, self._ledger.known, self.changed)
-        elif unready := unready_mirror(source, self._ledger.known, self.changed, self.refused):
-            self._ledger.discard()
+        context, ledger = self._context, self._ledger
+        if not context.source.mirrors:
+            self.notes += note_gone(context, ledger.known, self.changed)
+        elif unready := unready_mirror(context.source, self._request.known, self.changed, self.refused):
+            ledger.discard()
             self.notes.append(unready)
-            self.changed = []
+            self.changed = {}
         else:
-            self.notes += remove_gone(source, self._ledger)
-            self._ledger.release()
-        files = [drop for drop in self._archive.former if drop.query is None and drop.name in self._ledger.known]
-        for drop in [*files, *([] if self.refused else self._archive.replaced)]:
-            if drop.state == "active":
-                record_drop(self._context, drop, state="replaced", stamp="")
+            self.notes += remove_gone(context.source, ledger)
+            ledger.release()
+        ledger.save_stamps()
+        files = [drop for drop in self._archive.former if drop.query is None and drop.name in ledger.known]
+        replaced = (
+            drop for drop in [*files, *([] if self.refused else self._archive.replaced)] if drop.state == "active"
+        )
+        record_entries(context, [new_entry(context, drop, state="replaced", stamp="") for drop in replaced])
+        if context.lookup and self._is_first:
+            self._note_predecessors()
 
     @property
     def overtaken(self) -> bool:
@@ -200,8 +219,60 @@ class Extraction:
         with context.progress.step("Reading stored copies again", len(outdated)) as advance:
             for drop, reading in zip(outdated, self._reader.copies(tasks), strict=True):
                 with self._refusing(drop.name):
-                    self._enter_when_ready(drop.model_copy(update=self._fields(drop.name, reading) | {"images": None}))
+                    self._enter_when_ready(
+                        drop.model_copy(update=self._fields(drop.name, drop.partition, reading) | {"images": None})
+                    )
                 advance(1)
+
+    def _archived_files(self) -> Iterator[Offer]:
+        """For a lookup, the stored copies of the files in its path that went after another table read them."""
+        context, known = self._context, self._ledger.known
+        if (
+            not (context.lookup and isinstance(section := context.table_spec.source, FileSource))
+            or context.source.mirrors
+        ):
+            return
+        newest = {drop.name: drop for drop in context.catalog.ledger() if drop.query is None}
+        for name, drop in newest.items():
+            if drop.state != "active" or (name in known and known[name].sha256 in (drop.sha256, drop.copy_sha256)):
+                continue
+            if context.source.vanished(name) and any(covers(place.path, name) for place in section.places()):
+                with context.store.local(drop.copy_path) as stored:
+                    shutil.copyfile(stored, file := self._request.scratch / new_id())
+                yield Offer(name, file, "", drop.read_at)
+
+    def _admit_lookup_drops(self) -> set[str]:
+        """Enters a lookup's waiting drops that the gate lets pass. Returns the delivered ones that it refused."""
+        context, known = self._context, self._ledger.known
+        if not context.lookup:
+            return set()
+        waiting, self._waiting = self._waiting, {}
+        refused = lookup_refusals(context.store, context.source, known, waiting)
+        returning = self.changed.keys() & refused.keys()
+        self.changed = {name: None for name in self.changed if name not in refused}
+        with self._ledger.in_bulk():
+            for name, drop in waiting.items():
+                if name in refused:
+                    self.refused.setdefault(name, str(refused[name].message))
+                    files = {path for path, _ in drop.batches_of(drop.fragments)}
+                    context.store.delete(
+                        {*files, paths.fragments(drop.fragment_file), paths.quarantine(drop.fragment_file)}
+                    )
+                else:
+                    self.notes += _shrink_note(known.get(name), drop)
+                    self._enter(drop)
+        return returning
+
+    def _note_predecessors(self) -> None:
+        """On a lookup's first reading, warns of the drops that it leaves behind if it was renamed or moved."""
+        ledger, others = self._context.catalog.ledger(), {None, *self._context.lookups} - {self._context.lookup}
+        unread = [drop for drop in ledger if drop.state == "active" and drop.name not in self._ledger.known]
+        if left := [drop for drop in unread if drop.lookup not in others]:
+            names = listed(sorted({drop.label for drop in left}), 2)
+            self.notes.append(
+                f"Warning: {names}, which the lookup {left[0].lookup} read, will not count here. "
+                "If this lookup took that one's place and needs those rows, undo the edit."
+            )
 
     def _index_images(self) -> None:
         from shardline.ingest.extract.images import index_drops
@@ -210,8 +281,8 @@ class Extraction:
         self.notes += indexed.notes
         for drop in indexed.drops:
             self._enter(drop)
-            if drop.name not in self.changed and drop.name not in self._waiting:
-                self.changed.append(drop.name)
+            if drop.name not in self._waiting:
+                self.changed[drop.name] = None
 
     @cached_property
     def _reader(self) -> "DropReader":
@@ -219,11 +290,13 @@ class Extraction:
 
         return DropReader(self._context, self._ledger.known)
 
-    def _fields(self, name: str, reading: "DropReading") -> dict[str, Any]:
-        self.notes += [f"{name}: {note}" for note in (reading.cut.notes if reading.cut else [])]
-        for column in reading.lacking if reading.cut else ():
+    def _fields(self, name: str, partition: str | None, reading: "DropReading") -> dict[str, Any]:
+        """Raises DataError if the drop is refused."""
+        cut = self._reader.admitted(name, partition, reading)
+        self.notes += [f"{name}: {note}" for note in cut.notes]
+        for column in reading.lacking:
             self._lacking.setdefault(column, []).append(name)
-        return self._reader.fields(name, reading)
+        return self._reader.fields(name, reading, cut)
 
     def _accept(self, delivery: Delivery, reading: "DropReading") -> None:
         context = self._context
@@ -235,9 +308,9 @@ class Extraction:
             bytes=reading.bytes,
             run=context.run.id,
             **vars(delivery),
-            **self._fields(delivery.name, reading),
+            **self._fields(delivery.name, delivery.partition, reading),
         )
-        self.changed.append(drop.name)
+        self.changed[drop.name] = None
         if drop.unassigned and not drop.lookup:
             self.notes.append(
                 f"{drop.name}: {counted(drop.unassigned, 'row')} without a usable time went to quarantine."
@@ -257,10 +330,19 @@ class Extraction:
             self.refused.setdefault(name, str(error))
 
     def _enter_when_ready(self, drop: Drop) -> None:
-        if self._context.spec.images:
+        if self._context.lookup or self._context.table_spec.images:
             self._waiting[drop.name] = drop
         else:
             self._enter(drop)
 
     def _enter(self, drop: Drop) -> None:
         self._ledger.enter(drop, delivered=drop.name in self.changed)
+
+
+def _shrink_note(old: Drop | None, new: Drop) -> list[str]:
+    if old is None or old.state != "active" or not old.fragments or 2 * new.rows >= old.rows:
+        return []
+    return [
+        f"Warning: {new.name} has {counted(new.rows, 'row')}, against {old.rows:,} before. If it was cut short, "
+        "deliver it again. `max_unmatched` blocks the partitions that lose their matches."
+    ]

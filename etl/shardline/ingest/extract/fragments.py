@@ -1,28 +1,67 @@
 """Cuts a drop's rows into fragments, one for each partition. It needs the store, and never the catalog."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import combined
+from shardline.columns.arrays import combined, mask_of, value_bytes
+from shardline.columns.expressions import Expressions
 from shardline.columns.parse import parse_table
-from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, first_fault, notes_of, reject, traced_schema
-from shardline.columns.spill import SpillBuffer
+from shardline.columns.schema import HASH, MAX_CELL_BYTES, REASON, ROW, first_fault, notes_of, reject, traced_schema
+from shardline.columns.spill import SpillBuffer, read_batches
 from shardline.columns.times import partitions_of
-from shardline.columns.two_digit_years import FutureYears, future_year_notes
+from shardline.columns.two_digit_years import FutureYears
 from shardline.errors import DataError
-from shardline.ingest import block_reasons
-from shardline.ingest.extract.cut import Cut
+from shardline.formats.values import USABLE_YEARS
+from shardline.ingest.eraser import RowEraser
+from shardline.ingest.extract.cut import ExtractStats
 from shardline.ingest.quality.quarantine import Quarantine
-from shardline.ingest.rules import RowRules
+from shardline.lookups.layout import TIME, as_stored, key_names, stored_schema
+from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.spec import ALL, Partitioning
 from shardline.spec.dataset import MAX_PARTITIONS
+from shardline.spec.settings import TableSpec
 from shardline.store import Store
-from shardline.store.records import Fragment
+from shardline.store.records import Fragment, Span
+
+_EARLIEST = datetime(USABLE_YEARS.start, 1, 2, tzinfo=UTC)
+
+
+@dataclass
+class ParseContext:
+    """What the work items of a sync share. It travels to the workers without any password or DataFrame."""
+
+    table: TableSpec
+    forgotten: frozenset[str]
+    """The hashes of the forgotten files, by bytes and by content. Workers store nothing of those."""
+    eraser: RowEraser | None
+    own_source: Source | None = None
+    """The driver's source, which stays there. A plug-in's may hold what its `offers` found."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        eraser = self.eraser and RowEraser(self.eraser.erasures, self.eraser.spec.without_secrets())
+        return ParseContext, (self.table.without_secrets(), self.forgotten, eraser)
+
+    @cached_property
+    def source(self) -> Source:
+        return self.own_source or open_source(self.table)
+
+    @cached_property
+    def expressions(self) -> Expressions:
+        return Expressions(self.table)
+
+    def close(self) -> None:
+        pass
 
 
 class CellParser:
@@ -43,44 +82,50 @@ class CellParser:
                 yield table
 
 
-def cut_rows(store: Store, rules: RowRules, name: str, tables: Iterable[pa.Table], file: str, bad: str) -> Cut:
-    """Stores typed rows as fragments in `file`, and those that have no usable time in `bad`."""
-    spec = rules.spec
+def cut_rows(
+    store: Store, context: ParseContext, name: str, tables: Iterable[pa.Table], file: str, bad: str
+) -> ExtractStats:
+    """Stores typed rows as fragments in `file`, and in `bad` those that no partition's quarantine will get."""
+    table, rows, unparsed, example = context.table, 0, 0, None
     with store.scratch() as scratch:
-        buffer: SpillBuffer[str | None] = SpillBuffer(scratch / "fragments", traced_schema(spec.read_columns))
-        unparsed, example = _sort_into(buffer, tables, rules)
-        quarantine = Quarantine(list(spec.read_columns), [name], scratch / "quarantine")
-        for table in buffer.read(None):
-            quarantine.take(table)
+        schema = stored_schema(table) if table.lookup else traced_schema(table.read_columns)
+        buffer: SpillBuffer[str | None] = SpillBuffer(scratch / "fragments", schema)
+        quarantine = Quarantine(list(table.read_columns), [name], scratch / "quarantine")
+        for parsed in tables:
+            parsed, codes, windows = _placed(context, parsed, buffer.rows)
+            rows, unparsed = rows + len(parsed), unparsed + len(parsed) - parsed[REASON].null_count
+            if table.lookup:
+                quarantine.take(parsed)
+                usable = np.logical_and.reduce(
+                    [mask_of(parsed[key].is_valid()) for key in table.keys] + [mask_of(parsed[REASON].is_null())]
+                )
+                buffer.scatter(as_stored(parsed.filter(usable), table), codes[usable], windows)
+            elif table.times:
+                buffer.scatter(parsed, codes, windows)
+            else:
+                buffer.add(ALL, parsed)
+            example = example or (quarantine.example if table.lookup else first_fault(parsed))
+        buffer.close(to_file=True)
+        for timeless in buffer.read(None):
+            quarantine.take(timeless)
+        fragments = {
+            key: Fragment(rows=buffer.rows[key], batches=found) for key, found in buffer.batches.items() if key
+        }
+        spans = _spans(buffer.file, fragments, table) if table.lookup else {}
         quarantined = quarantine.save(store, bad)
         store.put(file, buffer.file)
-    return Cut(
-        rows=sum(buffer.rows.values()),
+    return ExtractStats(
+        rows=rows,
         unparsed=unparsed,
-        unassigned=buffer.rows.get(None, 0),
+        unassigned=quarantine.rows,
         example=example,
-        fragments=fragments_of(buffer),
+        fragments=fragments,
+        spans=spans,
+        reasons=quarantine.reasons,
+        keyless=rows - quarantine.rows - sum(fragment.rows for fragment in fragments.values()),
         fragment_files=[file],
         quarantine_files=quarantined,
     )
-
-
-def judge_drop(rules: RowRules, cut: Cut, partition: str | None, *, limited: bool) -> Cut:
-    """Raises DataError to refuse a drop. `partition` is the one that the source read it for, if any."""
-    spec, fragments = rules.spec, cut.fragments
-    check_span(fragments, spec.partition)
-    if limited and (reason := block_reasons.too_many_unassigned(spec, cut.unassigned, cut.rows, cut.example)):
-        raise DataError(reason)
-    own_partition = partition if spec.partition else ALL
-    if not cut.rows and own_partition:
-        fragments = {own_partition: Fragment(rows=0, batches=[])}
-    elif not cut.rows and limited:
-        _check_empty(rules)
-    return cut.model_copy(update={"fragments": fragments, "notes": cut.notes + future_year_notes(cut.future_years)})
-
-
-def fragments_of(buffer: SpillBuffer[str | None]) -> dict[str, Fragment]:
-    return {key: Fragment(rows=buffer.rows[key], batches=batches) for key, batches in buffer.batches.items() if key}
 
 
 def check_span(windows: Iterable[str | None], partitioning: Partitioning | None) -> None:
@@ -91,44 +136,40 @@ def check_span(windows: Iterable[str | None], partitioning: Partitioning | None)
         )
 
 
-def placed(
-    table: pa.Table, times: pa.Array, partitioning: Partitioning, earlier: Iterable[str | None]
+def _placed(
+    context: ParseContext, rows: pa.Table, earlier: Iterable[str | None]
 ) -> tuple[pa.Table, NDArray[np.intp], list[str | None]]:
     """The rows, each one's index into a list of windows, and that list. Those without a usable time are rejected.
 
     `earlier` has the windows of the drop's other rows.
     """
-    name, (codes, windows) = partitioning.column, partitions_of(times, partitioning)
-    check_span([*earlier, *windows], partitioning)
-    return reject(table, codes == np.intp(len(windows) - 1), f"{name}: no usable time", times), codes, windows
+    table = context.table
+    if table.times is None:
+        return rows, np.zeros(len(rows), np.intp), [ALL]
+    name = table.times.column
+    times = combined((context.expressions.derive(rows) if table.columns[name].expr else rows)[name])
+    if table.lookup:  # a row that is valid from 0001-01-01 has a time, though no window has that name
+        times = pc.if_else(pc.less(times, _EARLIEST), _EARLIEST, times)
+    codes, windows = partitions_of(times, table.times)
+    check_span([*earlier, *windows], table.times)
+    return reject(rows, codes == np.intp(len(windows) - 1), f"{name}: no usable time", times), codes, windows
 
 
-def _sort_into(buffer: SpillBuffer[str | None], tables: Iterable[pa.Table], rules: RowRules) -> tuple[int, str | None]:
-    """Writes typed rows by partition, and those without a usable time under None.
-
-    Returns how many rows did not parse, and a description of the first.
-    """
-    spec, unparsed, example = rules.spec, 0, None
-    for table in tables:
-        if spec.partition is None:
-            buffer.add(ALL, table)
-        else:
-            name = spec.partition.column
-            times = combined((rules.expressions.derive(table) if spec.columns[name].expr else table)[name])
-            table, codes, partitions = placed(table, times, spec.partition, buffer.rows)
-            buffer.scatter(table, codes, partitions)
-        unparsed += len(table) - table[REASON].null_count
-        example = example or first_fault(table)
-    buffer.close(to_file=True)
-    return unparsed, example
+def _spans(file: Path, fragments: dict[str, Fragment], table: TableSpec) -> dict[str, Span]:
+    columns = [*key_names(len(table.keys)), *table.values]
+    with file.open("rb") as opened:
+        batches = read_batches(opened, [index for fragment in fragments.values() for index in fragment.batches])
+        return {key: _span(islice(batches, len(fragment.batches)), columns) for key, fragment in fragments.items()}
 
 
-def _check_empty(rules: RowRules) -> None:
-    """A file without rows belongs to no partition, so the suite's row counts judge the file itself."""
-    if rules.gate:
-        blocking = rules.gate.check(0, traced_schema(rules.spec.columns).empty_table().select).blocking
-        if counts := [failure for failure in blocking if failure.startswith("expect_table_row_count")]:
-            raise DataError(f"it has no rows, and {counts[0]}. Deliver it again, or remove it.")
+def _span(batches: Iterable[pa.Table], columns: list[str]) -> Span:
+    times: list[int] = []
+    checksum = size = 0
+    for rows in batches:
+        times += pc.min_max(rows[TIME]).as_py().values()
+        checksum += int(rows[HASH].to_numpy().sum())
+        size += sum(value_bytes(combined(rows[name])) for name in columns)
+    return Span(first=min(times), last=max(times), checksum=checksum % 2**64, bytes=size)
 
 
 def _check_sizes(cells: pa.Table) -> None:

@@ -3,9 +3,10 @@
 import posixpath
 from collections.abc import Collection, Mapping
 
+from shardline.dataset.ledger import restamp
 from shardline.dataset.runs import RunContext
 from shardline.formats.hive import agree, path_values
-from shardline.ingest.extract.identity import LedgerKeeper
+from shardline.ingest.extract.identity import LedgerWriter
 from shardline.sources.base import Source
 from shardline.sources.files import Files
 from shardline.store.records import Drop
@@ -19,26 +20,31 @@ def gone_drops(source: Source, known: Mapping[str, Drop]) -> list[Drop]:
 
 
 def unready_mirror(
-    source: Source, known: Mapping[str, Drop], delivered: Collection[str], refused: Collection[str]
+    source: Source, before: Mapping[str, Drop], delivered: Collection[str], refused: Collection[str]
 ) -> str | None:
-    """Why a mirror from which files have gone must stay as it was. Taken in part, it would lose or repeat rows."""
-    if not (gone := gone_drops(source, known)):
-        return None
-    folders = {posixpath.dirname(drop.name) for drop in gone}.difference(map(posixpath.dirname, delivered))
-    if refused:
+    """Why a mirror must stay as the ledger had it `before`. Taken in part, a change would lose or repeat rows."""
+    gone = [drop.name for drop in gone_drops(source, before)]
+    replaced = [name for name in delivered if name in before and before[name].state == "active"]
+    folders, jobs = set(map(posixpath.dirname, [*gone, *replaced])), set(map(source.job_of, delivered)) - {None}
+    if gone and refused:
         until = f"{listed(sorted(refused), 2)} can be read"
-    elif waiting := [name for name in source.pending(known) if posixpath.dirname(name) in folders]:
+    elif waiting := [
+        name for name in source.waiting() if posixpath.dirname(name) in folders or source.job_of(name) in jobs
+    ]:
         until = f"{listed(waiting, 2)} is ready"
-    elif any(source.is_being_replaced(drop.name) for drop in gone):
+    elif any(map(source.is_being_replaced, gone)):
         until = "the `marker` is back"
     else:
         return None
-    return (
-        f"{_have_gone(len(gone))}: {listed([drop.name for drop in gone], 2)}. All rows stay as they were until {until}."
+    cause = (
+        f"{_have_gone(len(gone))}: {listed(gone, 2)}"
+        if gone
+        else f"{listed(list(delivered), 2)} may be part of a larger change"
     )
+    return f"{cause}. All rows stay as they were until {until}."
 
 
-def remove_gone(source: Source, ledger: LedgerKeeper) -> list[str]:
+def remove_gone(source: Source, ledger: LedgerWriter) -> list[str]:
     """For a mirror. Returns notes."""
     if not (gone := gone_drops(source, ledger.known)):
         return []
@@ -52,7 +58,7 @@ def note_gone(context: RunContext, known: Mapping[str, Drop], delivered: Collect
     """Says once that a file has gone, and warns of new ones that look like its replacement."""
     source, gone, notes = context.source, gone_drops(context.source, known), []
     if just_gone := [drop for drop in gone if drop.stamp]:
-        context.catalog.restamp(*(drop.model_copy(update={"stamp": ""}) for drop in just_gone))
+        restamp(context, (drop.model_copy(update={"stamp": ""}) for drop in just_gone))
         notes.append(
             f"{_have_gone(len(just_gone))}: {listed([drop.name for drop in just_gone])}. The rows stay, unless "
             "`shardline forget` withdraws them."

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, stored_content
+from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, restamp, stored_content
+from shardline.dataset.revocations import tombstone
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
 from shardline.ingest.pending import PendingWrites
@@ -25,7 +26,7 @@ class Delivery:
     query: str | None = None
 
 
-class LedgerKeeper:
+class LedgerWriter:
     """The ledger as one extract leaves it, and notes on what that made of each name."""
 
     def __init__(self, context: RunContext, known: dict[str, Drop], notes: list[str]) -> None:
@@ -34,6 +35,15 @@ class LedgerKeeper:
         self._notes = notes
         self._held: list[Drop] | None = None
         self._pending: PendingWrites[Drop] | None = None
+        self._restamped: dict[str, Drop] = {}
+        self._names: dict[tuple[str, str | None], dict[str, None]] = {}
+        """The names that have had each identity, so that no entry takes a pass over the ledger."""
+        self._unhashed: dict[int, list[str]] = {}
+        """The older entries that lack their content's hash, by their number of rows."""
+        for drop in known.values():
+            self._names.setdefault(drop.identity, {})[drop.name] = None
+            if drop.content is None:
+                self._unhashed.setdefault(drop.rows, []).append(drop.name)
 
     def recognises(self, delivery: Delivery, sha256: str, content: Callable[[], str | None]) -> bool:
         """Whether a delivery is what its name had before, or a forgotten drop. Either way it has nothing new."""
@@ -73,13 +83,18 @@ class LedgerKeeper:
             old = self.known.get(drop.name)
             self._complete_contents({drop.rows, *([old.rows] if old else [])})
             if old and old.state == "active" and old.rows:
-                self._settle_copies_of(self.known[drop.name], drop)
+                self._resolve_copies_of(self.known[drop.name], drop)
         self._record(drop)
         if delivered and drop.query is None and drop.rows:
-            self._settle_namesakes(drop)
+            self._resolve_duplicate_files(drop)
 
     def remove(self, drop: Drop) -> None:
-        self._record(drop, state="removed", stamp="")
+        self._add(tombstone(self._context, drop, "mirror"))
+
+    def save_stamps(self) -> None:
+        """Records what was found of the drops that were only touched."""
+        drops, self._restamped = self._restamped.values(), {}
+        restamp(self._context, drops)
 
     @contextmanager
     def in_bulk(self) -> Iterator[None]:
@@ -95,19 +110,18 @@ class LedgerKeeper:
         self._held = []
 
     def release(self) -> None:
-        if self._held:
-            record_entries(self._context, self._held)
+        record_entries(self._context, self._held or [])
         self._held = None
 
     def discard(self) -> None:
         """Ends a `hold` without its entries."""
         self._held, self.known = None, known_drops(self._context)
 
-    def _settle_namesakes(self, drop: Drop) -> None:
+    def _resolve_duplicate_files(self, drop: Drop) -> None:
         """Others with a new drop's content are its copies, its earlier names, or rows of another `key=value` folder."""
         source, beside = self._context.source, []
-        for other in [other for other in self.known.values() if other.identity == drop.identity]:
-            if other.state != "active" or other.name == drop.name or not give_same_cells(source, drop.name, other.name):
+        for other in self._with_content_of(drop):
+            if not give_same_cells(source, drop.name, other.name):
                 continue
             if source.vanished(other.name) and (other.stamp or other.is_copy_of(drop)):
                 self._record(other, state="renamed", stamp="")
@@ -120,7 +134,7 @@ class LedgerKeeper:
             names = listed(beside, 1)
             self._notes.append(f"{drop.name} has the content of {names}, but other `key=value` folders, so it counts.")
 
-    def _settle_copies_of(self, old: Drop, new: Drop) -> None:
+    def _resolve_copies_of(self, old: Drop, new: Drop) -> None:
         """A file is corrected. Its deleted copies go with its old rows, and the others begin to count by themselves."""
         if old.identity == new.identity:
             return
@@ -138,13 +152,16 @@ class LedgerKeeper:
                 )
 
     def _copies_of(self, drop: Drop) -> list[Drop]:
-        others = (other for other in self.known.values() if other.state == "active" and other.name != drop.name)
-        return [other for other in others if other.is_copy_of(drop)]
+        return [other for other in self._with_content_of(drop) if other.is_copy_of(drop)]
+
+    def _with_content_of(self, drop: Drop) -> list[Drop]:
+        others = (self.known[name] for name in self._names.get(drop.identity, ()) if name != drop.name)
+        return [other for other in others if other.state == "active" and other.identity == drop.identity]
 
     def _complete_contents(self, row_counts: Collection[int]) -> None:
         """Hashes the content of older entries that lack it, where their number of rows says that it may matter."""
-        for drop in list(self.known.values()):
-            if drop.content is None and drop.state == "active" and drop.rows in row_counts:
+        for drop in [self.known[name] for rows in row_counts for name in self._unhashed.pop(rows, ())]:
+            if drop.content is None and drop.state == "active":
                 content = stored_content(self._context, drop)
                 (self._restamp if content in (None, drop.sha256) else self._record)(drop, content=content)
 
@@ -152,20 +169,23 @@ class LedgerKeeper:
         by_hash, source = self._forgotten.get(delivery.partition), self._context.source
         if not by_hash:
             return None
-        marks = by_hash.get(sha256) or by_hash.get(content() or sha256, [])
-        return next((mark for mark in marks if give_same_cells(source, mark.name, delivery.name)), None)
+        tombstones = by_hash.get(sha256) or by_hash.get(content() or sha256, [])
+        return next((drop for drop in tombstones if give_same_cells(source, drop.name, delivery.name)), None)
 
     @cached_property
     def _forgotten(self) -> dict[str | None, dict[str, list[Drop]]]:
-        """The marks of forgotten drops, oldest first, by partition, and then by the hash of bytes and of content."""
+        """The tombstones of forgotten drops, oldest first, by partition and then by either hash."""
         found: dict[str | None, dict[str, list[Drop]]] = {}
-        for drop in self._context.catalog.forgotten():
+        for drop in self._context.catalog.tombstones():
             for key in filter(None, {drop.sha256, stored_content(self._context, drop)}):
                 found.setdefault(drop.partition, {}).setdefault(key, []).append(drop)
         return found
 
     def _record(self, drop: Drop, **changes: Any) -> None:
-        entry = self.known[changes.get("name", drop.name)] = new_entry(self._context, drop, **changes)
+        self._add(new_entry(self._context, drop, **changes))
+
+    def _add(self, entry: Drop) -> None:
+        self._index(entry)
         if self._held is not None:
             self._held.append(entry)
         elif self._pending:
@@ -174,5 +194,9 @@ class LedgerKeeper:
             record_entries(self._context, [entry])
 
     def _restamp(self, drop: Drop, **changes: Any) -> None:
-        self.known[drop.name] = drop.model_copy(update=changes)
-        self._context.catalog.restamp(self.known[drop.name])
+        self._restamped[drop.id] = drop.model_copy(update=changes)
+        self._index(self._restamped[drop.id])
+
+    def _index(self, entry: Drop) -> None:
+        self.known[entry.name] = entry
+        self._names.setdefault(entry.identity, {})[entry.name] = None

@@ -92,7 +92,7 @@ class _Indexer:
         self._listing = Listing(context.spec.file.parent, ())
         self._packs = set(context.store.names(paths.PACKS))
         self._settings = {
-            name: digest(context.spec.columns[name].settings(*IMAGE_KEYS)) for name in context.spec.images
+            name: digest(context.table_spec.columns[name].settings(*IMAGE_KEYS)) for name in context.spec.images
         }
 
     def update(self, drop: Drop, earlier: Drop | None, forget: Collection[str] = ()) -> IndexUpdate:

@@ -15,7 +15,7 @@ def windows_of_lookup(context: RunContext, name: str, dated: list[Window] | None
     None means that the lookup is not read by windows.
     """
     table, as_of, ours = context.of_lookup(name), context.spec.lookups[name].as_of, context.spec.partition
-    theirs = table.spec.partition
+    theirs = table.table_spec.partition
     if ours is None or theirs is None or as_of is None:
         return None
     delay, within = timedelta(microseconds=as_of.delay_micros), timedelta(microseconds=as_of.within_micros or 0)

@@ -1,26 +1,33 @@
 """Has the workers read drops, the large ones piece by piece, and gives each drop's result in order."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from shardline.columns.expressions import Expressions
+from shardline.columns.schema import traced_schema
+from shardline.columns.two_digit_years import future_year_notes
 from shardline.dataset.runs import RunContext
-from shardline.erasures.records import Leftovers
+from shardline.erasures.records import PendingPurge
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.digest import digest
+from shardline.gate.drops import too_few_rows, too_many_unusable
 from shardline.ingest.eraser import RowEraser
-from shardline.ingest.extract.cut import Cut
-from shardline.ingest.extract.tasks import CopyFile, CutCopy, CutPiece, DropReading, DropTask, judged
+from shardline.ingest.extract.cut import ExtractStats
+from shardline.ingest.extract.fragments import ParseContext, check_span
+from shardline.ingest.extract.tasks import CopyFile, CutCopy, CutPiece, DropReading, DropTask
+from shardline.ingest.quality import open_validator
 from shardline.ingest.quality.quarantine import join_quarantines
-from shardline.ingest.toolkit import Toolkit
 from shardline.sources.base import Offer
 from shardline.sources.kinds import is_built_in
 from shardline.sources.listing import FileStatus
-from shardline.store.records import Drop, new_id
-from shardline.workers.run import Workers
+from shardline.spec import ALL
+from shardline.store.records import Drop, Finding, Fragment, new_id
+from shardline.wording import counted
 
 PIECE_BYTES = 16 * 2**20
 
@@ -30,8 +37,10 @@ class DropReader:
 
     def __init__(self, context: RunContext, known: Mapping[str, Drop]) -> None:
         self._context, self._known = context, known
-        erasures = context.erasures.model_copy(update={"leftovers": Leftovers()})  # which workers need not get
-        self.eraser = RowEraser(erasures, context.dataset_spec) if erasures.requests else None
+        erasures = context.erasures.model_copy(update={"pending": PendingPurge()})  # which workers need not get
+        self.eraser = RowEraser(erasures, context.spec) if erasures.requests else None
+        if not context.lookup:
+            Expressions(context.spec)  # refuses a bad one before anything is stored
 
     def files(self, files: Mapping[str, FileStatus], forgotten: frozenset[str]) -> Iterator[DropReading]:
         """Reads files where the source has them."""
@@ -49,7 +58,6 @@ class DropReader:
         # A warehouse's window has one name, so its content matters only once it is forgotten.
         task = CutCopy(
             sha256=sha256,
-            partition=offer.partition,
             hashes_content=not offer.query,
             searched=True,
             **self._keys(offer.name, file.stat().st_size),
@@ -59,7 +67,7 @@ class DropReader:
             task = replace(task, lacking=tuple(lacking))
             if erased:
                 is_new = offer.name not in self._known or self._known[offer.name].state != "active"
-                if is_new and not offer.query and self.eraser.is_only_theirs(source, offer.name, target):
+                if is_new and not offer.query and self.eraser.holds_only_erased_rows(source, offer.name, target):
                     return None
                 task = replace(task, erased=erased, content=source.content_hash(file) or sha256, hashes_content=False)
                 file, sha256 = target, erased.copy_sha256
@@ -68,14 +76,56 @@ class DropReader:
 
     def recut_task(self, drop: Drop) -> CutCopy:
         keys = self._keys(drop.name, drop.bytes)
-        return CutCopy(sha256=drop.sha256, partition=drop.partition, erased=drop.erased, **keys)
+        return CutCopy(sha256=drop.sha256, erased=drop.erased, **keys)
 
-    def fields(self, name: str, reading: DropReading) -> dict[str, Any]:
-        """What a reading tells the ledger. Raises DataError if it refuses the drop."""
+    def admitted(self, name: str, partition: str | None, reading: DropReading, *, limited: bool = True) -> ExtractStats:
+        """A whole drop's figures and notes. Raises DataError if it is refused, and then deletes its fragments.
+
+        `partition` is the one that the source read it for, if any. Unless `limited`, the spec's limits refuse nothing.
+        """
         if reading.cut is None:
             raise DataError(reading.refusal)
+        table, cut = (
+            self._context.table_spec,
+            reading.cut.with_erased(reading.erased) if reading.erased else reading.cut,
+        )
+        own = None if table.lookup else partition if table.partition else ALL
+        try:
+            check_span(cut.fragments, table.times)
+            if limited and (finding := self._fault(name, cut, is_placed=bool(own or table.lookup))):
+                raise DataError(finding.message)
+        except DataError:
+            self._context.store.delete([*cut.files(), paths.quarantine(reading.file_id)])
+            raise
+        changes: dict[str, Any] = {"notes": cut.notes + future_year_notes(cut.future_years)}
+        if own and not cut.rows:
+            changes["fragments"] = {own: Fragment(rows=0, batches=[])}
+        if table.lookup:
+            changes["notes"] += [
+                f"{counted(n, 'row')} quarantined: {why}" for why, n in Counter(cut.reasons).most_common(3)
+            ]
+            changes["notes"] += (
+                [f"nothing can match {counted(cut.keyless, 'row')} with a null key."] if cut.keyless else []
+            )
+            changes["example"] = None
+        return cut.model_copy(update=changes)
+
+    def fields(self, name: str, reading: DropReading, cut: ExtractStats) -> dict[str, Any]:
+        """What an admitted reading tells the ledger."""
         own = {"fragment_file": reading.file_id, "erased": reading.erased}
-        return reading.cut.ledger_fields() | own | {"settings": self._context.source.settings(name)}
+        return cut.ledger_fields() | own | {"settings": self._context.source.settings(name)}
+
+    def _fault(self, name: str, cut: ExtractStats, *, is_placed: bool) -> Finding | None:
+        context, limit = self._context, self._context.spec.max_quarantined
+        if not context.source.limits_unassigned(name):
+            return None
+        if cut.rows or is_placed or context.source.is_part(name):
+            return too_many_unusable(context.table_spec, limit, cut.rows, cut.unassigned, cut.reasons, cut.example)
+        validator, empty = (
+            open_validator(context.suite, context.spec),
+            traced_schema(context.spec.columns).empty_table(),
+        )
+        return too_few_rows(validator.check(0, empty.select).checks if validator else [])
 
     def copies(self, tasks: Sequence[CutCopy]) -> Iterator[DropReading]:
         """Reads copies that are in the store."""
@@ -91,16 +141,17 @@ class DropReader:
 
     def _read(self, tasks: Sequence[DropTask], forgotten: frozenset[str]) -> Iterator[DropReading]:
         context = self._context
-        toolkit = Toolkit(context.store, context.spec, context.suite, {}, forgotten, context.source, self.eraser)
+        tools = ParseContext(context.table_spec, forgotten, self.eraser, context.source)
         if not is_built_in(context.source):  # workers need not have the plug-in
-            return (task.run(context.store, toolkit) for task in tasks)
-        return _on_workers(context.workers, toolkit, tasks)
+            return (task.run(context.store, tools) for task in tasks)
+        return _on_workers(context, tools, tasks)
 
 
-def _on_workers(workers: Workers, toolkit: Toolkit, tasks: Sequence[DropTask]) -> Iterator[DropReading]:
+def _on_workers(run: RunContext, tools: ParseContext, tasks: Sequence[DropTask]) -> Iterator[DropReading]:
+    workers = run.workers
     # The ledger takes drops in their order, so those after a large one wait for its pieces.
     waiting: list[tuple[DropTask, DropReading]] = []
-    for task, reading in zip(tasks, workers.perform(tasks, toolkit), strict=True):
+    for task, reading in zip(tasks, workers.perform(tasks, tools), strict=True):
         if waiting or reading.pieces:
             waiting.append((task, reading))
         else:
@@ -110,24 +161,24 @@ def _on_workers(workers: Workers, toolkit: Toolkit, tasks: Sequence[DropTask]) -
         for task, one in waiting
         for index, piece in enumerate(one.pieces)
     ]
-    cuts = iter(list(workers.perform(pieces, toolkit)))
+    cuts = iter(list(workers.perform(pieces, tools)))
     for task, reading in waiting:
         if reading.pieces:
-            yield _joined(workers, toolkit, task, reading, Cut.of_pieces(list(islice(cuts, len(reading.pieces)))))
+            yield _joined(run, tools, task, reading, ExtractStats.of_pieces(list(islice(cuts, len(reading.pieces)))))
         else:
             yield reading
 
 
-def _joined(workers: Workers, toolkit: Toolkit, task: DropTask, reading: DropReading, cut: Cut) -> DropReading:
-    store, reading = toolkit.store, reading.model_copy(update={"pieces": []})
+def _joined(
+    run: RunContext, tools: ParseContext, task: DropTask, reading: DropReading, cut: ExtractStats
+) -> DropReading:
+    store, reading = run.store, reading.model_copy(update={"pieces": []})
     if cut.refused:
         store.delete(cut.files())
         undivided = CutCopy(
             name=task.name,
-            partition=task.partition,
             bytes=task.bytes,
             state=task.state,
-            limited=task.limited,
             sha256=reading.sha256,
             content=reading.content,
             erased=reading.erased,
@@ -135,12 +186,8 @@ def _joined(workers: Workers, toolkit: Toolkit, task: DropTask, reading: DropRea
             lacking=tuple(reading.lacking),
             piece_bytes=None,
         )
-        [whole] = workers.perform([undivided], toolkit)
+        [whole] = run.workers.perform([undivided], tools)
         return whole
-    try:
-        cut = judged(store, toolkit, task, cut, reading.erased)
-    except DataError as error:
-        return reading.model_copy(update={"refusal": str(error)})
     join_quarantines(store, cut.quarantine_files, paths.quarantine(reading.file_id))
     store.delete(cut.quarantine_files)
     return reading.model_copy(update={"cut": cut})

@@ -24,7 +24,7 @@ from shardline.ingest.quality.series import as_series, in_each_dtype
 from shardline.runtime import freeing_at_once
 from shardline.spec import Spec
 from shardline.spec.suite import Suite
-from shardline.store.records import Check, is_blocking
+from shardline.store.records import Check
 
 Load = Callable[[Sequence[str]], pa.Table]
 
@@ -34,16 +34,15 @@ _ONE_AT_A_TIME = threading.Lock()  # GX keeps its project in a global, and a run
 
 
 @dataclass
-class Verdict:
+class SuiteResult:
     checks: list[Check] = field(default_factory=list)
-    blocking: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     """The rows that fail a critical expectation, whether it passes by `mostly` or blocks the partition."""
     results: list[dict[str, Any]] = field(default_factory=list)
     """Each expectation's result, in Great Expectations' own JSON."""
 
 
-class Gate:
+class SuiteValidator:
     def __init__(self, suite: Suite, spec: Spec) -> None:
         self._spec = spec
         self._expectations = load_expectations(suite, spec)
@@ -52,9 +51,9 @@ class Gate:
             self._context = gx.get_context(mode="ephemeral")
         self._context.variables.progress_bars = ProgressBarsConfig(globally=False)
 
-    def check(self, rows: int, load: Load) -> Verdict:
+    def check(self, rows: int, load: Load) -> SuiteResult:
         """Judges a partition of `rows` rows. `load` gives whole columns of it."""
-        verdict = Verdict()
+        verdict = SuiteResult()
         together = rows * len(_needs(self._expectations)) <= _TOGETHER_CELLS
         for group in [self._expectations] if together else [[one] for one in self._expectations]:
             with _ONE_AT_A_TIME, nullcontext() if together else freeing_at_once():
@@ -62,10 +61,11 @@ class Gate:
             if not together:
                 gc.collect()  # GX keeps each frame in a cycle of references
         # A row keeps its first reason. So that the rules that block have rows to show, they go first, by rarity.
-        verdict.failures.sort(key=lambda failure: failure.rows.sum() if is_blocking(failure.reason) else np.inf)
+        blocking = {check.reason for check in verdict.checks if check.blocks}
+        verdict.failures.sort(key=lambda failure: failure.rows.sum() if failure.reason in blocking else np.inf)
         return verdict
 
-    def _check_group(self, verdict: Verdict, group: list[Expectation], frame: pd.DataFrame, load: Load) -> None:
+    def _check_group(self, verdict: SuiteResult, group: list[Expectation], frame: pd.DataFrame, load: Load) -> None:
         for expectation, result in zip(group, self._validate(frame, group, "BASIC"), strict=True):
             if expectation.is_about_type and not result.success:
                 result = self._in_another_dtype(expectation, load) or result
@@ -80,12 +80,9 @@ class Gate:
                 unexpected=unexpected,
                 detail=detail,
                 rule=expectation.rule if unexpected or not result.success else "",
+                raised=bool(raised),
             )
             verdict.checks.append(check)
-            if raised:
-                verdict.blocking.append(f"{check.expectation} raised: {detail}")
-            elif check.blocks:
-                verdict.blocking.append(f"{check.expectation} failed: {detail}. The rule: {check.rule.rstrip('.')}")
             if expectation.severity == "critical" and unexpected and expectation.subjects and not raised:
                 failing = self._failing(frame, expectation)
                 verdict.failures.append(Failure(check.reason, failing, expectation.subjects[0]))

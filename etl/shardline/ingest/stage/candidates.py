@@ -9,14 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import Mask, combined, list_parts, mask_of, segment_sums
+from shardline.columns.arrays import Mask, combined, is_list, list_parts, mask_of, segment_sums
 from shardline.columns.schema import FILE, REASON, reject, traced_schema
 from shardline.columns.spill import SpillBuffer
 from shardline.ingest.quality.quarantine import Failure
-from shardline.ingest.rules import RowRules
+from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.dedupe import key_rows
 from shardline.ingest.stage.parts import table_bytes
 from shardline.spec import Spec
+from shardline.spec.column import NullRule
+from shardline.spec.settings import BuildSettings
 
 _LIVE, _UNPARSED, _FILTERED, _DUPLICATE, _FIRST_REASON = range(5)
 
@@ -30,15 +32,15 @@ class Candidates:
 
     def __init__(
         self,
-        spec: Spec,
+        settings: BuildSettings,
         tables: Callable[[Sequence[str] | None], Iterator[pa.Table]],
         fates: NDArray[np.uint16],
         reasons: list[Reason] | None = None,
     ) -> None:
         """`tables` reads some columns of the rows, or all. A fate from `_FIRST_REASON` on stands for a reason."""
-        self._spec, self._tables = spec, tables
+        self._spec, self._tables = settings.spec, tables
         self.fates = fates
-        self.reasons = list(reasons or _own_reasons(spec).values())
+        self.reasons = list(reasons or _own_reasons(settings).values())
 
     @property
     def read(self) -> int:
@@ -94,59 +96,53 @@ class Candidates:
 
 
 def gather_candidates(
-    tables: Iterable[pa.Table], rules: RowRules, folder: Path, add_keys: Callable[[pa.Table], None] | None
+    tables: Iterable[pa.Table], context: BuildContext, folder: Path, add_keys: Callable[[pa.Table], None] | None
 ) -> tuple[Candidates, SpillBuffer[int], int]:
     """Judges each row by itself. Returns the rows, the buffer that holds them, and the size of their values."""
-    spec, read, size = rules.spec, 0, 0
-    codes = {key: _FIRST_REASON + index for index, key in enumerate(_own_reasons(spec))}
+    settings, spec, read, size = context.settings, context.spec, 0, 0
+    codes = {key: _FIRST_REASON + index for index, key in enumerate(_own_reasons(settings))}
     buffer: SpillBuffer[int] = SpillBuffer(folder / "candidates", schema := _schema(spec), compressed=False)
     fates = [np.zeros(0, np.uint16)]
     for table in tables:
-        table, wanted = rules.expressions.filter(table)
+        table, wanted = context.expressions.filter(table)
         sound = mask_of(table[REASON].is_null())
         fate = np.where(sound, np.where(wanted, _LIVE, _FILTERED), _UNPARSED).astype(np.uint16)
         if add_keys:
             add_keys(key_rows(spec, table.filter(fate == _LIVE), read + np.flatnonzero(fate == _LIVE)))
-        for name, policy, null in _nulls(spec, table):
-            fate[null & (fate == _LIVE)] = _FILTERED if policy == "drop" else codes[name, "null"]
-        for name in (name for name, fault in codes if fault == "negative"):
+        # Dropping comes first, since an unwanted row is no fault of the data.
+        for name, rule in sorted(settings.nulls.items(), key=lambda item: item[1] != "drop"):
+            fate[_nulls(table[name], rule) & (fate == _LIVE)] = _FILTERED if rule == "drop" else codes[name, "null"]
+        for name in settings.weights:
             fate[mask_of(pc.less(table[name], 0)) & (fate == _LIVE)] = codes[name, "negative"]
         fates.append(fate)
         buffer.add(0, table.select(schema.names).cast(schema))
         read += len(table)
         size += table_bytes(table, spec.file_sizes)
     buffer.close()
-    return Candidates(spec, partial(buffer.read, 0), np.concatenate(fates)), buffer, size
+    return Candidates(settings, partial(buffer.read, 0), np.concatenate(fates)), buffer, size
 
 
 def _schema(spec: Spec) -> pa.Schema:
     return traced_schema(spec.columns).append(pa.field(FILE, pa.int32()))
 
 
-def _own_reasons(spec: Spec) -> dict[tuple[str, str], Reason]:
+def _own_reasons(settings: BuildSettings) -> dict[tuple[str, str], Reason]:
     """The reasons that need no suite, by column and fault. Every slice of a partition numbers them alike."""
     reasons = {}
-    for name, column in spec.columns.items():
-        if column.null_policy == "quarantine":
+    for name, column in settings.spec.columns.items():
+        if settings.nulls.get(name, "drop") != "drop":
             cause = f"null, or no match in {column.lookup}" if column.lookup else "null"
             reasons[name, "null"] = f"{name}: {cause} (set `fill` or `on_null` to keep or drop such rows)", name
-        if column.role == "weight":
+        if name in settings.weights:
             reasons[name, "negative"] = f"{name}: a weight cannot be negative", name
     return reasons
 
 
-def _nulls(spec: Spec, table: pa.Table) -> Iterator[tuple[str, str, Mask]]:
-    """What `on_null` applies to. Dropping comes first, since an unwanted row is no fault of the data."""
-    for policy in ("drop", "quarantine"):
-        for name, column in spec.columns.items():
-            if column.null_policy != policy:
-                continue
-            null = mask_of(table[name].is_null())
-            if column.is_list:
-                offsets, elements = list_parts(combined(table[name]))
-                holes = segment_sums(mask_of(elements.is_null()).view(np.uint8), offsets) > 0
-                # Without `on_null`, a null ragged list is an empty one: only its holes lack a value.
-                may_be_empty = column.on_null is None and column.role != "label" and not column.shape
-                null = holes if may_be_empty else null | holes
-            if null.any():
-                yield name, policy, null
+def _nulls(values: pa.ChunkedArray, rule: NullRule) -> Mask:
+    """The rows that a column's rule applies to."""
+    null = mask_of(values.is_null())
+    if not is_list(values.type):
+        return null
+    offsets, elements = list_parts(combined(values))
+    holes = segment_sums(mask_of(elements.is_null()).view(np.uint8), offsets) > 0
+    return holes if rule == "quarantine_elements" else null | holes

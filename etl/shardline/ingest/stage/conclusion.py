@@ -1,19 +1,19 @@
-"""What a partition is staged from, what its steps find, and the staging that those add up to."""
+"""What a partition is built from, what its steps count, and the staging that those add up to."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Rows
-from shardline.ingest import block_reasons
-from shardline.ingest.block_reasons import ShrinkBaseline
-from shardline.ingest.stage.joins import JoinTally, join_block_reason
+from shardline.ingest.stage.joins import JoinTally
 from shardline.ingest.stage.repeats import RepeatedRows
 from shardline.lookups.state import LookupState
-from shardline.spec import Spec
-from shardline.store.records import Check, Drop, Part, Record, Staging, is_blocking
+from shardline.profiles.sketches import ColumnSketch
+from shardline.store.records import Check, Drop, Measurements, Part, Record, Staging
+from shardline.workers.tasks import Outcome
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,6 @@ class StagingPlan:
     """The dated splits that reach the partition, and the epoch second at which each begins if that is inside it."""
     ordered: bool
     """Whether the source gives its rows in a fixed order, so that the later of two rows can win."""
-    baseline: ShrinkBaseline | None
     fingerprint: str
     """Of all this, the lookups, the columns, and the staging that it is to replace."""
     bytes: int
@@ -40,13 +39,14 @@ class StagingPlan:
         return sum(drop.fragments[name].rows - drop.erased_in(name) for drop in self.drops)
 
 
-class Judgement(Record):
+class ValidationResult(Record):
+    """What `key` and the suite found in all rows of a partition."""
+
     differing: int = 0
     checks: list[Check] = []
-    blocking: list[str] = []
 
 
-class Sorting(Record):
+class RowCounts(Record):
     """Where some rows of a partition went."""
 
     rows: Rows
@@ -57,7 +57,7 @@ class Sorting(Record):
     quarantines: list[str]
 
     @classmethod
-    def total(cls, slices: Sequence["Sorting"]) -> Self:
+    def total(cls, slices: Sequence["RowCounts"]) -> Self:
         return cls(
             rows=Rows.total(one.rows for one in slices),
             bytes=sum(one.bytes for one in slices),
@@ -68,38 +68,49 @@ class Sorting(Record):
         )
 
 
-def concluded(
+class Built(Outcome):
+    """A partition's rows and measurements, which the gate has yet to judge."""
+
+    staging: Staging
+    measured: Measurements
+    sketches: dict[str, ColumnSketch] = {}
+
+    def files(self) -> list[str]:
+        one = self.staging
+        wanted = {paths.validation: one.checks, paths.quarantine: one.reasons, paths.joined_drops: one.lookups}
+        return [*part_files(one.parts), *(path(one.id) for path, has in wanted.items() if has)]
+
+
+def part_files(parts: Sequence[Part]) -> list[str]:
+    return [path(part.fingerprint) for part in parts for path in (paths.part, paths.profile)]
+
+
+def add_up(
     plan: StagingPlan,
-    spec: Spec,
+    staging_id: str,
     lookups: Mapping[str, LookupState],
     joins: Mapping[str, JoinTally],
-    judgement: Judgement,
-    sorting: Sorting,
-) -> Staging:
-    """The staging as far as it is known before its parts are written, which they are only if it has no reason."""
+    validation: ValidationResult,
+    counts: RowCounts,
+    parts: list[Part],
+    repeats: RepeatedRows,
+) -> Built:
     erased = sum(drop.erased_in(plan.staging.partition) for drop in plan.drops)
-    rows = Rows.total([sorting.rows, Rows(read=erased, filtered=erased)])
-    rejected = sum(count for reason, count in sorting.reasons.items() if not is_blocking(reason))
-    reason = (
-        join_block_reason(spec, joins, rows.read)
-        or block_reasons.too_many_quarantined(spec, plan.drops, rejected, rows.read, sorting.example)
-        or block_reasons.failed_suite(judgement.blocking)
-        or block_reasons.shrunk(plan.baseline, rows)
-    )
     outcome = {
-        "reason": reason,
-        "rows": rows,
-        "differing": judgement.differing,
-        "training": digest(sorting.training),
-        "checks": judgement.checks,
+        "id": staging_id,
+        "rows": Rows.total([counts.rows, Rows(read=erased, filtered=erased)]),
+        "differing": validation.differing,
+        "fingerprint": digest([part.fingerprint for part in parts]),
+        "training": digest(counts.training),
+        "parts": parts,
+        "checks": validation.checks,
         "lookups": {name: tally.record(lookups[name]) for name, tally in joins.items()},
-        "reasons": sorting.reasons,
+        "reasons": counts.reasons,
     }
-    return plan.staging.model_copy(update=outcome)
-
-
-def with_parts(staging: Staging, staging_id: str, parts: list[Part], repeats: RepeatedRows) -> Staging:
-    fingerprint, anomalies = digest([part.fingerprint for part in parts]), repeats.anomalies(staging.partition)
-    return staging.model_copy(
-        update={"id": staging_id, "fingerprint": fingerprint, "parts": parts, "anomalies": anomalies}
+    measured = Measurements(
+        example=counts.example,
+        unmatched={name: tally.example for name, tally in joins.items()},
+        conflict=next((tally.conflict for tally in joins.values() if tally.conflict), None),
+        repeats=repeats.most_shared(),
     )
+    return Built(staging=plan.staging.model_copy(update=outcome), measured=measured)

@@ -6,11 +6,13 @@ from itertools import islice
 from typing import Any
 
 from shardline.columns.spill import Spilled
-from shardline.ingest.stage.conclusion import Judgement, Sorting, StagingPlan, concluded, with_parts
+from shardline.ingest.stage.conclusion import Built, RowCounts, StagingPlan, ValidationResult, add_up
+from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import JoinTally
 from shardline.ingest.stage.parts import prefix_bits
 from shardline.ingest.stage.repeats import RepeatedRows
 from shardline.ingest.stage.tasks import (
+    BuildWhole,
     Collected,
     CollectRecords,
     Gathered,
@@ -20,14 +22,10 @@ from shardline.ingest.stage.tasks import (
     Sorted,
     SortRules,
     SortSlice,
-    Staged,
-    StageWhole,
     WaitingSlice,
     WritePart,
     Written,
 )
-from shardline.ingest.toolkit import Toolkit
-from shardline.store.records import Staging
 from shardline.workers.handover import delete_all
 from shardline.workers.run import Workers
 from shardline.workers.tasks import T, Task
@@ -39,14 +37,14 @@ _SECONDS_A_PARTITION = 0.015
 _SECONDS_AN_ENGINE = 0.02  # for a suite, and for each lookup
 
 
-def stage_partitions(workers: Workers, toolkit: Toolkit, plans: Sequence[StagingPlan]) -> Iterator[Staged]:
+def build_partitions(workers: Workers, context: BuildContext, plans: Sequence[StagingPlan]) -> Iterator[Built]:
     def each(groups: Sequence[Sequence[Task[T]]]) -> Iterator[list[T]]:
         """Runs all groups as one job."""
-        outcomes = workers.perform([task for group in groups for task in group], toolkit)
+        outcomes = workers.perform([task for group in groups for task in group], context)
         yield from (list(islice(outcomes, len(group))) for group in groups)
         next(outcomes, None)
 
-    large = {index: _SlicedPartition(plans[index], toolkit) for index in _to_slice(workers, toolkit, plans)}
+    large = {index: _SlicedPartition(plans[index], context) for index in _to_slice(workers, context, plans)}
     sliced = list(large.values())
     for one, gathered in zip(sliced, each([one.gather() for one in sliced]), strict=True):
         one.gathered = gathered
@@ -56,23 +54,23 @@ def stage_partitions(workers: Workers, toolkit: Toolkit, plans: Sequence[Staging
     for one, resorted in zip(waiting, each([one.sort() for one in waiting]), strict=True):
         one.sorted_later = resorted
     last: list[list[Task[Any]]] = [
-        large[index].write() if index in large else [StageWhole(plan=plan, estimate=_seconds(plan, toolkit))]
+        large[index].write() if index in large else [BuildWhole(plan=plan, estimate=_seconds(plan, context))]
         for index, plan in enumerate(plans)
     ]
     for index, outcomes in enumerate(each(last)):
-        yield Staged(staging=large[index].staging(*outcomes)) if index in large else outcomes[0]
+        yield large[index].built(*outcomes) if index in large else outcomes[0]
     # Only now, since a runner may repeat an item until its job has ended.
-    delete_all(toolkit.store, [file for one in sliced for file in one.files()])
+    delete_all(context.store, [file for one in sliced for file in one.files()])
 
 
-def _seconds(plan: StagingPlan, toolkit: Toolkit) -> float:
-    engines = len(toolkit.lookups) + bool(toolkit.suite)
+def _seconds(plan: StagingPlan, context: BuildContext) -> float:
+    engines = len(context.lookups) + bool(context.settings.suite)
     return _SECONDS_A_PARTITION + engines * _SECONDS_AN_ENGINE + plan.bytes / _BYTES_A_SECOND
 
 
-def _to_slice(workers: Workers, toolkit: Toolkit, plans: Sequence[StagingPlan]) -> list[int]:
+def _to_slice(workers: Workers, context: BuildContext, plans: Sequence[StagingPlan]) -> list[int]:
     """Slices go through the store, so a partition is cut only if the others cannot keep the workers busy."""
-    if toolkit.spec.images or not workers.shares(sum(_seconds(plan, toolkit) for plan in plans)):
+    if context.spec.images or not workers.shares(sum(_seconds(plan, context) for plan in plans)):
         return []
     fair = sum(plan.bytes for plan in plans) / (2 * workers.width) if workers.width else 0
     return [index for index, plan in enumerate(plans) if plan.rows and plan.bytes > max(2 * SLICE_BYTES, fair)]
@@ -81,8 +79,8 @@ def _to_slice(workers: Workers, toolkit: Toolkit, plans: Sequence[StagingPlan]) 
 class _SlicedPartition:
     """Makes each step's tasks from the outcomes of the steps before."""
 
-    def __init__(self, plan: StagingPlan, toolkit: Toolkit) -> None:
-        self._plan, self._toolkit, self._seconds = plan, toolkit, _seconds(plan, toolkit)
+    def __init__(self, plan: StagingPlan, context: BuildContext) -> None:
+        self._plan, self._context, self._seconds = plan, context, _seconds(plan, context)
         name = plan.staging.partition
         self._batches = [(index, batch) for index, drop in enumerate(plan.drops) for batch in drop.batches_of([name])]
         count = min(math.ceil(plan.bytes / SLICE_BYTES), _MOST_SLICES, len(self._batches))
@@ -128,19 +126,18 @@ class _SlicedPartition:
             results=self.judged.results if self.judged and self.judged.judgement.checks else None,
             estimate=0,
         )
-        if self._concluded.reason:
-            return [collect]
         bits, drops = prefix_bits(sorting.bytes), self._rules.drops
         rows = ([_holding(one, prefix, bits) for one in slices] for prefix in range(2**bits))
         estimate = self._seconds / 2**bits / 2
         parts = (WritePart(prefix=n, bits=bits, rows=one, drops=drops, estimate=estimate) for n, one in enumerate(rows))
         return [collect, *parts]
 
-    def staging(self, collected: Collected, *written: Written) -> Staging:
-        repeats = RepeatedRows(self._rules.drops)
+    def built(self, collected: Collected, *written: Written) -> Built:
+        repeats, parts = RepeatedRows(self._rules.drops), [one.part for one in written if one.part]
         for one in written:
             repeats.add(one.repeats)
-        return with_parts(self._concluded, collected.staging_id, [one.part for one in written if one.part], repeats)
+        validation, lookups = self.judged.judgement if self.judged else ValidationResult(), self._context.lookups
+        return add_up(self._plan, collected.staging_id, lookups, self._joins, validation, self._sorting, parts, repeats)
 
     def files(self) -> list[str]:
         """What its tasks left for each other."""
@@ -151,17 +148,12 @@ class _SlicedPartition:
         return self.sorted_later or [one.result for one in self.gathered if isinstance(one.result, Sorted)]
 
     @property
-    def _sorting(self) -> Sorting:
-        return Sorting.total([one.sorting for one in self._sorted])
+    def _sorting(self) -> RowCounts:
+        return RowCounts.total([one.sorting for one in self._sorted])
 
     @property
     def _joins(self) -> dict[str, JoinTally]:
         return {name: JoinTally.total([one.joins[name] for one in self.gathered]) for name in self.gathered[0].joins}
-
-    @property
-    def _concluded(self) -> Staging:
-        judgement, toolkit = self.judged.judgement if self.judged else Judgement(), self._toolkit
-        return concluded(self._plan, toolkit.spec, toolkit.lookups, self._joins, judgement, self._sorting)
 
 
 def _holding(one: Sorted, prefix: int, bits: int) -> Spilled:

@@ -8,14 +8,11 @@ from typing import Self
 import pyarrow as pa
 
 from shardline.formats import paths
-from shardline.ingest import block_reasons
-from shardline.ingest.rules import RowRules
-from shardline.lookups.database import LookupDatabase
+from shardline.ingest.stage.context import BuildContext
 from shardline.lookups.join import FEW_KEYS, LookupJoin
 from shardline.lookups.state import LookupState, Reach, reached_drops
-from shardline.spec import Spec
 from shardline.store import Store
-from shardline.store.records import Join, Record
+from shardline.store.records import Finding, Join, Record
 
 
 class JoinTally(Record):
@@ -26,7 +23,7 @@ class JoinTally(Record):
     unmatched: int
     keys: list[int]  # hashes of the keys asked of a lookup with times. Past `FEW_KEYS`, only some
     example: str | None
-    conflict: str | None
+    conflict: Finding | None
 
     @classmethod
     def total(cls, slices: Sequence["JoinTally"]) -> Self:
@@ -45,18 +42,16 @@ class JoinTally(Record):
 
 
 class Joins:
-    def __init__(
-        self, rules: RowRules, database: LookupDatabase, states: Mapping[str, LookupState], scratch: Path
-    ) -> None:
-        self._rules, self._store = rules, database.store
+    def __init__(self, context: BuildContext, scratch: Path) -> None:
+        self._context, self._store = context, context.store
         self._joins = {
-            name: LookupJoin(rules.spec, database.rows(table), states[name], scratch)
-            for name, table in rules.lookup_tables.items()
+            name: LookupJoin(context.spec, context.database.rows(table), context.lookups[name], scratch)
+            for name, table in context.tables.items()
         }
 
     def completed(self, tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
         expressions: list[str] = []
-        for step in self._rules.expressions.order:
+        for step in self._context.expressions.order:
             if step.is_lookup:
                 tables, expressions = self._joins[step.name].apply(self._derived(tables, expressions)), []
             else:
@@ -86,14 +81,14 @@ class Joins:
                 join.answers.save(self._store, files[name])
         return files
 
-    def _conflict(self, name: str) -> str | None:
+    def _conflict(self, name: str) -> Finding | None:
         if (conflict := self._joins[name].conflict) is None:
             return None
-        cause = block_reasons.conflicting(self._rules.lookup_tables[name], conflict)
-        return f"in {conflict.second.label} of the lookup {name}, {cause}"
+        found = conflict.finding(self._context.tables[name])
+        return Finding.of(found.kind, f"in {conflict.second.label} of the lookup {name}, {found.text}", found.remedy)
 
     def _derived(self, tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
-        return (self._rules.expressions.derive(table, names) for table in tables)
+        return (self._context.expressions.derive(table, names) for table in tables)
 
 
 def save_joined_drops(
@@ -104,11 +99,3 @@ def save_joined_drops(
             name: [drop.id for drop in reached_drops(states[name].drops, join.reach)] for name, join in joins.items()
         }
         store.write(paths.joined_drops(staging_id), json.dumps(ids).encode())
-
-
-def join_block_reason(spec: Spec, joins: Mapping[str, JoinTally], read: int) -> str | None:
-    for name, join in joins.items():
-        limit = spec.lookups[name].max_unmatched
-        if reason := join.conflict or block_reasons.too_many_unmatched(name, limit, join.unmatched, read, join.example):
-            return reason
-    return None

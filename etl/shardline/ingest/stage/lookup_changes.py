@@ -1,21 +1,18 @@
 """Finds the partitions that a change of a plain lookup does not reach, and tells of those that it does."""
 
 from contextlib import closing
-from dataclasses import replace
 
-from shardline.catalog import PartitionState
-from shardline.dataset.lookups import changed_lookups
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus
 from shardline.lookups.state import LookupState, forgotten_within
 from shardline.spec import Spec
-from shardline.spec.lookup_table import lookup_table
+from shardline.spec.settings import lookup_table
 from shardline.wording import counted
 
 
-def confirm_unreached(context: RunContext, current: DatasetStatus) -> DatasetStatus:
-    """Tells the catalog of such partitions, and returns the status as that leaves it."""
-    confirmed: dict[str, PartitionState] = {}
+def skip_unaffected_partitions(context: RunContext, current: DatasetStatus) -> bool:
+    """Records the lookups' present states as good for such partitions. Returns whether there were any."""
+    confirmed: dict[str, dict[str, str]] = {}
     for name, lookup in current.lookups.items():
         doubtful = {p.name: p.state for p in current.partitions if p.state and _may_be_spared(p, name, lookup)}
         if not doubtful:
@@ -30,27 +27,18 @@ def confirm_unreached(context: RunContext, current: DatasetStatus) -> DatasetSta
         ):
             rows = database.rows(lookup_table(context.spec, name))
             spared = unreached(rows, lookup, {partition: state.attempt.id for partition, state in doubtful.items()})
-        for partition in spared:
-            state = confirmed.get(partition, doubtful[partition])
-            fingerprint = lookup.fingerprint(state.attempt.lookups[name].reach)
-            confirmed[partition] = replace(state, confirmed=state.confirmed | {name: fingerprint})
-    if not confirmed:
-        return current
-    context.catalog.confirm(confirmed)
-    partitions = [
-        replace(status, state=known, changed_lookups=changed_lookups(known, current.lookups))
-        if (known := confirmed.get(status.name))
-        else status
-        for status in current.partitions
-    ]
-    return replace(current, partitions=partitions)
+        for state in map(doubtful.__getitem__, spared):
+            known = confirmed.setdefault(state.attempt.id, dict(state.confirmed))
+            known[name] = lookup.fingerprint(state.attempt.lookups[name].reach)
+    context.dataset.record(confirmed=confirmed)
+    return bool(confirmed)
 
 
 def history_notes(spec: Spec, due: list[PartitionStatus]) -> list[str]:
     """Says that earlier partitions get a plain lookup's present values, which leaks if those change with time."""
     notes = []
     for name, lookup in spec.lookups.items():
-        reached = [status.name for status in due if status.good and not status.stale and name in status.changed_lookups]
+        reached = [status.name for status in due if status.publishable and name in status.changed_lookups]
         if reached and spec.partition and not lookup.as_of:
             notes.append(
                 f"Lookup {name}: its change reaches {counted(len(reached), 'earlier partition')}, from {reached[0]} "
@@ -65,5 +53,5 @@ def _may_be_spared(status: PartitionStatus, name: str, lookup: LookupState) -> b
     join = status.state.attempt.lookups[name]
     usable = lookup.rows > 0 and not lookup.unreadable
     # After `forget`, no staging may go on naming the drop.
-    unforgotten = forgotten_within(lookup.marks, join.reach) <= join.forgotten
-    return status.state.attempt.inputs == status.inputs and join.answers and usable and unforgotten
+    unforgotten = forgotten_within(lookup.tombstones, join.reach) <= join.forgotten
+    return status.state.attempt.inputs == status.key.drops and join.answers and usable and unforgotten

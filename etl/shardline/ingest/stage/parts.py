@@ -6,7 +6,7 @@ A part holds the rows whose hashes share a prefix. It fits in memory, and a chan
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
 from shardline.ingest.stage.repeats import RepeatedRows
 from shardline.profiles.stored import save_profile
-from shardline.spec import Spec
+from shardline.spec import Column, Spec
 from shardline.store import Store
 from shardline.store.records import Part
 
@@ -72,6 +72,7 @@ def rows_with_prefix(table: pa.Table, prefix: int, bits: int) -> pa.Table:
 def store_part(
     store: Store,
     spec: Spec,
+    counted: Mapping[str, Column],
     table: pa.Table,
     repeats: RepeatedRows,
     scratch: Path,
@@ -89,7 +90,7 @@ def store_part(
     part = Part(fingerprint=fingerprint, splits=counts, bytes=table_bytes(table, spec.file_sizes))
     _write_part(located(table), scratch / "part")
     store.put(paths.part(fingerprint), scratch / "part")
-    save_profile(store, part, table, spec.token_columns)
+    save_profile(store, part, table, counted)
     return part
 
 

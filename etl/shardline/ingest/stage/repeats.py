@@ -5,12 +5,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from shardline.results import Anomaly
-from shardline.store.records import Record
-from shardline.wording import counted
-
-_FEWEST_ROWS = 3
-_DISTINCT_SHARE = 0.9
+from shardline.store.records import Record, Repeat
 
 
 class RepeatTally(Record):
@@ -51,15 +46,14 @@ class RepeatedRows:
         self._distinct += tally.distinct
         self._shared.update({(first, second): count for first, second, count in tally.shared})
 
-    def anomalies(self, partition: str) -> list[Anomaly]:
-        """Rows that repeat within their own drop, as those of a few coarse columns do, prove nothing."""
-        for (first, second), count in self._shared.most_common():
-            both = [first, second]
-            telling = (self._distinct[both] >= _DISTINCT_SHARE * self._rows[both]).all()
-            if telling and count >= max(_FEWEST_ROWS, self._rows[both].min() / 2):
-                message = (
-                    f"{partition}: {counted(count, 'row')} of {self._drops[second]} are in {self._drops[first]} too, "
-                    "and count twice. If one replaces the other, `forget` that one, or set `key`."
-                )
-                return [Anomaly(partition, None, "repeats", message)]
-        return []
+    def most_shared(self) -> list[Repeat]:
+        rows, distinct = self._rows.tolist(), self._distinct.tolist()
+        return [
+            Repeat(
+                drops=(self._drops[one], self._drops[other]),
+                shared=count,
+                rows=(rows[one], rows[other]),
+                distinct=(distinct[one], distinct[other]),
+            )
+            for (one, other), count in self._shared.most_common()
+        ]

@@ -21,26 +21,21 @@ from shardline.formats.digest import digest
 from shardline.ingest.quality.quarantine import join_quarantines
 from shardline.ingest.stage import partition
 from shardline.ingest.stage.candidates import Candidates, Reason, gather_candidates
-from shardline.ingest.stage.conclusion import Judgement, Sorting, StagingPlan
+from shardline.ingest.stage.conclusion import Built, RowCounts, StagingPlan, ValidationResult, part_files
+from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.dedupe import Deduplicator, key_schema, shifted
 from shardline.ingest.stage.joins import Joins, JoinTally, save_joined_drops
 from shardline.ingest.stage.parts import PartSorter, prefix_bits, rows_with_prefix, store_part
 from shardline.ingest.stage.repeats import RepeatedRows, RepeatTally
-from shardline.ingest.toolkit import Toolkit
 from shardline.lookups.answers import join_answers
-from shardline.profiles.sketches import ColumnSketch
 from shardline.profiles.stored import sketch_staging
 from shardline.store import Store
-from shardline.store.records import Batch, Part, Staging, new_id
+from shardline.store.records import Batch, Part, new_id
 from shardline.workers.tasks import Outcome, T, Task
 
 
 def _temporary() -> str:
     return paths.temporary(new_id())
-
-
-def _part_files(parts: Sequence[Part]) -> list[str]:
-    return [path(part.fingerprint) for part in parts for path in (paths.part, paths.profile)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,23 +56,9 @@ class _StagingTask(Task[T]):
         """What decides the outcome. The name of a file that another task wrote stands for all of that task's."""
 
 
-class Staged(Outcome):
-    staging: Staging
-    sketches: dict[str, ColumnSketch] = {}  # for the anomaly checks, which the driver makes
-
-    def files(self) -> list[str]:
-        staging = self.staging
-        wanted = {
-            paths.validation: staging.checks,
-            paths.quarantine: staging.reasons,
-            paths.joined_drops: staging.lookups,
-        }
-        return [*_part_files(staging.parts), *(path(staging.id) for path, has in wanted.items() if has)]
-
-
 @dataclass(frozen=True, kw_only=True)
-class StageWhole(_StagingTask[Staged]):
-    outcome = Staged
+class BuildWhole(_StagingTask[Built]):
+    outcome = Built
 
     plan: StagingPlan
 
@@ -85,10 +66,11 @@ class StageWhole(_StagingTask[Staged]):
     def _inputs(self) -> object:
         return self.plan.fingerprint
 
-    def run(self, store: Store, toolkit: Toolkit) -> Staged:
-        staging, spec = partition.stage_partition(store, toolkit, self.plan), toolkit.spec
-        wanted = staging.parts and spec.partition and spec.anomalies != "ignore"
-        return Staged(staging=staging, sketches=sketch_staging(store, staging, spec.written_columns) if wanted else {})
+    def run(self, store: Store, context: BuildContext) -> Built:
+        built = partition.build_partition(store, context, self.plan)
+        if not (context.sketched and built.staging.parts):
+            return built
+        return built.model_copy(update={"sketches": sketch_staging(store, built.staging, context.sketched)})
 
 
 @dataclass(frozen=True)
@@ -101,7 +83,7 @@ class SortRules:
 
 
 class Sorted(Outcome):
-    sorting: Sorting
+    sorting: RowCounts
     rows: Spilled
     bits: int  # its rows lie by this many bits of their hash
 
@@ -146,21 +128,21 @@ class GatherSlice(_StagingTask[Gathered]):
     def _inputs(self) -> object:
         return self.fingerprint, self.batches
 
-    def run(self, store: Store, toolkit: Toolkit) -> Gathered:
-        spec = toolkit.spec
+    def run(self, store: Store, context: BuildContext) -> Gathered:
+        spec = context.spec
         with store.scratch() as scratch:
-            joins = Joins(toolkit.rules, toolkit.database, toolkit.lookups, scratch)
+            joins = Joins(context, scratch)
             keys: SpillBuffer[int] = SpillBuffer(scratch / "keys", key_schema(spec), compressed=False)
             tables, add_keys = joins.completed(self._fragments(store)), partial(keys.add, 0) if spec.key else None
-            candidates, rows, size = gather_candidates(tables, toolkit.rules, scratch, add_keys)
+            candidates, rows, size = gather_candidates(tables, context, scratch, add_keys)
             result: WaitingSlice | Sorted
-            if spec.key or (toolkit.suite and toolkit.suite.expectations):
+            if spec.key or (context.settings.suite and context.settings.suite.expectations):
                 store.write(fates := _temporary(), candidates.fates.tobytes())
                 stored_keys = keys.put(store, _temporary()) if spec.key else None
                 stored = rows.put(store, _temporary())
                 result = WaitingSlice(rows=stored, keys=stored_keys, fates=fates, read=candidates.read, bytes=size)
             else:
-                result = _sort(store, toolkit, candidates, size, self.rules, scratch)
+                result = _sort(store, context, candidates, size, self.rules, scratch)
             return Gathered(joins=joins.tallies(), answers=joins.save_answers(lambda _: _temporary()), result=result)
 
     def _fragments(self, store: Store) -> Iterator[pa.Table]:
@@ -169,7 +151,7 @@ class GatherSlice(_StagingTask[Gathered]):
 
 
 class Judged(Outcome):
-    judgement: Judgement
+    judgement: ValidationResult
     results: str
     fates: list[str]  # for each slice
     reasons: list[Reason]
@@ -191,17 +173,17 @@ class JudgeRows(_StagingTask[Judged]):
     def _inputs(self) -> object:
         return [one.fates for one in self.slices]
 
-    def run(self, store: Store, toolkit: Toolkit) -> Judged:
-        spec, results = toolkit.spec, _temporary()
+    def run(self, store: Store, context: BuildContext) -> Judged:
+        spec, results = context.spec, _temporary()
         starts = [0, *accumulate(one.read for one in self.slices)]
-        candidates = _candidates(store, toolkit, [one.rows for one in self.slices], [one.fates for one in self.slices])
+        candidates = _candidates(store, context, [one.rows for one in self.slices], [one.fates for one in self.slices])
         with store.scratch() as scratch:
             keys = Deduplicator(spec, starts[-1], scratch / "keys", ordered=self.ordered) if spec.key else None
             for one, start in zip(self.slices, starts, strict=False):
                 if keys and one.keys:
                     for table in one.keys.read(store, [0]):
                         keys.add(shifted(table, start))
-            judgement = partition.judge(store, toolkit.rules, candidates, keys, results)
+            judgement = partition.validate_rows(store, context, candidates, keys, results)
         files = [_temporary() for _ in self.slices]
         for file, fates in zip(files, np.split(candidates.fates, starts[1:-1]), strict=True):
             store.write(file, fates.tobytes())
@@ -221,10 +203,10 @@ class SortSlice(_StagingTask[Sorted]):
     def _inputs(self) -> object:
         return self.fates
 
-    def run(self, store: Store, toolkit: Toolkit) -> Sorted:
-        candidates = _candidates(store, toolkit, [self.slice.rows], [self.fates], self.reasons)
+    def run(self, store: Store, context: BuildContext) -> Sorted:
+        candidates = _candidates(store, context, [self.slice.rows], [self.fates], self.reasons)
         with store.scratch() as scratch:
-            return _sort(store, toolkit, candidates, self.slice.bytes, self.rules, scratch)
+            return _sort(store, context, candidates, self.slice.bytes, self.rules, scratch)
 
 
 class Written(Outcome):
@@ -232,7 +214,7 @@ class Written(Outcome):
     repeats: RepeatTally
 
     def files(self) -> list[str]:
-        return _part_files([self.part] if self.part else [])
+        return part_files([self.part] if self.part else [])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,12 +231,16 @@ class WritePart(_StagingTask[Written]):
     def _inputs(self) -> object:
         return self.prefix, [one.path for one in self.rows]
 
-    def run(self, store: Store, toolkit: Toolkit) -> Written:
+    def run(self, store: Store, context: BuildContext) -> Written:
         found = (table for one in self.rows for table in one.read(store, one.batches))
         tables = [rows for table in found if len(rows := rows_with_prefix(table, self.prefix, self.bits))]
         repeats = RepeatedRows(self.drops)
         with store.scratch() as scratch:
-            part = store_part(store, toolkit.spec, pa.concat_tables(tables), repeats, scratch) if tables else None
+            part = (
+                store_part(store, context.spec, context.counted, pa.concat_tables(tables), repeats, scratch)
+                if tables
+                else None
+            )
         return Written(part=part, repeats=repeats.tally)
 
 
@@ -278,30 +264,32 @@ class CollectRecords(_StagingTask[Collected]):
     def _inputs(self) -> object:
         return self.fingerprint
 
-    def run(self, store: Store, toolkit: Toolkit) -> Collected:
+    def run(self, store: Store, context: BuildContext) -> Collected:
         staging_id = new_id()
         join_quarantines(store, self.quarantines, paths.quarantine(staging_id))
         for lookup, files in self.answers.items():
             join_answers(store, files, paths.answers(staging_id, lookup))
-        save_joined_drops(store, toolkit.lookups, self.joins, staging_id)
+        save_joined_drops(store, context.lookups, self.joins, staging_id)
         if self.results:
             store.write(paths.validation(staging_id), store.read(self.results))
         return Collected(staging_id=staging_id)
 
 
 def _candidates(
-    store: Store, toolkit: Toolkit, rows: list[Spilled], fates: list[str], reasons: list[Reason] | None = None
+    store: Store, context: BuildContext, rows: list[Spilled], fates: list[str], reasons: list[Reason] | None = None
 ) -> Candidates:
     def read(columns: Sequence[str] | None) -> Iterator[pa.Table]:
         return (table for one in rows for table in one.read(store, [0], columns))
 
     joined = np.concatenate([np.frombuffer(data, np.uint16) for data in store.read_all(fates)])
-    return Candidates(toolkit.spec, read, joined, reasons)
+    return Candidates(context.settings, read, joined, reasons)
 
 
-def _sort(store: Store, toolkit: Toolkit, rows: Candidates, size: int, rules: SortRules, scratch: Path) -> Sorted:
+def _sort(store: Store, context: BuildContext, rows: Candidates, size: int, rules: SortRules, scratch: Path) -> Sorted:
     # The partition's size is not known yet. If this falls short, each part only has more rows to pass over.
     bits = prefix_bits(size * rules.slices * 5 // 4)
-    sorter = PartSorter(toolkit.spec, bits, scratch / "sorted")
-    sorting = partition.sort(store, toolkit.spec, rows, sorter, rules.drops, rules.split_starts, scratch, _temporary())
+    sorter = PartSorter(context.spec, bits, scratch / "sorted")
+    sorting = partition.sort_rows(
+        store, context.spec, rows, sorter, rules.drops, rules.split_starts, scratch, _temporary()
+    )
     return Sorted(sorting=sorting, rows=sorter.buffer.put(store, _temporary()), bits=bits)

@@ -17,7 +17,7 @@ from shardline.maintain.erase.plan import ErasurePlan, plan_erasure
 from shardline.maintain.erase.request import EraseRequest, check_spec, read_request
 from shardline.maintain.erase.result import DatasetErasure, EraseResult
 from shardline.maintain.erase.steps import Erasing
-from shardline.publish.recipe import preprocess_fingerprint
+from shardline.publish.plan.load import preprocess_key
 from shardline.results import Findings
 from shardline.spec import Spec
 from shardline.spec.load import restore_spec
@@ -87,14 +87,14 @@ def _planned(context: RunContext, request: EraseRequest, purge: bool) -> tuple[E
 
 
 def _planned_trial(context: RunContext, original: Erasing, request: EraseRequest, purge: bool) -> Erasing:
-    erasures = original.erasures.model_copy(update={"leftovers": context.erasures.leftovers})
-    suspects = original.plan.leftovers.own_tokens
+    erasures = original.erasures.model_copy(update={"pending": context.erasures.pending})
+    suspects = original.plan.pending.own_tokens
     plan = plan_erasure(replace(context, erasures=erasures), request.texts, suspects, purge=purge)
     return Erasing(context, _as_planned(erasures, plan), plan, _obstacle(context, erasures))
 
 
 def _as_planned(erasures: Erasures, plan: ErasurePlan) -> Erasures:
-    return erasures.model_copy(update={"leftovers": plan.leftovers, "unfinished": False})
+    return erasures.model_copy(update={"pending": plan.pending, "unfinished": False})
 
 
 def _open_trial(
@@ -122,7 +122,8 @@ def _obstacle(context: RunContext, erasures: Erasures) -> str | None:
     newest = context.dataset.newest()
     try:
         check_spec(context, erasures)
-        if newest and context.dataset.fitted(newest).recipe.preprocess != preprocess_fingerprint(context.spec):
+        fitted = context.dataset.fitted(newest) if newest else None
+        if fitted and fitted.recipe.preprocess != preprocess_key(context, fitted):
             raise UsageError("Its `preprocess` has changed.")
     except UsageError:
         return (

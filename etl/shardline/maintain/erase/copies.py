@@ -8,6 +8,7 @@ from functools import cache
 from itertools import groupby
 
 from shardline.dataset.ledger import new_entry, stored_content
+from shardline.dataset.revocations import tombstone
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
@@ -31,7 +32,7 @@ class SearchedDrop:
     """The run under the spec that it was read with."""
     has_more: bool = False
     """Whether its copy has tables that were not searched."""
-    is_only_theirs: bool = False
+    holds_only_erased_rows: bool = False
     """Whether it is named after an erased value, and has no other rows."""
     is_suspect: bool = False
     """Whether it lacks an erased column, and a later reading of it has erased rows."""
@@ -83,10 +84,8 @@ def entries_without(context: RunContext, searched: list[SearchedDrop]) -> list[D
     """Stores the copies, fragments and packs that lack the erased rows. They count once the ledger has the entries."""
     due = [one for one in searched if one.is_active and not one.is_clean]
     entries = [new_entry(context, one.drop, state="replaced", stamp="", example=None) for one in due if not one.table]
-    entries += [
-        new_entry(context, one.drop, state="erased", stamp="", example=None) for one in due if one.is_only_theirs
-    ]
-    rewritten = [(one.table, one.drop) for one in due if one.table and not one.is_only_theirs]
+    entries += [tombstone(context, one.drop, "erase") for one in due if one.holds_only_erased_rows]
+    rewritten = [(one.table, one.drop) for one in due if one.table and not one.holds_only_erased_rows]
     for _, group in groupby(rewritten, lambda pair: id(pair[0])):
         tables, drops = zip(*group, strict=True)
         # Each entry goes on naming the run that read the drop, whose spec is the one to read its copy with.
@@ -95,11 +94,13 @@ def entries_without(context: RunContext, searched: list[SearchedDrop]) -> list[D
 
 
 def _search(drop: Drop, table: RunContext) -> SearchedDrop:
-    eraser = RowEraser(table.erasures, table.dataset_spec)
+    eraser = RowEraser(table.erasures, table.spec)
     with table.store.local(drop.copy_path) as copy:
         found, has_more = eraser.find(table.source, drop.name, copy), table.source.has_unread_tables(copy)
-    is_only_theirs = 0 < found.total == len(found.numbers) and not drop.query and eraser.is_named_after(drop.name)
-    return SearchedDrop(drop, False, found, table, has_more, is_only_theirs)
+    holds_only_erased_rows = (
+        0 < found.total == len(found.numbers) and not drop.query and eraser.is_named_after(drop.name)
+    )
+    return SearchedDrop(drop, False, found, table, has_more, holds_only_erased_rows)
 
 
 def _had_rows(one: SearchedDrop) -> bool:
@@ -117,16 +118,17 @@ def _suspected(one: SearchedDrop) -> SearchedDrop:
 def _cut_again(table: RunContext, drops: Collection[Drop]) -> list[Drop]:
     known = {drop.name: drop for drop in drops}
     reader, cut = DropReader(table, known), {}
-    tasks = [replace(reader.recut_task(drop), limited=False) for drop in drops]
+    tasks = list(map(reader.recut_task, drops))
     with table.progress.step("Storing copies without those rows", len(tasks)) as advance:
         for drop, reading in zip(drops, reader.copies(tasks), strict=True):
             try:
-                fields = reader.fields(drop.name, reading) | {"content": stored_content(table, drop)}
+                stats = reader.admitted(drop.name, drop.partition, reading, limited=False)
+                fields = reader.fields(drop.name, reading, stats) | {"content": stored_content(table, drop)}
             except DataError as error:
                 raise DataError(f"{drop.label}: {error} Or `forget` it. Nothing was erased.") from None
             cut[drop.name] = drop.model_copy(update=fields)
             advance(1)
-    return index_drops(table, known, cut).drops if table.spec.images else list(cut.values())
+    return index_drops(table, known, cut).drops if table.table_spec.images else list(cut.values())
 
 
 class _Readers:

@@ -17,18 +17,18 @@ def foreseen_notes(context: RunContext, plan: ErasurePlan, obstacle: str | None)
         for name, rows in plan.elsewhere.items()
     ]
     notes += _of_drops(plan)
-    leftovers = plan.leftovers
-    if kept := [name for name, own in leftovers.own_tokens.items() if own[0] not in leftovers.retiring.get(name, ())]:
+    pending = plan.pending
+    if kept := [name for name, own in pending.own_tokens.items() if own[0] not in pending.retiring.get(name, ())]:
         notes.append(f"Tokens of {listed(kept)} that only these rows had keep their ids until --purge.")
     if plan.unreached:
         notes.append(f"No column tells whose rows they are in the lookup {listed(plan.unreached)}, so all stay.")
     states = context.catalog.partitions().items()
-    if blocked := [n for n, s in states if s.attempt.reason and s.good and s.good.id in leftovers.stagings]:
+    if blocked := [n for n, s in states if s.attempt.reason and s.good and s.good.id in pending.stagings]:
         notes.append(
             f"The newest delivery of {listed(sorted(blocked))} is blocked, and the last good rows hold erased ones. "
             "Releases lack all those rows until a delivery passes."
         )
-    if obstacle and context.catalog.releases.newest() in leftovers.releases:
+    if obstacle and context.catalog.releases.newest() in pending.releases:
         notes.append(f"It cannot be published without the rows, so --purge removes it whole. {obstacle}")
     return notes
 

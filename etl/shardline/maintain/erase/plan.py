@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shardline.columns.order import lookups_behind
 from shardline.dataset.ledger import counting_drops, known_drops
 from shardline.dataset.runs import RunContext
-from shardline.erasures.records import Leftovers
+from shardline.erasures.records import PendingPurge
 from shardline.ingest.eraser import RowEraser
 from shardline.maintain.erase.copies import SearchedDrop, search_copies
 from shardline.maintain.erase.releases import analyzed_rows, has_rows, has_values
@@ -19,7 +19,7 @@ from shardline.maintain.in_use import records_in_use
 @dataclass(frozen=True)
 class ErasurePlan:
     drops: list[SearchedDrop]
-    leftovers: Leftovers
+    pending: PendingPurge
     rows: int
     lookup_rows: dict[str, int]
     values: set[str]
@@ -37,7 +37,7 @@ def plan_erasure(
     context: RunContext, values: set[str], suspects: Mapping[str, list[str]], *, purge: bool
 ) -> ErasurePlan:
     """The context's erasures include the new one, whose `values` these are. `suspects` is another's `own_tokens`."""
-    dataset, history, known = context.dataset, context.catalog.history, context.erasures.leftovers
+    dataset, history, known = context.dataset, context.catalog.history, context.erasures.pending
     in_use = records_in_use(dataset)
     searched = search_copies(context, history.drops(in_use.drops).values())
     stagings = history.stagings(in_use.stagings).values()
@@ -65,7 +65,7 @@ def plan_erasure(
         return {name: sorted(map(context.erasures.hash_of, some)) for name, some in found.items()}
 
     files = {*known.files, *(path for one in searched for path in one.files(context.store))}
-    leftovers = Leftovers(
+    pending = PendingPurge(
         releases=releases,
         stagings=sorted(holding),
         files=sorted(files & in_use.files),
@@ -78,7 +78,7 @@ def plan_erasure(
     cleaned = [name for name in context.spec.columns if changing.intersection(lookups_behind(context.spec, name))]
     return ErasurePlan(
         drops=searched,
-        leftovers=leftovers,
+        pending=pending,
         rows=rows.pop(None, 0),
         lookup_rows={name: count for name, count in rows.items() if name and count},
         values={value for one in searched if one.found for value in one.found.values},
@@ -106,5 +106,5 @@ def _unreached_lookups(context: RunContext) -> list[str]:
     return [
         table.lookup
         for table in context.tables
-        if table.lookup and not all(eraser.markers(table.spec, name) for name in known_drops(table))
+        if table.lookup and not all(eraser.markers(table.table_spec, name) for name in known_drops(table))
     ]

@@ -2,20 +2,18 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import TypeVar
 
 from shardline.catalog.amendments import Amendments
 from shardline.dataset.runs import RunContext
 from shardline.erasures.mentions import cells_in, is_number, redactor_of, words_in_name
-from shardline.erasures.records import Leftovers
+from shardline.erasures.records import PendingPurge
 from shardline.formats import paths
 from shardline.ingest.extract.images import image_files
-from shardline.maintain.gc import remove_unneeded
+from shardline.maintain.gc import sweep
 from shardline.maintain.in_use import records_in_use
-from shardline.results import Anomaly
-from shardline.store.records import Drop, Run, Staging, timestamp
-from shardline.wording import listed
+from shardline.store.records import Drop, Finding, Run, Staging, timestamp
+from shardline.wording import Control, Message, listed
 
 R = TypeVar("R", Drop, Run, Staging)
 
@@ -24,19 +22,20 @@ _REMOVED = "Its details went with an erasure."
 
 def purge(context: RunContext) -> list[str]:
     """The newest release must hold nothing erased, and none that does may be tagged. Returns notes."""
-    dataset, store, leftovers = context.dataset, context.store, context.erasures.leftovers
+    dataset, store, pending = context.dataset, context.store, context.erasures.pending
     active = [drop for drop in context.catalog.ledger() if drop.state == "active"]
     live = {path for drop in active for path in (*drop.files, *image_files(store, drop))}
-    kept = [version for version in dataset.versions() if version not in leftovers.releases]
-    remove_unneeded(dataset, kept, doomed={paths.TOTALS, *leftovers.files} - live)
+    kept = [version for version in dataset.versions() if version not in pending.releases]
+    sweep(dataset, kept, doomed={paths.TOTALS, *pending.files} - live)
     named = _Amending(context).amend()
+    dataset.save_checkpoint()
     context.catalog.database.compact()
     now = timestamp()
     requests = [one.model_copy(update={"purged_at": one.purged_at or now}) for one in context.erasures.requests]
-    context.with_erasures(context.erasures.model_copy(update={"requests": requests, "leftovers": Leftovers()}))
+    context.with_erasures(context.erasures.model_copy(update={"requests": requests, "pending": PendingPurge()}))
 
     notes = []
-    if whole := [drop for drop in active if drop.copy_path in leftovers.files]:
+    if whole := [drop for drop in active if drop.copy_path in pending.files]:
         table = f"the lookup {whole[0].lookup}" if whole[0].lookup else "the source"
         notes.append(
             f"Warning: {listed(sorted({drop.label for drop in whole}), 2)} is still stored whole for {table}, which "
@@ -67,11 +66,12 @@ class _Amending:
                 if store.exists(paths.spec(spec_id)):
                     store.write(paths.spec(spec_id), json.dumps(cleaned.model_dump()).encode())
                 self._catalog.replace_spec(spec_id, cleaned)
-        self._amend(Run, paths.run, lambda run: {"error": run.error and _REMOVED})
+        self._amend(Run, paths.run, lambda run: {"error": run.error and _REMOVED, "error_parts": None})
         self._amend(Staging, paths.staging, self._of_staging)
         self._amend(Drop, paths.drop, self._of_drop)
-        refused = {name: _REMOVED for name in context.catalog.last_outcome().refused or () if not self._is_named(name)}
-        context.catalog.note_outcome(refused=refused or None)
+        names = context.catalog.state.of("outcome").get("refused", ())
+        refused = {name: _REMOVED for name in names if not self._is_named(name)}
+        context.dataset.update_state("outcome", {"refused": refused or None})
         return list(self._remove_named_drops())
 
     def _amend(self, kind: type[R], path_of: Callable[[str], str], changes: Callable[[R], dict[str, object]]) -> None:
@@ -82,27 +82,27 @@ class _Amending:
         self._catalog.replace(amended)
 
     def _of_drop(self, drop: Drop) -> dict[str, object]:
-        is_gone = drop.copy_path in self._erasures.leftovers.files and not self._context.store.exists(drop.copy_path)
+        is_gone = drop.copy_path in self._erasures.pending.files and not self._context.store.exists(drop.copy_path)
         return {"query": drop.query and self._redactor.sql(drop.query), "example": None if is_gone else drop.example}
 
     def _of_staging(self, staging: Staging) -> dict[str, object]:
         """Its own rows hold nobody erased. But it may quote its peers' tokens, or a row elsewhere in a drop."""
-        anomalies, reason = [self._of_anomaly(anomaly) for anomaly in staging.anomalies], staging.reason
-        if reason and (anomalies != staging.anomalies or (staging.created_at < self._since and self._quotes(staging))):
-            reason = f"{_REMOVED} Run with --start and --end for this partition to see them again."
-        return {"anomalies": anomalies, "reason": reason}
+        may_quote = bool(staging.reason) and staging.created_at < self._since and self._quotes(staging)
+        hashes = self._hashes.union(*self._erasures.pending.retiring.values())
+
+        def cleaned(one: Finding) -> Finding:
+            if one.kind == "tokens" or (one.kind == "labels" and self._erasures.among(cells_in(one.text), hashes)):
+                return one.model_copy(update={"text": Message(f"{one.column} had unusual values. {_REMOVED}")})
+            if may_quote and one.blocks and not one.is_anomaly and one.kind != "shrink":
+                remedy = Message("To see them again, rebuild this partition with ", Control("rebuild"), ".")
+                return one.model_copy(update={"text": Message(_REMOVED), "remedy": remedy})
+            return one
+
+        return {"findings": list(map(cleaned, staging.findings))}
 
     def _quotes(self, staging: Staging) -> bool:
         drops = self._context.catalog.history.drops(staging.drops.values()).values()
-        return bool(staging.lookups) or any(drop.copy_path in self._erasures.leftovers.files for drop in drops)
-
-    def _of_anomaly(self, anomaly: Anomaly) -> Anomaly:
-        hashes = self._hashes.union(*self._erasures.leftovers.retiring.values())
-        if anomaly.kind == "tokens" or (
-            anomaly.kind == "labels" and self._erasures.among(cells_in(anomaly.message), hashes)
-        ):
-            return replace(anomaly, message=f"{anomaly.partition}: {anomaly.column} had unusual values. {_REMOVED}")
-        return anomaly
+        return bool(staging.lookups) or any(drop.copy_path in self._erasures.pending.files for drop in drops)
 
     def _is_named(self, name: str, *, by_number: bool = False) -> bool:
         found = self._erasures.among(words_in_name(name), self._hashes)

@@ -25,7 +25,7 @@ def has_rows(
             return False
         if one.found is None:
             return (embedded or one.drop.unassigned > 0) and context.store.exists(one.drop.copy_path)
-        return one.found.rejected or one.is_only_theirs or (embedded and one.holds_rows)
+        return one.found.rejected or one.holds_only_erased_rows or (embedded and one.holds_rows)
 
     held = {*(partition.staging for partition in release.partitions.values()), *release.blocked.values()}
     lookups = (release.lookups or {}).values()

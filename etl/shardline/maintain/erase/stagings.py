@@ -64,7 +64,7 @@ class StagedSearch:
 def holding_stagings(context: RunContext, stagings: Collection[Staging], searched: list[SearchedDrop]) -> set[str]:
     """Their ids."""
     by_id, staged = {one.drop.id: one for one in searched}, StagedSearch(context)
-    names = {one.drop.name for one in searched if one.is_active and one.is_only_theirs and not one.drop.lookup}
+    names = {one.drop.name for one in searched if one.is_active and one.holds_only_erased_rows and not one.drop.lookup}
     shared = [one.drop for one in searched if one.drop.lookup and _reaches_others(context, one)]
     lookups, shared_ids = {drop.lookup for drop in shared}, {drop.id for drop in shared}
     history, redactor = context.catalog.history, redactor_of(context.spec, context.erasures)
@@ -90,7 +90,7 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
             return True
         return any(one.found is None for one in own) and staged.may_hold(staging)
 
-    known = set(context.erasures.leftovers.stagings)
+    known = set(context.erasures.pending.stagings)
     return {staging.id for staging in stagings if staging.id in known or holds(staging)}
 
 
@@ -98,7 +98,7 @@ def rows_with_erased_keys(context: RunContext) -> Counter[str]:
     """By partition, how many of its present rows have the `key` of an erased row that won over duplicates."""
     if not context.spec.key:
         return Counter()
-    key, staged, holding = set(context.spec.key), StagedSearch(context), context.erasures.leftovers.stagings
+    key, staged, holding = set(context.spec.key), StagedSearch(context), context.erasures.pending.stagings
     states, counts = context.catalog.partitions(), Counter[str]()
 
     def keys_in(staging: Staging, *, erased: bool) -> Iterator[int]:

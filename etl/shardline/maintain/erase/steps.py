@@ -26,7 +26,7 @@ class Erasing:
     context: RunContext
     """With the erasures that the store has now."""
     erasures: Erasures
-    """Those that it is to have, with the plan's leftovers."""
+    """Those that it is to have, with the plan's pending."""
     plan: ErasurePlan
     obstacle: str | None = None
     """Why a trial cannot be published again."""
@@ -46,7 +46,7 @@ class Erasing:
             published=False,
             shards=ShardCounts(0, 0),
             rows=newest.rows if newest else ReleaseRows(),
-            holding=plan.leftovers.releases,
+            holding=plan.pending.releases,
             removed=[],
             findings=Findings(foreseen_notes(self.context, plan, self.obstacle)),
         )
@@ -64,7 +64,7 @@ class Erasing:
         return replace(erased, holding=[], removed=erased.holding, findings=replace(erased.findings, notes=notes))
 
     def refusal(self) -> str | None:
-        name, holding = self.context.dataset.name, self.plan.leftovers.releases
+        name, holding = self.context.dataset.name, self.plan.pending.releases
         tags = {tag: version for tag, version in tags_of(self.context.dataset).items() if version in holding}
         if not tags:
             return None

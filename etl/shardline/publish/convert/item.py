@@ -7,7 +7,7 @@ from shardline.formats.manifest import SPLITS, Compression, Layout, Manifest, Sh
 from shardline.spec.dataset import Output
 from shardline.store.records import Part, Record, Staging
 
-CONVERT = "shardline.publish.convert.worker:convert"
+CONVERT_ITEM = "shardline.publish.convert.worker:convert"
 
 # An item takes this many staged bytes at least, so that small shards are filled to their size.
 _LEAST_BYTES = 32 * 2**20

@@ -1,7 +1,4 @@
-"""Writes the manual's table of the subset.
-
-`python -m shardline.publish.derive.listing docs/reference/expressions.md`
-"""
+"""The manual's table of the subset."""
 
 import re
 import sys

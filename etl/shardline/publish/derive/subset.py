@@ -60,16 +60,16 @@ SUBSET: dict[str, list[Function]] = {
         Function("log, log10, log2", "float, float?", "floats.logarithm"),
     ],
     "comparisons": [
-        Function("=, !=, <>", "scalar, scalar", "compare.equality"),
-        Function("<, <=, >, >=", f"{_COMPARABLE}, {_COMPARABLE}", "compare.order", "<; <=; >; >=; BETWEEN; IN"),
+        Function("=, !=, <>", "scalar, scalar", "logic.equality"),
+        Function("<, <=, >, >=", f"{_COMPARABLE}, {_COMPARABLE}", "logic.order", "<; <=; >; >=; BETWEEN; IN"),
         Function(
             "is distinct from, is not distinct from",
             "scalar, scalar",
-            "compare.distinct",
+            "logic.distinct",
             "IS DISTINCT FROM; IS TRUE",
             "nulls",
         ),
-        Function("greatest, least", "int|float|decimal|text|date|local|timestamp...", "compare.extreme", mode="nulls"),
+        Function("greatest, least", "int|float|decimal|text|date|local|timestamp...", "logic.extreme", mode="nulls"),
     ],
     "logic": [
         Function("and, or", "bool...", "logic.connective", "AND; OR", "lazy"),
@@ -100,7 +100,7 @@ SUBSET: dict[str, list[Function]] = {
         Function("left, right", "text, int", "text.end"),
         Function("array_extract", "text, int", "text.character", "text[i]"),
         Function("array_slice", "text, int, int", "text.sliced", "text[i:j]"),
-        Function("trim, ltrim, rtrim", "text, 'text'?", "patterns.trim"),
+        Function("trim, ltrim, rtrim", "text, 'text'?", "text.trim"),
         Function("lpad, rpad", "text, 'width', 'word'", "text.pad"),
         Function(
             "prefix, starts_with, ^@, suffix, ends_with",
@@ -108,21 +108,21 @@ SUBSET: dict[str, list[Function]] = {
             "text.affix",
             "starts_with; ends_with; prefix; suffix",
         ),
-        Function("contains", "text, 'text'", "patterns.contains"),
+        Function("contains", "text, 'text'", "text.contains"),
         Function("contains, position, strpos, instr", "text, text", "text.find"),
-        Function("replace", "text, 'text', 'text'", "patterns.replace"),
+        Function("replace", "text, 'text', 'text'", "text.replace"),
         Function(
             "string_split, str_split, split, string_to_array", "text, 'word'", "text.split", "string_split; split_part"
         ),
-        Function("~~, ~~*", "text, 'text'", "patterns.like", "LIKE; ILIKE"),
+        Function("~~, ~~*", "text, 'text'", "text.like", "LIKE; ILIKE"),
         Function(
             "regexp_matches, regexp_full_match",
             "text, 'pattern', 'flags'?",
-            "patterns.matches",
+            "text.matches",
             "regexp_matches; regexp_full_match; SIMILAR TO",
         ),
-        Function("regexp_extract", "text, 'pattern', 'group'?", "patterns.extract"),
-        Function("regexp_replace", "text, 'pattern', 'text', 'flags'?", "patterns.regexp_replace"),
+        Function("regexp_extract", "text, 'pattern', 'group'?", "text.extract"),
+        Function("regexp_replace", "text, 'pattern', 'text', 'flags'?", "text.regexp_replace"),
     ],
     "lists": [
         Function("list_value", "scalar...", "lists.make", "[a, b]", "nulls"),

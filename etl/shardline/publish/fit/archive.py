@@ -12,6 +12,7 @@ from shardline.formats.transform import FittedTransform, Tokens, dump_tokens
 from shardline.publish.recipe import Refit
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
+from shardline.wording import Control, Message
 
 GRAPH = "out"
 
@@ -39,14 +40,14 @@ def _offer(store: Store, fitted: FittedTransform, tokens: Mapping[str, Tokens], 
 
 @contextmanager
 def opened(store: Store, transform_id: str) -> Iterator[zipfile.ZipFile]:
-    path, cure = paths.transform_archive(transform_id), "Restore it from a backup, or run once with --refit."
+    path, cure = paths.transform_archive(transform_id), Message("Restore it from a backup, or ", Control("refit"), ".")
     if not store.exists(path):
-        raise DamagedFileError(f"{store.url_of(path)} is missing from the store. {cure}", path)
+        raise DamagedFileError(Message(f"{store.url_of(path)} is missing from the store. ", cure), path)
     try:
         with store.open(path) as file, zipfile.ZipFile(file) as members:
             yield members
     except (zipfile.BadZipFile, zlib.error):
-        raise DamagedFileError(f"{store.url_of(path)} is damaged. {cure}", path) from None
+        raise DamagedFileError(Message(f"{store.url_of(path)} is damaged. ", cure), path) from None
 
 
 def unpack(store: Store, transform_id: str) -> None:

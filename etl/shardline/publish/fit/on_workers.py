@@ -21,7 +21,7 @@ from shardline.publish.fit.item import (
     get_folder,
     put_folder,
 )
-from shardline.publish.fit.user_code import source_files
+from shardline.publish.user_code import source_files
 from shardline.store import Store
 from shardline.store.records import Part, new_id
 from shardline.workers.job import Job

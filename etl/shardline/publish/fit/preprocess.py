@@ -15,6 +15,7 @@ from tensorflow_transform import impl_helper
 from shardline.errors import ShardlineError, UsageError, suggest
 from shardline.formats.manifest import TARGETS, Feature
 from shardline.publish.fit.builtins import without_null_ints
+from shardline.publish.user_code import unload_modules
 from shardline.reader.serving.ops.tensors import Tensor
 from shardline.spec import Spec
 
@@ -26,6 +27,7 @@ class Preprocess:
         self.name = name
         self._spec_file = spec_file
         with self.blamed():
+            unload_modules(self.file)
             sys.path.insert(0, str(self.file.parent))
             try:
                 members = runpy.run_path(str(self.file), run_name="shardline_preprocess")

@@ -6,7 +6,7 @@ from pathlib import Path
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.publish import id_table
 from shardline.publish.fit.item import CODE, SETUP, AnalysisItem, AnalysisReceipt, AnalysisSetup, get_folder, put_folder
-from shardline.publish.fit.user_code import forgetting_modules
+from shardline.publish.user_code import forgetting_modules
 from shardline.runtime import heavy_imports
 from shardline.store import Store
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from shardline.formats.manifest import Manifest
-from shardline.publish.plan.contents import ReleaseContents
+from shardline.gate.contents import ReleaseContents
 from shardline.publish.plan.inputs import PlanInputs
 from shardline.publish.plan.notes import extreme_notes, full_notes, rebuilding_notes, transform_notes
 from shardline.publish.plan.shards import ShardPlan, plan_shards
@@ -68,14 +68,15 @@ class Plan:
 def build_plan(inputs: PlanInputs) -> Plan:
     """A pure function, so `plan` and `publish` cannot differ."""
     last, contents = inputs.last, inputs.contents
-    if inputs.shrink.held or not contents.publishable:
-        return Plan(last, contents, notes=inputs.notes, held=inputs.shrink.held)
+    held = inputs.shrink.message if inputs.shrink and inputs.shrink.blocks else None
+    if held or not contents.publishable:
+        return Plan(last, contents, notes=inputs.notes, held=held)
     if refit := inputs.refit:
         transform, recipe = refit.recipe.id, refit.recipe
     else:
         assert inputs.fitted, "a first release is always fitted"
         transform, recipe = inputs.fitted.id, inputs.fitted.recipe
     shards = plan_shards(inputs, recipe, transform)
-    notes = [*inputs.notes, *filter(None, [inputs.shrink.note]), *transform_notes(recipe)]
+    notes = [*inputs.notes, *([inputs.shrink.message] if inputs.shrink else []), *transform_notes(recipe)]
     notes += rebuilding_notes(inputs, shards) + full_notes(inputs, recipe) + extreme_notes(inputs, recipe)
     return Plan(last, contents, refit, transform, shards, notes, supersedes=inputs.holds_erased)

@@ -75,7 +75,7 @@ def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], 
             reason = "the transform changed"
         steps.append(PlannedStep("commit", f"release {(version or 0) + 1}", reason))
     model = _feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges()
-    if inputs.fitted and inputs.last_spec and (plan.publishes or contents.stale):
+    if inputs.fitted and inputs.last_spec and (plan.publishes or contents.due):
         model = model.with_edits(inputs.last_spec, inputs.spec.describe(), inputs.fitted.needs)
     reused = list(_reused(plan))
     return PlanResult(
@@ -108,17 +108,17 @@ def _reused(plan: Plan) -> Iterator[ReusedShard]:
 
 
 def _refit_reasons(inputs: PlanInputs, plan: Plan) -> list[str]:
-    """While partitions are stale no refit is planned, but the spec's own changes already tell of one."""
+    """While partitions are due no refit is planned, but the spec's own changes already tell of one."""
     if plan.refit:
         return plan.refit.reasons
-    if plan.contents.stale and inputs.fitted:
+    if plan.contents.due and inputs.fitted:
         return changed_features(inputs.spec, inputs.preprocess, inputs.fitted.recipe)
     return []
 
 
 def _feature_changes(inputs: PlanInputs, fitted: FittedTransform, refit: Refit | None) -> FeatureChanges:
     spec = inputs.spec
-    # Until stale partitions are staged again, the vocabularies are taken as they are.
+    # Until the due partitions are staged again, the vocabularies are taken as they are.
     recipe, tokens = (refit.recipe, refit.tokens) if refit else (fitted.recipe, inputs.tokens)
     features = builtin_features(spec, recipe)
     if spec.preprocess:

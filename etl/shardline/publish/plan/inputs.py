@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from shardline.erasures.records import Erasures
 from shardline.formats.manifest import Manifest
 from shardline.formats.transform import FittedTransform, Tokens
-from shardline.publish.plan.contents import ReleaseContents
+from shardline.gate.contents import ReleaseContents
 from shardline.publish.plan.reuse import TransformChange
-from shardline.publish.plan.shrink import ShrinkVerdict
 from shardline.publish.recipe import Refit
 from shardline.spec import Spec
 from shardline.spec.base import SpecKeys
+from shardline.store.records import Finding
 
 if TYPE_CHECKING:
     from shardline.profiles.totals import Totals
@@ -33,7 +33,8 @@ class PlanInputs:
     request: RefitRequest
     contents: ReleaseContents
     last: Manifest | None
-    shrink: ShrinkVerdict = field(default_factory=ShrinkVerdict)
+    shrink: Finding | None = None
+    """What the gate found, if the release would lose over half of the last one's rows."""
     notes: list[str] = field(default_factory=list)
     """What the partitions' status has to tell."""
     fitted: FittedTransform | None = None
@@ -58,4 +59,4 @@ class PlanInputs:
     @property
     def holds_erased(self) -> bool:
         """Whether the last release holds erased rows or values, and so must be followed by another."""
-        return self.last is not None and self.last.version in self.erasures.leftovers.releases
+        return self.last is not None and self.last.version in self.erasures.pending.releases

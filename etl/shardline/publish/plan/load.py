@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from shardline.dataset.lookups import check_embeddable
 from shardline.dataset.runs import RunContext
-from shardline.dataset.status import DatasetStatus, load_status, stray_notes
-from shardline.formats.manifest import Manifest
-from shardline.publish.plan.contents import ReleaseContents, choose_contents
+from shardline.dataset.status import load_status, stray_notes
+from shardline.formats.transform import FittedTransform
+from shardline.gate.approvals import Approvals
+from shardline.gate.contents import choose_contents
+from shardline.gate.release import release_finding
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
-from shardline.publish.plan.shrink import ShrinkInputs, judge_shrink, shrinks
-from shardline.publish.recipe import preprocess_fingerprint
+from shardline.publish.recipe import preprocess_hashes
 from shardline.store.transforms import load_tokens
 
 
@@ -20,19 +21,18 @@ def load_inputs(
     spec = context.spec
     # The release first: a plan that is older than it then loses the commit.
     last = context.dataset.newest()
-    status = load_status(context, context.catalog.ingested_at() or context.now)
+    status = load_status(context, context.catalog.state.clock("ingest") or context.now)
     check_embeddable(spec, status.lookups)
     contents = choose_contents(spec, status)
     inputs = PlanInputs(spec, request, contents, last, notes=stray_notes(spec, status), erasures=context.erasures)
-    if last and not contents.stale and shrinks(contents, last):
-        verdict = judge_shrink(_shrink_inputs(context, status, contents, last), allow_shrink=allow_shrink)
-        inputs = replace(inputs, shrink=verdict)
-        if verdict.held:
+    if last and (shrink := release_finding(context, status, contents, last, Approvals(allow_shrink))):
+        inputs = replace(inputs, shrink=shrink)
+        if shrink.blocks:
             return inputs
-    if not contents.publishable and not (contents.stale and last):
+    if not contents.publishable and not (contents.due and last):
         return inputs
     fitted = context.dataset.fitted(last) if last else None
-    inputs = replace(inputs, fitted=fitted, preprocess=preprocess_fingerprint(spec))
+    inputs = replace(inputs, fitted=fitted, preprocess=preprocess_key(context, fitted, save=save_profiles))
     if last and last.spec != context.run.spec:
         inputs = replace(inputs, last_spec=context.catalog.history.spec_of(last))
     if contents.publishable and _is_settled(inputs, context.run.spec):
@@ -48,34 +48,20 @@ def load_inputs(
     return replace(inputs, recent_refits=context.catalog.releases.refits(RECENT)) if inputs.refit else inputs
 
 
-def _shrink_inputs(
-    context: RunContext, status: DatasetStatus, contents: ReleaseContents, last: Manifest
-) -> ShrinkInputs:
-    history, permit = context.catalog.history, context.catalog.shrink_permit()
-    released = context.dataset.stagings(last)
-    forgotten = {s.partition: [s.drops[name] for name in status.forgotten.held_by(s)] for s in released}
-    drops = history.drops(drop_id for ids in forgotten.values() for drop_id in ids)
-    runs = history.runs(staging.run for staging in contents.stagings)
-    by_forget = {run.id for run in runs.values() if run.command == "forget"}
-    earlier = {staging.partition: staging for staging in released}
-    released_at = last.created_at.rstrip("Z")  # in whole seconds, so that it sorts before any time within its second
-    return ShrinkInputs(
-        spec=context.spec,
-        status=status,
-        contents=contents,
-        last=last,
-        last_spec=history.spec_of(last),
-        forgotten_rows={name: sum(drops[i].fragments[name].rows for i in ids) for name, ids in forgotten.items()},
-        restaged_by_forget={
-            new.partition
-            for new in contents.stagings
-            if new.run in by_forget and (old := earlier.get(new.partition)) and old.settings == new.settings
-        },
-        erased={s.partition for s in released if s.id in status.forgotten.erased},
-        erased_rows=sum(one.rows for one in context.erasures.requests if one.erased_at >= released_at),
-        dated=context.only is not None,
-        permitted_rows=permit.rows if permit and permit.release == last.version else None,
-    )
+def preprocess_key(context: RunContext, fitted: FittedTransform | None, *, save: bool = False) -> str | None:
+    """A hash of the user's `preprocess` function and of the modules beside it that it imports.
+
+    A transform of version 0.1 has a hash of the one file. It stands for the modules as the next publish found them.
+    """
+    if (hashes := preprocess_hashes(context.spec)) is None:
+        return None
+    alone, whole = hashes
+    if whole == alone or fitted is None or fitted.recipe.preprocess != alone:
+        return whole
+    adopted = context.catalog.state.of("preprocess").get(alone)
+    if adopted is None and save:
+        context.dataset.record(preprocess={alone: whole})
+    return alone if adopted in (None, whole) else whole
 
 
 def _is_settled(inputs: PlanInputs, spec_id: str) -> bool:

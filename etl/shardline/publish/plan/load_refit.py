@@ -20,7 +20,7 @@ from shardline.publish.plan.inputs import PlanInputs
 from shardline.publish.plan.next_recipe import bucketized, next_refit
 from shardline.publish.plan.refit import FitInputs, decide_refit
 from shardline.publish.plan.retirement import without_erased, without_retired
-from shardline.publish.plan.reuse import Holdings, TransformChange, transform_change
+from shardline.publish.plan.reuse import AffectedValues, TransformChange, transform_change
 from shardline.publish.plan.vocabulary import inherited
 from shardline.publish.recipe import Refit, input_columns
 from shardline.spec import Spec
@@ -44,7 +44,7 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
         kept=kept,
         tokens=known,
         erased=inputs.holds_erased,
-        analyzed_erased=bool(inputs.fitted and inputs.fitted.id in inputs.erasures.leftovers.analyzed),
+        analyzed_erased=bool(inputs.fitted and inputs.fitted.id in inputs.erasures.pending.analyzed),
     )
     refit = None
     if due := decide_refit(spec, fit, forced=request.refit):
@@ -66,7 +66,7 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
     if (first_ids := change.first_new_ids(inputs.last.shards)) or change.nulls or change.retired:
         recipe, tokens = (refit.recipe, refit.tokens) if refit else (inputs.fitted.recipe, inputs.tokens)
         gained = {name: _ids_from(first, recipe, tokens, name) for name, first in first_ids.items()}
-        change = replace(change, holdings=_holdings(store, inputs, gained, change, save=save_profiles))
+        change = replace(change, affected=_affected_values(store, inputs, gained, change, save=save_profiles))
     if request.refit:
         stored = {file.path for file in store.walk(paths.SHARDS)}
         change = replace(change, lost=frozenset(shard.path for shard in inputs.last.shards) - stored)
@@ -98,35 +98,35 @@ def _ids_from(first: int, recipe: Recipe, tokens: Mapping[str, Tokens], column: 
     return pa.array(texts, pa.large_string()), pa.array(ids)
 
 
-def _holdings(
+def _affected_values(
     store: Store,
     inputs: PlanInputs,
     gained: Mapping[str, tuple[pa.Array, pa.Array]],
     change: TransformChange,
     *,
     save: bool,
-) -> Mapping[str, Mapping[str, Holdings]]:
+) -> Mapping[str, Mapping[str, AffectedValues]]:
     """Finds the tokens that gain or lose an id, and the nulls that change, in the profiles of the release's parts."""
     parts, counted = [part.fingerprint for part in inputs.contents.parts], inputs.spec.token_columns
-    found: dict[str, dict[str, Holdings]] = {}
+    found: dict[str, dict[str, AffectedValues]] = {}
 
-    def holdings(batch: pa.Table, row: int) -> Holdings:
+    def affected(batch: pa.Table, row: int) -> AffectedValues:
         of_part = found.setdefault(parts[batch["part"][row].as_py()], {})
-        return of_part.setdefault(batch["split"][row].as_py(), Holdings())
+        return of_part.setdefault(batch["split"][row].as_py(), AffectedValues())
 
     for batch in profile_batches(store, parts, counted, save=save):
         has_nulls = pc.and_(
             pc.is_in(batch["column"], pa.array(change.nulls, pa.string())), pc.greater(batch["nulls"], 0)
         )
         for row in pc.indices_nonzero(has_nulls).to_pylist():
-            holdings(batch, row).nulls.add(batch["column"][row].as_py())
+            affected(batch, row).nulls.add(batch["column"][row].as_py())
         for name, (texts, ids) in gained.items():
             held = token_counts(batch, entry_of(name, counted[name]), SPLITS)
             held = pa.table({"row": held["row"], "id": ids.take(pc.index_in(held["token"], texts))}).drop_null()
             for highest in held.group_by("row", use_threads=False).aggregate([("id", "max")]).to_pylist():
-                holdings(batch, highest["row"]).highest_ids[name] = highest["id_max"]
+                affected(batch, highest["row"]).highest_ids[name] = highest["id_max"]
         for name, retired in change.retired.items():
             held = token_counts(batch, entry_of(name, counted[name]), SPLITS)
             for row in held["row"].filter(pc.is_in(held["token"], pa.array(retired, pa.large_string()))).to_pylist():
-                holdings(batch, row).retired.add(name)
+                affected(batch, row).retired.add(name)
     return found

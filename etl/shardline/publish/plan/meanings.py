@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Mapping
 
 from shardline.formats.values import TIMES, element_of
-from shardline.spec.base import SpecKeys
+from shardline.spec import Column
+from shardline.spec.base import BUILD, FIT, PARSE, SERVE, Effect, SpecKeys
+from shardline.spec.kinds import SECTIONS
+from shardline.spec.lookup import Lookup
+from shardline.spec.source import FileEntry
 from shardline.wording import listed
 
-# Keys that choose rows or number tokens. Any other key counts, so that a new one errs towards a warning.
-_HARMLESS_KEYS = ("role", "optional", "on_null", "max_pixels")
-_NUMBERING_KEYS = ("min_count", "top_k", "oov_buckets", "tokens", "vocabulary", "count")
-# These act in the graph, after every `expr`.
-_GRAPH_KEYS = ("fill", "transform", "buckets")
-_JOIN_KEYS = ("match", "as_of", "format")
-# Keys of a source that say where its rows are and when they are whole, and not what they hold.
-_PLACE_KEYS = ("path", "files", "split", "settle", "marker", "connection", "name", "images")
+# Any other key counts, so that a new one errs towards a warning.
+_HARMLESS = Column.keys_with(Effect.ROWS) | Column.keys_with(Effect.IDS)
+_AFTER_EXPRESSIONS = Column.keys_of(FIT) - Column.keys_of(PARSE | BUILD | SERVE)
+_JOINING = sorted(Lookup.keys_of(BUILD) - Lookup.keys_with(Effect.ROWS))
+_PLACING = FileEntry.keys_with(Effect.PLACE).union(*(section.keys_with(Effect.PLACE) for section in SECTIONS.values()))
 
 
 def redefined_features(old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]]) -> list[str]:
@@ -41,7 +42,7 @@ def _reading(source: SpecKeys) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for section in [source, *source.get("files", [])]:
         for key, value in section.items():
-            if key not in _PLACE_KEYS:
+            if key not in _PLACING:
                 found.setdefault(key, set()).add(repr(value))
     return found
 
@@ -52,7 +53,7 @@ def _feature_edits(old: SpecKeys, new: SpecKeys, inputs: list[str]) -> list[str]
     for name in _with_sources(inputs, old):
         if name not in before or name not in after:
             continue  # what used it was edited too
-        skipped = (*_HARMLESS_KEYS, *_NUMBERING_KEYS, *(() if name in inputs else _GRAPH_KEYS))
+        skipped = _HARMLESS if name in inputs else _HARMLESS | _AFTER_EXPRESSIONS
         keys = [key for key in before[name] | after[name] if key not in skipped]
         if name in inputs and _as_float(before[name]) == _as_float(after[name]):
             keys.remove("type")  # a number means the same in either type, and a change of dtype is reported apart
@@ -60,9 +61,7 @@ def _feature_edits(old: SpecKeys, new: SpecKeys, inputs: list[str]) -> list[str]
         if _zone(old) != _zone(new) and _depends_on_zone(before[name]):
             edits.append("partition.timezone")
         was, now = _lookup_of(old, name), _lookup_of(new, name)
-        edits += [
-            f"lookups.{after[name]['lookup']}.{key}" for key in _JOIN_KEYS if now and was.get(key) != now.get(key)
-        ]
+        edits += [f"lookups.{after[name]['lookup']}.{key}" for key in _JOINING if now and was.get(key) != now.get(key)]
     return list(dict.fromkeys(edits))
 
 

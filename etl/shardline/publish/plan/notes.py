@@ -7,13 +7,13 @@ from shardline.formats.manifest import TARGETS
 from shardline.formats.transform import Derivation, Recipe
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.plan.shards import ShardPlan
-from shardline.wording import counted, listed
+from shardline.wording import Control, Message, counted, listed
 
 _GIVEN = "at serving the caller must give the value, since"
 _AT_FIT = "when the transform was fitted"
 _FLAT = f"the training rows held one value or none {_AT_FIT}"
 _ZERO = f"{_FLAT}, so every row gets 0. Check the source and `split`, or set `role: ignore`."
-_UNSCALED = f"{_FLAT}, so any other value is written unscaled, however large. Run once with --refit."
+_UNSCALED = Message(f"{_FLAT}, so any other value is written unscaled, however large. ", Control("refit"), ".")
 _ONE_BUCKET = f"{_FLAT}, so the buckets tell little apart. Check the source and `split`, or set `role: ignore`."
 _NO_TOKEN = (
     f"no token got an id {_AT_FIT}, so every value counts as unseen. "
@@ -28,8 +28,8 @@ def transform_notes(recipe: Recipe) -> list[str]:
     for name in recipe.written:
         if finding := _finding(recipe, name):
             found.setdefault(finding, []).append(name)
-    notes = [f"{listed(names, 8)}: {finding}" for finding, names in found.items()]
-    return notes + serving_notes(recipe.columns, recipe.derivation)
+    notes = (Message(f"{listed(names, 8)}: ", finding) for finding, names in found.items())
+    return [*notes, *serving_notes(recipe.columns, recipe.derivation)]
 
 
 def rebuilding_notes(inputs: PlanInputs, shards: ShardPlan) -> list[str]:
@@ -78,9 +78,10 @@ def extreme_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
         if recipe.columns[name].get("transform") == "minmax"
         and (recipe.scales[name].min < now.low or recipe.scales[name].max > now.high)
     ]
-    note = (
-        f"Warning: {listed(beyond)}: `minmax` keeps an extreme that may be an erased row's. To be rid of it, run with "
-        "--refit, which converts all shards, and then `shardline gc`."
+    note = Message(
+        f"Warning: {listed(beyond)}: `minmax` keeps an extreme that may be an erased row's. To be rid of it, ",
+        Control("refit"),
+        ", which converts all shards, and then `shardline gc`.",
     )
     return [note] if beyond else []
 
@@ -90,8 +91,8 @@ def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivatio
     wanted = [name for name, keys in inputs.items() if keys.get("role") not in TARGETS]
     if derivation is None:
         derived = [name for name in wanted if "expr" in inputs[name]]
-        cure = "the transform was fitted without the `expr`. Run once with --refit."
-        return [f"{listed(derived, 8)}: {_GIVEN} {cure}"] if derived else []
+        cause = f"{listed(derived, 8)}: {_GIVEN} the transform was fitted without the `expr`. "
+        return [Message(cause, Control("refit"), ".")] if derived else []
     sources = derivation.sources(inputs)
     for name in wanted:
         wanted += [source for source in sources.get(name, []) if source not in wanted]

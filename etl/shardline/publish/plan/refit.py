@@ -14,7 +14,7 @@ from shardline.publish.plan.vocabulary import Growth, grow
 from shardline.publish.recipe import changed_features
 from shardline.spec import Spec
 from shardline.spec.column import FITTED
-from shardline.wording import counted, listed
+from shardline.wording import Control, Message, counted, listed
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
         )
     reasons = changed_features(spec, inputs.preprocess, last.recipe)
     if inputs.kept is None:
-        reasons.append("--reset-vocabulary was given")
+        reasons.append("a reset of the vocabularies was asked for")
     if forced:
-        reasons.append("--refit was given")
+        reasons.append("a refit was asked for")
     if inputs.analyzed_erased:
         reasons.append("the analyzers of `preprocess` had seen erased rows")
     forced |= inputs.analyzed_erased
@@ -103,10 +103,8 @@ def _new_labels(spec: Spec, grown: Mapping[str, Growth], *, refitting: bool) -> 
         if growth.added and not growth.reserved
     }
     if reasons and spec.refit == "never" and not refitting:
-        raise DataError(
-            f"{next(iter(reasons.values()))}, and `refit: never` forbids giving it an id. Nothing was published. Run "
-            "once with --refit, correct the rows, or set `oov_buckets` on the label."
-        )
+        fault = f"{next(iter(reasons.values()))}, and `refit: never` forbids giving it an id. Nothing was published. "
+        raise DataError(Message(fault, Control("refit"), ", correct the rows, or set `oov_buckets` on the label."))
     return reasons
 
 

@@ -14,7 +14,7 @@ from shardline.spec import Spec
 def without_retired(inputs: PlanInputs) -> dict[str, Tokens]:
     """The last release's vocabularies, with None in place of each token that the next one retires."""
     erasures, tokens = inputs.erasures, dict(inputs.tokens)
-    for name, hashes in erasures.leftovers.retiring.items() if inputs.holds_erased else ():
+    for name, hashes in erasures.pending.retiring.items() if inputs.holds_erased else ():
         if name in tokens and (gone := set(erasures.among(filter(None, tokens[name].tokens), set(hashes)))):
             tokens[name] = Tokens.of([None if token in gone else token for token in tokens[name].tokens])
     return tokens

@@ -9,15 +9,14 @@ from shardline.formats.manifest import Shard
 from shardline.formats.transform import Recipe, Scale, Tokens, keeps_ids
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.recipe import Refit
+from shardline.spec import Column
+from shardline.spec.base import CONVERT
 from shardline.store.records import Part
 from shardline.wording import listed
 
-# These keys act through the staged rows or the vocabulary, which are compared themselves.
-_INDIRECT_KEYS = ("expr", "lookup", "format", "separator", "min_count", "top_k", "tokens", "vocabulary", "count")
-
 
 @dataclass(frozen=True)
-class Holdings:
+class AffectedValues:
     """What the rows of one part and split hold, of the things that a `TransformChange` touches."""
 
     nulls: set[str] = field(default_factory=set)
@@ -39,7 +38,7 @@ class TransformChange:
     sizes: dict[str, int] = field(default_factory=dict)
     catch_up: bool = True
     """Whether a shard is converted again for the ids that its tokens have gained."""
-    holdings: Mapping[str, Mapping[str, Holdings]] = field(default_factory=dict)
+    affected: Mapping[str, Mapping[str, AffectedValues]] = field(default_factory=dict)
     """By a part's fingerprint and a split. One that is left out holds nothing that changes."""
     lost: frozenset[str] = frozenset()
     """The paths of shards that are known to be missing."""
@@ -62,7 +61,7 @@ class TransformChange:
             split: "a shard is lost" for split, found in shards.items() if any(s.path in self.lost for s in found)
         }
         for part in parts:
-            for split, held in self.holdings.get(part.fingerprint, {}).items():
+            for split, held in self.affected.get(part.fingerprint, {}).items():
                 if split not in shards:
                     continue
                 sizes = self.last_sizes | (shards[split][0].vocabulary_sizes or {})
@@ -94,7 +93,7 @@ class TransformChange:
 def transform_change(
     last: Recipe, tokens: Mapping[str, Tokens], refit: Refit | None, *, catch_up: bool
 ) -> TransformChange:
-    """Compares the `last` recipe, whose `tokens` these are, with the next. The holdings are still to be read."""
+    """Compares the `last` recipe, whose `tokens` these are, with the next. The affected values are still to be read."""
     recipe, nulls = refit.recipe if refit else last, []
     if refit and not refit.extends:
         # What a user's function gives shows only when it is run.
@@ -121,7 +120,8 @@ def decisive_figures(recipe: Recipe, name: str) -> object:
 
 def _decisive(recipe: Recipe, name: str) -> tuple[Any, Any]:
     """What decides the feature of a present value, and what else decides that of a null."""
-    settings = {key: value for key, value in recipe.columns[name].items() if key not in _INDIRECT_KEYS}
+    # The other keys act through the staged rows or the vocabulary, which are compared themselves.
+    settings = {key: value for key, value in recipe.columns[name].items() if key in Column.keys_of(CONVERT)}
     scale = recipe.scales.get(name, Scale(0, 0, 0, 0))
     figures = {
         "zscore": (scale.mean, scale.std, scale.unit),

@@ -14,6 +14,7 @@ from shardline.profiles.tokens import added, ranked, without
 from shardline.profiles.totals import Waiting
 from shardline.publish.column_tokens import fill_tokens
 from shardline.spec import Column, Spec
+from shardline.wording import Control, Message
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ def grow(
             if not last or (earlier := last.numbering.get(column)) is None:
                 continue
             if cause := _renumbering(growth, last.vocabularies[earlier].reserved, known[earlier].tokens):
-                raise UsageError(
-                    f"{spec.file}: columns.{column}: {cause}, which would spoil embeddings trained on "
-                    "earlier releases. Undo the change, or run with --reset-vocabulary."
+                fault = (
+                    f"{spec.file}: columns.{column}: {cause}, which would spoil embeddings trained on earlier releases."
                 )
+                raise UsageError(Message(fault, " Undo the change, or ", Control("reset_vocabulary"), "."))
     return grown
 
 

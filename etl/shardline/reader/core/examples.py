@@ -29,7 +29,7 @@ def decode_examples(records: RecordSpans, features: Mapping[str, Feature]) -> Ro
             flat, counts = _texts(records.data, data, starts, stops, single=not feature.shape)
         else:
             starts, stops = _only_field(data, starts, stops, 1)
-            flat, counts = (_floats if feature.dtype == "float32" else _ints)(data, starts, stops - starts)
+            flat, counts = (_floats if feature.dtype == "float32" else _varints)(data, starts, stops - starts)
         if feature.ragged:
             values[name], lengths[name] = flat, counts
         elif (counts == feature.size).all():
@@ -98,7 +98,7 @@ def _floats(data: NDArray[np.uint8], starts: _Places, sizes: _Places) -> tuple[N
     return _bytes(data, starts, sizes).view("<f4"), sizes // 4
 
 
-def _ints(data: NDArray[np.uint8], starts: _Places, sizes: _Places) -> tuple[NDArray[Any], _Places]:
+def _varints(data: NDArray[np.uint8], starts: _Places, sizes: _Places) -> tuple[NDArray[Any], _Places]:
     encoded = _bytes(data, starts, sizes)
     ends = np.flatnonzero(encoded < 128) + 1
     widths = np.diff(ends, prepend=0)

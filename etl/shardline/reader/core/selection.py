@@ -51,7 +51,7 @@ def select(
         wanted = {key for key in wanted if before.get(key) != manifest.partitions[key].fingerprint}
     shards = manifest.splits[name].shards
     if partitions is not None or since is not None:
-        shards = [shard for shard in shards if _is_wanted(shard, wanted)]
+        shards = [shard for shard in shards if shard.partitions[0] in wanted]
     rows = sum(shard.records for shard in shards)
     pieces = (ShardRange(shard, 0, shard.records) for shard in shards)
     return cut(pieces, _row(start or "0", rows, split), _row(stop or "100%", rows, split))
@@ -65,13 +65,6 @@ def _named(manifest: Manifest, patterns: str | Sequence[str]) -> set[str]:
             raise UsageError(f"Release {manifest.version} has no partition {pattern!r}. {hint}")
         names.update(found)
     return names
-
-
-def _is_wanted(shard: Shard, wanted: set[str]) -> bool:
-    others = [name for name in shard.partitions if name not in wanted]
-    if 0 < len(others) < len(shard.partitions):
-        raise UsageError(f"{shard.path} also holds {', '.join(others)}. Read all of its partitions, or none.")
-    return not others
 
 
 def _row(bound: str, rows: int, split: str) -> int:

@@ -29,7 +29,7 @@ def open_for_sample(framing: Framing, file: Path) -> OpenedFile:
     notes = [f"its feature lists ({listed(sorted(first.sequences))}) are not read."] if first.sequences else []
     if len(first.names) > _MOST_FEATURES:
         notes.append(f"only the first {_MOST_FEATURES:,} of its {len(first.names):,} features are drafted.")
-    return OpenedFile(first.names, map(_table, chain([first], batches)), notes=notes)
+    return OpenedFile(first.names, map(_sampled, chain([first], batches)), notes=notes)
 
 
 def with_types(sample: Sample) -> Sample:
@@ -48,7 +48,7 @@ def _batches(framing: Framing, file: Path) -> Iterator[FeatureBatch]:
         )
 
 
-def _table(batch: FeatureBatch) -> pa.Table:
+def _sampled(batch: FeatureBatch) -> pa.Table:
     """A damaged record has its reason. A feature of several kinds is sampled in its commonest."""
     cells = {name: min(kinds, key=lambda lists: lists.null_count) for name, kinds in batch.lists.items() if kinds}
     return pa.table(cells | {REASON: pa.array(batch.faults, pa.string())})

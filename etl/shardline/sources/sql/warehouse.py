@@ -33,7 +33,6 @@ from shardline.sources.sql.selection import NUMBER, Selection
 from shardline.sources.sql.spans import TIMELESS, SpanFetcher
 from shardline.sources.sql.wanted import SqlReading, wanted_windows
 from shardline.spec import ALL, Partitioning, Spec
-from shardline.spec.lookup_table import LookupTable
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
 from shardline.store.records import Drop, new_id, timestamp
@@ -48,7 +47,7 @@ class Warehouse(ParquetCopies):
         super().__init__(spec)
         self._source = cast(SqlSource, spec.source)
         self._reading = SqlReading.of_spec(spec, self._source)
-        self._is_lookup = isinstance(spec, LookupTable)
+        self._is_lookup = bool(self.spec.lookup)
         self._needed_for_windows = "`within` on `partition.column`" if self._is_lookup else "`partition`"
 
     @property

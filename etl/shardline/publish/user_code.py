@@ -1,25 +1,37 @@
-"""Takes a user's file to a worker, with the modules beside it that it imports."""
+"""A user's file, with the modules beside it that it imports: the code that a transform is fitted with."""
 
 import ast
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.util import resolve_name
+from importlib.util import cache_from_source, resolve_name
 from pathlib import Path
 
 
 def source_files(file: Path) -> dict[str, bytes]:
-    """The sources of a file that has been run and of the modules that it brought in, by path from its folder.
-
-    Import statements decide, since this process may have loaded other modules from there, such as its settings.
-    """
+    """Their sources, by path from the file's folder. Import statements decide, so nothing has to be run."""
     sources, waiting = dict[str, bytes](), [Path(file.name)]
     while waiting:
         if (path := waiting.pop()).as_posix() not in sources:
             source = sources[path.as_posix()] = (file.parent / path).read_bytes()
             for name in _imported_names(source, package=".".join(path.parent.parts)):
-                waiting.extend(_loaded_from(file.parent, name))
+                stem = Path(*name.split("."))
+                waiting += [
+                    one for one in (stem.with_suffix(".py"), stem / "__init__.py") if (file.parent / one).is_file()
+                ]
     return sources
+
+
+def unload_modules(file: Path) -> None:
+    """Has the next import read those modules anew, since this process may have loaded them before an edit."""
+    for path in map(Path, source_files(file)):
+        name = ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+        origin = getattr(sys.modules.get(name), "__file__", None)
+        if origin and Path(origin).resolve() == (file.parent / path).resolve():
+            del sys.modules[name]
+        with suppress(OSError):  # Python takes bytecode for current if the size and the second are the same
+            os.remove(cache_from_source(str(file.parent / path)))
 
 
 @contextmanager
@@ -37,8 +49,12 @@ def forgetting_modules(folder: Path) -> Iterator[None]:
 
 def _imported_names(source: bytes, package: str) -> set[str]:
     """Every dotted name that the source's import statements may load as a module, parent packages included."""
+    try:
+        nodes = ast.walk(ast.parse(source))
+    except (SyntaxError, ValueError):  # running it tells the user where
+        return set()
     names = []
-    for node in ast.walk(ast.parse(source)):
+    for node in nodes:
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -46,10 +62,3 @@ def _imported_names(source: bytes, package: str) -> set[str]:
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 names += [f"{module}.{alias.name}" for alias in node.names]
     return {name.rsplit(".", cut)[0] for name in names for cut in range(name.count(".") + 1)}
-
-
-def _loaded_from(folder: Path, name: str) -> list[Path]:
-    """The module's file, if it was loaded from this folder."""
-    origin, stem = getattr(sys.modules.get(name), "__file__", None), Path(*name.split("."))
-    candidates = (stem.with_suffix(".py"), stem / "__init__.py")
-    return [path for path in candidates if origin and Path(origin).resolve() == (folder / path).resolve()]

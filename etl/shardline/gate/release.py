@@ -1,0 +1,155 @@
+"""The guard on a release: it may not lose over half of the last one's rows, unless they were removed on purpose."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from shardline.dataset.dataset import Dataset
+from shardline.dataset.runs import RunContext
+from shardline.dataset.status import DatasetStatus
+from shardline.formats.manifest import Manifest, Rows
+from shardline.gate.approvals import Approvals
+from shardline.gate.contents import ReleaseContents
+from shardline.spec import Spec
+from shardline.spec.base import SpecKeys
+from shardline.store.records import Finding
+from shardline.wording import Control, Message, counted, listed
+
+
+@dataclass(frozen=True)
+class ShrinkInputs:
+    spec: Spec
+    status: DatasetStatus
+    contents: ReleaseContents
+    last: Manifest
+    last_spec: SpecKeys
+    """Empty if it is not known."""
+    forgotten_rows: Mapping[str, int]
+    """For each partition of the last release, how many of its rows read came from drops that are forgotten now."""
+    restaged_by_forget: Collection[str]
+    """The partitions whose present rows `forget` staged, as it does after withdrawing an image."""
+    erased: Collection[str]
+    """The partitions of the last release that hold erased rows."""
+    erased_rows: int
+    """How many rows have been erased since. Those partitions may have lost others too."""
+    dated: bool
+    """Whether it is a trial's, which keeps to some dates."""
+    approval: Finding | None
+    """What an ingest was allowed to leave of the release that was the newest then."""
+
+
+def approve_shrunk_release(dataset: Dataset, rows: int) -> None:
+    """Lets the publish that follows an ingest go down to its rows. That ends with the next release."""
+    finding = Finding.of("shrink", "", seen=rows, release=dataset.catalog.releases.newest() or 0)
+    dataset.update_state("approvals", {"release": finding.model_copy(update={"accepted": True}).model_dump()})
+
+
+def release_finding(
+    context: RunContext, status: DatasetStatus, contents: ReleaseContents, last: Manifest, approvals: Approvals
+) -> Finding | None:
+    """Reads what `admit_release` needs, if there is anything to judge."""
+    if contents.due or 2 * contents.rows.written >= last.rows.written:
+        return None
+    history, revocations = context.catalog.history, status.revocations
+    released = {staging.partition: staging for staging in context.dataset.stagings(last)}
+    forgotten = {
+        name: [staging.drops[drop] for drop, one in revocations.of_drops(staging).items() if one.cause == "forget"]
+        for name, staging in released.items()
+    }
+    drops = history.drops(drop_id for ids in forgotten.values() for drop_id in ids)
+    runs = history.runs(staging.run for staging in contents.stagings)
+    by_forget = {run.id for run in runs.values() if run.command == "forget"}
+    released_at = last.created_at.rstrip("Z")  # in whole seconds, so that it sorts before any time within its second
+    approval = context.catalog.state.of("approvals").get("release")
+    inputs = ShrinkInputs(
+        spec=context.spec,
+        status=status,
+        contents=contents,
+        last=last,
+        last_spec=history.spec_of(last),
+        forgotten_rows={name: sum(drops[i].fragments[name].rows for i in ids) for name, ids in forgotten.items()},
+        restaged_by_forget={
+            new.partition
+            for new in contents.stagings
+            if new.run in by_forget and (old := released.get(new.partition)) and old.settings == new.settings
+        },
+        erased={name for name, staging in released.items() if "erase" in revocations.causes(staging)},
+        erased_rows=sum(one.rows for one in context.erasures.requests if one.erased_at >= released_at),
+        dated=context.only is not None,
+        approval=Finding(**approval) if approval else None,
+    )
+    return admit_release(inputs, approvals)
+
+
+def admit_release(inputs: ShrinkInputs, approvals: Approvals) -> Finding:
+    """Judges contents that have under half of the last release's rows."""
+    before, after, earlier = inputs.last.rows.written, inputs.contents.rows.written, inputs.approval
+    sizes = f"{counted(after, 'row')}, where release {inputs.last.version} has {before:,}"
+    text = Message(f"Nothing was published: the release would have {sizes}. ", _cause(inputs))
+    finding = Finding.of(
+        "shrink", text, "If the loss is meant, ", Control("publish_allowing_shrink"), ".", seen=after, usual=before
+    )
+    meant = {cause: rows for cause, rows in _removed_on_purpose(inputs).items() if rows > 0}
+    was_approved = (
+        earlier and earlier.numbers["release"] == inputs.last.version and 2 * after >= earlier.numbers["seen"]
+    )
+    if 2 * after >= before - sum(meant.values()):
+        why = Message(f"because of {' and '.join(meant)}")
+    elif was_approved or approvals.covers(finding):
+        why = Message("as ", Control("allow_shrink"), " lets it")
+    else:
+        return finding
+    passed = {"text": Message(f"This release has {sizes}, ", why, "."), "remedy": Message(), "blocks": False}
+    return finding.model_copy(update=passed)
+
+
+def _removed_on_purpose(inputs: ShrinkInputs) -> dict[str, int]:
+    last, present = inputs.last.partitions, inputs.contents.partitions
+    within = {status.name for status in inputs.status.partitions if status.in_window}
+    left = last.keys() - within if inputs.spec.window or inputs.dated else set()
+    staying = {name: partition.rows for name, partition in last.items() if name not in left}
+    # The window's advance is ordinary only as far as the partitions that enter it can be published.
+    entering = sum(
+        status.delivered
+        for status in inputs.status.partitions
+        if status.name in inputs.contents.blocked and status.name not in last and status.name not in present
+    )
+    forgotten = 0
+    for name, rows in staying.items():
+        if name in inputs.restaged_by_forget:
+            forgotten += max(rows.written - present[name].rows.written, 0)
+        else:
+            forgotten += inputs.forgotten_rows.get(name, 0) * rows.written // max(rows.read, 1)
+    erased = sum(
+        max(rows.written - (present[name].rows.written if name in present else 0), 0)
+        for name, rows in staying.items()
+        if name in inputs.erased and (name in present or name not in inputs.contents.blocked)
+    )
+    old, new = Rows.total(staying.values()), inputs.contents.rows
+    spec = inputs.spec.describe()
+    edited = {key for key in ("where", "key") if inputs.last_spec and inputs.last_spec.get(key) != spec.get(key)}
+    return {
+        "the dates" if inputs.dated else "`window`": sum(last[name].rows.written for name in left) - entering,
+        "`erase`": min(erased, inputs.erased_rows),
+        "`forget`": forgotten,
+        "the edit of `where`": new.filtered - old.filtered if "where" in edited else 0,
+        "the edit of `key`": new.duplicate - old.duplicate if "key" in edited else 0,
+    }
+
+
+def _cause(inputs: ShrinkInputs) -> str:
+    contents, last = inputs.contents, inputs.last
+    present = contents.partitions
+    if blocked := [name for name in contents.blocked if name not in present]:
+        are = "is" if len(blocked) == 1 else "are"
+        left_out = f"{counted(len(blocked), 'partition')} {are} left out as blocked, such as {blocked[0]}: "
+        return Message(left_out, contents.blocked[blocked[0]])
+    old, new = last.rows, contents.rows
+    quarantined = Message(f"{new.quarantined:,} rows are quarantined. ", Control("quarantine"), ".")
+    losses = {
+        f"{new.read:,} rows are read, in place of {old.read:,}. Check `source` and `partition`.": old.read - new.read,
+        quarantined: new.quarantined - old.quarantined,
+        f"{new.filtered:,} rows are filtered, by `where` or `on_null: drop`.": new.filtered - old.filtered,
+        f"{new.duplicate:,} rows are duplicates under `key`.": new.duplicate - old.duplicate,
+    }
+    gone = [name for name in last.partitions if name not in present]
+    return Message(max(losses, key=losses.__getitem__), f" It would lack {listed(gone, 2)}." if gone else "")

@@ -1,0 +1,58 @@
+"""What the work items of a build share. It travels to the workers, and has no password."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from shardline.columns.expressions import Expressions
+from shardline.images.join import IndexCache
+from shardline.ingest.quality import open_validator
+from shardline.lookups.database import LookupDatabase
+from shardline.lookups.state import LookupState
+from shardline.spec import Column, Spec
+from shardline.spec.settings import BuildSettings, TableSpec, lookup_table
+from shardline.store import Store
+
+if TYPE_CHECKING:
+    from shardline.ingest.quality.gate import SuiteValidator
+
+
+@dataclass
+class BuildContext:
+    store: Store
+    settings: BuildSettings
+    lookups: Mapping[str, LookupState]
+    counted: Mapping[str, Column]
+    sketched: Mapping[str, Column]
+    """These two name the statistics to make while the rows are at hand. Any that are missing are made later."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BuildContext, (self.store, self.settings, self.lookups, self.counted, self.sketched)
+
+    @property
+    def spec(self) -> Spec:
+        return self.settings.spec
+
+    @cached_property
+    def expressions(self) -> Expressions:
+        return Expressions(self.spec)
+
+    @cached_property
+    def validator(self) -> "SuiteValidator | None":
+        return open_validator(self.settings.suite, self.spec)
+
+    @cached_property
+    def tables(self) -> dict[str, TableSpec]:
+        return {name: lookup_table(self.spec, name) for name in self.spec.lookups}
+
+    @cached_property
+    def indexes(self) -> IndexCache:
+        return IndexCache()
+
+    @cached_property
+    def database(self) -> LookupDatabase:
+        return LookupDatabase(self.store)
+
+    def close(self) -> None:
+        self.database.close()

@@ -1,0 +1,96 @@
+"""Reads the history by which the gate judges the partitions of one round."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property, lru_cache, partial
+
+import pyarrow as pa
+
+from shardline.catalog import PartitionState
+from shardline.dataset.baselines import baselines_of, stored_baselines
+from shardline.dataset.runs import RunContext
+from shardline.dataset.status import DatasetStatus, PartitionStatus
+from shardline.gate.partitions import PartitionHistory
+from shardline.profiles.peers import Peers
+from shardline.profiles.sketches import ColumnSketch
+from shardline.profiles.stored import sketch_staging
+from shardline.store.base import DamagedFileError
+from shardline.store.records import Baseline, Staging
+
+_KEPT_SKETCHES = 40  # a little over the four weeks that a day's peers reach back
+
+
+class HistoryReader:
+    """It reads records and profiles, and no rows. Each partition that passes is a peer for the next."""
+
+    def __init__(self, context: RunContext, current: DatasetStatus, due: Sequence[PartitionStatus]) -> None:
+        self._context, self._current = context, current
+        self._stored = stored_baselines(context.dataset)
+        own = self._baselines(status.state for status in due if status.state and status.good)
+        self._by_name = self._stored | {baseline.partition: baseline for baseline in own}
+        self._present = {drop.sha256 for drop in current.ledger.values() if drop.state in ("active", "renamed")}
+        self._stagings: dict[str, Staging] = {}
+        self._given: dict[str, dict[str, ColumnSketch]] = {}
+        self._cached_sketches = lru_cache(_KEPT_SKETCHES)(self._load_sketches)
+        self._peers = Peers(context.spec.partition, {}) if context.spec.partition else None
+        for status in current.partitions:
+            self.passed(status, status.publishable)
+
+    def of(self, status: PartitionStatus, built: Staging, sketches: dict[str, ColumnSketch]) -> PartitionHistory:
+        """`sketches` are those of the `built` staging, unless no worker has made them."""
+        self._given, baseline = {built.id: sketches}, self._by_name.get(status.name)
+        is_comparable = baseline is not None and baseline.origin == self._context.origin
+        return PartitionHistory(
+            baseline=baseline,
+            redelivered=bool(baseline and is_comparable and not self._present.issuperset(baseline.copies)),
+            transactional=self._context.source.transactional,
+            peers=self._peers,
+            sketches=self._sketches,
+            has_new_rows=cache(partial(self._has_new_rows, status)),
+        )
+
+    def passed(self, status: PartitionStatus, staging: Staging | None) -> None:
+        is_whole = staging and staging.rows.written and status.ended and not (staging.unended or staging.reason)
+        if self._peers and staging and status.window and is_whole and not status.stray:
+            self._peers.add(status.window, staging)
+
+    def _has_new_rows(self, status: PartitionStatus) -> bool:
+        """An edit of `partition` moves rows to other partitions, so they are known again by their drop and time."""
+        span = (status.window.start, status.window.end) if status.window else None
+        own = self._by_name.get(status.name)
+
+        def has_passed(copy: str) -> bool:
+            verdicts = [passed for baseline, passed in self._by_copy.get(copy, ()) if baseline.overlaps(span)]
+            return bool(verdicts) and all(verdicts)
+
+        unknown = (drop.sha256 for drop in status.drops if not (own and own.span == span and drop.sha256 in own.copies))
+        return not all(map(has_passed, unknown))
+
+    @cached_property
+    def _by_copy(self) -> dict[str, list[tuple[Baseline, bool]]]:
+        """For each drop's hash, where its rows have passed, and where they are held."""
+        states, newest = self._current.states, self._context.dataset.newest()
+        # The release remembers the partitions that an interrupted run has staged under an edited zone already.
+        released = [PartitionState(one, one) for one in self._context.dataset.stagings(newest)] if newest else []
+        own = self._baselines([*states.values(), *released])
+        passed = {(copy, baseline.span) for baseline in own for copy in baseline.copies}
+        found: dict[str, list[tuple[Baseline, bool]]] = {}
+        for baseline in [*own, *self._stored.values()]:
+            for copy in (*baseline.copies, *baseline.held):
+                found.setdefault(copy, []).append(
+                    (baseline, copy in baseline.copies or (copy, baseline.span) in passed)
+                )
+        return found
+
+    def _baselines(self, states: Iterable[PartitionState]) -> list[Baseline]:
+        return baselines_of(self._context.dataset, states, self._current.revocations, self._current.drops)
+
+    def _sketches(self, staging: Staging) -> dict[str, ColumnSketch]:
+        self._stagings[staging.id] = staging
+        return self._cached_sketches(staging.id)
+
+    def _load_sketches(self, staging_id: str) -> dict[str, ColumnSketch]:
+        store, columns = self._context.store, self._context.spec.written_columns
+        try:
+            return self._given.pop(staging_id, None) or sketch_staging(store, self._stagings[staging_id], columns)
+        except (DamagedFileError, pa.ArrowInvalid):  # staging that partition again must stay possible, to mend it
+            return {}

@@ -1,0 +1,176 @@
+"""What parsing and building are given in place of the spec. A step's key is the hash of all that it is given."""
+
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+from shardline.formats.digest import digest
+from shardline.formats.values import TIMES, USABLE_YEARS
+from shardline.spec.base import BUILD, PARSE
+from shardline.spec.column import Column, NullRule
+from shardline.spec.dataset import Spec
+from shardline.spec.kinds import SECTIONS
+from shardline.spec.source import SourceSection, SqlSource
+from shardline.spec.suite import Suite
+from shardline.spec.windows import Partitioning
+
+
+class TableSpec(Spec):
+    """The dataset's source or a lookup's, as it is synced and parsed. All other keys of a spec have their defaults.
+
+    A lookup's columns are its keys, its time and its values. It has a `partition` only if it is read window by window.
+    """
+
+    times: Partitioning | None
+    """Its time column, and the windows by which its rows are stored."""
+    timezone: str
+    lookup: str = ""
+    """The lookup's name, if it is one's."""
+    keys: dict[str, str] = {}
+    """Each of a lookup's keys by its name here, and the column of ours that it must equal."""
+    values: list[str] = []
+    keeps_ties: bool = False
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def source_place(self) -> str:
+        return f"{self.file}: lookups.{self.lookup}.source" if self.lookup else super().source_place
+
+    def parsing(self) -> dict[str, Any]:
+        """The settings that decide a drop's fragments, besides the source's options."""
+        settings: dict[str, Any] = {
+            "columns": {name: column.settings_of(PARSE) for name, column in self.read_columns.items()},
+            "partition": self.partition and self.partition.settings_of(PARSE),
+        }
+        if timing := _timing_columns(self):
+            settings["derived"] = [[name, column.settings_of(PARSE | BUILD)] for name, column in timing.items()]
+        if self.lookup:
+            times = self.times and self.times.settings("column", "grain")
+            settings["lookup"] = [list(self.keys), times, self.timezone, self.keeps_ties, self.max_quarantined]
+        return settings
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    """What a partition's rows are built under."""
+
+    spec: Spec
+    """It has only the keys of parsing and building."""
+    parsing: str
+    """A hash of the sources' kinds and options, which `spec` lacks."""
+    nulls: dict[str, NullRule]
+    weights: list[str]
+    suite: Suite | None
+
+    @classmethod
+    def of(cls, spec: Spec, suite: Suite | None) -> Self:
+        own, sources = spec.only(PARSE | BUILD), {"": spec.source} | {n: one.source for n, one in spec.lookups.items()}
+        bare = {name: SourceSection(kind=source.kind) for name, source in sources.items()}
+        lookups = {name: one.model_copy(update={"source": bare[name]}) for name, one in own.lookups.items()}
+        # The suite counts by its rules, `on_null` by `nulls`, and a split's dates by where they fall in a partition.
+        split = own.split and own.split.model_copy(update={"dates": {}})
+        columns = {name: column.model_copy(update={"on_null": None}) for name, column in own.columns.items()}
+        keys = {
+            "name": "",
+            "columns": columns,
+            "source": bare[""],
+            "lookups": lookups,
+            "expectations": None,
+            "split": split,
+        }
+        return cls(
+            spec=own.model_copy(update=keys),
+            parsing=digest({name: source.settings_of(PARSE) for name, source in sources.items()}),
+            nulls={name: column.null_rule for name, column in spec.columns.items() if column.null_rule != "fill"},
+            weights=[name for name, column in spec.columns.items() if column.role == "weight"],
+            suite=suite,
+        )
+
+    @cached_property
+    def key(self) -> str:
+        derived = [name for name, column in self.spec.columns.items() if column.expr]  # only their order matters
+        suite = self.suite and self.suite.fingerprint
+        return digest(self.spec.settings(), derived, self.parsing, self.nulls, sorted(self.weights), suite)
+
+
+def table_of(spec: Spec) -> TableSpec:
+    """The dataset's own table. A plug-in is promised the whole spec, and answers for its own `settings`."""
+    if isinstance(spec, TableSpec):
+        return spec
+    keys = dict(spec)
+    if spec.source.kind in SECTIONS:
+        timing = _timing_columns(spec)
+        columns = {name: column.only(PARSE) for name, column in spec.read_columns.items()}
+        if timing:  # an expression may name any column, and finds those null that are not read
+            columns |= {name: one.only(PARSE | BUILD) for name, one in (spec.underived_columns | timing).items()}
+        keys = {"name": spec.name, "source": spec.source, "partition": spec.partition, "columns": columns}
+    table = TableSpec.model_construct(**keys, times=spec.partition, timezone=spec.zone.key)
+    table._file = spec.file
+    return table
+
+
+def lookup_table(spec: Spec, name: str) -> TableSpec:
+    lookup = spec.lookups[name]
+    values = {key: _as_delivered(column, lookup.last) for key, column in spec.looked_up(name).items()}
+    columns, keys = dict(values), {}
+
+    def declare(theirs: str, kind: str) -> str:
+        own = f"{name}.{theirs}"
+        while own in columns:
+            own += "_"
+        columns[own] = Column(**{"type": kind, "from": [theirs], "format": lookup.format if kind in TIMES else []})
+        return own
+
+    for ours, theirs in sorted(lookup.match.items(), key=lambda pair: pair[1]):
+        keys[declare(theirs, spec.columns[ours].type)] = ours
+    times = None
+    if lookup.as_of:
+        column = declare(lookup.as_of.column, "timestamp")
+        grain = spec.partition.grain if spec.partition else "year"
+        times = Partitioning(column=column, grain=grain, timezone=spec.zone.key)
+    table = TableSpec.model_construct(
+        name=spec.name,
+        source=lookup.source,
+        partition=_reading_windows(spec, name, times),
+        columns=columns,
+        max_quarantined=spec.max_quarantined,
+        lookup=name,
+        keys=keys,
+        times=times,
+        values=sorted(values),
+        keeps_ties=bool(lookup.as_of and lookup.as_of.ties == "keep"),
+        timezone=spec.zone.key,
+    )
+    table._file = spec.file
+    return table
+
+
+def _as_delivered(column: Column, last: int | None) -> Column:
+    """The column as the lookup's source has it. With `last`, that is one element of its lists."""
+    single = {"type": column.element, "max_length": None, "cut": "end"} if last else {}
+    return column.only(PARSE).model_copy(update=single)
+
+
+def _reading_windows(spec: Spec, name: str, times: Partitioning | None) -> Partitioning | None:
+    """How a warehouse is asked for the lookup, if a partition's span tells which of its rows are within reach."""
+    lookup, partition = spec.lookups[name], spec.partition
+    if not (isinstance(lookup.source, SqlSource) and lookup.as_of and partition and times):
+        return None
+    if lookup.as_of.within is None or spec.time_of(name) != partition.column:
+        return None
+    # A longer window would be read again, and lose rows, after a warehouse has purged its first days.
+    grain = "hour" if partition.grain == "hour" else "day"
+    return times.model_copy(update={"grain": grain, "start": date(USABLE_YEARS.start, 1, 2)})
+
+
+def _timing_columns(spec: Spec) -> dict[str, Column]:
+    """The derived columns that it takes to place a row: `partition.column`, and those that its `expr` can see."""
+    if spec.partition is None or not spec.columns[spec.partition.column].expr:
+        return {}
+    derived = [name for name, column in spec.columns.items() if column.expr]
+    return {name: spec.columns[name] for name in derived[: derived.index(spec.partition.column) + 1]}
