@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Any
 
 from shardline.audit.report.request import PageRequest as PageRequest
 from shardline.audit.report.request import Tab as Tab
-from shardline.dataset import announcements
-from shardline.dataset.announcements import Announcement as Announcement
-from shardline.dataset.caller import Caller as Caller
+from shardline.dataset import releases as dataset_releases
 from shardline.dataset.dataset import Access
-from shardline.dataset.location import Location as Location
-from shardline.dataset.references import has_dataset as has_dataset
-from shardline.dataset.references import open_named, release_of, tags_of
+from shardline.dataset.dataset import Caller as Caller
+from shardline.dataset.dataset import Location as Location
+from shardline.dataset.releases import Announcement as Announcement
+from shardline.dataset.releases import has_dataset as has_dataset
+from shardline.dataset.releases import open_named, release_of, tags_of
 from shardline.dataset.runs import RunContext, open_run, record_run
 from shardline.errors import DataError, message_of
 from shardline.formats.manifest import ReleaseRows as ReleaseRows
 from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
-from shardline.ingest.extract.drops import ExtractResult as ExtractResult
+from shardline.ingest.extract.tables import ExtractResult as ExtractResult
 from shardline.ingest.periods import Dates as Dates
 from shardline.ingest.periods import Interval as Interval
 from shardline.ingest.steps import IngestResult as IngestResult
@@ -37,27 +37,27 @@ from shardline.publish.plan.inputs import RefitRequest as RefitRequest
 from shardline.publish.steps import LastStep as LastStep
 from shardline.publish.steps import PublishResult as PublishResult
 from shardline.spec import Spec
-from shardline.telemetry.library_logging import quiet_libraries
+from shardline.telemetry.progress import quiet_libraries
 from shardline.wording import Message
 
 if TYPE_CHECKING:
-    from shardline.audit.dag_runs import DagRunOutcome as DagRunOutcome
     from shardline.audit.diff import DiffResult as DiffResult
     from shardline.audit.file_lineage import FileLineageResult as FileLineageResult
     from shardline.audit.inspect import InspectResult as InspectResult
     from shardline.audit.lineage import LineageResult as LineageResult
+    from shardline.audit.quarantine import BlockedPartition as BlockedPartition
     from shardline.audit.quarantine import QuarantineResult as QuarantineResult
-    from shardline.audit.rejections import BlockedPartition as BlockedPartition
+    from shardline.audit.releases import DagRunOutcome as DagRunOutcome
     from shardline.audit.releases import ReleasesResult as ReleasesResult
     from shardline.audit.report.files import ReportResult as ReportResult
     from shardline.maintain.discard import DiscardResult as DiscardResult
-    from shardline.maintain.erase.result import DatasetErasure as DatasetErasure
-    from shardline.maintain.erase.result import EraseResult as EraseResult
+    from shardline.maintain.erase.command import DatasetErasure as DatasetErasure
+    from shardline.maintain.erase.command import EraseResult as EraseResult
     from shardline.maintain.gc import GcResult as GcResult
     from shardline.maintain.recover import RecoverResult as RecoverResult
     from shardline.maintain.tag import TagResult as TagResult
     from shardline.maintain.verify import VerifyResult as VerifyResult
-    from shardline.scaffold.result import InitResult as InitResult
+    from shardline.scaffold.writing import InitResult as InitResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,12 +168,12 @@ def publish_until(
 
 def unannounced(name: str, location: Location) -> list[Announcement]:
     with open_named(name, location) as dataset:
-        return announcements.unannounced(dataset)
+        return dataset_releases.unannounced(dataset)
 
 
 def mark_announced(name: str, location: Location, versions: Iterable[int]) -> None:
     with open_named(name, location, "write") as dataset:
-        announcements.mark_announced(dataset, versions)
+        dataset_releases.mark_announced(dataset, versions)
 
 
 # Auditing. A reference is `NAME`, `NAME@VERSION` or `NAME@TAG`.
@@ -220,7 +220,7 @@ def quarantine(
 def diff(first: str, second: str, location: Location) -> "DiffResult":
     """Compares two releases. A bare `second` is a number or tag of the first's dataset, or else another dataset."""
     from shardline.audit.diff import compare_releases
-    from shardline.audit.loaded_release import LoadedRelease
+    from shardline.audit.releases import LoadedRelease
 
     name = first.partition("@")[0]
     with open_named(first, location) as one:
@@ -275,21 +275,21 @@ def notice_page(name: str | None, text: str, tab: Tab) -> str:
 
 
 def dag_run_outcome(name: str, location: Location, dag_id: str, dag_run_id: str) -> "DagRunOutcome":
-    from shardline.audit.dag_runs import outcome_of
+    from shardline.audit.releases import outcome_of
 
     with open_named(name, location) as dataset:
         return outcome_of(dataset, dag_id, dag_run_id)
 
 
 def blocked_partitions(name: str, location: Location, detailed: list[str]) -> "dict[str, BlockedPartition]":
-    from shardline.audit.rejections import blocked_partitions
+    from shardline.audit.quarantine import blocked_partitions
 
     with open_named(name, location) as dataset:
         return blocked_partitions(dataset, detailed)
 
 
 def export_rejected(name: str, location: Location, staging_id: str, output: Path) -> str:
-    from shardline.audit.rejections import export_rejected
+    from shardline.audit.quarantine import export_rejected
 
     with open_named(name, location) as dataset:
         return export_rejected(dataset, staging_id, output)

@@ -13,7 +13,7 @@ from typing import Any
 import tfrecorder
 from shardline.cli.terminal import say, terminal
 from shardline.errors import ShardlineError, UsageError
-from shardline.telemetry.library_logging import verbose
+from shardline.telemetry.progress import verbose
 
 _COMMANDS: dict[str, Callable[..., Any]] = {
     "convert": tfrecorder.convert,

@@ -9,8 +9,7 @@ from typing import Any
 from shardline.errors import DataError
 from shardline.sources.listing import normalize_path
 from shardline.store import Store
-from tfrecorder._errors import BadCall
-from tfrecorder._folder import new_folder
+from tfrecorder._folder import BadCall, new_folder
 from tfrecorder._job import PathArgument
 from tfrecorder._load import compression_of, matching_files, records, split_files
 

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from shardline.buckets import is_url
+from shardline.errors import UsageError
 from shardline.store import Store, open_store
+
+
+class BadCall(UsageError, AttributeError):
+    """TFRecorder raises AttributeError for a bad call, and programs catch that."""
+
 
 _CLAIM = "_claimed"
 

@@ -1,33 +1,139 @@
 """One conversion: a Shardline run in a folder of its own, whose release is then laid out as TFRecorder's output."""
 
+import itertools
 import json
 import logging
 import os
+import posixpath
 import re
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import pandas as pd
+from zlib_ng import gzip_ng
 
 import shardline
 from shardline import api
-from shardline.dataset.faults import system_faults
+from shardline.dataset.dataset import system_faults
 from shardline.errors import DataError
-from shardline.formats import paths
-from shardline.formats.manifest import Manifest
+from shardline.formats import paths, tfrecord
+from shardline.formats.manifest import Manifest, Split
 from shardline.sources.listing import normalize_path
+from shardline.store import Store
 from shardline.wording import counted
-from tfrecorder._errors import BadCall
-from tfrecorder._folder import empty_folder, new_folder
-from tfrecorder._output import lay_out
-from tfrecorder._spec import NAME, make_spec, spec_rows
+from tfrecorder import types
+from tfrecorder._folder import BadCall, empty_folder, new_folder
+from tfrecorder._rows import SPLITS
 from tfrecorder.input_schema import Schema
+
+# Says a TFRecorder schema as a Shardline spec.
+
+NAME = "tfrecords"
+_IMAGE_NAMES = ("image", *(f"image_{name}" for name in ("name", "height", "width", "channels", "bytes", "sha256")))
+_NUMBERS = {types.IntegerInput: "int", types.FloatInput: "float", types.IntegerLabel: "int"}
+_NO_NUMBER = ["NA", "N/A", "NaN", "nan", "null", "NULL", "None"]
+
+
+def _make_spec(schema: Schema, scale: bool, compression: str, scratch: Path) -> dict[str, Any]:
+    """What no built-in transform gives is left to `_features`, as the spec's `preprocess`."""
+    columns: dict[str, Any] = {}
+    labels, categories = list[str](), list[str]()
+    for name, kind in schema.input_schema_map.items():
+        if schema.image_uri_key and name in _IMAGE_NAMES and kind != types.ImageUri:
+            raise BadCall(f"The column {name!r} has a name that the image needs. Rename it.")
+        if kind in _NUMBERS:
+            scaled = {"transform": "zscore"} if scale and kind != types.IntegerLabel else {}
+            columns[name] = {"type": _NUMBERS[kind], **scaled}
+        elif kind == types.ImageUri:
+            columns["image"] = {"type": "image", "mode": "keep", "role": "ignore", "on_null": "quarantine"}
+            columns |= {"image_name": "bytes", "image_height": "int", "image_width": "int"}
+        elif kind == types.StringLabel:
+            columns[name] = {"type": "bytes", "role": "ignore", "on_null": "quarantine"}
+            labels.append(name)
+        elif kind == types.CategoricalInput and scale:
+            columns[name] = {"type": "bytes", "role": "ignore"}
+            categories.append(name)
+        else:
+            columns[name] = "string" if kind == types.SplitKey else "bytes"
+    preprocess = scratch / "features.py"
+    call = f"preprocessing({labels!a}, {categories!a}, {schema.image_uri_key is not None})"
+    preprocess.write_text(f"from tfrecorder._features import preprocessing\n\npreprocessing_fn = {call}\n")
+    return {
+        "name": NAME,
+        "source": {"kind": "memory", "trim": False},
+        "columns": columns,
+        "split": {"column": schema.split_key},
+        "max_quarantined": 1,
+        "preprocess": f"{preprocess}:preprocessing_fn",
+        "output": {"compression": compression},
+    }
+
+
+def _spec_rows(frame: pd.DataFrame, schema: Schema) -> dict[str, Any]:
+    """The rows under the spec's names."""
+    columns = dict(frame.items())
+    # Shardline would take `train` as well.
+    columns[schema.split_key] = [split if split in SPLITS else "?" for split in map(str, frame[schema.split_key])]
+    for name, kind in schema.input_schema_map.items():
+        if kind in _NUMBERS and pd.api.types.infer_dtype(frame[name]) == "string":
+            columns[name] = frame[name].str.strip().replace(_NO_NUMBER, "")
+    if schema.image_uri_key:
+        uris = [
+            os.fspath(uri) if isinstance(uri, str | os.PathLike) else "" for uri in columns.pop(schema.image_uri_key)
+        ]
+        columns |= {"image": uris, "image_name": [posixpath.basename(uri) for uri in uris]}
+    return columns
+
+
+# Gives a release's files TFRecorder's names.
+
+_LEVEL = 5
+
+
+def _lay_out(store: Store, work: str, manifest: Manifest, num_shards: int, *, compressed: bool) -> None:
+    """Moves a release's files out of the folder `work`. With `num_shards`, its shards must not be compressed."""
+    suffix = tfrecord.SUFFIXES["gzip" if compressed else "none"]
+    for name, split in manifest.splits.items():
+        count = num_shards or len(split.shards)
+        targets = [f"{name}-{index:05d}-of-{count:05d}{suffix}" for index in range(count)]
+        if num_shards:
+            _deal(store, work, split, targets, compressed)
+        else:
+            for shard, target in zip(split.shards, targets, strict=True):
+                _move(store, f"{work}/{shard.path}", target)
+    transform = f"{work}/{manifest.transform.path}/"
+    for entry in [*store.walk(transform + "transform_fn"), *store.walk(transform + "transformed_metadata")]:
+        _move(store, entry.path, entry.path.removeprefix(transform))
+
+
+def _move(store: Store, source: str, target: str) -> None:
+    with store.local(source) as file:
+        store.put(target, file)
+
+
+def _deal(store: Store, work: str, split: Split, targets: list[str], compressed: bool) -> None:
+    """Copies the records, as they are, into files of equal numbers."""
+    records = (record for shard in split.shards for record in _framed(store, f"{work}/{shard.path}"))
+    with store.scratch() as scratch:
+        for index, target in enumerate(targets):
+            with gzip_ng.open(scratch / target, "wb", _LEVEL) if compressed else open(scratch / target, "wb") as file:
+                file.writelines(islice(records, len(range(index, split.records, len(targets)))))
+            store.put(target, scratch / target)
+
+
+def _framed(store: Store, path: str) -> Iterator[bytes]:
+    """Each record with its length and its two checksums."""
+    with store.local(path) as local, local.open("rb") as file:
+        for data, bounds in tfrecord.scan(iter(lambda: file.read(2**20), b"")):
+            yield from (data[start:stop] for start, stop in itertools.pairwise(bounds))
+
 
 PathArgument = str | os.PathLike[str]
 
@@ -80,7 +186,7 @@ class Settings:
 
 
 def run_job(frame: pd.DataFrame, schema: Schema, output_dir: PathArgument, settings: Settings) -> dict[str, Any]:
-    parent, rows = normalize_path(os.fspath(output_dir)), spec_rows(frame, schema)
+    parent, rows = normalize_path(os.fspath(output_dir)), _spec_rows(frame, schema)
     if settings.on_dataflow:
         for path in filter(None, [parent, *(rows["image"] if schema.image_uri_key else [])]):
             if not path.startswith("gs://"):
@@ -88,14 +194,14 @@ def run_job(frame: pd.DataFrame, schema: Schema, output_dir: PathArgument, setti
     with system_faults(), tempfile.TemporaryDirectory(prefix="tfrecorder-") as scratch:
         # Records that are dealt into a set number of files are compressed then.
         compression = "gzip" if settings.compression and not settings.num_shards else "none"
-        spec = make_spec(schema, settings.scale, compression, Path(scratch))
+        spec = _make_spec(schema, settings.scale, compression, Path(scratch))
         with new_folder(parent, f"tfrecorder-{{}}-{settings.job_label}") as store:
             place = api.Location(store.url_of(_WORK), f"sqlite:///{scratch}/catalog.sqlite")
             options = settings.beam_options(store.url)
             discarded = _convert(spec, rows, place, settings.runner, options)
             work = f"{_WORK}/{NAME}"
             manifest = Manifest.loads(store.read(f"{work}/{paths.manifest(1)}"), store.url)
-            lay_out(store, work, manifest, settings.num_shards, compressed=bool(settings.compression))
+            _lay_out(store, work, manifest, settings.num_shards, compressed=bool(settings.compression))
             store.write(_DISCARDED, _discarded_lines(frame, discarded))
         empty_folder(store, _WORK)
     if discarded:

@@ -11,7 +11,7 @@ from shardline.buckets import is_url
 from shardline.errors import DataError, suggest
 from shardline.sources.image_folder import images_among
 from shardline.sources.listing import Listing, normalize_path
-from tfrecorder._errors import BadCall
+from tfrecorder._folder import BadCall
 from tfrecorder.input_schema import Schema
 
 SPLITS = ("TRAIN", "VALIDATION", "TEST")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from shardline.errors import suggest
 from tfrecorder import schema, types
-from tfrecorder._errors import BadCall
+from tfrecorder._folder import BadCall
 
 
 class Schema:

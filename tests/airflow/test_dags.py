@@ -176,7 +176,7 @@ def test_a_blocked_day_is_red_where_it_is_covered_or_comes_late(run, project):
         done = run("ingest", logical_date=night_after(night))
         assert (done.states["check"], done.tries["check"], done.states["validate"]) == (state, 1, "success")
         assert [asset for asset, _ in done.events] == ["shardline://data/staged"]
-        assert [text[:21] for text in done.problems] == ["2024-01-02 is blocked"] * (state == "failed")
+        assert done.problems == {"blocked": ["2024-01-02"] * (state == "failed"), "refused": []}
     assert project.staged("x") == [1]
     assert done.warnings == [
         "Blocked 2024-01-02, after reading 2 rows.",
@@ -192,7 +192,7 @@ def test_an_anomaly_is_logged_and_the_form_accepts_it(run, project):
     blocked = run("ingest")
     assert blocked.states["check"] == "failed"
     assert "Anomaly in 2024-01-04: it has 10 rows, against the usual 100." in blocked.warnings
-    assert blocked.problems[0].endswith('or trigger data_ingest with 2024-01-04 in "Accept anomalies".')
+    assert blocked.errors[-1].endswith('or trigger data_ingest with 2024-01-04 in "Accept anomalies".')
     assert run("ingest", run_conf={"accept": "2024-01-04"}).states["check"] == "success"
     assert len(project.staged("id")) == 310
 

@@ -7,7 +7,7 @@ import pytest
 
 from shardline import api
 from shardline.audit.health import load_health
-from shardline.dataset.references import open_named
+from shardline.dataset.releases import open_named
 from shardline.errors import UsageError
 from tests.helpers import tab
 from tests.helpers.project import AT_AND_ID, DAILY, expectation

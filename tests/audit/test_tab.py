@@ -8,7 +8,7 @@ import pytest
 
 from shardline import api
 from shardline.audit.report import release_page
-from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Caller
 from shardline.errors import UsageError
 from shardline.spec import load_spec
 from tests.helpers import tab

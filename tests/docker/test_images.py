@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy as sa
 import yaml
 
-from shardline.workers import wheel
+from shardline.workers import beam_runner
 from tests.helpers import servers
 from tests.helpers.elsewhere import work_elsewhere
 from tests.helpers.project import REPOSITORY
@@ -79,7 +79,7 @@ def test_ports_are_on_loopback_and_no_secret_is_fixed(secrets):
 def test_the_worker_has_the_drivers_beam_and_what_work_items_need():
     words = {word for instruction in instructions("worker") for word in instruction}
     (beam,) = re.findall(r"^apache-beam==(.*)", (REPOSITORY / "constraints.txt").read_text(), re.MULTILINE)
-    assert {f"apache/beam_python3.11_sdk:{beam}", f"apache-beam[gcp]=={beam}", *wheel._NEEDS.split()} <= words
+    assert {f"apache/beam_python3.11_sdk:{beam}", f"apache-beam[gcp]=={beam}", *beam_runner._NEEDS.split()} <= words
     assert {"duckdb", "pandas", "great-expectations", "xopen", "isal", "tensorflow-transform"} <= words
 
 

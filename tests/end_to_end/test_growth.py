@@ -17,8 +17,8 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.system) for seed in (1, 2, 3)
 @pytest.fixture(autouse=True)
 def narrow_tables(monkeypatch):
     """As with millions of tokens, a night loads only its own."""
-    monkeypatch.setattr("shardline.publish.plan.shards._MANY_TOKENS", 8)
-    monkeypatch.setattr("shardline.publish.plan.shards._BYTES_A_TOKEN", 10**6)
+    monkeypatch.setattr("shardline.publish.plan.builder._MANY_TOKENS", 8)
+    monkeypatch.setattr("shardline.publish.plan.builder._BYTES_A_TOKEN", 10**6)
 
 
 def history(project, draw, steps):

@@ -13,8 +13,7 @@ import pytest
 
 import shardline
 from shardline import api
-from shardline.dataset.caller import Caller
-from shardline.dataset.location import Location
+from shardline.dataset.dataset import Caller, Location
 from shardline.reader import open_release
 from shardline.spec import load_spec
 from tests.helpers.contents import contents, unpack_store

@@ -45,6 +45,7 @@ def run(spec, half, environment, seconds=600, **arguments):
     with (
         mock.patch.object(log, "warning", wraps=log.warning) as warning,
         mock.patch.object(log, "info", wraps=log.info) as info,
+        mock.patch.object(log, "error", wraps=log.error) as error,
     ):
         done = dag.test(**{"logical_date": None} | arguments)
     with create_session() as session:
@@ -57,6 +58,7 @@ def run(spec, half, environment, seconds=600, **arguments):
             problems=next((t.xcom_pull("validate", session=session) for t in tasks if t.task_id == "check"), None),
             warnings=[call.args[0] % call.args[1:] for call in warning.call_args_list],
             infos=[call.args[0] % call.args[1:] for call in info.call_args_list],
+            errors=[call.args[0] % call.args[1:] for call in error.call_args_list],
             events=[(event.asset.name, event.extra) for event in events.order_by(AssetEvent.id)],
         )
 
@@ -82,7 +84,7 @@ def scheduled_partitions(spec, first, last):
     for info in dag.iter_dagrun_infos_between(pendulum.instance(first), pendulum.instance(last)):
         start, end = info.data_interval
         run = SimpleNamespace(data_interval_start=start, data_interval_end=end, run_type="backfill")
-        period = period_of(loaded, run, {"start": "2020-01-01"})  # a form that a backfill must ignore
+        period = period_of(loaded, run, {"start": "2020-01-01", "end": None})  # a form that a backfill must ignore
         windows = period.windows(loaded.partition)
         found.append((start.astimezone(loaded.zone).date().isoformat(), [window.name for window in windows]))
     return found
@@ -106,7 +108,7 @@ def waits(counts, waited):
 def url_of(**fields):
     from airflow.sdk import Connection
 
-    from shardline.airflow.connections import url_of
+    from shardline.airflow.tasks import url_of
 
     return url_of(Connection(conn_id="id", **fields))
 

@@ -11,9 +11,7 @@ import yaml
 
 import shardline
 from shardline import api
-from shardline.dataset.caller import Caller
-from shardline.dataset.dataset import open_dataset
-from shardline.dataset.location import Location
+from shardline.dataset.dataset import Caller, Location, open_dataset
 from shardline.dataset.runs import open_run
 from shardline.formats.manifest import SPLITS
 from shardline.gate.approvals import Approvals

@@ -8,10 +8,9 @@ import pyarrow as pa
 
 from shardline.formats import paths
 from shardline.formats.manifest import Feature, Manifest, Partition, Rows, Split, Transform
-from shardline.publish.convert.block import FeatureValues
+from shardline.publish.convert.encoding import FeatureValues, frame
 from shardline.publish.convert.item import WorkItem
 from shardline.publish.convert.shards import ShardWriter
-from shardline.publish.convert.wire import frame
 from shardline.store import open_store
 
 LAYOUTS = ("examples", "packed")

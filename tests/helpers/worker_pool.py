@@ -16,8 +16,8 @@ from apache_beam.runners.worker.sdk_worker import SdkHarness
 PORT = 50000
 LOADED = [
     "tests.helpers.worker_pool",
-    *("shardline.ingest.extract.tasks", "shardline.ingest.stage.tasks", "shardline.ingest.quality.gate"),
-    *("shardline.publish.convert.worker", "shardline.publish.fit.worker", "shardline.workers.beam_items", "s3fs"),
+    *("shardline.ingest.extract.tasks", "shardline.ingest.stage.tasks", "shardline.ingest.quality.validator"),
+    *("shardline.publish.convert.worker", "shardline.publish.fit.worker", "shardline.workers.cluster", "s3fs"),
 ]
 
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shardline.images.decode import BadImage, prepare
-from shardline.images.index import IndexEntry
-from shardline.images.loading import chunked
+from shardline.images.loading import BadImage, chunked, prepare
+from shardline.images.packs import IndexEntry
 from shardline.spec import Column
 from tests.helpers.drawing import distance, drawn, encoded, upright
 

@@ -12,9 +12,7 @@ import pytest
 import shardline
 from shardline import api
 from shardline.buckets import filesystem
-from shardline.dataset.caller import Caller
-from shardline.dataset.dataset import open_dataset
-from shardline.dataset.location import Location
+from shardline.dataset.dataset import Caller, Location, open_dataset
 from shardline.errors import DataError
 from shardline.reader import open_release
 from shardline.spec import load_spec

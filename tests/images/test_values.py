@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from shardline.images.decode import BadImage, prepare
+from shardline.images.loading import BadImage, prepare
 from shardline.reader import open_release
 from shardline.spec import Column
 from tests.helpers.drawing import drawn, encoded, save

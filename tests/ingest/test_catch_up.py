@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from shardline import api
-from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Caller
 from shardline.spec import load_spec
 from tests.helpers.project import AT_AND_ID, DAILY
 from tests.helpers.warehouses import execute

@@ -4,10 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from shardline.catalog import Catalog
+from shardline.catalog import Catalog, database
 from shardline.dataset.dataset import open_dataset
 from shardline.errors import RetryableError
-from shardline.ingest import pending
 from shardline.ingest.stage import partition
 from tests.helpers.project import AT_AND_ID, DAILY
 
@@ -15,7 +14,7 @@ from tests.helpers.project import AT_AND_ID, DAILY
 @pytest.fixture
 def clock(monkeypatch):
     now = SimpleNamespace(seconds=0.0)
-    monkeypatch.setattr(pending, "time", SimpleNamespace(monotonic=lambda: now.seconds))
+    monkeypatch.setattr(database, "time", SimpleNamespace(monotonic=lambda: now.seconds))
     return now
 
 
@@ -29,7 +28,7 @@ def days(project, clock):
 
 def test_items_are_written_once_a_second_has_passed_and_at_the_end(clock):
     written = []
-    with pending.PendingWrites(written.append) as writes:
+    with database.PendingWrites(written.append) as writes:
         for item in range(6):
             clock.seconds += 0.25
             writes.add(item)

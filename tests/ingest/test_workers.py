@@ -22,7 +22,7 @@ from shardline.errors import RetryableError, UsageError
 from shardline.ingest.stage import due
 from shardline.sources.listing import Listing
 from shardline.spec import parse_spec
-from shardline.workers import machine, processes, run, tasks
+from shardline.workers import job, processes, run
 from shardline.workers.job import Job
 from tests.helpers.project import AT_AND_ID, DAILY, REPOSITORY, expectation
 
@@ -79,12 +79,12 @@ def test_a_small_night_starts_no_process_and_leaves_no_receipt(project, monkeypa
     [("max 100000", "max", 17), ("250000 100000", "max", 4), ("100000 100000", "max", 1), ("max 100000", 2**32, 2)],
 )
 def test_a_containers_limits_bound_the_workers(tmp_path, monkeypatch, cpu, memory, count):
-    monkeypatch.setattr(machine, "_LIMITS", tmp_path)
-    monkeypatch.setattr(machine, "usable_cores", lambda: 16)
+    monkeypatch.setattr(processes, "_LIMITS", tmp_path)
+    monkeypatch.setattr(processes, "usable_cores", lambda: 16)
     monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 2**24, "SC_PAGE_SIZE": 4096}.get)
     (tmp_path / "cpu.max").write_text(f"{cpu}\n")
     (tmp_path / "memory.max").write_text(f"{memory}\n")
-    assert machine.worker_count() == count
+    assert processes.worker_count() == count
 
 
 def test_workers_open_no_port_and_load_no_catalog(days, monkeypatch):
@@ -187,13 +187,13 @@ def test_the_driver_copies_the_drops_that_workers_cannot_see(days, monkeypatch):
 
 @pytest.mark.heavy
 def test_no_password_and_no_dataframe_travels_in_a_job(project, monkeypatch):
-    sent, perform = [], tasks.perform
+    sent, perform = [], job.perform
 
     def recorded(store, payload, setup):
         sent.append(zlib.decompress(base64.b64decode(payload)) + zlib.decompress(setup))
         return perform(store, payload, setup)
 
-    monkeypatch.setattr(tasks, "perform", recorded)
+    monkeypatch.setattr(job, "perform", recorded)
     with closing(sqlite3.connect(project.folder / "s3cret.db")) as database:
         database.executescript("CREATE TABLE t AS SELECT 1 AS id, 5 AS x")
     source = {"kind": "sql", "url": "sqlite:///s3cret.db", "table": "t"}

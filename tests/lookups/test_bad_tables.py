@@ -5,7 +5,7 @@ import pytest
 from shardline import api
 from shardline.dataset import lookups
 from shardline.errors import UsageError
-from shardline.ingest.extract import extraction
+from shardline.ingest.extract import sync
 from tests.helpers.lookups import SEATS, Trips
 
 BAD = {
@@ -97,7 +97,7 @@ def test_a_file_that_contradicts_only_a_refused_one_is_taken(project):
 
 def test_a_conflict_that_overlapping_extracts_let_in_blocks_the_partitions_with_its_key(project, monkeypatch):
     Trips(project).planes("P2,7", name="b.csv")
-    monkeypatch.setattr(extraction, "lookup_refusals", lambda *_: {})
+    monkeypatch.setattr(sync, "lookup_refusals", lambda *_: {})
     [problem] = project.ingest()["problems"]
     assert problem.startswith("2024-01-02 is blocked: in drops/planes/b.csv of the lookup planes, row 2, and row 3 of")
 

@@ -183,7 +183,7 @@ def test_edits_of_the_spec_do_not_bring_her_back(project):
 def test_a_lost_or_unfinished_record_stops_every_run(nights, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(
-            "shardline.maintain.erase.steps.record_entries", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+            "shardline.maintain.erase.command.record_entries", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
         )
         nights.erase(ALICE)
     with pytest.raises(DataError, match="An erasure in data was interrupted"):

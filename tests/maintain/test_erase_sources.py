@@ -20,11 +20,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardline import api
-from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Caller
 from shardline.errors import UsageError
 from shardline.reader import open_release
 from shardline.sources import open_source
-from shardline.sources.csv.erasing import write_csv_without
+from shardline.sources.csv.copies import write_csv_without
 from shardline.spec import load_spec
 from tests.helpers.drawing import drawn, encoded, save, write_coco
 from tests.helpers.project import DAILY, REPOSITORY, Project

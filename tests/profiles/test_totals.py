@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from shardline.formats import paths
 from shardline.formats.transform import Tokens
 from shardline.profiles.stored import save_profile
-from shardline.profiles.totals import Scope
-from shardline.profiles.totals_file import load_totals, save_totals
+from shardline.profiles.totals import Scope, load_totals, save_totals
 from shardline.spec import Column
 from shardline.store.local import LocalStore
 from shardline.store.records import Part

@@ -5,7 +5,7 @@ import pytest
 
 from shardline.sources.csv import cells
 from shardline.sources.csv.cells import read_csv
-from shardline.sources.csv.pieces import csv_pieces, read_csv_piece
+from shardline.sources.csv.copies import csv_pieces, read_csv_piece
 from shardline.spec import Column
 from shardline.spec.source import CsvOptions
 

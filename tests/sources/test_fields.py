@@ -12,7 +12,7 @@ import pytest
 from deltalake import write_deltalake
 
 from shardline import api
-from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Caller
 from shardline.spec import load_spec
 from tests.helpers.tables import write_parquet
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from shardline.columns.parse import parse_table
 from shardline.errors import DataError
 from shardline.sources import open_source
-from shardline.sources.jsonl import lines
+from shardline.sources.jsonl import cells
 from shardline.spec import parse_spec
 from tests.helpers.tables import json_lines, mutated
 
@@ -160,7 +160,7 @@ def test_pieces_and_small_blocks_give_the_rows_of_the_whole(tmp_path, monkeypatc
     (file := tmp_path / "a").write_bytes(data)
     source = source_of(COLUMNS)
     whole = typed(source, source.read("a", file))
-    monkeypatch.setattr(lines, "_CHUNK_BYTES", 97)
+    monkeypatch.setattr(cells, "_CHUNK_BYTES", 97)
     pieces = source.pieces("a", file, 400)
     assert len(pieces) > 2
     assert [row["__row"] for row in whole[:4]] == [1, 2, 4, 5]

@@ -7,7 +7,7 @@ import pytest
 
 import shardline
 from shardline import api
-from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Caller
 from shardline.errors import UsageError
 from shardline.spec import parse_spec
 

@@ -9,7 +9,7 @@ import pytest
 from shardline import api
 from shardline.dataset.dataset import open_dataset
 from shardline.errors import UsageError
-from shardline.ingest.extract.extraction import TableSync
+from shardline.ingest.extract.sync import TableSync
 from shardline.sources import Files
 from tests.helpers.project import AT_AND_ID, DAILY, expectation
 from tests.helpers.record_files import record_file

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from shardline.errors import UsageError
 from shardline.sources.base import Archive, Request
-from shardline.sources.sql import Warehouse, readers
+from shardline.sources.sql import Warehouse, spans
 from shardline.spec import load_spec
 from tests.helpers.house import House
 
@@ -75,8 +75,8 @@ def test_the_limit_is_reached_and_never_passed_and_offers_come_in_order_and_stay
 
 
 def test_reading_runs_no_further_ahead_than_the_limit(house, project, server, monkeypatch):
-    started, start = [], readers.Readers.start
-    monkeypatch.setattr(readers.Readers, "start", lambda self, read: started.append(read) or start(self, read))
+    started, start = [], spans.Readers.start
+    monkeypatch.setattr(spans.Readers, "start", lambda self, read: started.append(read) or start(self, read))
     house.declare(query=QUERY, connections=3)
     assert [len(started) for _ in offers(project, 6)] == [3, 4, 5, 6, 6, 6]
 
@@ -101,7 +101,7 @@ def test_the_windows_before_a_fault_come_first_and_a_stuck_query_is_not_waited_f
             released.wait(PATIENCE)
             ended.set()
 
-    monkeypatch.setattr(readers, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(spans, "_GRACE_SECONDS", 0)
     server.on_read = on_read
     house.declare(query=QUERY)
     with closing(offers(project, 9)) as coming:
@@ -122,7 +122,7 @@ def test_an_interrupt_does_not_wait_for_a_stuck_query(house, project, server, mo
             released.wait(PATIENCE)
             ended.set()
 
-    monkeypatch.setattr(readers, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(spans, "_GRACE_SECONDS", 0)
     server.on_read = on_read
     house.declare(query=QUERY)
     coming = offers(project, 2)

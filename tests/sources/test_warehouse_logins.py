@@ -8,8 +8,7 @@ from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from shardline.database_urls import without_passwords
 from shardline.errors import UsageError
-from shardline.sources.sql.mysql_tls import with_ssl_mode
-from shardline.sources.sql.snowflake_key import with_private_key
+from shardline.sources.sql.connection import with_private_key, with_ssl_mode
 from shardline.spec import load_spec
 from tests.helpers.servers import PASSWORD
 from tests.helpers.warehouses import new_key, pem_of

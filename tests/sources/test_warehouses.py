@@ -8,9 +8,9 @@ import pytest
 import sqlalchemy as sa
 
 from shardline import api
-from shardline.dataset.caller import Caller
+from shardline.dataset.dataset import Caller
 from shardline.errors import RetryableError, UsageError
-from shardline.sources.sql.placing import Placer
+from shardline.sources.sql.spans import Placer
 from shardline.spec import load_spec
 from tests.helpers.house import House
 from tests.helpers.servers import PASSWORD, free_port

@@ -11,7 +11,7 @@ import pytest
 from shardline.columns.spill import read_batches
 from shardline.errors import DataError, RetryableError, ShardlineError, UsageError
 from shardline.images import loading
-from shardline.images.index import IndexEntry
+from shardline.images.packs import IndexEntry
 from shardline.publish.fit import archive
 from shardline.sources.listing import Listing
 from shardline.spec import Column

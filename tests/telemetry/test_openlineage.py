@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from shardline.errors import UsageError
-from shardline.sources.lineage import source_name
+from shardline.sources.kinds import source_name
 from shardline.spec import load_spec
 from tests.helpers import servers
 from tests.helpers.lookups import Trips

@@ -13,9 +13,9 @@ from shardline.errors import DataError, RetryableError, UsageError
 from shardline.spec.runner import Runner
 from shardline.store import open_store
 from shardline.telemetry.progress import Progress
+from shardline.workers.beam_runner import build_wheel
 from shardline.workers.job import Job
 from shardline.workers.run import Workers
-from shardline.workers.wheel import build_wheel
 from tests.helpers.elsewhere import work_elsewhere
 from tests.helpers.project import REPOSITORY, expectation
 
@@ -155,8 +155,8 @@ def test_a_job_that_is_still_on_its_way_to_flink_is_cancelled_once_it_is_there()
 def test_the_dataflow_job_is_built_and_validated_offline(tmp_path):
     from apache_beam.runners.dataflow.internal.apiclient import Environment
 
-    from shardline.workers.beam_items import add_items
     from shardline.workers.beam_runner import make_pipeline
+    from shardline.workers.cluster import add_items
 
     def pipeline_with(**options):
         offline = {"no_auth": "true", "dry_run": "true", "dataflow_endpoint": "https://127.0.0.1"}

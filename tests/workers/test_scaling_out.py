@@ -8,8 +8,7 @@ import pytest
 import shardline
 from examples.flights_data import data_file
 from shardline import api
-from shardline.dataset.caller import Caller
-from shardline.dataset.location import Location
+from shardline.dataset.dataset import Caller, Location
 from tests.helpers.beam_cluster import started
 from tests.helpers.drawing import FOLDER, LABELLED, save
 from tests.helpers.flights import flights_spec

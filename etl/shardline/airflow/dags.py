@@ -1,5 +1,6 @@
-"""The DAG factory. Parsing imports the spec alone; tasks import `api` when they run."""
+"""The DAGs of a spec, and of a folder of specs. Parsing imports the spec alone; tasks import `api` when they run."""
 
+import logging
 import os
 from datetime import date, timedelta
 from pathlib import Path
@@ -12,6 +13,8 @@ from airflow.sdk.exceptions import AirflowTimetableInvalid
 from shardline.airflow import ingest, publish
 from shardline.errors import UsageError
 from shardline.spec import Spec, load_spec
+
+# The DAG factory. Parsing imports the spec alone; tasks import `api` when they run.
 
 ASSET_PREFIX = "shardline://"
 
@@ -169,3 +172,46 @@ def _day(title: str, description: str) -> Param:
 
 def _switch(title: str, description: str) -> Param:
     return Param(False, type="boolean", title=title, description=description)
+
+
+# The DAGs of a folder of specs.
+# Airflow turns off every DAG of a file that has an import error. So one DAG file loads the sound specs, and
+# another raises for the broken ones.
+
+log = logging.getLogger(__name__)
+
+
+def load_dags(folder: str | os.PathLike[str]) -> dict[str, DAG]:
+    """The DAGs of every sound spec in a folder, by id. Broken specs are logged and left out."""
+    dags, faults = _build(Path(folder))
+    for fault in faults:
+        log.warning("%s", fault)
+    return dags
+
+
+def check_specs(folder: str | os.PathLike[str]) -> None:
+    """Raises one UsageError that names every spec which `load_dags` leaves out, and why."""
+    if faults := _build(Path(folder))[1]:
+        raise UsageError("These specs have no DAGs until they are corrected:\n" + "\n".join(faults))
+
+
+def _build(folder: Path) -> tuple[dict[str, DAG], list[str]]:
+    if not folder.is_dir():
+        return {}, [f"{folder} is no folder. Set SHARDLINE_SPECS to the one that holds the specs."]
+    dags: dict[str, DAG] = {}
+    files: dict[str, Path] = {}
+    faults = []
+    for file in sorted([*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*.yml")]):
+        try:
+            pair = build_dags(file, auto_register=False)
+        except UsageError as error:
+            faults.append(str(error))
+            continue
+        except Exception as error:  # a plug-in's source runs its own code here
+            faults.append(f"{file}: {type(error).__name__}: {error}")
+            continue
+        if (first := files.setdefault(pair[0].dag_id, file)) != file:
+            faults.append(f"{file}: name: {first.name} has the same one. Rename one of the datasets.")
+        else:
+            dags |= {dag.dag_id: dag for dag in pair}
+    return dags, faults

@@ -9,16 +9,39 @@ from pathlib import Path
 from typing import Annotated
 
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
+from airflow.models import DagModel, DagRun
+from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, HTMLResponse, Response
+from sqlalchemy import select
 from starlette.background import BackgroundTask
 
 from shardline import api
-from shardline.airflow.scheduler_state import is_paused, triggering_release
+from shardline.airflow.dags import ASSET_PREFIX
 from shardline.airflow.tasks import location
 from shardline.airflow.words import words_of_dags
 from shardline.errors import ShardlineError, UsageError, message_of
 from shardline.wording import Message, worded
+
+# What the tab reads of Airflow's own database, which only the API server may do.
+
+
+def is_paused(dag_id: str) -> bool:
+    with create_session() as session:
+        return bool(session.scalar(select(DagModel.is_paused).where(DagModel.dag_id == dag_id)))
+
+
+def _triggering_release(dag_id: str, run_id: str) -> tuple[str, int] | None:
+    """The dataset and version of the latest announcement among those that started a run."""
+    with create_session() as session:
+        run = session.scalar(select(DagRun).where(DagRun.dag_id == dag_id, DagRun.run_id == run_id))
+        announced = [
+            (event.timestamp, event.asset.name.removeprefix(ASSET_PREFIX), event.extra["version"])
+            for event in (run.consumed_asset_events if run else [])
+            if event.asset.name.startswith(ASSET_PREFIX) and isinstance((event.extra or {}).get("version"), int)
+        ]
+    return max(announced)[1:] if announced else None
+
 
 # Airflow asks for no login on a plugin's routes by itself.
 app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET"))])
@@ -53,7 +76,7 @@ def report(
     """A run's tab has the release that it made, led to or was triggered by."""
     if name := _dataset_of(dag_id):
         return _page(name, dag_id, wanted, run_id)
-    trigger = triggering_release(dag_id, run_id) if run_id else None
+    trigger = _triggering_release(dag_id, run_id) if run_id else None
     if trigger is None:
         text = "This tab is for Shardline's ingest and publish DAGs, and for the runs that a release has triggered."
         return _notice(None, dag_id, text, 404)

@@ -1,22 +1,71 @@
 """What changed between two releases, and whether a model trained on the first can read the second."""
 
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from shardline.audit.loaded_release import LoadedRelease
 from shardline.audit.moves import Move, moves_between
-from shardline.audit.statistics import load_both
+from shardline.audit.releases import LoadedRelease
 from shardline.formats.manifest import SPLITS
 from shardline.formats.transform import FittedTransform
-from shardline.profiles.drift import ColumnDrift, compare
-from shardline.publish.plan.compatibility import FeatureChanges, compare_features
-from shardline.publish.plan.meanings import source_edits
+from shardline.profiles.profile import Profile, Summary
+from shardline.profiles.stored import entry_of, load_columns
+from shardline.profiles.totals import ColumnDrift, compare
+from shardline.publish.plan.compatibility import FeatureChanges, compare_features, source_edits
 from shardline.publish.plan.reuse import decisive_figures
 from shardline.results import Anomaly, Result, gravest_first, optional
+from shardline.spec import Column
 from shardline.spec.base import SpecKeys
 from shardline.spec.column import FITTED
 from shardline.store.records import SpecDocument
 from shardline.wording import listed
+
+# The merged profiles of releases.
+
+
+@dataclass(frozen=True)
+class Statistics:
+    profile: Profile
+    texts: Mapping[str, Column]
+    """The texts whose words are numbered."""
+
+    def summary(self, name: str, split: str = "train") -> Summary:
+        """A column's statistics. Those of a text whose words are numbered are of the words."""
+        return self.profile.summary(entry_of(name, self.texts[name]) if name in self.texts else name, [split])
+
+
+def load_statistics(release: LoadedRelease, names: Collection[str], since: str = "") -> Statistics:
+    """Of some columns, in the partitions from `since` on."""
+    texts = _texts(release, names)
+    return Statistics(load_columns(release.dataset.store, list(_parts(release, since).elements()), names, texts), texts)
+
+
+def load_both(
+    old: LoadedRelease, new: LoadedRelease, names: Collection[str], since: str = ""
+) -> tuple[Statistics, Statistics]:
+    """Reads only once the parts that both hold."""
+    store, texts = new.dataset.store, _texts(new, names)
+    if old.dataset.name != new.dataset.name or _texts(old, names) != texts:
+        return load_statistics(old, names, since), load_statistics(new, names, since)
+    first, second = _parts(old, since), _parts(new, since)
+    groups = (first & second, first - second, second - first)
+    common, before, after = (load_columns(store, list(parts.elements()), names, texts) for parts in groups)
+    return Statistics(Profile.merge([common, before]), texts), Statistics(Profile.merge([common, after]), texts)
+
+
+def _parts(release: LoadedRelease, since: str) -> Counter[str]:
+    stagings = (staging for name, staging in release.stagings.items() if name >= since)
+    return Counter(part.fingerprint for staging in stagings for part in staging.parts)
+
+
+def _texts(release: LoadedRelease, names: Collection[str]) -> dict[str, Column]:
+    return {
+        name: column
+        for name, column in release.columns.items()
+        if name in names and column.tokenize and column.transform == "vocabulary" and column.role != "ignore"
+    }
+
 
 Ids = dict[str, list[str | None]]
 

@@ -1,15 +1,67 @@
 """Traces a source file, or one image, forward to the releases that hold it."""
 
+import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from shardline.audit.image_lineage import image_versions, images_named_like
 from shardline.audit.lineage import FileVersion
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import counting_drops, find_name, newest_by_name
-from shardline.dataset.lookup_lineage import drops_by_partition, joined_ids
+from shardline.dataset.lookups import drops_by_partition, joined_ids
+from shardline.formats import paths
+from shardline.images.packs import IndexEntry, load_index
 from shardline.results import Result
 from shardline.store.records import Drop
+
+# Traces one image forward to the releases that hold it.
+
+ImageReadings = list[tuple[Drop, IndexEntry]]
+"""One image in each ledger entry that names it."""
+
+
+def _images_named_like(dataset: Dataset, file: str) -> dict[str, ImageReadings]:
+    """Finds the images with a file's name, in every index that gc has left, and returns them by path."""
+    stored = {f"{paths.IMAGE_INDEXES}/{name}" for name in dataset.store.names(paths.IMAGE_INDEXES)}
+    if not stored:
+        return {}
+
+    found: dict[str, ImageReadings] = {}
+    history = dataset.catalog.history
+    for drop in (drop for name in history.drop_names() for drop in history.versions_of(name)):
+        if drop.images and paths.image_index(drop.images) in stored:
+            for entry in load_index(dataset.store, drop, name=os.path.basename(file)).values():
+                found.setdefault(entry.path, []).append((drop, entry))
+    return found
+
+
+def _image_versions(dataset: Dataset, readings: ImageReadings, ledger: Mapping[str, Drop]) -> list[FileVersion]:
+    """One version for each content that an image has had."""
+    found: dict[str, FileVersion] = {}
+    stored = dataset.versions()
+    for drop, entry in readings:
+        version = found.get(entry.file_sha256) or FileVersion.of(
+            drop,
+            name=entry.path,
+            sha256=entry.file_sha256,
+            bytes=entry.bytes,
+            rows=1,
+            state="replaced",
+            partitions=[],
+            releases=[],
+        )
+        if ledger[drop.name].id == drop.id:
+            version = replace(version, state=_image_state(drop, entry))
+        if entry.pack:
+            releases = sorted({*version.releases, *dataset.catalog.history.holders(drop, stored)})
+            version = replace(version, partitions=sorted({*version.partitions, *drop.fragments}), releases=releases)
+        found[entry.file_sha256] = version
+    return list(found.values())
+
+
+def _image_state(drop: Drop, entry: IndexEntry) -> str:
+    if entry.forgotten:
+        return "forgotten"
+    return "quarantined" if entry.reason else drop.state
 
 
 @dataclass(frozen=True)
@@ -21,10 +73,10 @@ class FileLineageResult(Result):
 
 
 def trace_file(dataset: Dataset, file: str) -> FileLineageResult:
-    images, entries = images_named_like(dataset, file), dataset.catalog.ledger()
+    images, entries = _images_named_like(dataset, file), dataset.catalog.ledger()
     name = find_name(file, [*sorted({drop.label for drop in entries}), *images], dataset.name)
     ledger, lookups = newest_by_name(entries), {drop.lookup: drop for drop in entries if drop.label == name}
-    versions = [*image_versions(dataset, images.get(name, []), ledger), *_drop_versions(dataset, name, ledger)]
+    versions = [*_image_versions(dataset, images.get(name, []), ledger), *_drop_versions(dataset, name, ledger)]
     versions += [version for newest in lookups.values() if newest.lookup for version in _looked_up(dataset, newest)]
     releases = sorted({release for version in versions for release in version.releases})
     return FileLineageResult(dataset.name, name, releases, versions)

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from croniter import croniter
 
 from shardline.catalog import PartitionState
-from shardline.dataset.anchor import find_anchor
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.revocations import Revocations, forgotten_in
+from shardline.dataset.status import find_anchor
 from shardline.erasures.records import load_erasures
 from shardline.formats.manifest import Manifest
 from shardline.results import Anomaly, gravest_first

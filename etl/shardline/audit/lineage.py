@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.lookup_lineage import drops_by_partition, released_drops
+from shardline.dataset.lookups import drops_by_partition, released_drops
 from shardline.errors import UsageError, suggest
 from shardline.formats.manifest import Manifest, Rows, known_fields
 from shardline.results import Result, optional

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardline.audit.loaded_release import LoadedRelease
+from shardline.audit.releases import LoadedRelease
 from shardline.profiles.course import Series, load_courses
 from shardline.profiles.profile import Floats
 from shardline.results import hidden

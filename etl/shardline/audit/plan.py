@@ -12,19 +12,18 @@ from shardline.dataset.runs import RunContext, RunWriter, open_workers
 from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status
 from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
-from shardline.ingest.extract.drops import PendingDrops, pending_drops
+from shardline.ingest.extract.tables import PendingDrops, pending_drops
 from shardline.ingest.periods import Dates, windows_in
 from shardline.ingest.stage.due import due_partitions
-from shardline.publish.plan.builder import build_plan
+from shardline.publish.plan.builder import build_plan, serving_notes
 from shardline.publish.plan.explain import PlannedStep, PlanResult, explain_plan
 from shardline.publish.plan.inputs import RefitRequest
 from shardline.publish.plan.load import load_inputs
-from shardline.publish.plan.notes import serving_notes
 from shardline.publish.recipe import column_settings
 from shardline.results import Findings
 from shardline.spec import Spec
 from shardline.spec.runner import Runner
-from shardline.store.overlay import OverlayStore
+from shardline.store.local import OverlayStore
 
 REHEARSED_BYTES = 256_000_000
 

@@ -7,10 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from shardline.catalog import tables
-from shardline.catalog.database import Database
+from shardline.catalog.database import Database, DatasetScope, in_chunks
 from shardline.catalog.history import History
 from shardline.catalog.releases import Releases
-from shardline.catalog.rows import DatasetScope, in_chunks
 from shardline.catalog.state import Changes, State
 from shardline.formats.manifest import known_fields
 from shardline.store.records import Drop, Run, SpecDocument, Staging, new_id

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from shardline.catalog import tables
-from shardline.catalog.rows import DatasetScope
+from shardline.catalog.database import DatasetScope
 from shardline.formats.manifest import Manifest, ReleaseRows, Shard, known_fields
 
 _RELEASE = tables.releases.c

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from shardline.catalog import tables
-from shardline.catalog.rows import DatasetScope, in_chunks
+from shardline.catalog.database import DatasetScope, in_chunks
 
 Kind = Literal["clocks", "outcome", "approvals", "baselines", "confirmed", "preprocess"]
 Changes = dict[str, dict[str, Any]]

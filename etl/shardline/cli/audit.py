@@ -1,20 +1,209 @@
 """The commands that look at releases."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 from rich.console import Console
 from rich.filesize import decimal
 
 from shardline.cli.command import Reference, command
-from shardline.cli.diff import diff
-from shardline.cli.lineage import lineage
 from shardline.cli.terminal import cell_text, minute, say, show_table
 from shardline.wording import counted, listed, spans
 
 if TYPE_CHECKING:
     from shardline import api
+
+# The command that compares two releases.
+
+_MOST_ROWS = 15
+
+
+def _pair(values: tuple[float, float] | None, pattern: str = ".4g") -> str:
+    if not values:
+        return ""
+    old, new = (format(value, pattern) for value in values)
+    return old if old == new else f"{old} -> {new}"
+
+
+def _changes(result: "api.DiffResult") -> Iterator[tuple[str, str]]:
+    """The summary's lines, each as a label and a text."""
+    partitions = result.partitions
+    fates = {fate: pair for fate, pair in result.rows.items() if any(pair) and fate != "read"}
+    yield "rows", ", ".join(f"{fate} {_pair(pair, ',')}" for fate, pair in fates.items())
+    for label, names in (("added", partitions.added), ("removed", partitions.removed), ("blocked", partitions.blocked)):
+        if names:
+            yield label, listed(names)
+    changed = {name: one for name, one in partitions.changed.items() if one.drops or len(set(one.written)) > 1}
+    if restaged := [name for name in partitions.changed if name not in changed]:
+        yield "changed", f"{listed(restaged)}: as many rows, from the same drops"
+    for name, change in list(changed.items())[:_MOST_ROWS]:
+        cause = f", by {listed(change.drops, 2)}" if change.drops else ""
+        yield "changed", f"{name}: {_pair(change.written, ',')} {'row' if change.written[1] == 1 else 'rows'}{cause}"
+    if len(changed) > _MOST_ROWS:
+        yield "changed", f"and {len(changed) - _MOST_ROWS:,} more"
+    for name, drops in (result.lookups or {}).items():
+        if drops:
+            yield "lookup", f"{name}: changed by {listed(drops, 2)}"
+    for anomaly in result.anomalies[:_MOST_ROWS]:
+        yield "anomaly", anomaly.summary
+    if len(result.anomalies) > _MOST_ROWS:
+        yield "anomaly", f"and {len(result.anomalies) - _MOST_ROWS:,} more; --json lists all"
+    for move in [move for move in result.moves if move.stands_out][:_MOST_ROWS]:
+        yield "moved", move.message
+    for split, (old, new) in result.boundaries.items():
+        yield "split", f"the start of {split} moved: {old or 'no rows'} -> {new or 'no rows'}"
+    yield "unchanged", counted(partitions.unchanged, "partition")
+    if partitions.rewritten:
+        yield "rewritten", f"{listed(partitions.rewritten)}: the same rows, in other shards"
+    if result.spec:
+        yield "spec", listed(result.spec, 8)
+    yield "transform", f"refitted because {listed(result.refit)}" if result.refit else "the same"
+    for name, ids in result.vocabularies.items():
+        tokens = {"gained": ids.added, "lost": ids.removed}
+        details = [f"{fate} tokens such as {', '.join(map(str, some[:4]))}" for fate, some in tokens.items() if some]
+        same = "the same tokens under other ids" if result.model.ids_change else "the new ids are retired"
+        yield "ids", f"{name}: {_pair(ids.size, ',')}; {'; '.join(details) or same}"
+
+
+def _show_diff(console: Console, result: "api.DiffResult") -> None:
+    say(console, f"{result.from_} -> {result.to}", style="bold")
+    for label, text in _changes(result):
+        say(console, f"  {label:<10} {text}")
+    moved = [
+        (
+            name,
+            f"{drift.distance:.1%}",
+            _pair(drift.mean),
+            _pair(drift.std),
+            _pair(drift.tokens, ","),
+            _pair(drift.nulls, ".1%"),
+        )
+        for name, drift in result.drift.items()
+        if drift.distance
+    ]
+    if moved:
+        console.print()
+        show_table(console, ["training column", "moved", "mean", "deviation", "tokens", "null"], moved[:_MOST_ROWS])
+    answer = result.model.can_read.capitalize()
+    say(console, f"\nCan a model trained on {result.from_} read {result.to}? {answer}.", style="bold")
+    for change in result.model.changes:
+        say(console, change, label="-", style="yellow")
+
+
+@command(_show_diff)
+def diff(
+    caller: "api.Caller",
+    first: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The earlier release.")],
+    second: Annotated[
+        str, typer.Argument(metavar="NAME[@VERSION]", help="The later one, its number or tag alone, or a trial.")
+    ],
+) -> "api.DiffResult":
+    """Compare two releases: partitions, rows, drift and ids."""
+    from shardline import api
+
+    return api.diff(first, second, caller.location)
+
+
+# The command that says where a release came from, or where a source file went.
+
+
+def _run(result: "api.LineageResult", run_id: str | None) -> str:
+    run = result.runs.get(run_id or "")
+    if run is None:
+        return f"run {(run_id or '')[:8]}"
+    airflow = f" in {run.dag_id}, {run.dag_run_id}" if run.dag_id else ""
+    return f"`{run.command}` at {minute(run.started_at)} UTC{airflow}"
+
+
+def _show_file(console: Console, result: "api.FileLineageResult") -> None:
+    held = f"is in {counted(len(result.releases), 'release')} of {result.dataset}"
+    say(console, f"{result.file} {held}.", style="bold")
+    rows = [
+        (
+            minute(v.read_at),
+            v.sha256[:8],
+            f"{v.state}, in {v.lookup}" if v.lookup else v.state,
+            v.rows,
+            listed(v.partitions, 2),
+            spans(v.releases),
+        )
+        for v in result.versions
+    ]
+    show_table(console, ["read (UTC)", "sha256", "state", "rows", "partitions", "releases"], rows)
+
+
+def _show_lineage(console: Console, result: "api.LineageResult | api.FileLineageResult") -> None:
+    if hasattr(result, "file"):
+        _show_file(console, cast("api.FileLineageResult", result))
+    else:
+        _show_release(console, result)
+
+
+def _show_release(console: Console, result: "api.LineageResult") -> None:
+    transform, suite = result.transform, result.spec.suite
+    say(console, f"{result.dataset}@{result.version}", style="bold")
+    say(console, f"  published  by {_run(result, result.run)}")
+    say(console, f"  spec       {(result.spec.id or '')[:8]}" + (f", with suite {suite['name']}" if suite else ""))
+    say(console, f"  transform  {transform.id[:8]}, fitted by {_run(result, transform.run)}")
+    say(console, f"             because {listed(transform.reasons)}")
+    read = sum(partition.rows.read for partition in result.partitions.values())
+    for name, lookup in (result.lookups or {}).items():
+        about = f"{counted(len(lookup.drops), 'drop')}{', embedded' if lookup.table else ''}"
+        say(console, f"  lookup     {name}: {about}; {lookup.unmatched:,} of {counted(read, 'row')} found no match")
+    if result.blocked:
+        say(console, f"  blocked    {listed(sorted(result.blocked))}")
+    console.print()
+    # What came last is what a person is looking for.
+    partitions = sorted(result.partitions.items(), key=lambda item: (item[1].since or 0, item[0]), reverse=True)
+    rows = [
+        (
+            name,
+            f"@{p.since}",
+            p.rows.written,
+            p.rows.quarantined,
+            f"{sum(check.success for check in p.checks)}/{len(p.checks)}" if p.checks else "",
+            listed([drop.name for drop in p.drops if not drop.lookup], 2),
+        )
+        for name, p in partitions[:_MOST_ROWS]
+    ]
+    show_table(console, ["partition", "since", "rows", "quarantined", "suite", "from"], rows)
+    if len(partitions) > _MOST_ROWS:
+        say(console, f"and {len(partitions) - _MOST_ROWS:,} more. See one with --partition, or all with --json.")
+    if len(partitions) == 1:
+        _show_partition(console, result, partitions[0][0])
+
+
+def _show_partition(console: Console, result: "api.LineageResult", name: str) -> None:
+    partition = result.partitions[name]
+    say(console, f"\nStaged by {_run(result, partition.run)}")
+    for drop in partition.drops:
+        what = f"lookup {drop.lookup}: {drop.name}" if drop.lookup else f"drop   {drop.query or drop.name}"
+        say(console, f"  {what}, sha256 {drop.sha256[:8]}, read {minute(drop.read_at)}")
+    for check in partition.checks:
+        detail = f": {check.detail}" if check.detail else ""
+        say(console, f"  {'pass' if check.success else 'FAIL'}   {check.expectation}{detail}")
+    for path in partition.shards:
+        say(console, f"  shard  {path}")
+
+
+@command(_show_lineage)
+def lineage(
+    caller: "api.Caller",
+    name: Reference,
+    partition: Annotated[str | None, typer.Option(metavar="NAME", help="Show one partition in full.")] = None,
+    file: Annotated[
+        str | None, typer.Option(metavar="PATH", help="List the releases that hold this source file.")
+    ] = None,
+) -> "api.LineageResult | api.FileLineageResult":
+    """Trace a release back to its sources, or a source file forward."""
+    from shardline import api
+
+    if file:
+        return api.file_lineage(name, file, caller.location)
+    return api.lineage(name, caller.location, partition=partition)
+
 
 _CELL_WIDTH = 48
 

@@ -1,15 +1,103 @@
-"""The commands that build releases."""
+"""The commands that build releases, and what they print."""
 
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 
-from shardline.cli.command import command
-from shardline.cli.spec_file import SpecFile, load
-from shardline.cli.summary import show_ingest, show_plan, show_publish, show_run
+from shardline.cli.command import SpecFile, command, load
+from shardline.cli.terminal import say, say_each, show_table
+from shardline.results import RunResult, gravest_first
+from shardline.wording import counted, listed
 
 if TYPE_CHECKING:
     from shardline import api
+
+# What a run, or its plan, prints.
+
+
+def show_ingest(console: Console, result: "api.IngestResult") -> None:
+    if result.ingest.forgotten is not None:
+        say(console, f"Forgot {listed(result.ingest.forgotten)}. The next release will not hold its rows.")
+    say(console, _staged(result.ingest) or "Nothing new to stage.")
+    show_notes(console, result)
+
+
+def _show_run(console: Console, result: "api.BuildResult") -> None:
+    if staged := _staged(result.ingest):
+        say(console, staged)
+    _show_publish(console, result)
+
+
+def _show_publish(console: Console, result: "api.PublishResult") -> None:
+    show_notes(console, result)
+    if result.version is None:
+        return
+    release = f"{result.dataset}@{result.version}"
+    if not result.published:
+        outcome = "Held back" if result.findings.held else "Nothing to publish"
+        say(console, f"{outcome}: {release} is the newest release.", style="bold")
+        return
+    partitions = result.partitions
+    say(console, f"Published {release}", style="bold green")
+    say(console, f"  partitions  {partitions.converted:,} converted, {partitions.reused:,} reused")
+    say(console, f"  shards      {result.shards.written:,} written, {result.shards.reused:,} reused")
+    say(console, f"  rows        {accounting(result.rows)}")
+    say(console, f"  transform   {'fitted' if result.refit else 'unchanged'}")
+    say(console, f"  manifest    {result.manifest}")
+
+
+def accounting(rows: "api.ReleaseRows") -> str:
+    fates = {"quarantined": rows.quarantined, "filtered": rows.filtered, "duplicate": rows.duplicate}
+    others = "".join(f" + {count:,} {fate}" for fate, count in fates.items() if count)
+    unassigned = f", and {rows.unassigned:,} without a usable time" if rows.unassigned else ""
+    return f"{rows.read:,} read = {rows.written:,} written{others}{unassigned}"
+
+
+def _staged(ingest: "api.IngestSummary") -> str | None:
+    partitions = counted(len(ingest.staged), "partition")
+    if ingest.drops:
+        return f"Read {counted(len(ingest.drops), 'drop')} and staged {partitions}."
+    return f"Staged {partitions}." if ingest.staged else None
+
+
+def show_notes(console: Console, result: RunResult) -> None:
+    say_each(console, result.findings.notes, 12, label="-", style="yellow")
+    anomalies = [anomaly for anomaly in result.findings.anomalies if anomaly.partition not in result.findings.blocked]
+    say_each(
+        console, [anomaly.summary for anomaly in gravest_first(anomalies)], 12, label="Anomaly:", style="bold yellow"
+    )
+
+
+def _show_plan(console: Console, result: "api.PlanResult") -> None:
+    show_notes(console, result)
+    if not result.work:
+        newest = f"{result.dataset}@{result.version} is up to date" if result.version else "nothing is staged"
+        outcome = "A run would publish nothing." if result.findings.held else f"Nothing to do: {newest}."
+        say(console, outcome, style="bold")
+        return
+    groups = groupby(result.work, key=lambda step: (step.action, step.reason))
+    rows = [(action, listed([step.subject for step in steps], 2), why) for (action, why), steps in groups]
+    reused: dict[tuple[str, str], list[str]] = {}
+    for shard in result.reuse:
+        reused.setdefault((shard.split, shard.reason), []).append(shard.partition)
+    rows[-1:-1] = [  # before the commit
+        ("reuse", f"{split} of {listed(list(dict.fromkeys(names)), 2)}", why) for (split, why), names in reused.items()
+    ]
+    show_table(console, ["work", "on", "because"], rows)
+    if result.exact and not result.publish:
+        say(console, "\nA run would publish nothing.", style="bold")
+    elif result.version:
+        model = result.model
+        aspects = {"shapes": model.shapes_change, "ids": model.ids_change, "meanings": model.meanings_change}
+        verdict = ", ".join(f"{aspect} {'CHANGE' if changes else 'stay'}" for aspect, changes in aspects.items())
+        say(console, f"\nFor a model trained on release {result.version}: {verdict}.", style="bold")
+        for change in model.changes:
+            say(console, change, label="-", style="yellow")
+
+
+# The commands that build releases.
 
 Start = Annotated[str | None, typer.Option(metavar="DATE", help="Rebuild the partitions from this date.")]
 End = Annotated[str | None, typer.Option(metavar="DATE", help="Rebuild the partitions up to and with this date.")]
@@ -30,7 +118,7 @@ Runner = Annotated[str | None, typer.Option(metavar="NAME", help="A Beam runner.
 BeamOption = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A Beam pipeline option. Repeatable.")]
 
 
-@command(show_run)
+@command(_show_run)
 def run(
     caller: "api.Caller",
     spec: SpecFile,
@@ -70,7 +158,7 @@ def ingest(
     return api.ingest(loaded, caller, dates, allow_shrink=allow_shrink, accept=accept or ())
 
 
-@command(show_publish)
+@command(_show_publish)
 def publish(
     caller: "api.Caller",
     spec: SpecFile,
@@ -87,7 +175,7 @@ def publish(
     return api.publish(load(spec, runner, beam_option), caller, request, allow_shrink=allow_shrink)
 
 
-@command(show_plan, problems_fail=False)
+@command(_show_plan, problems_fail=False)
 def plan(
     caller: "api.Caller",
     spec: SpecFile,

@@ -1,4 +1,4 @@
-"""What every command shares: its common options, its output and its exit code."""
+"""What every command shares: its spec, its common options, its output and its exit code."""
 
 import functools
 import gc
@@ -8,19 +8,22 @@ import logging
 import os
 import traceback
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
 
 from shardline.cli.terminal import Bars, say, say_each, terminal
-from shardline.errors import DataError, ShardlineError
+from shardline.errors import DataError, ShardlineError, UsageError
 from shardline.results import Result
 from shardline.runtime import heavy_imports
 
 if TYPE_CHECKING:
     from shardline import api
+    from shardline.spec import Spec
 
+# What every command shares: its common options, its output and its exit code.
 
 R = TypeVar("R", bound=Result)
 
@@ -101,3 +104,20 @@ def _describe(error: BaseException, *, verbose: bool) -> tuple[str, int]:
 
 def _print_json(console: Console, document: Mapping[str, Any]) -> None:
     print(json.dumps(document, default=str), file=console.file, flush=True)
+
+
+# The spec that a command is given, with the options that override it.
+
+SpecFile = Annotated[Path, typer.Argument(metavar="SPEC", help="The dataset's YAML file.")]
+
+
+def load(file: Path, runner: str | None = None, pairs: list[str] | None = None) -> "Spec":
+    from shardline.spec import load_spec
+
+    options: dict[str, list[str]] = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not key:
+            raise UsageError("--beam-option takes KEY=VALUE, or KEY alone for a switch.")
+        options.setdefault(key.lstrip("-"), []).append(value if equals else "true")
+    return load_spec(file).with_runner(runner, options)

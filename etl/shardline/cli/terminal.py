@@ -12,8 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardline.telemetry.library_logging import diverted
-from shardline.telemetry.progress import Advance, Progress
+from shardline.telemetry.progress import Advance, Progress, diverted
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 

@@ -8,9 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.columns.arrays import Mask, combined, mask_of
-from shardline.columns.engine import open_engine
-from shardline.columns.expression_syntax import clock_reads
-from shardline.columns.order import computing_order, visible_to
+from shardline.columns.expression_syntax import clock_reads, computing_order, open_engine, visible_to
 from shardline.columns.parse import PLAIN, parse_into
 from shardline.columns.schema import arrow_type, reject, traced_schema
 from shardline.errors import UsageError

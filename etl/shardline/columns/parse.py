@@ -1,7 +1,9 @@
 """Gives a source's cells their declared types, a column at a time."""
 
+import re
 import unicodedata
 from collections.abc import Mapping
+from time import time
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +21,12 @@ from shardline.columns.arrays import (
     segment_sums,
 )
 from shardline.columns.lists import to_lists
-from shardline.columns.numbers import to_bool, to_float, to_int
-from shardline.columns.schema import arrow_type, as_text, reject, traced_schema, with_column
-from shardline.columns.times import to_date, to_timestamp
+from shardline.columns.scalars import epoch_seconds, to_bool, to_date, to_float, to_int, to_timestamp
+from shardline.columns.schema import ROW, arrow_type, as_text, reject, traced_schema, with_column
 from shardline.formats.values import FLOATS, TIMES, UNICODE_FORM, text_of
 from shardline.spec import Column
 from shardline.spec.source import CellOptions
+from shardline.wording import counted
 
 PLAIN = CellOptions(trim=False)
 """The options for computed values, which no person typed and so need no cleaning."""
@@ -243,3 +245,45 @@ def _list_hints(column: Column, options: CellOptions) -> list[tuple[str, str]]:
     if column.element != "string" and "," in (options.decimal, options.thousands):
         hints.append(("[0-9],[0-9]", "a comma may be part of a number; give no brackets, and set `separator`"))
     return [*hints, (r"^\s*[^\[\s]", "give a JSON array, or set the column's `separator`")]
+
+
+# Notices the dates that `%y` puts in the future, as it does a birthday in 1945.
+
+_TWO_DIGITS = re.compile("%[yxD]")
+_DAY = 86_400
+
+
+class FutureYears:
+    """Counts them by column, over the batches of one drop."""
+
+    def __init__(self, columns: Mapping[str, Column], options: CellOptions, zone: str) -> None:
+        self._options, self._zone = options, zone
+        self._other_formats = {
+            name: column.model_copy(update={"format": [f for f in column.format if not _TWO_DIGITS.search(f)]})
+            for name, column in columns.items()
+            if any(map(_TWO_DIGITS.search, column.format))
+        }
+        self.found: dict[str, tuple[int, str]] = {}
+        """For each column that has some, their number and the first."""
+
+    def see(self, cells: pa.Table, parsed: pa.Table) -> None:
+        for name, column in self._other_formats.items():
+            # A day later, since the source's clock may be in another zone.
+            future = epoch_seconds(combined(parsed[name]), self._zone) > time() + _DAY
+            if not future.any():
+                continue
+            # A cell that can be read without `%y` gave its century itself.
+            future[future] = parse_cells(combined(cells[name]).filter(future), column, self._options, self._zone)[1]
+            if future.any():
+                at = int(future.argmax())
+                example = f"row {parsed[ROW][at]}: {str(cells[name][at])!r} is in {parsed[name][at].as_py().year}"
+                count, first = self.found.get(name, (0, example))
+                self.found[name] = count + int(future.sum()), first
+
+
+def future_year_notes(found: Mapping[str, tuple[int, str]]) -> list[str]:
+    return [
+        f"{name}: `%y` reads 00 to 68 as 2000 to 2068, which puts {counted(count, 'date')} in the future "
+        f"({example}). If that is wrong, deliver years of four digits, or take 100 years off in an `expr`."
+        for name, (count, example) in found.items()
+    ]

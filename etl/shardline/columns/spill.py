@@ -1,6 +1,7 @@
 """Arrow rows grouped by a key, in memory while they are few and spilled to one file when they are many."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -8,11 +9,46 @@ from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.compact import compact_schema, own_schema
 from shardline.store import Store
 from shardline.store.records import Batch, Record
+
+# Types in which a table's values compress faster and better than in their own, and the way back from them.
+
+_OWN_SCHEMA = b"shardline.schema"
+_INLINE_BYTES = 12  # a string view holds this many bytes itself
+_NARROW_INTS = (pa.int8(), pa.int16(), pa.int32())
+_SAMPLED_ROWS = 4096
+
+
+def _compact_schema(rows: pa.Table, *, is_all: bool) -> pa.Schema:
+    """The types to store rows in. Numbers are narrowed only if these are all the rows, since later ones may not fit."""
+    fields = (field.with_type(_compact_type(rows[at], is_all)) for at, field in enumerate(rows.schema))
+    return pa.schema(fields, {_OWN_SCHEMA: rows.schema.serialize().to_pybytes()})
+
+
+def _own_schema(stored: pa.Schema) -> pa.Schema | None:
+    """The types that some columns of a `_compact_schema` had before. None for any other schema."""
+    if (serialized := (stored.metadata or {}).get(_OWN_SCHEMA)) is None:
+        return None
+    own = pa.ipc.read_schema(pa.py_buffer(serialized))
+    return pa.schema(map(own.field, stored.names), own.metadata)
+
+
+def _compact_type(column: pa.ChunkedArray, is_all: bool) -> pa.DataType:
+    if pa.types.is_string(column.type):
+        # A short text's view repeats with the text, whereas offsets hardly compress.
+        longest = pc.max(pc.binary_length(column[:_SAMPLED_ROWS])).as_py() or 0
+        return pa.string_view() if 0 < longest <= _INLINE_BYTES else column.type
+    if is_all and column.type in (pa.int64(), pa.float64()):  # parsing leaves no -0.0, which an int could not hold
+        for narrow in _NARROW_INTS:
+            with suppress(pa.ArrowInvalid):  # a value is too large, or is not whole
+                column.cast(narrow)
+                return narrow
+    return column.type
+
 
 K = TypeVar("K", bound=Hashable)
 
@@ -113,7 +149,7 @@ class SpillBuffer(Generic[K]):
         compression = "lz4" if self._compressed else None
         if compression and self._held and self._held_bytes >= _DENSE_BYTES * len(self._held):
             held = pa.concat_tables(table for tables in self._held.values() for table in tables)
-            compression, self._stored_schema = "zstd", compact_schema(held, is_all=has_all)
+            compression, self._stored_schema = "zstd", _compact_schema(held, is_all=has_all)
         options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
         return pa.ipc.new_file(str(self.file), self._stored_schema, options=options)
 
@@ -139,7 +175,7 @@ def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] 
         fields = [reader.schema.get_field_index(name) for name in columns]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         reader = pa.ipc.open_file(file, options=options)
-    own = own_schema(reader.schema)
+    own = _own_schema(reader.schema)
     for index in indices:
         table = pa.Table.from_batches([reader.get_batch(index)])
         table = table if own is None else table.cast(own)

@@ -1,25 +1,81 @@
 """Opens a dataset's folder together with its catalog, and checks that they belong to each other."""
 
+import errno
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
+from urllib.parse import quote
 
+from shardline.buckets import is_url
 from shardline.catalog import Catalog, LeaseTakenError, open_database
 from shardline.catalog.restore import JournalEntry, checkpoint_of
 from shardline.catalog.state import Kind
-from shardline.dataset.faults import system_faults
-from shardline.dataset.location import Location
-from shardline.errors import DataError, UsageError
+from shardline.errors import DataError, RetryableError, UsageError
 from shardline.formats import paths
 from shardline.formats.manifest import FORMAT, Manifest, known_fields
 from shardline.formats.paths import versions_in
 from shardline.formats.transform import FittedTransform
-from shardline.store import Store
+from shardline.store import Store, open_store
 from shardline.store.records import Staging, new_id, timestamp
 from shardline.store.transforms import load_transform
+from shardline.telemetry.progress import Progress
 from shardline.wording import Control, Message
+
+# Where the store and the catalog are.
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where datasets and their catalog are. What is not given comes from the environment."""
+
+    root: str | os.PathLike[str] | None = None
+    catalog: str | None = None
+
+    @property
+    def root_url(self) -> str:
+        root = os.fspath(self.root or os.environ.get("SHARDLINE_ROOT") or "store")
+        return os.path.expanduser(root.removeprefix("file://")).rstrip("/")
+
+    @property
+    def catalog_url(self) -> str | None:
+        """A store in a bucket has no default."""
+        default = None if is_url(self.root_url) else f"sqlite:///{quote(self.root_url)}/{paths.CATALOG}"
+        return self.catalog or os.environ.get("SHARDLINE_CATALOG") or default
+
+    def store(self, name: str) -> Store:
+        return open_store(f"{self.root_url}/{name}")
+
+
+# Who asked for a command.
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Where a command finds its datasets, whom it tells of its progress, and the DAG run that it is part of."""
+
+    location: Location = field(default_factory=Location)
+    progress: Progress = field(default_factory=Progress)
+    dag_id: str | None = None
+    dag_run_id: str | None = None
+
+
+# Turns the faults of a disk into errors that say whether a retry can help.
+
+
+@contextmanager
+def system_faults() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.strerror}: {error.filename}" if error.strerror and error.filename else str(error)
+        if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+            raise UsageError(Message(f"{cause}. Check ", Control("root"), ", and its permissions.")) from error
+        step = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the disk or bucket"
+        raise RetryableError(f"{cause}. {step}, and run again. The last release is unharmed.") from error
+
 
 Access = Literal["read", "write", "exclusive"]
 

@@ -8,7 +8,7 @@ from typing import Any
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
-from shardline.formats.hive import PathValues, agree, path_values
+from shardline.formats.values import PathValues, agree, path_values
 from shardline.sources.base import Source
 from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import listed

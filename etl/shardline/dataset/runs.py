@@ -5,17 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from shardline.catalog import Catalog
-from shardline.dataset.caller import Caller
-from shardline.dataset.dataset import Access, Dataset, open_dataset
-from shardline.dataset.lineage_events import LineageEvents
+from shardline.dataset.dataset import Access, Caller, Dataset, open_dataset
 from shardline.dataset.trials import Trial, trial_mark
-from shardline.erasures.columns import check_declared
-from shardline.erasures.records import Erasures, load_erasures
+from shardline.erasures.records import Erasures, check_declared, load_erasures
 from shardline.errors import DataError, ShardlineError, UsageError, message_of
 from shardline.formats import paths
+from shardline.formats.manifest import Manifest
 from shardline.results import RunResult
 from shardline.runtime import few_full_collections
 from shardline.sources import open_source
@@ -25,11 +23,48 @@ from shardline.spec.runner import Runner
 from shardline.spec.settings import TableSpec, lookup_table
 from shardline.spec.suite import Suite, load_suite
 from shardline.store import Store
-from shardline.store.records import INGESTING, PUBLISHING, Record, Run, SpecDocument, timestamp
-from shardline.telemetry.library_logging import quiet_libraries
-from shardline.telemetry.progress import Progress
+from shardline.store.records import INGESTING, PUBLISHING, Record, Run, SpecDocument, Staging, timestamp
+from shardline.telemetry.openlineage import is_configured
+from shardline.telemetry.progress import Progress, quiet_libraries
 from shardline.wording import Message
 from shardline.workers.run import Workers
+
+# Gathers what a run's OpenLineage events say of its dataset, and sends them.
+
+
+class LineageEvents:
+    """The events of one run. A lineage server that is down never fails the run."""
+
+    def __init__(self, spec: Spec, dataset: Dataset) -> None:
+        self._spec = spec
+        self._dataset = dataset
+        self._enabled = is_configured()
+
+    def send(self, state: Literal["START", "COMPLETE", "FAIL"], run: Run) -> list[str]:
+        """Returns a note for the run's summary if the event could not be sent."""
+        if not self._enabled:
+            return []
+        try:
+            from shardline.sources.kinds import source_name
+            from shardline.telemetry.lineage_event import emit
+
+            release, stagings = self._outcome(run) if state == "COMPLETE" else (None, [])
+            tables = [self._spec, *(lookup_table(self._spec, name) for name in self._spec.lookups)]
+            sources = [(table, source_name(table)) for table in tables]
+            emit(state, run, sources, stagings, self._dataset.store.url, release)
+        except Exception as error:  # its text may hold the server's address, with a key
+            self._enabled = False  # or else the run would sit through the transport's retries again
+            return [f"No OpenLineage event was sent ({type(error).__name__}). Check the transport's settings."]
+        return []
+
+    def _outcome(self, run: Run) -> tuple[Manifest | None, list[Staging]]:
+        """The release that the run made with its partitions, or else the partitions that the run staged."""
+        newest = self._dataset.newest()
+        if newest and newest.run == run.id:
+            return newest, self._dataset.stagings(newest)
+        attempts = (state.attempt for state in self._dataset.catalog.partitions().values())
+        return None, [attempt for attempt in attempts if attempt.run == run.id]
+
 
 R = TypeVar("R", bound=RunResult)
 

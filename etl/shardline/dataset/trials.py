@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from shardline.dataset.location import Location
+from shardline.dataset.dataset import Location
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.transform import FittedTransform, Tokens

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import Mask, list_parts, mask_of, segment_sums
 from shardline.columns.expression_syntax import used_columns
-from shardline.erasures.columns import declared_as, erased_columns
-from shardline.erasures.records import ErasedColumn, Erasures
+from shardline.erasures.records import ErasedColumn, Erasures, declared_as, erased_columns
 from shardline.spec import Column, Spec
 from shardline.spec.base import BUILD, PARSE, Effect
 from shardline.spec.settings import lookup_table

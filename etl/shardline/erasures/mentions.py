@@ -6,10 +6,8 @@ import unicodedata
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from shardline.erasures.columns import erased_columns
-from shardline.erasures.records import Erasures
-from shardline.formats.hive import path_values
-from shardline.formats.values import UNICODE_FORM, text_of
+from shardline.erasures.records import Erasures, erased_columns
+from shardline.formats.values import UNICODE_FORM, path_values, text_of
 from shardline.spec import Spec
 from shardline.spec.base import SpecKeys
 from shardline.store.records import SpecDocument

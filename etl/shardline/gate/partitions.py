@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from shardline.columns.order import lookups_behind
+from shardline.columns.expression_syntax import lookups_behind
 from shardline.dataset.status import PartitionStatus
 from shardline.gate.approvals import Approvals
 from shardline.gate.drops import RAISE_THE_LIMIT, over_limit

@@ -10,9 +10,8 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.status import load_status
 from shardline.formats.manifest import Rows
 from shardline.gate.approvals import Approvals
-from shardline.ingest.catch_up import CatchUp, catch_up
-from shardline.ingest.extract.drops import ExtractResult, sync_tables
-from shardline.ingest.periods import Dates, Interval, windows_in
+from shardline.ingest.extract.tables import ExtractResult, sync_tables
+from shardline.ingest.periods import CatchUp, Dates, Interval, catch_up, windows_in
 from shardline.ingest.stage.due import stage_due_partitions
 from shardline.results import Findings, RunResult, optional
 from shardline.spec import ALL, Spec

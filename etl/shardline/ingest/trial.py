@@ -5,15 +5,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from shardline.dataset.baselines import baselines_of, store_baselines, stored_baselines
-from shardline.dataset.caller import Caller
-from shardline.dataset.dataset import Dataset
+from shardline.dataset.dataset import Caller, Dataset
 from shardline.dataset.ledger import give_same_cells, new_entry, record_entries
-from shardline.dataset.references import open_named
+from shardline.dataset.releases import open_named
 from shardline.dataset.revocations import Revocations, drops_called, forget_content
 from shardline.dataset.runs import RunContext, RunWriter, erasures_of, open_run, recorded
 from shardline.dataset.trials import Trial, TrialMark, mark_trial, trial_mark
-from shardline.erasures.columns import check_declared
-from shardline.erasures.records import Erasures, PendingPurge
+from shardline.erasures.records import Erasures, PendingPurge, check_declared
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
 from shardline.ingest.periods import Dates, windows_in

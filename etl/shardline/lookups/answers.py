@@ -12,8 +12,7 @@ import pyarrow as pa
 from shardline.columns.schema import HASH
 from shardline.columns.spill import coalesced
 from shardline.formats import paths
-from shardline.lookups.database import LookupRows
-from shardline.lookups.layout import KEY_HASH
+from shardline.lookups.database import KEY_HASH, LookupRows
 from shardline.lookups.state import LookupState
 from shardline.store import Store
 from shardline.store.base import DamagedFileError

@@ -6,16 +6,54 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
-from shardline.columns.engine import open_engine
-from shardline.columns.schema import FILE, HASH, ROW, TIMESTAMP, with_drop
+from shardline.columns.expression_syntax import open_engine
+from shardline.columns.hashing import KEY_SEED, ORDER_SEED, row_hashes
+from shardline.columns.schema import FILE, HASH, ROW, TIMESTAMP, arrow_type, with_drop
 from shardline.columns.spill import coalesced, read_stored
 from shardline.errors import DataError, RetryableError
-from shardline.lookups.layout import TIME, key_names, stored_schema
 from shardline.spec.settings import TableSpec
 from shardline.store import Store
 from shardline.store.records import Drop, Finding
+
+# The columns of a lookup's fragments: its keys, its time, two hashes, and its values under their names in the spec.
+
+KEY = "__key"
+"""Each key's name is this with its position."""
+KEY_HASH = "__hash_of_keys"
+TIME = "__time"
+"""Microseconds since the epoch, and 0 where the lookup has no time."""
+
+
+def key_names(count: int) -> list[str]:
+    return [f"{KEY}{index}" for index in range(count)]
+
+
+def with_key_hash(keys: Iterable[pa.ChunkedArray], **others: object) -> pa.Table:
+    """The keys of either side under the names that they share, with their hash and some other columns."""
+    arrays = list(keys)
+    names = key_names(len(arrays))
+    table = pa.table(dict(zip(names, arrays, strict=True)) | others)
+    return table.append_column(KEY_HASH, pa.array(row_hashes(table, names, KEY_SEED)))
+
+
+def as_stored(parsed: pa.Table, table: TableSpec) -> pa.Table:
+    times = parsed[table.times.column].cast(pa.int64()) if table.times else np.zeros(len(parsed), np.int64)
+    rows = with_key_hash((parsed[name] for name in table.keys), **{TIME: times, ROW: parsed[ROW]})
+    for name in table.values:
+        rows = rows.append_column(name, parsed[name])
+    hashes = row_hashes(rows, [*key_names(len(table.keys)), TIME, *table.values], ORDER_SEED)
+    return rows.append_column(HASH, pa.array(hashes))
+
+
+def stored_schema(table: TableSpec) -> pa.Schema:
+    keys = zip(key_names(len(table.keys)), (arrow_type(table.columns[name]) for name in table.keys), strict=True)
+    values = ((name, arrow_type(table.columns[name])) for name in table.values)
+    traces = [(TIME, pa.int64()), (ROW, pa.int64()), (KEY_HASH, pa.uint64())]
+    return pa.schema([*keys, *traces, *values, (HASH, pa.uint64())])
+
 
 MEMORY = "1GB"
 _LOADED_AT_ONCE = 2**20

@@ -11,7 +11,7 @@ from shardline.columns.arrays import byte_parts, combined, exact_values, is_byte
 from shardline.columns.schema import HASH
 from shardline.columns.spill import read_stored
 from shardline.errors import DataError
-from shardline.lookups.layout import KEY, KEY_HASH
+from shardline.lookups.database import KEY, KEY_HASH
 from shardline.store import Store
 from shardline.store.records import Drop
 

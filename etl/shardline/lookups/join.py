@@ -8,15 +8,60 @@ import numpy as np
 import pyarrow as pa
 
 from shardline.columns.arrays import Mask, combined, cut_lists, mask_of, offsets_of
-from shardline.columns.schema import FILE, REASON, arrow_type, traced_schema
+from shardline.columns.scalars import micros_before
+from shardline.columns.schema import FILE, HASH, REASON, ROW, arrow_type, traced_schema
 from shardline.columns.spill import BATCH_ROWS, SpillBuffer, coalesced
-from shardline.columns.times import micros_before
-from shardline.lookups import queries
 from shardline.lookups.answers import AnswerWriter
-from shardline.lookups.database import Conflict, LookupRows
-from shardline.lookups.layout import KEY_HASH, with_key_hash
+from shardline.lookups.database import KEY_HASH, TIME, Conflict, LookupRows, with_key_hash
 from shardline.lookups.state import EVERYTHING, NOTHING, LookupState, overlaps
 from shardline.spec import Spec
+from shardline.spec.lookup import AsOf
+
+# The SQL of a join. `ours` has each asking row's position, its keys, and the earliest and latest time that it sees.
+
+
+def _reached_rows(rows: LookupRows, ours: str) -> str:
+    """The lookup's rows with our keys, between two times that are bound. Those that are the same in all count once."""
+    wanted = f"SEMI JOIN {ours} USING ({', '.join(rows.keys)})" if rows.keys else ""
+    return f"""
+        SELECT {", ".join([*rows.keys, TIME, HASH, *rows.values])}, min({FILE}) AS {FILE}, min({ROW}) AS {ROW}
+        FROM {rows.name} {wanted} WHERE {TIME} BETWEEN ? AND ? GROUP BY ALL
+    """
+
+
+def _matches(rows: LookupRows, as_of: AsOf | None, ours: str, reached: str) -> str:
+    """Each match's `position`, `number` and values. The number orders a history, and is a plain match's row hash."""
+    values, equal = ", ".join(rows.values), [f"ours.{key} = theirs.{key}" for key in rows.keys]
+    if as_of is None:
+        return f"""
+            SELECT position, {HASH} AS number, {values}
+            FROM {ours} AS ours JOIN {reached} AS theirs ON {" AND ".join(equal)}
+        """
+    known = " AND ".join([*equal, f"latest >= {TIME}"])
+    if as_of.last is None:
+        return f"""
+            SELECT position, 0 AS number, {values}
+            FROM {ours} AS ours ASOF JOIN {reached} AS theirs ON {known} WHERE {TIME} >= earliest
+        """
+    # With the lookup's rows numbered by key and time, a history is a range of numbers that ends at the match.
+    moment = ", ".join([*rows.keys, TIME])
+    same_key = f"PARTITION BY {', '.join(rows.keys)}" if rows.keys else ""
+    return f"""
+        WITH numbered AS MATERIALIZED (
+            SELECT {moment}, {values}, row_number() OVER (ORDER BY {moment}, {values}) AS number FROM {reached}
+        ),
+        moments AS (
+            SELECT {moment}, max(number) AS newest, min(min(number)) OVER ({same_key}) AS oldest
+            FROM numbered GROUP BY {moment}
+        ),
+        histories AS (
+            SELECT position, earliest,
+                unnest(generate_series(greatest(oldest, newest - {as_of.last - 1}), newest)) AS number
+            FROM {ours} AS ours ASOF JOIN moments AS theirs ON {known}
+        )
+        SELECT position, number, {values} FROM histories JOIN numbered USING (number) WHERE {TIME} >= earliest
+    """
+
 
 _RESULT_BYTES = 64 * 2**20
 FEW_KEYS = 50
@@ -92,9 +137,9 @@ class LookupJoin:
         rows.load(
             (drop, [name for name, span in drop.spans.items() if overlaps(span, reach)]) for drop in self._state.drops
         )
-        query(f"CREATE OR REPLACE TABLE reached AS {queries.reached_rows(rows, self._ours)}", *reach)
+        query(f"CREATE OR REPLACE TABLE reached AS {_reached_rows(rows, self._ours)}", *reach)
         self.conflict = next(iter(rows.conflicts("reached")), None)
-        matches = queries.matches(rows, self._as_of, self._ours, "reached")
+        matches = _matches(rows, self._as_of, self._ours, "reached")
         query(f"""
             CREATE OR REPLACE TABLE {self._found} AS {matches} ORDER BY position;
             DROP TABLE reached; DROP TABLE {self._ours}

@@ -1,17 +1,26 @@
-"""Checks a release's files against its manifest. A check returns what is wrong, in words that follow the path."""
+"""Checks a release's files against its manifest, and rebuilds the damaged ones to the same bytes."""
 
 import hashlib
 import zipfile
 import zlib
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import BinaryIO
 
-from shardline.errors import DataError
+from shardline.dataset.dataset import Dataset
+from shardline.dataset.lookups import released_drops
+from shardline.errors import DataError, UsageError
 from shardline.formats import paths
-from shardline.formats.example import PackedRecord
 from shardline.formats.manifest import Manifest, Shard
+from shardline.formats.tfrecord import PackedRecord
+from shardline.publish.convert.item import WorkItem, items_of, shards_by_item
+from shardline.publish.fit.archive import unpack
 from shardline.reader.core.records import records_in
+from shardline.runtime import heavy_imports
+from shardline.spec.dataset import Output
 from shardline.store import Store
+
+# Checks a release's files against its manifest. A check returns what is wrong, in words that follow the path.
 
 Damage = dict[str, str]
 """What is wrong with each damaged file, by its path."""
@@ -87,3 +96,70 @@ def _count_rows(file: BinaryIO, manifest: Manifest) -> int:
         else:
             rows += len(records.starts)
     return rows
+
+
+# Rebuilds a release's damaged files, to the same bytes.
+
+
+def items_of_release(dataset: Dataset, manifest: Manifest) -> dict[str, WorkItem]:
+    """The work items that made a release's shards, by id."""
+    output = Output(**dataset.catalog.history.spec_of(manifest).get("output", {}))
+    items = (
+        item for staging in dataset.stagings(manifest) for item in items_of(staging, manifest.transform.id, output)
+    )
+    return {item.id: item for item in items}
+
+
+def _rebuilt_table(dataset: Dataset, manifest: Manifest, lookup: str) -> bytes | None:
+    from shardline.lookups.embedded import embedded_table  # Arrow, which a plain check does without
+
+    try:
+        return embedded_table(dataset.store, released_drops(dataset, manifest)[lookup])
+    except UsageError:  # such as a denied bucket
+        raise
+    except (DataError, ValueError):  # Arrow raises the latter for a damaged file
+        return None
+
+
+def repair_release(dataset: Dataset, manifest: Manifest, damage: Damage) -> Damage:
+    """Repairs what it can, and returns the damage that is left."""
+    store, left = dataset.store, dict(damage)
+    archive = paths.transform_archive(manifest.transform.id)
+    if archive in damage:
+        return left
+    if files := [path for path in damage if path.startswith(manifest.transform.path)]:
+        unpack(store, manifest.transform.id)
+        left = {path: finding for path, finding in left.items() if path not in files}
+    for name, lookup in (manifest.lookups or {}).items():
+        if lookup.table and lookup.table in damage:
+            if (content := _rebuilt_table(dataset, manifest, name)) and sha256(content).hexdigest() == lookup.sha256:
+                store.write(lookup.table, content)
+                del left[lookup.table]
+            else:
+                left[lookup.table] += ", and cannot be rebuilt from the lookup's stored rows"
+    items = items_of_release(dataset, manifest)
+    for item_id, by_split in shards_by_item(manifest).items():
+        for split, shards in by_split.items():
+            if not (damaged := [shard for shard in shards if shard.path in damage]):
+                continue
+            cause = "the installed libraries give other bytes"
+            try:
+                if item_id in items:
+                    _rebuild(store, items[item_id], split, shards)
+            except DataError:
+                cause = "its staged rows are lost too"
+            for shard in damaged:
+                if shard_damage(store, manifest, shard):
+                    left[shard.path] += f", and cannot be rebuilt: {cause}"
+                else:
+                    del left[shard.path]
+    return left
+
+
+def _rebuild(store: Store, item: WorkItem, split: str, shards: list[Shard]) -> None:
+    """Converts one split of an item as it was written. Only the same bytes can take a shard's path."""
+    with heavy_imports():
+        from shardline.publish.convert.worker import convert
+    others, sizes = [other for other in item.splits if other != split], shards[0].vocabulary_sizes or {}
+    as_written = item.model_copy(update={"reused": others, "earlier": {split: shards}, "vocabulary_sizes": sizes})
+    convert(store, as_written.model_dump_json())

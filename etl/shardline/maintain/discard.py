@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from shardline.catalog.restore import restore
-from shardline.dataset.dataset import Dataset, open_dataset
-from shardline.dataset.location import Location
-from shardline.dataset.references import has_dataset, tags_of, unknown_dataset
+from shardline.dataset.dataset import Dataset, Location, open_dataset
+from shardline.dataset.releases import has_dataset, tags_of, unknown_dataset
 from shardline.dataset.trials import mark_trial, trial_mark
 from shardline.errors import UsageError
 from shardline.formats import paths

@@ -8,16 +8,72 @@ from shardline.catalog import PartitionState
 from shardline.dataset.baselines import baselines_of, store_baselines
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import newest_by_name
-from shardline.dataset.references import tags_of
+from shardline.dataset.lookups import joined_ids
+from shardline.dataset.releases import tags_of
 from shardline.dataset.revocations import Revocations
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
-from shardline.maintain.in_use import Needed, needed_by
+from shardline.images.packs import needed_image_files
 from shardline.results import Result
 from shardline.spec.dataset import Retention
 from shardline.store import Store
 from shardline.store.base import StoredFile
 from shardline.store.records import Drop, Staging
+
+# Finds the files and records that some releases, and the next run, rely on.
+
+
+@dataclass(frozen=True)
+class Needed:
+    files: set[str]
+    """The folder of a transform, of a drop's pieces or of a staging's joins stands for all files in it."""
+    stagings: set[str]
+    drops: set[str]
+    """The ids of the drops whose rows are needed."""
+
+
+def records_in_use(dataset: Dataset) -> Needed:
+    """What would stay if every release were kept."""
+    catalog = dataset.catalog
+    states = list(catalog.partitions().values())
+    return _needed_by(dataset, dataset.versions(), states, catalog.ledger() + catalog.tombstones())
+
+
+def _needed_by(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> Needed:
+    """What these releases, and the next run from these states, rely on."""
+    catalog, needed = dataset.catalog, set[str]()
+    staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
+    drop_ids = {drop.id for drop in ledger if drop.state == "active"}
+    run_ids: set[str | None] = {drop.run for drop in ledger}
+    # A blocked partition keeps values from the lookups' earlier drops. The others have those of their release.
+    behind: set[str | None] = {state.good.id for state in states if state.good and state.attempt.reason}
+    for manifest in map(dataset.manifest, {*versions, *catalog.releases.unwritten()}):
+        transform = manifest.transform
+        needed |= {paths.manifest(manifest.version), transform.path, paths.transform_archive(transform.id)}
+        needed |= {shard.path for shard in manifest.shards}
+        staging_ids |= {partition.staging for partition in manifest.partitions.values()} | {*manifest.blocked.values()}
+        drop_ids |= set(manifest.unassigned_in)
+        behind |= {partition.staging for name, partition in manifest.partitions.items() if name in manifest.blocked}
+        for lookup in (manifest.lookups or {}).values():
+            drop_ids |= set(lookup.drops.values())
+            needed |= {lookup.table} if lookup.table else set()
+        run_ids |= {manifest.run, dataset.fitted(manifest).run}
+    for staging in catalog.history.stagings(staging_ids).values():
+        needed |= {path(staging.id) for path in (paths.staging, paths.validation, paths.quarantine, paths.joins)}
+        needed |= {path(part.fingerprint) for part in staging.parts for path in (paths.part, paths.profile)}
+        drop_ids |= {*staging.drops.values(), *(joined_ids(dataset, staging) if staging.id in behind else ())}
+        run_ids.add(staging.run)
+    drops = catalog.history.drops(drop_ids).values()
+    for drop in drops:
+        needed |= {paths.drop(drop.id), *drop.files}
+        run_ids.add(drop.run)
+    needed |= needed_image_files(dataset.store, drops, [drop for drop in ledger if drop.state == "active"], needed)
+    # The entry of a forgotten drop stays, to keep it out. Its rows do not.
+    needed |= {paths.drop(drop.id) for drop in ledger}
+    for run in catalog.history.runs(run_ids).values():
+        needed |= {paths.run(run.id), paths.spec(run.spec)}
+    return Needed(needed, set(filter(None, staging_ids)), drop_ids)
+
 
 _FILES_AT_ONCE = 200  # between two checks of the lease
 
@@ -65,7 +121,7 @@ def sweep(
         {name: state for name, state in (partitions | resets).items() if state},
         ledger + dataset.catalog.tombstones(),
     )
-    needed = needed_by(dataset, kept, list(states.values()), entries)
+    needed = _needed_by(dataset, kept, list(states.values()), entries)
     unneeded = _unneeded(dataset.store, (needed.files | _usable_totals(dataset.store, needed.files)) - doomed)
     if not dry_run:
         # The gate goes on judging a partition by its last good rows, though those go.
@@ -122,7 +178,7 @@ def _discard_examples(dataset: Dataset, ledger: list[Drop], needed: Needed) -> N
 
 def _usable_totals(store: Store, needed: set[str]) -> set[str]:
     """The totals stay while all their parts do. So they keep no token of rows that are gone."""
-    from shardline.profiles.totals_file import totalled_parts  # Arrow, as in `needed_image_files`
+    from shardline.profiles.totals import totalled_parts  # Arrow, as in `needed_image_files`
 
     parts = totalled_parts(store)
     return {paths.TOTALS} if parts and all(paths.profile(part) in needed for part in parts) else set()

@@ -8,9 +8,8 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from shardline.catalog.restore import Checkpoint, JournalEntry, StoredRecords, restore
-from shardline.dataset.dataset import Dataset, StoreIdentity, open_dataset
-from shardline.dataset.location import Location
-from shardline.dataset.references import unknown_dataset
+from shardline.dataset.dataset import Dataset, Location, StoreIdentity, open_dataset
+from shardline.dataset.releases import unknown_dataset
 from shardline.dataset.trials import trials_of
 from shardline.erasures.records import load_erasures
 from shardline.errors import DataError

@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import dataclass
 
-from shardline.dataset.location import Location
-from shardline.dataset.references import open_named, release_of, tags_of
+from shardline.dataset.dataset import Location
+from shardline.dataset.releases import open_named, release_of, tags_of
 from shardline.errors import UsageError, suggest
 from shardline.formats import paths
 from shardline.results import Result

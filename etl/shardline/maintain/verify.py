@@ -7,8 +7,14 @@ from typing import Any
 from shardline.dataset.dataset import Dataset
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
-from shardline.maintain.damage import DeepFindings, count_damage, shard_damage, table_damage, transform_damage
-from shardline.maintain.repair import repair_release
+from shardline.maintain.damage import (
+    DeepFindings,
+    count_damage,
+    repair_release,
+    shard_damage,
+    table_damage,
+    transform_damage,
+)
 from shardline.results import Result
 from shardline.runtime import heavy_imports
 from shardline.telemetry.progress import Progress

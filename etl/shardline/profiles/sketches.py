@@ -13,8 +13,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 from shardline.columns.arrays import combined
 from shardline.formats.values import TIMES
-from shardline.profiles.profile import Floats, Profile, sketch
-from shardline.profiles.tokens import added, summed
+from shardline.profiles.profile import Floats, Profile, added, sketch, summed
 from shardline.spec import Column
 
 TOP_TOKENS = 1000

@@ -9,13 +9,16 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from shardline.columns.words import words_of
 from shardline.formats import paths
 from shardline.formats.transform import Recipe, Tokens
+from shardline.spec import Column
 
 NAME = "shardline_ids"
 ASSET = f"{paths.TRANSFORM_FN}/assets/{NAME}"
@@ -88,3 +91,20 @@ def _found(table: IO[bytes], keys: Iterable[str]) -> dict[str, int]:
         lines = lines.filter(pc.is_in(lines["key"], wanted))
         found |= zip(lines["key"].cast(pa.string()).to_pylist(), lines["id"].to_pylist(), strict=True)
     return found
+
+
+# The tokens that the graph looks up for a column with a vocabulary.
+
+
+def fill_tokens(column: Column, zone: ZoneInfo) -> list[str]:
+    text = "" if column.fill is None else str(column.raw_value(column.fill, zone))
+    return tokens_in(pa.array([text]), column) if text else []
+
+
+def tokens_in(values: pa.Array, column: Column) -> list[str]:
+    """The distinct tokens of a column's present values."""
+    if column.tokenize:
+        values = words_of(values, column.kept)
+    if pa.types.is_list(values.type):
+        values = values.flatten()
+    return values.drop_null().unique().cast(pa.large_string()).to_pylist()

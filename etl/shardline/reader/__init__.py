@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from shardline.reader.core.tensorflow_check import require_tensorflow
+from shardline.reader.core.options import require_tensorflow
 
 if TYPE_CHECKING:
     from shardline.reader import image

@@ -24,7 +24,7 @@ class InputMeter:
         self._reading = Reading.of(source)
         watched: Any = _Watched(self, source)
         if (tf := sys.modules.get("tensorflow")) and isinstance(source, tf.data.Dataset):
-            from shardline.reader.tf.timing import timed
+            from shardline.reader.tf.batching import timed
 
             watched = timed(source, self._record)
         return self._reading.mark(watched) if self._reading else watched

@@ -5,27 +5,61 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
 from shardline.errors import UsageError
 from shardline.formats.manifest import Feature, Manifest
-from shardline.reader.batches import Batches
-from shardline.reader.core.division import Division
-from shardline.reader.core.folder import Folder, find_release
-from shardline.reader.core.options import Lists, Names, ReadOptions, checked_int, known_names
+from shardline.reader.core.folder import Folder, find_release, read_vocabulary
+from shardline.reader.core.options import Lists, Names, ReadOptions, checked_int, known_names, require_tensorflow
+from shardline.reader.core.order import Division
 from shardline.reader.core.reading import Reading, selected
-from shardline.reader.core.tensorflow_check import require_tensorflow
-from shardline.reader.core.vocabulary import read_vocabulary
+from shardline.reader.core.stream import ArrayPipeline
 
-if TYPE_CHECKING:  # TensorFlow is imported only by the methods that need it
+if TYPE_CHECKING:
     import tensorflow as tf
 
-    from shardline.reader.image.batch import Steps
+    from shardline.reader.image.steps import Steps
     from shardline.reader.serving.transform import ServingTransform
     from shardline.reader.tf.pipeline import DatasetPipeline
+    from shardline.reader.tf.threaded import ImageArrayPipeline
+
+# What `Release.batches` returns.
+
+
+class Batches:
+    """One worker's batches as NumPy arrays. It can be iterated more than once, and pickled."""
+
+    def __init__(self, reading: Reading, worker: int) -> None:
+        if reading.options.native:
+            raise UsageError("`native` makes a tf.data.Dataset. Call `dataset`, or leave it out.")
+        self._reading, self._worker = reading, worker
+        self._pipeline = _array_pipeline(reading, worker)
+        if "sparse" in self._pipeline.format.lists.values():
+            raise UsageError("NumPy has no sparse arrays. Give lists='ragged', 'padded' or a length.")
+        reading.mark(self)
+
+    def __len__(self) -> int:
+        if (length := self._reading.schedule.length(self._worker)) is None:
+            raise TypeError("Batches with epochs=None are endless, and have no length.")
+        return length
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._pipeline)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy begins with an empty cache."""
+        return Batches, (self._reading, self._worker)
+
+
+def _array_pipeline(reading: Reading, worker: int) -> ArrayPipeline | ImageArrayPipeline:
+    if reading.options.images is None:
+        return ArrayPipeline(reading, worker)
+    from shardline.reader.tf.threaded import ImageArrayPipeline
+
+    return ImageArrayPipeline(reading, worker)
 
 
 class ReadKeywords(TypedDict, total=False):

@@ -11,10 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.formats.values import TIMES
-from shardline.scaffold.names import column_name
-from shardline.scaffold.notes import Remark
 from shardline.scaffold.options import NullGuess
-from shardline.scaffold.reading import TypeGuess
+from shardline.scaffold.reading import Remark, TypeGuess, column_name
 from shardline.scaffold.types import guess_type
 from shardline.sources.header import loose_name
 from shardline.sources.sample import Sample

@@ -9,23 +9,18 @@ import pyarrow as pa
 
 from shardline.columns.schema import ROW
 from shardline.errors import DataError, UsageError
-from shardline.scaffold.coco import draft_coco_spec
 from shardline.scaffold.columns import ColumnDraft, draft_columns
-from shardline.scaffold.derived import with_date, with_features
-from shardline.scaffold.images import draft_image_spec
-from shardline.scaffold.leaks import ignore_leaks
-from shardline.scaffold.notes import Remark, grouped
+from shardline.scaffold.images import draft_coco_spec, draft_image_spec
 from shardline.scaffold.options import NullGuess, guess_marks, guess_nulls
-from shardline.scaffold.partition import draft_partition
-from shardline.scaffold.result import InitResult
-from shardline.scaffold.roles import find_label, ignore_useless, make_label
+from shardline.scaffold.partition import draft_partition, with_date, with_features
+from shardline.scaffold.reading import Remark, grouped
+from shardline.scaffold.roles import find_label, ignore_leaks, ignore_useless, make_label
 from shardline.scaffold.sampling import SampledSource, sample_source
 from shardline.scaffold.source import dataset_name, portable_keys, source_keys, source_spec
 from shardline.scaffold.splits import SplitDraft, draft_split, ignore_unseen
-from shardline.scaffold.suite import draft_suite
 from shardline.scaffold.transforms import choose_transform, is_long_tailed
-from shardline.scaffold.writing import flow, spec_text, suite_text, write_file
-from shardline.sources.csv.decimal_point import DecimalPointCheck
+from shardline.scaffold.writing import InitResult, draft_suite, flow, spec_text, suite_text, write_file
+from shardline.sources.csv.checks import DecimalPointCheck
 from shardline.sources.sample import Sample
 from shardline.spec import Spec, parse_spec
 from shardline.spec.base import SpecKeys

@@ -7,9 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.formats.values import TEXTS
-from shardline.scaffold import names
-from shardline.scaffold.names import column_name
-from shardline.scaffold.reading import PROBED_ROWS, share, texts_of, try_type
+from shardline.scaffold.reading import IDENTIFIER, PROBED_ROWS, column_name, share, texts_of, try_type
 from shardline.scaffold.types import guess_type, is_untyped
 from shardline.sources.sample import NULL_WORDS, Sample
 from shardline.spec.base import SpecKeys
@@ -90,7 +88,7 @@ def guess_nulls(sample: Sample, options: CellOptions) -> NullGuess:
 
 def _words_among_numbers(name: str, cells: pa.Array, texts: pa.Array, options: CellOptions) -> set[str]:
     """The word or two, such as `trace` or `Inf`, that keep a column of many numbers from having their type."""
-    if len(texts) <= _MANY_NUMBERS or names.IDENTIFIER.search(column_name(name)):
+    if len(texts) <= _MANY_NUMBERS or IDENTIFIER.search(column_name(name)):
         return set()
     words = texts_of(texts.filter(pc.invert(pc.match_substring_regex(texts, "[0-9]"))), options)
     if not 0 < len(words) <= _FEW_WORDS or try_type(cells, {"type": "float"}, options):

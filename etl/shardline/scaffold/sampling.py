@@ -1,8 +1,11 @@
 """Samples a source, each split by itself where the files' names fix them, and settles the keys of `source`."""
 
+import os
+import re
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import cast
 
@@ -11,17 +14,65 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardline.errors import DataError
-from shardline.scaffold.names import column_name
-from shardline.scaffold.reading import texts_of
+from shardline.formats.manifest import SPLITS
+from shardline.scaffold.reading import column_name, texts_of
 from shardline.scaffold.source import source_spec
-from shardline.scaffold.split_files import paths_for, split_files
 from shardline.sources import open_source
 from shardline.sources.csv.header_rows import TAKEN_FOR_HEADER
 from shardline.sources.files import Files
+from shardline.sources.listing import covers, normalize_path
 from shardline.sources.sample import NULL_WORDS, Sample, Sampler, joined_cells
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
 from shardline.wording import counted, listed
+
+# Finds the files and folders whose names say which split they hold.
+
+SPLIT_WORDS = {
+    **{name: name for name in SPLITS},
+    "training": "train",
+    "testing": "test",
+    **dict.fromkeys(("val", "valid", "dev", "eval"), "validation"),
+}
+_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])", re.IGNORECASE)
+
+
+def split_files(names: list[str]) -> dict[str, list[str]]:
+    """The files of each split, if some are named for training and others, in the same way, for another split."""
+    root = _common_folder(names)
+    families: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name in names:
+        if match := _WORD.search(name, len(root)):
+            # So that train_delays.csv and blood_test.csv are not taken for splits of one table.
+            rest = re.split("[/.]", name[match.end() :])[0]
+            family = re.sub(r"[-_]?[0-9a-f]{8,}|[-_]?\d+", "", f"{name[len(root) : match.start()]}*{rest}".lower())
+            families[family][SPLIT_WORDS[match[1].lower()]].append(name)
+    whole = [files for files in families.values() if "train" in files and len(files) > 1]
+    largest = max(whole, key=lambda files: sum(map(len, files.values())), default={})
+    return {split: largest[split] for split in SPLITS if split in largest}
+
+
+def _paths_for(files: list[str], path: str, names: list[str]) -> list[str]:
+    """Paths that stand for these files and no other of the `names`: one that takes in later ones too, if any does."""
+    root = _common_folder(names)
+    match = _WORD.search(files[0], len(root))
+    assert match
+    candidates = []
+    if (end := files[0].find("/", match.end())) >= 0:
+        folder, leaf = files[0][:end], os.path.basename(normalize_path(path))
+        candidates.append(f"{folder}/**/{leaf}" if re.search("[*?]", leaf) else folder)
+    if len(files) > 1:
+        stem = root + re.sub(r"\d+", "*", files[0][len(root) : match.end()])
+        suffix = re.search(r"(\.[A-Za-z]\w*)+$", files[0][match.end() :])
+        candidates.append(f"{stem}{'*/**/*' if end >= 0 else '*'}{suffix[0] if suffix else ''}")
+    exact = (candidate for candidate in candidates if [name for name in names if covers(candidate, name)] == files)
+    return [found] if (found := next(exact, None)) else files
+
+
+def _common_folder(names: list[str]) -> str:
+    """With its slash. What it is called says nothing of the files in it."""
+    levels = zip(*(name.split("/")[:-1] for name in names), strict=False)
+    return "".join(f"{level[0]}/" for level in takewhile(lambda level: len(set(level)) == 1, levels))
 
 
 @dataclass(frozen=True)
@@ -74,7 +125,7 @@ def _sample_splits(
 ) -> SampledSource:
     places: list[_SplitPlace] = []
     for split, files in splits.items():
-        for path in paths_for(files, keys["path"], names):
+        for path in _paths_for(files, keys["path"], names):
             sample = _sample(name, keys | {"path": path})
             # Without a header, a few rows of text may fail to show what those for training do.
             if places and "names" not in sample.keys and _is_numbered(first := places[0].sample, len(sample.header)):

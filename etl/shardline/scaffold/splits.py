@@ -6,12 +6,10 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.scaffold import names
 from shardline.scaffold.columns import ColumnDraft
-from shardline.scaffold.notes import Remark
+from shardline.scaffold.reading import IDENTIFIER, PERSON, Remark
 from shardline.scaffold.roles import names_rows
-from shardline.scaffold.sampling import SampledSource
-from shardline.scaffold.split_files import SPLIT_WORDS
+from shardline.scaffold.sampling import SPLIT_WORDS, SampledSource
 from shardline.scaffold.transforms import is_free_text, takes_vocabulary
 from shardline.spec.base import SpecKeys
 from shardline.spec.images import Measures
@@ -50,7 +48,7 @@ def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
         return _by_column(column)
     if image := next((draft for draft in drafts if draft.type == "image"), None):
         return _by_hash([Measures.of(image.name).sha256], "by the image's content, so that copies are in one split")
-    people = [d for d in drafts if d.role == "feature" and d.type in ("int", "string") and names.PERSON.search(d.name)]
+    people = [d for d in drafts if d.role == "feature" and d.type in ("int", "string") and PERSON.search(d.name)]
     # A bare id comes last, since it may be that of an order, of which a person has several.
     people = sorted(filter(_repeats, people), key=lambda draft: draft.name == "id")
     if person := next(filter(_can_split, people), None):
@@ -64,7 +62,7 @@ def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
     caveat = f". Rows of one {people[0].name} may be in several: there are too few to split by" if people else ""
     ids = [draft.name for draft in drafts if draft.role == "ignore" and not draft.guess.doubt and names_rows(draft)]
     # A row's number may change with the next export.
-    if key := max(ids, key=lambda name: bool(names.IDENTIFIER.search(name)), default=None):
+    if key := max(ids, key=lambda name: bool(IDENTIFIER.search(name)), default=None):
         return _by_hash([key], f"by {key}{caveat}")
     return _by_hash("all", f"by all their values{caveat}")
 

@@ -4,10 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.scaffold import names
 from shardline.scaffold.columns import ColumnDraft
-from shardline.scaffold.notes import Remark
-from shardline.scaffold.reading import PROBED_ROWS, share
+from shardline.scaffold.reading import CATEGORY, COORDINATE, IDENTIFIER, PROBED_ROWS, SIZE, TARGET, Remark, share
 from shardline.scaffold.types import needs_double
 from shardline.spec.dataset import Drift
 
@@ -44,11 +42,11 @@ def choose_transform(draft: ColumnDraft, *, beside_images: bool) -> None:
 def takes_vocabulary(draft: ColumnDraft) -> bool:
     if draft.type in ("string", "list[string]"):
         return True
-    if draft.type in ("int", "list[int]") and names.IDENTIFIER.search(draft.name):
+    if draft.type in ("int", "list[int]") and IDENTIFIER.search(draft.name):
         return True
-    if draft.type != "int" or _is_flag(draft) or names.COORDINATE.search(draft.name):
+    if draft.type != "int" or _is_flag(draft) or COORDINATE.search(draft.name):
         return False
-    if names.CATEGORY.search(draft.name):
+    if CATEGORY.search(draft.name):
         # Values that hardly repeat are amounts, as in `sales_by_region`.
         return draft.distinct <= min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, len(draft.values) / 2))
     # Amounts of that size hardly repeat, and differ in their number of digits.
@@ -80,7 +78,7 @@ def is_long_tailed(draft: ColumnDraft) -> bool:
 
 def _choose_for_number(draft: ColumnDraft, *, beside_images: bool) -> None:
     is_class = beside_images and draft.type == "int" and draft.distinct <= _MANY_TOKENS and _counts_classes(draft)
-    if _is_flag(draft) or draft.distinct == 1 or is_class or names.TARGET.search(draft.name):
+    if _is_flag(draft) or draft.distinct == 1 or is_class or TARGET.search(draft.name):
         if draft.nulls and draft.type == "int":
             draft.keys["transform"] = "vocabulary"
             draft.facts.append("null has an id of its own")
@@ -105,7 +103,7 @@ def _is_flag(draft: ColumnDraft) -> bool:
 
 def _counts_classes(draft: ColumnDraft) -> bool:
     low, high = pc.min_max(draft.values).as_py().values()
-    return low >= 0 and high <= _MANY_TOKENS and not names.SIZE.search(draft.name)
+    return low >= 0 and high <= _MANY_TOKENS and not SIZE.search(draft.name)
 
 
 def _is_skewed(numbers: pa.Array) -> bool:

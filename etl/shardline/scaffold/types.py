@@ -10,12 +10,87 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import is_list
 from shardline.columns.parse import can_hold
-from shardline.scaffold import names
-from shardline.scaffold.reading import PROBED_ROWS, TOLERANCE, TypeGuess, share, texts_of, try_type
-from shardline.scaffold.times import DATE_TEXT, as_time, date_formats
+from shardline.scaffold.reading import (
+    CALENDAR,
+    CATEGORY,
+    COORDINATE,
+    IDENTIFIER,
+    PROBED_ROWS,
+    TIME,
+    TOLERANCE,
+    TypeGuess,
+    share,
+    texts_of,
+    try_type,
+)
 from shardline.spec import Column
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
+
+# Guesses the format of times that are not in ISO 8601.
+
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_DATE_TEXT = (
+    r"^([0-9]{1,2}[-/. ]([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]|" + _MONTH + r"[- ][0-9]{1,2}(, |[- ]))[0-9]{2,4}( |$)"
+    r"|^(" + _MONTH + r"[- ][0-9]{4}|(19|20)[0-9]{2}-(0[1-9]|1[0-2]))$"
+)
+_DAYS = [f"%{a}{mark}%{b}{mark}%{year}" for year in "Yy" for mark in "/.-" for a, b in ("dm", "md")]
+_DAYS += [f"%y{mark}%m{mark}%d" for mark in "/.-"]
+_DAYS += ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
+_DAYS += ["%b %d %Y", "%B %d %Y", "%b-%d-%Y", "%Y-%m", "%b %Y", "%B %Y", "%b-%Y", "%B-%Y"]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_NAMED_EPOCHS = (3e8, 4.1e9)  # 1979 to 2099
+_RECENT_EPOCHS = (1.1e9, 2e9)  # 2004 to 2033
+_SPREADSHEET_DAYS = (32_874, 51_136)  # 1990 to 2039
+_SOME_VALUES = 20
+
+
+def _date_formats(texts: pa.Array, options: CellOptions) -> tuple[list[SpecKeys], str | None]:
+    """The keys of the one way to read the dates, or else the doubt."""
+    fitting = []
+    for day, clock in ((day, clock) for day in _DAYS for clock in _CLOCKS):
+        keys = {"type": "timestamp" if clock else "date", "format": day + clock}
+        if try_type(texts[:20], keys, options, 0.5) and (guess := try_type(texts, keys, options, TOLERANCE)):
+            fitting.append(guess)
+    fitting = [guess for guess in fitting if guess.failed == min(other.failed for other in fitting)]
+    # With slashes or points the year rarely comes first, so that takes dates which lie closer together that way.
+    spans = [_span(guess.values) for guess in fitting]
+    fitting = [
+        guess
+        for guess, span in zip(fitting, spans, strict=True)
+        if not guess.keys["format"].startswith(("%y/", "%y.")) or span == min(spans)
+    ]
+    if fitting and all(guess.values == fitting[0].values for guess in fitting):
+        return [fitting[0].keys], None
+    patterns = " or ".join(f'"{guess.keys["format"]}"' for guess in fitting) or "pattern"
+    return [], f"dates? Then give its type, and the `format` {patterns}"
+
+
+def _as_time(name: str, cells: pa.Array, numbers: TypeGuess, options: CellOptions) -> TypeGuess | None:
+    """A column of numbers as times, if they count from 1970 or spell dates, as 20240131 does."""
+    present = numbers.values.drop_null()
+    if not len(present) or IDENTIFIER.search(name) or COORDINATE.search(name):
+        return None
+    low, high = pc.min_max(present).as_py().values()
+    named = bool(TIME.search(name))
+    if named and low >= 1900_01_01 and high <= 2100_12_31:
+        return try_type(cells, {"type": "date", "format": "%Y%m%d"}, options)
+    if named and low >= _SPREADSHEET_DAYS[0] and high <= _SPREADSHEET_DAYS[1]:
+        doubt = "days since 1900, as spreadsheets count them? Then export them as dates"
+        return replace(numbers, doubt=doubt)
+    # Without a telling name, it takes many values that all lie in the last decades.
+    if named or len(present.unique()) >= _SOME_VALUES:
+        first, last = _NAMED_EPOCHS if named else _RECENT_EPOCHS
+        for unit, scale in (("epoch", 1), ("epoch_ms", 1000)):
+            if first * scale <= low and high <= last * scale:
+                return try_type(cells, {"type": "timestamp", "format": unit}, options)
+    return None
+
+
+def _span(times: pa.Array) -> int:
+    first, last = pc.min_max(times.cast(pa.date32()).cast(pa.int32())).as_py().values()
+    return last - first
+
 
 _CODE = r"^[+-]?(0[0-9]+|[0-9]{19,})$"  # 00501 would lose its zeros, and a longer number its digits
 _PLAIN_INT = r"^-?(0|[1-9][0-9]{0,17})$"
@@ -61,7 +136,7 @@ def guess_type(name: str, cells: pa.Array, kind: pa.DataType | None, options: Ce
 def needs_double(name: str, numbers: pa.Array) -> bool:
     """Whether 32 bits would merge values that differ."""
     values = numbers.drop_null().to_numpy().astype(np.float64)
-    if pa.types.is_floating(numbers.type) and names.COORDINATE.search(name):
+    if pa.types.is_floating(numbers.type) and COORDINATE.search(name):
         return True
     if not len(values) or values.min() == values.max():
         return False
@@ -71,10 +146,10 @@ def needs_double(name: str, numbers: pa.Array) -> bool:
 
 def _refined(name: str, cells: pa.Array, guess: TypeGuess, options: CellOptions) -> TypeGuess:
     kind = guess.keys["type"]
-    if kind in ("int", "float") and (time := as_time(name, cells, guess, options)):
+    if kind in ("int", "float") and (time := _as_time(name, cells, guess, options)):
         return time
     # pandas writes 101.0 once a column has a null.
-    if kind == "float" and (names.IDENTIFIER.search(name) or names.CATEGORY.search(name)):
+    if kind == "float" and (IDENTIFIER.search(name) or CATEGORY.search(name)):
         whole = try_type(cells, {"type": "int"}, options)
         return whole if whole and whole.failed == guess.failed else guess
     if kind in ("list[int]", "list[float]") and "shape" not in guess.keys and len(cells) >= _SOME_ROWS:
@@ -150,9 +225,9 @@ def _for_text(name: str, cells: pa.Array, options: CellOptions, *, numbers: bool
             types, doubt = [], "times, but not all in ISO 8601? Then give its type, and `format` or `null_values`"
     elif share(texts, r"^\[.*\]$") == 1:
         types = ["list[int]", "list[float]", "list[string]"]
-    elif share(texts, DATE_TEXT) > 0.9:
-        formatted, doubt = date_formats(texts, options)
-    elif len(texts) and numbers and (names.CALENDAR.search(name) or not share(texts, _CODE)):
+    elif share(texts, _DATE_TEXT) > 0.9:
+        formatted, doubt = _date_formats(texts, options)
+    elif len(texts) and numbers and (CALENDAR.search(name) or not share(texts, _CODE)):
         types = ["float"] if share(texts, rf"^[^\pL]*[{options.decimal or '.'}]") else ["int", "float"]
         doubt = _number_doubt(name, cells, texts, options)
     return [*formatted, *({"type": kind} for kind in [*types, "string"])], doubt
@@ -169,7 +244,7 @@ def _number_doubt(name: str, cells: pa.Array, texts: pa.Array, options: CellOpti
     if share(texts, r"^[^\pL]*[0-9],[0-9]{3}$") > 0.1:
         return "numbers? Then set `decimal` and `thousands` in `source`, and its type"
     # With few values, as in 1, 2 and 3+, a vocabulary serves well.
-    if len(texts) <= _SOME_ROWS or names.IDENTIFIER.search(name):
+    if len(texts) <= _SOME_ROWS or IDENTIFIER.search(name):
         return None
     if mostly := try_type(cells, {"type": "float"}, options, 0.25):
         return f"numbers, but for such as {mostly.example!r}? Then give its type, and `null_values` or `map`"

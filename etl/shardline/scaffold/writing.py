@@ -1,15 +1,40 @@
-"""Writes a drafted spec as commented YAML, and its suite as JSON."""
+"""What `init` writes and returns: a commented spec, and a suite that fits the sample."""
 
 import json
 import re
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
 from shardline.errors import cannot_write
+from shardline.results import Result
+from shardline.scaffold.columns import ColumnDraft
 from shardline.spec.base import SpecKeys
+from shardline.spec.column import SCALED
 from shardline.spec.schemas import SPEC_SCHEMA
+from shardline.wording import counted, listed
+
+# What `init` returns.
+
+
+@dataclass(frozen=True)
+class InitResult(Result):
+    dataset: str
+    spec: str
+    suite: str | None
+    rows: int
+    """How many rows were sampled."""
+    columns: dict[str, SpecKeys]
+    partition: SpecKeys | None
+    notes: list[str]
+
+
+# Writes a drafted spec as commented YAML, and its suite as JSON.
 
 _COMMENTS = {
     "path": "relative to this spec",
@@ -92,3 +117,47 @@ def write_file(file: Path, text: str) -> None:
         file.write_text(text, encoding="utf-8")
     except OSError as error:
         raise cannot_write(file, error) from None
+
+
+# Drafts the expectations. Those of columns only warn, since a sample shows what is usual and not what is wrong.
+
+_MOST_EXPECTATIONS = 50
+_ENOUGH_ROWS = 50  # to set bounds
+_FEW_TOKENS = 10
+
+
+def draft_suite(drafts: list[ColumnDraft]) -> tuple[list[SpecKeys], list[str]]:
+    """The expectations, and a note if there were too many."""
+    entries = [entry for draft in sorted(drafts, key=lambda d: d.role != "label") for entry in _expectations(draft)]
+    kept, cut = entries[:_MOST_EXPECTATIONS], entries[_MOST_EXPECTATIONS:]
+    # Where rows are dropped, a partition may rightly have none: the newest, whose labels are not known yet.
+    if not any(draft.keys.get("on_null") == "drop" for draft in drafts):
+        kept.insert(0, {"type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 1}})
+    if not cut:
+        return kept, []
+    columns = listed(list(dict.fromkeys(entry["kwargs"]["column"] for entry in cut)), 3)
+    return kept, [f"To stay quick, the suite leaves out {counted(len(cut), 'more expectation')}, on {columns}."]
+
+
+def _expectations(draft: ColumnDraft) -> list[SpecKeys]:
+    if draft.role == "ignore" or draft.keys.keys() & {"optional", "expr"} or draft.is_list or draft.type == "image":
+        return []
+    found: dict[str, SpecKeys] = {} if draft.nulls else {"not_be_null": {}}
+    if len(draft.values) - draft.values.null_count >= _ENOUGH_ROWS:
+        if draft.keys.get("transform") in SCALED:
+            found["be_between"] = _bounds(*pc.min_max(draft.values).as_py().values())
+        elif draft.type == "string" and draft.distinct <= _FEW_TOKENS:
+            found["be_in_set"] = {"value_set": sorted(draft.values.drop_null().unique().to_pylist())}
+    return [
+        {"type": f"expect_column_values_to_{name}", "kwargs": {"column": draft.name} | kwargs, "severity": "warning"}
+        for name, kwargs in found.items()
+    ]
+
+
+def _bounds(low: float, high: float) -> SpecKeys:
+    """The sample's range, and as much again on either side, rounded outwards to the range's second digit."""
+    margin = Decimal(high) - Decimal(low)
+    step = Decimal(10) ** (margin.adjusted() - 1)
+    least = ((Decimal(low) - margin) / step).to_integral_value(ROUND_FLOOR) * step
+    most = ((Decimal(high) + margin) / step).to_integral_value(ROUND_CEILING) * step
+    return {"min_value": 0.0 if low >= 0 else float(least), "max_value": float(most)}

@@ -12,8 +12,7 @@ from shardline.columns.parse import can_hold, parse_cells
 from shardline.columns.schema import ROW, with_column
 from shardline.errors import DataError
 from shardline.sources.header import field_names, find_columns, match_columns, missing_column
-from shardline.sources.json_cells import JsonCells, rejected
-from shardline.sources.json_objects import JsonObjects
+from shardline.sources.json_cells import JsonCells, JsonObjects, rejected
 from shardline.spec import Column
 from shardline.spec.column import source_names
 from shardline.spec.source import CellOptions

@@ -6,18 +6,16 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from shardline.buckets import is_url
 from shardline.errors import UsageError
 from shardline.formats.digest import digest
-from shardline.formats.hive import path_values
-from shardline.formats.values import FLOATS
+from shardline.formats.values import FLOATS, path_values
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import field_names, find_columns
 from shardline.sources.listing import FileStatus, Listing, covers, normalize_path
-from shardline.sources.readiness import Readiness
 from shardline.spec import Spec
 from shardline.spec.column import source_names
 from shardline.spec.settings import TableSpec
@@ -28,6 +26,45 @@ from shardline.wording import counted, listed
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+# Tells whether a file has arrived whole, by the source's `settle` and `marker`.
+
+
+class Readiness:
+    def __init__(self, source: FileSource, listing: Listing) -> None:
+        self._settle, self._marker, self._listing = source.settle, source.marker or "", listing
+        self._pattern = re.escape(self._marker).replace(r"\{name\}", ".+").replace(r"\{stem\}", ".+")
+
+    def is_marker(self, name: str) -> bool:
+        return bool(re.fullmatch(self._pattern, posixpath.basename(name)))
+
+    def waiting_for(self, name: str, modified: float, now: float) -> str | None:
+        """Why the file is not read yet."""
+        if self._settle and now - modified < self._settle:
+            return f"it changed less than {self._settle:g} seconds ago"
+        if self._marker:
+            marker, status = self._marker_of(name)
+            # An older marker is that of an earlier delivery.
+            if status is None or status.modified < modified:
+                return f"{marker} is missing, or older than the file"
+        return None
+
+    def is_being_rewritten(self, gone: str, found: Iterable[str]) -> bool:
+        """Whether a file went with the marker of a whole folder, and that folder is in use, or no other is marked."""
+        if not self._marker or "{" in self._marker or self._marker_of(gone)[1]:
+            return False
+        return self._listing.holds(posixpath.dirname(gone), "") or not any(self._marker_of(name)[1] for name in found)
+
+    def _marker_of(self, name: str) -> tuple[str, FileStatus | None]:
+        """The nearest one, beside the file or above its `key=value` folders, where Spark puts it."""
+        path, folder = PurePosixPath(name), posixpath.dirname(name)
+        marker = self._marker.replace("{name}", path.name).replace("{stem}", path.stem)
+        while True:
+            status = self._listing.status(posixpath.join(folder, marker))
+            if status or "=" not in posixpath.basename(folder):
+                return marker, status
+            folder = posixpath.dirname(folder)
+
 
 _ENGINE_PART = re.compile(r"part-[0-9]{5}([^.]*)")  # as Spark and Hadoop name each task's file, with the job's id
 

@@ -1,5 +1,6 @@
-"""Finds the class that reads a spec's source, by its `kind`."""
+"""Finds the class that reads a spec's source, and the name that OpenLineage has for it, by its `kind`."""
 
+import re
 from importlib import import_module
 from typing import Any
 
@@ -7,6 +8,10 @@ from shardline.sources.base import Source
 from shardline.spec import Spec
 from shardline.spec.kinds import plugin_class
 from shardline.spec.settings import table_of
+from shardline.spec.source import DeltaSource, FileSource, SqlSource
+from shardline.telemetry.openlineage import DatasetName, path_name
+
+# Finds the class that reads a spec's source, by its `kind`.
 
 _CLASSES = {
     "csv": "csv.CsvFiles",
@@ -36,3 +41,20 @@ def built_in_class(kind: str) -> Any:
 
 def is_built_in(source: Source) -> bool:
     return type(source).__module__.startswith("shardline.sources.")
+
+
+# Names a spec's source as OpenLineage does.
+
+
+def source_name(spec: Spec) -> DatasetName:
+    source = spec.source
+    if isinstance(source, SqlSource):
+        from shardline.sources.sql.connection import table_name
+
+        return table_name(spec, source)
+    if isinstance(source, FileSource | DeltaSource):
+        path = source.places()[0].path if isinstance(source, FileSource) else source.path
+        absolute = path if "://" in path else str(spec.path_of(path).absolute())
+        folder = re.sub(r"/[^/]*[*?\[].*", "", absolute)  # up to the first part that is a pattern
+        return path_name(folder)
+    return source.kind, spec.name

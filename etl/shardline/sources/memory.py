@@ -13,10 +13,9 @@ import pyarrow.parquet as pq
 
 from shardline.errors import DataError, UsageError
 from shardline.formats.values import fits_shape
-from shardline.sources.base import Offer, Request
+from shardline.sources.base import Offer, Piece, Request
 from shardline.sources.header import match_columns
 from shardline.sources.parquet import ParquetCopies, read_parquet
-from shardline.sources.pieces import Piece
 from shardline.spec import Column
 from shardline.spec.source import MemorySource
 from shardline.store.records import new_id, timestamp

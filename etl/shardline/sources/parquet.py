@@ -1,15 +1,14 @@
 """Parquet files. Arrow is imported only once there is a file to read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from shardline.sources.base import Request, Source
+from shardline.errors import UsageError
+from shardline.sources.base import MOST_PIECES, Divisible, Piece, Request, Source
 from shardline.sources.files import Files
 from shardline.sources.header import field_names, loose_name, match_columns
-from shardline.sources.lake_tables import refuse_lake_tables
-from shardline.sources.listing import FileStatus
-from shardline.sources.pieces import MOST_PIECES, Divisible, Piece
+from shardline.sources.listing import FileStatus, Listing, normalize_path
 from shardline.spec import Column
 from shardline.spec.column import source_names
 from shardline.spec.source import CellOptions, FileSource
@@ -19,6 +18,33 @@ if TYPE_CHECKING:
 
     from shardline.sources.base import RowNumbers
     from shardline.sources.sample import OpenedFile, Sample
+
+# Tells the folder of a Delta, Iceberg or Hudi table from one of plain Parquet files.
+
+_MARKS = {"a Delta": ("_delta_log", ""), "a Hudi": (".hoodie", ""), "an Iceberg": ("metadata", ".metadata.json")}
+"""Each format's folder in a table, and what the name of some file in it holds."""
+
+
+def _refuse_lake_tables(place: str, listing: Listing, paths: Sequence[str], names: Iterable[str]) -> None:
+    """Raises UsageError if any of the files lies in such a table, unless one of `paths` is that very file."""
+    named = set(map(normalize_path, paths))
+    for folder, kind in sorted({table for name in names if name not in named for table in _possible_tables(name)}):
+        if listing.holds(folder + _MARKS[kind][0], _MARKS[kind][1]):
+            cure = "Set `kind: delta`." if kind == "a Delta" else "Export its current rows, or use `kind: sql`."
+            raise UsageError(
+                f"{place}: {folder.rstrip('/') or '.'} is the folder of {kind} table, whose Parquet files also hold "
+                f"deleted and outdated rows. {cure}"
+            )
+
+
+def _possible_tables(name: str) -> Iterator[tuple[str, str]]:
+    """The folders above a file that are no partition, each with a format that it may have."""
+    parts = name.split("/")
+    for end in range(3 if "://" in name else int(name.startswith("/")), len(parts)):
+        if not end or "=" not in parts[end - 1]:
+            folder = "".join(f"{part}/" for part in parts[:end])
+            yield from ((folder, kind) for kind in _MARKS if kind != "an Iceberg" or parts[end] == "data")
+
 
 # Microseconds from the year 0 to the end of 10000, which leaves room for 0001-01-01 and 9999-12-31 of any zone. Far
 # beyond, writers and readers of INT96 overflow, each in its own way.
@@ -32,7 +58,7 @@ class ParquetCopies(Source, Divisible):
         return _pieces(file, size)
 
     def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
-        from shardline.sources.parquet_erasing import write_parquet_without
+        from shardline.sources.parquet_batches import write_parquet_without
 
         write_parquet_without(file, rows, target)
         return False
@@ -58,7 +84,7 @@ class ParquetFiles(Files, ParquetCopies):
         return sample_files(self.spec, self._listing, scratch, open_for_sample)
 
     def _check_folders(self, names: Iterable[str]) -> None:
-        refuse_lake_tables(self.spec.source_place, self._listing, [place.path for place in self._places], names)
+        _refuse_lake_tables(self.spec.source_place, self._listing, [place.path for place in self._places], names)
 
 
 def read_parquet(

@@ -14,7 +14,7 @@ from shardline.buckets import is_url
 from shardline.columns.arrays import combined
 from shardline.columns.schema import REASON, ROW, VALUE, notes_of, with_constants
 from shardline.errors import DataError
-from shardline.formats.hive import path_values
+from shardline.formats.values import path_values
 from shardline.sources.header import loose_name
 from shardline.sources.listing import Listing, normalize_path
 from shardline.spec import Spec

@@ -19,8 +19,7 @@ from shardline.spec.kinds import AnySource
 from shardline.spec.lookup import Lookup
 from shardline.spec.runner import Runner
 from shardline.spec.source import SqlSource
-from shardline.spec.split import Splitting
-from shardline.spec.windows import Partitioning
+from shardline.spec.windows import Partitioning, Splitting
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}")
 NAME_RULE = "use up to 100 of A-Z, a-z, 0-9, - and _ (ASCII only), and begin with no - or _."

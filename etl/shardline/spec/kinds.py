@@ -8,8 +8,16 @@ from pydantic import BeforeValidator, SerializeAsAny
 from shardline.errors import suggest
 from shardline.spec.base import fault
 from shardline.spec.images import CocoSource, ImagesSource
-from shardline.spec.source import CsvSource, FileSource, MemorySource, SourceSection, SqlSource
-from shardline.spec.table_formats import DeltaSource, ExcelSource, JsonLinesSource
+from shardline.spec.source import (
+    CsvSource,
+    DeltaSource,
+    ExcelSource,
+    FileSource,
+    JsonLinesSource,
+    MemorySource,
+    SourceSection,
+    SqlSource,
+)
 
 PLUGIN_GROUP = "shardline.sources"
 SECTIONS: dict[str, type[SourceSection]] = {

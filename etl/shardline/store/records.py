@@ -14,8 +14,8 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from shardline.formats import paths
 from shardline.formats.digest import digest
-from shardline.formats.hive import agree, path_values
 from shardline.formats.manifest import Rows
+from shardline.formats.values import agree, path_values
 from shardline.results import Anomaly, AnomalyKind
 from shardline.wording import Control, Message
 

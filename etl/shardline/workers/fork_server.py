@@ -17,8 +17,8 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from shardline.runtime import few_full_collections, heavy_imports, tune_process
-from shardline.telemetry.library_logging import quiet_libraries
-from shardline.workers.tasks import close_tools
+from shardline.telemetry.progress import quiet_libraries
+from shardline.workers.job import close_tools
 
 
 def main(module: str, pipes: list[tuple[int, int]]) -> NoReturn:

@@ -11,11 +11,19 @@ from shardline.runtime import heavy_imports, import_heavy
 from shardline.spec.runner import Runner
 from shardline.store import Store
 from shardline.telemetry.progress import Advance, Progress
-from shardline.workers.handover import discard_receipts, group_of, take_over
-from shardline.workers.job import Job
-from shardline.workers.machine import worker_count
-from shardline.workers.processes import Chore, ProcessPool
-from shardline.workers.tasks import PERFORM, T, Task, Tools, as_payload, as_setup
+from shardline.workers.job import (
+    PERFORM,
+    Job,
+    T,
+    Task,
+    Tools,
+    as_payload,
+    as_setup,
+    discard_receipts,
+    group_of,
+    take_over,
+)
+from shardline.workers.processes import Chore, ProcessPool, worker_count
 
 if TYPE_CHECKING:
     from shardline.workers.cluster import Cluster

@@ -2,12 +2,12 @@
 
 import pytest
 
-from shardline.columns import two_digit_years
+from shardline.columns import parse
 
 
 @pytest.fixture(autouse=True)
 def in_2026(monkeypatch):
-    monkeypatch.setattr(two_digit_years, "time", lambda: 1_780_000_000)
+    monkeypatch.setattr(parse, "time", lambda: 1_780_000_000)
 
 
 def test_a_skipped_title_is_noted_by_the_run_that_reads_it(project):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.heavy
 def days(request, project, monkeypatch):
     """Day 1 holds x from 0 to 999, and day 2 from 0 to 9."""
     if request.param == "by column":
-        monkeypatch.setattr("shardline.ingest.quality.gate._TOGETHER_CELLS", -1)
+        monkeypatch.setattr("shardline.ingest.quality.validator._TOGETHER_CELLS", -1)
     project.declare({"at": "timestamp", "x": "int", "s": "string"}, partition=DAILY, max_quarantined=0.5)
     for day, count in ((1, 1000), (2, 10)):
         project.drop(f"{day}.csv", "at,x,s", *(f"2024-01-0{day},{x},{'ab'[x % 2]}" for x in range(count)))

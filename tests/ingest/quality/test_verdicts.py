@@ -118,17 +118,17 @@ def test_a_suite_written_for_another_frame_passes_too(project):
 
 
 def test_a_large_partition_has_one_expectations_columns_in_memory_at_a_time(project, monkeypatch):
-    from shardline.ingest.quality import gate
+    from shardline.ingest.quality import validator
 
     frames, alive = [], []
 
-    def watched(*arguments, make=gate.SuiteValidator._frame):
+    def watched(*arguments, make=validator.SuiteValidator._frame):
         alive.append(sum(earlier() is not None for earlier in frames))
         frames.append(weakref.ref(frame := make(*arguments)))
         return frame
 
-    monkeypatch.setattr(gate, "_TOGETHER_CELLS", 0)
-    monkeypatch.setattr(gate.SuiteValidator, "_frame", watched)
+    monkeypatch.setattr(validator, "_TOGETHER_CELLS", 0)
+    monkeypatch.setattr(validator.SuiteValidator, "_frame", watched)
     gc.disable()
     try:
         checks(declared(project, *GOOD[3:7]))

@@ -121,7 +121,7 @@ def test_order_files_and_spilling_change_no_fingerprint(tmp_path, monkeypatch):
     one.ingest()
     monkeypatch.setattr("shardline.columns.spill.MEMORY_BYTES", 100)
     monkeypatch.setattr("shardline.columns.spill.BATCH_ROWS", 64)
-    monkeypatch.setattr("shardline.ingest.stage.dedupe._BUCKET_ROWS", 300)
+    monkeypatch.setattr("shardline.ingest.stage.candidates._BUCKET_ROWS", 300)
     other.drop("a.csv", "id,w", *rows[:500:-1])
     other.drop("b.csv", "id,w", *rows[:501])
     other.ingest()

@@ -6,9 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardline.publish.convert.block import FeatureValues
-from shardline.publish.convert.examples import encode_examples
-from shardline.publish.convert.wire import frame
+from shardline.publish.convert.encoding import FeatureValues, encode_examples, frame
 
 pytestmark = pytest.mark.heavy
 

@@ -3,7 +3,7 @@
 import pytest
 
 from shardline.publish.derive.derivation import derivation_of
-from shardline.publish.derive.listing import listing
+from shardline.publish.derive.subset import listing
 from shardline.spec import load_spec
 from tests.helpers.expressions import spec_of
 from tests.helpers.project import REPOSITORY

@@ -26,9 +26,9 @@ def by_definition(text, most=None):
 def by_graph(texts, most=None):
     import tensorflow as tf
 
-    from shardline.publish.fit import words
+    from shardline.publish.fit import builtins
 
-    found = words.words_of(tf.constant([text or "" for text in texts]), slice(most)).to_list()
+    found = builtins.words_of(tf.constant([text or "" for text in texts]), slice(most)).to_list()
     return [[word.decode() for word in row] for row in found]
 
 

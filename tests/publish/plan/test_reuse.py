@@ -155,8 +155,8 @@ def test_new_tokens_leave_the_analyzers_of_preprocess_as_they_are(tmp_path):
 
 
 def test_a_narrow_table_answers_as_the_whole_one(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardline.publish.plan.shards._MANY_TOKENS", 0)
-    monkeypatch.setattr("shardline.publish.plan.shards._BYTES_A_TOKEN", 10**6)
+    monkeypatch.setattr("shardline.publish.plan.builder._MANY_TOKENS", 0)
+    monkeypatch.setattr("shardline.publish.plan.builder._BYTES_A_TOKEN", 10**6)
     numbered = {"transform": "vocabulary"}
     columns = {
         "text": numbered

@@ -9,16 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardline.errors import DataError
-from shardline.formats.example import field_header
 from shardline.formats.manifest import Feature
-from shardline.publish.convert.block import FeatureValues
-from shardline.publish.convert.examples import encode_examples
-from shardline.publish.convert.wire import frame
+from shardline.formats.tfrecord import field_header
+from shardline.publish.convert.encoding import FeatureValues, encode_examples, frame
 from shardline.reader import open_release
-from shardline.reader.core.checksums import check_records
-from shardline.reader.core.examples import decode_examples
-from shardline.reader.core.numbers import NumberColumns
-from shardline.reader.core.records import records_in
+from shardline.reader.core.layouts import NumberColumns, decode_examples
+from shardline.reader.core.records import check_records, records_in
 from tests.helpers.releases import EVERY_KIND, VALUES, write_release
 
 pytestmark = pytest.mark.heavy

@@ -303,7 +303,7 @@ def test_a_transform_without_its_expressions_stays_until_a_refit(project, monkey
     project.declare({"at": ignored("timestamp"), "hour": {"type": "int", "expr": 'hour("at")'}})
     project.drop("a.csv", "at", "2024-01-01T05:00")
     with monkeypatch.context() as patch:
-        patch.setattr("shardline.publish.plan.next_recipe.derivation_of", lambda spec: None)
+        patch.setattr("shardline.publish.plan.refit.derivation_of", lambda spec: None)
         project.run()
     idle = project.declare(retention={"releases": 3}).run()
     assert not idle["published"]

@@ -116,7 +116,7 @@ def comparable(column, values):
 @pytest.mark.parametrize("case", CASES)
 @given(data=st.data(), zone=st.sampled_from(ZONES))
 def test_pythons_values(case, data, zone):
-    from shardline.reader.serving.python_values import read_column
+    from shardline.reader.serving.request import read_column
 
     column, cells = request_column(case, zone), draw_cells(case, data)
     np.testing.assert_equal(comparable(column, read_column(column, cells)), by_staging(case, cells, zone))
@@ -126,8 +126,7 @@ def test_pythons_values(case, data, zone):
 def traced(case, zone, name):
     import tensorflow as tf
 
-    from shardline.reader.serving.examples import examples_signature
-    from shardline.reader.serving.signatures import raw_signature
+    from shardline.reader.serving.export import examples_signature, raw_signature
 
     signature = {"raw": raw_signature, "examples": examples_signature}[name]([request_column(case, zone)])
     return tf.function(signature.read, input_signature=[signature.specs], autograph=False), signature.specs

@@ -261,7 +261,7 @@ def test_the_meter_blames_slow_input(release):
 
 
 def test_packed_records_stay_well_under_the_shard_size():
-    from shardline.publish.convert.packed import encode_packed
+    from shardline.publish.convert.encoding import encode_packed
 
     block = {name: column(name, EVERY_KIND[name], range(400)) for name in ("big int", "words", "floats")}
     records, rows = encode_packed(block, shard_size=80_000)

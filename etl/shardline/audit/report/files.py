@@ -14,7 +14,7 @@ from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.results import Result
 from shardline.runtime import heavy_imports
-from shardline.telemetry.library_logging import quiet_libraries
+from shardline.telemetry.progress import quiet_libraries
 
 
 @dataclass(frozen=True)

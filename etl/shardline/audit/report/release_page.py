@@ -1,17 +1,22 @@
 """A release's report, which is a file of its own and a page of the tab."""
 
+import base64
+import posixpath
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
+import pyarrow.parquet as pq
 import yaml
 
 from shardline.audit.diff import DiffResult, compare_releases
 from shardline.audit.health import Health, load_health
 from shardline.audit.lineage import LineageResult, trace_release
-from shardline.audit.loaded_release import LoadedRelease
 from shardline.audit.quarantine import owners_of, quarantined
+from shardline.audit.releases import LoadedRelease
 from shardline.audit.report.features import (
     FeatureCard,
     course_cards,
@@ -19,18 +24,63 @@ from shardline.audit.report.features import (
     odd_partitions,
     with_distributions,
 )
-from shardline.audit.report.images import Thumbnail, sample_images
 from shardline.audit.report.page import render_page
-from shardline.audit.report.paging import Paging, page_of
-from shardline.audit.report.request import PageRequest, Tab
+from shardline.audit.report.request import PageRequest, Paging, Tab, page_of
 from shardline.audit.report.timeline import Timeline, time_axis, timeline
 from shardline.columns.schema import FILE, REASON, ROW, VALUE
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.references import tags_of
+from shardline.dataset.releases import tags_of
+from shardline.errors import DataError
+from shardline.formats import paths
 from shardline.formats.manifest import Manifest
+from shardline.images.loading import thumbnail
+from shardline.images.packs import with_files
 from shardline.results import Anomaly, gravest_first
 from shardline.spec.windows import partitioning_of
 from shardline.store.records import Check, Staging
+
+# The report's sample of a release's images.
+
+_SAMPLE_IMAGES = 14
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    data: str
+    """A JPEG, in base64."""
+    caption: str
+
+
+def _sample_images(release: LoadedRelease) -> list[Thumbnail]:
+    """The first staged rows of the newest partition, which are a fair sample. Captions are labels, or else names."""
+    dataset, fitted = release.dataset, release.fitted
+    if not fitted.file_inputs:
+        return []
+    parts = next((staging.parts for staging in reversed(release.stagings.values()) if staging.rows.written), [])
+    name, found = fitted.file_inputs[0], list[Thumbnail]()
+    labels = [
+        n for n, keys in fitted.recipe.columns.items() if keys.get("role") == "label" and n not in fitted.file_inputs
+    ]
+    with suppress(DataError):  # the rest of the report is of use without them
+        for part in parts:
+            with dataset.store.open(paths.part(part.fingerprint)) as file:
+                table = pq.ParquetFile(file).read()
+            table = table.filter(table[name].is_valid())[: _SAMPLE_IMAGES - len(found)]
+            for row, data in zip(
+                table.to_pylist(), with_files(dataset.store, table, [name])[name].to_pylist(), strict=True
+            ):
+                words = [word for label in labels[:2] for word in _words(row[label])]
+                caption = ", ".join(dict.fromkeys(words))[:60] or posixpath.basename(row[name])[:60]
+                found.append(Thumbnail(base64.b64encode(thumbnail(data, 256)).decode(), caption))
+            if len(found) == _SAMPLE_IMAGES:
+                break
+    return found
+
+
+def _words(value: Any) -> list[str]:
+    """A label's words. Lists of numbers, such as boxes, have none."""
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else [str(value)]
+
 
 _FEATURES_A_PAGE = 36
 _LATEST_PARTITIONS = 400
@@ -127,7 +177,7 @@ def release_page(dataset: Dataset, manifest: Manifest, request: PageRequest, tab
         charted=len(charted) if is_long else None,
         search=request.column,
         paging=paging,
-        images=sample_images(release),
+        images=_sample_images(release),
         checks=_checks(attempts),
         quarantine=_quarantine(release),
         drops=sorted({drop.name for partition in lineage.partitions.values() for drop in partition.drops}),

@@ -1,10 +1,13 @@
-"""What Airflow's tab asks for, and how its pages link to each other."""
+"""What Airflow's tab asks for, and how its pages are cut and link to each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 from urllib.parse import urlencode
 
 from shardline.wording import Words
+
+# What Airflow's tab asks for, and how its pages link to each other.
 
 
 @dataclass(frozen=True)
@@ -41,3 +44,22 @@ class Tab:
 
     def link(self, view: str, **query: object) -> str:
         return f"{self.address}?{urlencode({'view': view} | {key: value for key, value in query.items() if value})}"
+
+
+# Cuts a long list into pages.
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Paging:
+    page: int
+    pages: int
+    total: int
+
+
+def page_of(items: Sequence[T], page: int, size: int) -> tuple[list[T], Paging]:
+    """A number beyond either end gives the page at that end."""
+    pages = max(-(-len(items) // size), 1)
+    page = min(max(page, 1), pages)
+    return list(items[(page - 1) * size : page * size]), Paging(page, pages, len(items))

@@ -15,17 +15,16 @@ from numpy.typing import NDArray
 
 from shardline.columns.arrays import combined, mask_of, value_bytes
 from shardline.columns.expressions import Expressions
-from shardline.columns.parse import parse_table
+from shardline.columns.parse import FutureYears, parse_table
+from shardline.columns.scalars import partitions_of
 from shardline.columns.schema import HASH, MAX_CELL_BYTES, REASON, ROW, first_fault, notes_of, reject, traced_schema
 from shardline.columns.spill import SpillBuffer, read_batches
-from shardline.columns.times import partitions_of
-from shardline.columns.two_digit_years import FutureYears
 from shardline.errors import DataError
 from shardline.formats.values import USABLE_YEARS
 from shardline.ingest.eraser import RowEraser
-from shardline.ingest.extract.cut import ExtractStats
+from shardline.ingest.extract.stats import ExtractStats
 from shardline.ingest.quality.quarantine import Quarantine
-from shardline.lookups.layout import TIME, as_stored, key_names, stored_schema
+from shardline.lookups.database import TIME, as_stored, key_names, stored_schema
 from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.spec import ALL, Partitioning

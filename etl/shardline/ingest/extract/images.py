@@ -12,8 +12,8 @@ from shardline.dataset.ledger import readable_drops, record_drop
 from shardline.dataset.runs import RunContext
 from shardline.formats import paths
 from shardline.formats.digest import digest
-from shardline.images.index import ImageIndex, IndexEntry, load_index, save_index
 from shardline.images.loading import DENIED, LOAD, MAX_FILE_BYTES, MISSING, Chunk, ChunkReceipt, chunked
+from shardline.images.packs import ImageIndex, IndexEntry, load_index, save_index
 from shardline.ingest.extract.inline_images import ByteRange, inline_ranges, is_inline
 from shardline.sources.listing import FileStatus, Listing, normalize_path
 from shardline.spec.column import IMAGE_KEYS

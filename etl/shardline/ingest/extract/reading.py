@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from shardline.columns.expressions import Expressions
+from shardline.columns.parse import future_year_notes
 from shardline.columns.schema import traced_schema
-from shardline.columns.two_digit_years import future_year_notes
 from shardline.dataset.runs import RunContext
 from shardline.erasures.records import PendingPurge
 from shardline.errors import DataError
@@ -17,8 +17,8 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.gate.drops import too_few_rows, too_many_unusable
 from shardline.ingest.eraser import RowEraser
-from shardline.ingest.extract.cut import ExtractStats
 from shardline.ingest.extract.fragments import ParseContext, check_span
+from shardline.ingest.extract.stats import ExtractStats
 from shardline.ingest.extract.tasks import CopyFile, CutCopy, CutPiece, DropReading, DropTask
 from shardline.ingest.quality import open_validator
 from shardline.ingest.quality.quarantine import join_quarantines

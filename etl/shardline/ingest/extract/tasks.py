@@ -12,14 +12,14 @@ from shardline.formats import paths
 from shardline.formats.digest import digest, file_sha256
 from shardline.ingest.eraser import placed_anew, renumbered
 from shardline.ingest.extract import fragments
-from shardline.ingest.extract.cut import ExtractStats, cutting_seconds
 from shardline.ingest.extract.fragments import ParseContext
 from shardline.ingest.extract.inline_images import InlineImages
+from shardline.ingest.extract.stats import ExtractStats, cutting_seconds
+from shardline.sources.base import MOST_PIECES, Divisible, Piece
 from shardline.sources.listing import Listing
-from shardline.sources.pieces import MOST_PIECES, Divisible, Piece
 from shardline.store import Store
 from shardline.store.records import Erased, new_id
-from shardline.workers.tasks import Outcome, Task
+from shardline.workers.job import Outcome, Task
 
 
 class _Targets(NamedTuple):

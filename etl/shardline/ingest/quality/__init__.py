@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from shardline.runtime import heavy_imports
 from shardline.spec import Spec
 from shardline.spec.suite import Suite
-from shardline.telemetry.library_logging import without_usage_reports
+from shardline.telemetry.progress import without_usage_reports
 
 if TYPE_CHECKING:
-    from shardline.ingest.quality.gate import SuiteValidator
+    from shardline.ingest.quality.validator import SuiteValidator
 
 _IMPORTING = threading.Lock()  # GX's modules import each other, on which two threads would deadlock
 
@@ -20,5 +20,5 @@ def open_validator(suite: Suite | None, spec: Spec) -> "SuiteValidator | None":
         return None
     without_usage_reports()
     with _IMPORTING, heavy_imports():
-        from shardline.ingest.quality.gate import SuiteValidator
+        from shardline.ingest.quality.validator import SuiteValidator
     return SuiteValidator(suite, spec)

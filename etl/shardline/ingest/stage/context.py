@@ -15,7 +15,7 @@ from shardline.spec.settings import BuildSettings, TableSpec, lookup_table
 from shardline.store import Store
 
 if TYPE_CHECKING:
-    from shardline.ingest.quality.gate import SuiteValidator
+    from shardline.ingest.quality.validator import SuiteValidator
 
 
 @dataclass

@@ -6,11 +6,10 @@ from itertools import islice
 from typing import Any
 
 from shardline.columns.spill import Spilled
-from shardline.ingest.stage.conclusion import Built, RowCounts, StagingPlan, ValidationResult, add_up
 from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import JoinTally
-from shardline.ingest.stage.parts import prefix_bits
-from shardline.ingest.stage.repeats import RepeatedRows
+from shardline.ingest.stage.partition import Built, RowCounts, StagingPlan, ValidationResult, add_up
+from shardline.ingest.stage.parts import RepeatedRows, prefix_bits
 from shardline.ingest.stage.tasks import (
     BuildWhole,
     Collected,
@@ -26,9 +25,8 @@ from shardline.ingest.stage.tasks import (
     WritePart,
     Written,
 )
-from shardline.workers.handover import delete_all
+from shardline.workers.job import T, Task, delete_all
 from shardline.workers.run import Workers
-from shardline.workers.tasks import T, Task
 
 SLICE_BYTES = 32 * 2**20
 _MOST_SLICES = 256  # every part reads from every slice

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from shardline.catalog.database import PendingWrites
 from shardline.dataset.lookups import check_embeddable
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status, stray_notes
@@ -14,15 +15,65 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.gate.approvals import Approvals
 from shardline.gate.release import approve_shrunk_release
-from shardline.ingest.pending import PendingWrites
-from shardline.ingest.stage.lookup_changes import history_notes, skip_unaffected_partitions
-from shardline.lookups.state import EVERYTHING
+from shardline.lookups.state import EVERYTHING, LookupState, forgotten_within
 from shardline.results import Anomaly
+from shardline.spec import Spec
+from shardline.spec.settings import lookup_table
 from shardline.store.records import Finding, Staging
-from shardline.wording import Control, Message
+from shardline.wording import Control, Message, counted
 
 if TYPE_CHECKING:
-    from shardline.ingest.stage.conclusion import StagingPlan
+    from shardline.ingest.stage.partition import StagingPlan
+
+# Finds the partitions that a change of a plain lookup does not reach, and tells of those that it does.
+
+
+def _skip_unaffected_partitions(context: RunContext, current: DatasetStatus) -> bool:
+    """Records the lookups' present states as good for such partitions. Returns whether there were any."""
+    confirmed: dict[str, dict[str, str]] = {}
+    for name, lookup in current.lookups.items():
+        doubtful = {p.name: p.state for p in current.partitions if p.state and _may_be_spared(p, name, lookup)}
+        if not doubtful:
+            continue
+        # These import Arrow and DuckDB, which an idle run does without.
+        from shardline.lookups.answers import unreached
+        from shardline.lookups.database import LookupDatabase
+
+        with (
+            context.progress.step(f"Finding what the change of {name} reaches"),
+            closing(LookupDatabase(context.store)) as database,
+        ):
+            rows = database.rows(lookup_table(context.spec, name))
+            spared = unreached(rows, lookup, {partition: state.attempt.id for partition, state in doubtful.items()})
+        for state in map(doubtful.__getitem__, spared):
+            known = confirmed.setdefault(state.attempt.id, dict(state.confirmed))
+            known[name] = lookup.fingerprint(state.attempt.lookups[name].reach)
+    context.dataset.record(confirmed=confirmed)
+    return bool(confirmed)
+
+
+def _history_notes(spec: Spec, due: list[PartitionStatus]) -> list[str]:
+    """Says that earlier partitions get a plain lookup's present values, which leaks if those change with time."""
+    notes = []
+    for name, lookup in spec.lookups.items():
+        reached = [status.name for status in due if status.publishable and name in status.changed_lookups]
+        if reached and spec.partition and not lookup.as_of:
+            notes.append(
+                f"Lookup {name}: its change reaches {counted(len(reached), 'earlier partition')}, from {reached[0]} "
+                "on. If its values change with time, use `as_of`, or old rows will see the future."
+            )
+    return notes
+
+
+def _may_be_spared(status: PartitionStatus, name: str, lookup: LookupState) -> bool:
+    if not (status.state and status.in_window and name in status.changed_lookups):
+        return False
+    join = status.state.attempt.lookups[name]
+    usable = lookup.rows > 0 and not lookup.unreadable
+    # After `forget`, no staging may go on naming the drop.
+    unforgotten = forgotten_within(lookup.tombstones, join.reach) <= join.forgotten
+    return status.state.attempt.inputs == status.key.drops and join.answers and usable and unforgotten
+
 
 _MOST_ROUNDS = 20
 
@@ -51,7 +102,7 @@ def stage_due_partitions(
         if any(one.window and (clock is None or clock < one.window.end <= now) for one in current.partitions):
             context.dataset.record(clocks={"ingest": (clock := now).isoformat()})
         context.dataset.record(stagings=current.rekeyed)
-        if skip_unaffected_partitions(context, current):
+        if _skip_unaffected_partitions(context, current):
             current = load_status(context, now)
         if not (due := due_partitions(current, dated, approvals, done=result.stagings)):
             break
@@ -108,7 +159,7 @@ def _stage_round(
     spec, history = context.spec, HistoryReader(context, current, due)
     sketched = spec.written_columns if spec.partition and spec.anomalies != "ignore" else {}
     tools = BuildContext(context.store, current.settings, current.lookups, spec.token_columns, sketched)
-    result.notes += [*tools.expressions.warnings, *history_notes(spec, due)]
+    result.notes += [*tools.expressions.warnings, *_history_notes(spec, due)]
     lookups = [[drop.id for drop in (*state.drops, *state.tombstones)] for state in current.lookups.values()]
     shared = digest(lookups, spec.settings("columns"))  # profiles and sketches go by roles and transforms too
     unusable = {status.name: unusable_inputs(context.source, status, current.lookups, refused) for status in due}
@@ -151,7 +202,7 @@ def _blank(context: RunContext, current: DatasetStatus, status: PartitionStatus,
 
 
 def _plan(context: RunContext, status: PartitionStatus, blank: Staging, shared: str) -> "StagingPlan":
-    from shardline.ingest.stage.conclusion import StagingPlan
+    from shardline.ingest.stage.partition import StagingPlan
 
     name, replaced = status.name, status.state and status.state.attempt.id
     # A drop may have fragments for thousands of other partitions, which need not travel with this one.

@@ -6,6 +6,7 @@ A part holds the rows whose hashes share a prefix. It fits in memory, and a chan
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -15,18 +16,106 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import combined, is_bytes, value_bytes
-from shardline.columns.hashing import ORDER_SEED, Hashes, row_hashes
-from shardline.columns.schema import FILE, HASH, SPLIT, staged_schema
+from shardline.columns.arrays import combined, is_bytes, mask_of, value_bytes
+from shardline.columns.expression_syntax import lookups_behind
+from shardline.columns.hashing import ORDER_SEED, SPLIT_SEED, Hashes, row_hashes
+from shardline.columns.scalars import epoch_seconds
+from shardline.columns.schema import FILE, HASH, SPLIT, reject, staged_schema, with_column
 from shardline.columns.spill import SpillBuffer
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
-from shardline.ingest.stage.repeats import RepeatedRows
 from shardline.profiles.stored import save_profile
 from shardline.spec import Column, Spec
 from shardline.store import Store
-from shardline.store.records import Part
+from shardline.store.records import Part, Record, Repeat
+
+# Gives each row its split, from that row alone.
+
+
+def assign_splits(table: pa.Table, spec: Spec, starts: Mapping[str, int | None]) -> pa.Table:
+    """Fills the split of the rows whose source gave none.
+
+    `starts` has the epoch second at which each dated split begins, or None if before the partition.
+    """
+    split = spec.split
+    codes = np.zeros(len(table), np.int8)
+    if split and split.hash:
+        names = set(split.hash)
+        if split.hash == ["all"]:  # or a corrected lookup would move rows between the splits
+            names = {name for name in spec.columns if not lookups_behind(spec, name)}
+        # Hashed as staged, so that a float gives one split whichever precision its source has.
+        staged = staged_schema({name: spec.columns[name] for name in names})
+        hashes = row_hashes(table.select(staged.names).cast(staged, safe=False), names, SPLIT_SEED)
+        weights = np.array([split.weights.get(name, 0) for name in SPLITS], np.float64)
+        edges = np.cumsum(weights)[:-1] / weights.sum()
+        codes = np.searchsorted(edges, (hashes >> np.uint64(11)) / 2.0**53, side="right").astype(np.int8)
+    elif split and split.column:
+        values = combined(table[split.column])
+        found = pc.index_in(pc.utf8_lower(values), pa.array(SPLITS))
+        unknown = mask_of(pc.and_(found.is_null(), table[SPLIT].is_null()))
+        table = reject(table, unknown, f"{split.column}: not train, validation or test", values)
+        codes = found.fill_null(0).to_numpy().astype(np.int8)
+    elif starts and spec.partition:
+        seconds = epoch_seconds(combined(table[spec.partition.column]), spec.partition.timezone)
+        for name, start in starts.items():
+            codes[slice(None) if start is None else seconds >= start] = SPLITS.index(name)
+    return with_column(table, SPLIT, pc.coalesce(table[SPLIT], pa.array(codes)))
+
+
+# Finds two drops that bring a partition the same rows, although their contents differ.
+
+
+class RepeatTally(Record):
+    """What one part showed: for each drop its rows and its distinct ones, and the rows that two drops share."""
+
+    rows: list[int]
+    distinct: list[int]
+    shared: list[tuple[int, int, int]]
+
+
+class RepeatedRows:
+    def __init__(self, drops: list[str]) -> None:
+        self._drops = drops
+        self._rows = np.zeros(len(drops), np.int64)
+        self._distinct = np.zeros(len(drops), np.int64)
+        self._shared: Counter[tuple[int, int]] = Counter()
+
+    def see(self, hashes: NDArray[np.uint64], drops: NDArray[np.integer]) -> None:
+        """Takes ascending row hashes, each with the index of its drop. Equal hashes must come in one call."""
+        if len(self._drops) < 2:
+            return
+        same = hashes[1:] == hashes[:-1]
+        repeated = np.append(same, False) | np.append(False, same)
+        pairs = np.unique(np.stack([hashes[repeated], drops[repeated].astype(np.uint64)], axis=1), axis=0)
+        owners = pairs[:, 1].astype(np.int64)
+        self._rows += np.bincount(drops, minlength=len(self._drops))
+        self._distinct += np.bincount(np.append(drops[~repeated], owners), minlength=len(self._drops))
+        shared = np.flatnonzero(pairs[1:, 0] == pairs[:-1, 0])
+        self._shared.update(zip(owners[shared].tolist(), owners[shared + 1].tolist(), strict=True))
+
+    @property
+    def tally(self) -> RepeatTally:
+        shared = [(*pair, count) for pair, count in self._shared.items()]
+        return RepeatTally(rows=self._rows.tolist(), distinct=self._distinct.tolist(), shared=shared)
+
+    def add(self, tally: RepeatTally) -> None:
+        self._rows += tally.rows
+        self._distinct += tally.distinct
+        self._shared.update({(first, second): count for first, second, count in tally.shared})
+
+    def most_shared(self) -> list[Repeat]:
+        rows, distinct = self._rows.tolist(), self._distinct.tolist()
+        return [
+            Repeat(
+                drops=(self._drops[one], self._drops[other]),
+                shared=count,
+                rows=(rows[one], rows[other]),
+                distinct=(distinct[one], distinct[other]),
+            )
+            for (one, other), count in self._shared.most_common()
+        ]
+
 
 PART_BYTES = 32 * 2**20
 _DICTIONARY_BYTES = 2**18  # a column with more distinct values is written plainly

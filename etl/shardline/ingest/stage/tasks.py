@@ -20,18 +20,23 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.ingest.quality.quarantine import join_quarantines
 from shardline.ingest.stage import partition
-from shardline.ingest.stage.candidates import Candidates, Reason, gather_candidates
-from shardline.ingest.stage.conclusion import Built, RowCounts, StagingPlan, ValidationResult, part_files
+from shardline.ingest.stage.candidates import Candidates, Deduplicator, Reason, gather_candidates, key_schema, shifted
 from shardline.ingest.stage.context import BuildContext
-from shardline.ingest.stage.dedupe import Deduplicator, key_schema, shifted
 from shardline.ingest.stage.joins import Joins, JoinTally, save_joined_drops
-from shardline.ingest.stage.parts import PartSorter, prefix_bits, rows_with_prefix, store_part
-from shardline.ingest.stage.repeats import RepeatedRows, RepeatTally
+from shardline.ingest.stage.partition import Built, RowCounts, StagingPlan, ValidationResult, part_files
+from shardline.ingest.stage.parts import (
+    PartSorter,
+    RepeatedRows,
+    RepeatTally,
+    prefix_bits,
+    rows_with_prefix,
+    store_part,
+)
 from shardline.lookups.answers import join_answers
 from shardline.profiles.stored import sketch_staging
 from shardline.store import Store
 from shardline.store.records import Batch, Part, new_id
-from shardline.workers.tasks import Outcome, T, Task
+from shardline.workers.job import Outcome, T, Task
 
 
 def _temporary() -> str:

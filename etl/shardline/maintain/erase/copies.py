@@ -12,8 +12,7 @@ from shardline.dataset.revocations import tombstone
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
-from shardline.ingest.erased_rows import FoundRows
-from shardline.ingest.eraser import RowEraser
+from shardline.ingest.eraser import FoundRows, RowEraser
 from shardline.ingest.extract.images import image_files, index_drops
 from shardline.ingest.extract.reading import DropReader
 from shardline.spec.load import restore_spec

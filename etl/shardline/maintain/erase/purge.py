@@ -4,14 +4,13 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from shardline.catalog.amendments import Amendments
+from shardline.catalog.history import Amendments
 from shardline.dataset.runs import RunContext
 from shardline.erasures.mentions import cells_in, is_number, redactor_of, words_in_name
 from shardline.erasures.records import PendingPurge
 from shardline.formats import paths
 from shardline.ingest.extract.images import image_files
-from shardline.maintain.gc import sweep
-from shardline.maintain.in_use import records_in_use
+from shardline.maintain.gc import records_in_use, sweep
 from shardline.store.records import Drop, Finding, Run, Staging, timestamp
 from shardline.wording import Control, Message, listed
 

@@ -1,28 +1,75 @@
 """Checks what `erase` is asked for, and turns the values into hashes. No message quotes one."""
 
-from collections.abc import Sequence
+import csv
+import io
+import json
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from shardline.columns.order import lookups_behind
+from shardline.columns.expression_syntax import lookups_behind
 from shardline.columns.parse import parse_cells
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
-from shardline.erasures.columns import check_declared, erased_columns
 from shardline.erasures.markers import as_erased, with_sources
 from shardline.erasures.mentions import redactor_of
-from shardline.erasures.records import Erasure, Erasures
+from shardline.erasures.records import Erasure, Erasures, check_declared, erased_columns
 from shardline.errors import UsageError, suggest
-from shardline.ingest.extract.extraction import outdated_drops
-from shardline.maintain.erase.values_file import values_in
+from shardline.ingest.extract.sync import outdated_drops
+from shardline.sources.csv.rows import PADDING
 from shardline.sources.header import loose_name
 from shardline.spec import Spec
 from shardline.spec.column import source_names
 from shardline.spec.source import CellOptions
 from shardline.store.records import INGESTING
 from shardline.wording import listed
+
+# Reads the file of `--values`: a CSV of one column, with or without its name.
+
+MAX_VALUES = 1_000_000
+_MAX_BYTES = 256 * 2**20
+
+
+def _values_in(file: Path, headers: Collection[str]) -> dict[str, str]:
+    """The values by their place. `headers` are the loose names that the column may have."""
+    rows = csv.reader(io.StringIO(_text_of(file), newline=""), skipinitialspace=True, strict=True)
+    values, has_header = dict[str, str](), False
+    try:
+        for row in rows:
+            place, cells = f"{file}: line {rows.line_num}", [cell for cell in row if cell.strip(PADDING)]
+            if not cells or (rows.line_num == 1 and cells[0].startswith("sep=")):
+                continue
+            if len(cells) > 1 or not set(";\t\0\r\n").isdisjoint(cells[0].strip()):
+                raise UsageError(
+                    f"{place} has several cells, or a control character. Keep one column, and give such a value "
+                    "with --value."
+                )
+            if loose_name(cells[0]) not in headers:
+                values[place] = cells[0].removeprefix("\ufeff")
+            elif values and not has_header:
+                raise UsageError(f"{place} is the column's name. Remove the lines above it, or else this one.")
+            else:
+                has_header = True
+            if len(values) > MAX_VALUES:
+                raise UsageError(f"{file} has over {MAX_VALUES:,} values, which is the limit. Divide it.")
+    except csv.Error:
+        raise UsageError(f"{file}: line {rows.line_num} has a quote that is not closed there. Correct it.") from None
+    return values
+
+
+def _text_of(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_MAX_BYTES + 1)
+        if len(content) > _MAX_BYTES:
+            raise UsageError(f"{file} is over {_MAX_BYTES // 2**20} MiB, which is the limit. Divide it.")
+        return content.decode(json.detect_encoding(content))
+    except OSError as error:
+        raise UsageError(f"--values: cannot read {file} ({error.strerror}). Check the path.") from None
+    except UnicodeError:
+        raise UsageError(f"{file} is not UTF-8 text. Save it as such, with one value on each line.") from None
 
 
 @dataclass(frozen=True)
@@ -46,7 +93,7 @@ def read_request(spec: Spec, columns: Sequence[str], values: Sequence[str], file
     given = {f"--value number {number}": value for number, value in enumerate(values, 1)}
     if file:
         names = {loose_name(own) for name in columns for own in (name, *source_names(name, spec.columns[name]))}
-        given |= values_in(file, names)
+        given |= _values_in(file, names)
     if not given:
         raise UsageError(f"{file} has no value. Put one on each line." if file else "Give --value, or --values FILE.")
     texts, forms = pa.array(list(given.values()), pa.string()), [set[str]() for _ in given]

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 from shardline.columns.arrays import Mask, combined
 from shardline.columns.hashing import KEY_SEED, row_hashes
 from shardline.columns.schema import VALUE
-from shardline.dataset.lookup_lineage import joined_ids
+from shardline.dataset.lookups import joined_ids
 from shardline.dataset.runs import RunContext
-from shardline.erasures.columns import declared_as
 from shardline.erasures.markers import rows_with
 from shardline.erasures.mentions import cells_in, redactor_of
+from shardline.erasures.records import declared_as
 from shardline.formats import paths
 from shardline.maintain.erase.copies import SearchedDrop
 from shardline.publish.staged_rows import StagedRows

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import combined, is_list, list_parts, mask_of, segment_sums
 from shardline.dataset.runs import RunContext
-from shardline.erasures.columns import erased_columns, erased_vocabularies
 from shardline.erasures.mentions import is_number
+from shardline.erasures.records import erased_columns, erased_vocabularies
 from shardline.formats.transform import FittedTransform
 from shardline.maintain.erase.stagings import StagedSearch
-from shardline.publish.column_tokens import fill_tokens, tokens_in
+from shardline.publish.id_table import fill_tokens, tokens_in
 from shardline.spec import Column, Spec
 from shardline.store.records import Staging
 from shardline.store.transforms import load_tokens

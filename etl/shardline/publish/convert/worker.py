@@ -1,21 +1,142 @@
-"""Converts one item. This is what a Beam worker runs."""
+"""Converts one item by applying the stored transform to its rows. This is what a Beam worker runs."""
 
-from collections.abc import Iterator
+import functools
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardline.publish.convert.block import FeatureBlock
-from shardline.publish.convert.examples import encode_examples
-from shardline.publish.convert.graph import Graph, load_graph
+from shardline.columns.arrays import combined, graph_values
+from shardline.errors import DataError
+from shardline.formats import paths
+from shardline.formats.transform import FittedTransform, GraphInput, Recipe, Tokens
+from shardline.publish import id_table
+from shardline.publish.convert.encoding import FeatureBlock, FeatureValues, encode_examples, encode_packed, frame
 from shardline.publish.convert.item import Receipt, WorkItem
-from shardline.publish.convert.packed import encode_packed
 from shardline.publish.convert.shards import ShardWriter
-from shardline.publish.convert.wire import frame
+from shardline.publish.fit import archive
+from shardline.publish.id_table import fill_tokens, tokens_in
 from shardline.publish.staged_rows import StagedRows
-from shardline.store import Store
+from shardline.reader.serving.ops.tensors import unseen_ids
+from shardline.spec import Column
+from shardline.store import Store, open_store
 from shardline.store.records import Part
+from shardline.store.transforms import load_tokens
+
+# Applies a stored transform to staged rows. It needs TensorFlow, but not TFT.
+
+_loading = threading.Lock()
+
+
+class Graph:
+    def __init__(self, store: Store, fitted: FittedTransform, folder: Path) -> None:
+        self._store = store
+        self.fitted = fitted
+        self._model = tf.saved_model.load(str(folder / paths.TRANSFORM_FN))
+        # A built-in lookup sees each value alone, so it need only see each distinct word once.
+        recipe = self.fitted.recipe
+        self._by_word = [
+            name
+            for name in ([] if recipe.preprocess else recipe.written)
+            if (column := recipe.columns[name])["type"] == "string"
+            and "transform" in column
+            and "tokenize" not in column
+        ]
+
+    def apply(self, table: pa.Table, vocabulary_sizes: Mapping[str, int] | None = None) -> FeatureBlock:
+        """The features of staged rows. With `vocabulary_sizes`, as they were when the vocabularies had those."""
+        arrays = {name: combined(table[name]) for name in self.fitted.inputs}
+        words = {name: arrays[name].dictionary_encode("encode") for name in self._by_word}
+        arrays |= {name: encoded.dictionary for name, encoded in words.items()}
+        inputs = {name: _tensor(arrays[name], raw) for name, raw in self.fitted.inputs.items()}
+        try:
+            outputs = self._model.transform_fn(inputs)
+        except tf.errors.InvalidArgumentError as error:
+            cause = next((line for line in reversed(error.message.splitlines()) if "[[" not in line), "")
+            raise DataError(f"`preprocess` fails on these rows: {cause}. Correct the rows or the function.") from None
+        block = {name: values_of(outputs[name]) for name in sorted(self.fitted.features)}
+        for name, encoded in words.items():
+            block[name] = FeatureValues(block[name].flat[encoded.indices.to_numpy()], np.arange(len(table) + 1), False)
+        for name, values in block.items():
+            if values.rows != len(table):
+                raise DataError(f"`preprocess` gave {values.rows} rows of {name!r} for {len(table)}. Correct it.")
+        for name, size in (vocabulary_sizes or {}).items():
+            block[name] = replace(block[name], flat=self._unseen_from(size, name, np.asarray(block[name].flat)))
+        return block
+
+    def _unseen_from(self, size: int, name: str, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Replaces the ids from `size` on by those that the graph gives the same tokens while they have none."""
+        recipe, later = self.fitted.recipe, ids >= size
+        if not later.any():
+            return ids
+        reserved, tokens = recipe.numbered[name].reserved, self._tokens[recipe.numbering[name]].tokens
+        texts = tf.constant([tokens[number - reserved] for number in ids[later].tolist()], tf.string)
+        ids = ids.copy()
+        ids[later] = unseen_ids(texts, reserved).numpy()
+        return ids
+
+    @functools.cached_property
+    def _tokens(self) -> dict[str, Tokens]:
+        return load_tokens(self._store, self.fitted)
+
+
+def load_graph(store: Store, transform_id: str, among: Sequence[str] = ()) -> Graph:
+    """Loads a transform once for all threads of a process. With `among`, it is right for those parts alone."""
+    with _loading:
+        return _load(store.address, transform_id, tuple(among))
+
+
+@functools.lru_cache(maxsize=1)
+def _load(url: str, transform_id: str, among: tuple[str, ...]) -> Graph:
+    store = open_store(url)
+    with archive.opened(store, transform_id) as members, tempfile.TemporaryDirectory() as folder:
+        fitted = FittedTransform.loads(members.read(paths.TRANSFORM_JSON), paths.TRANSFORM_JSON)
+        names = [name for name in members.namelist() if name.startswith(f"{paths.TRANSFORM_FN}/")]
+        members.extractall(folder, [name for name in names if not (among and name == id_table.ASSET)])
+        if among:
+            with members.open(id_table.ASSET) as table:
+                Path(folder, id_table.ASSET).write_bytes(id_table.narrowed(table, _keys(store, fitted.recipe, among)))
+        return Graph(store, fitted, Path(folder))
+
+
+def _keys(store: Store, recipe: Recipe, parts: Sequence[str]) -> Iterator[str]:
+    """All that the graph looks up for these parts."""
+    columns, prefixes = {name: Column(**recipe.columns[name]) for name in recipe.numbered}, id_table.prefixes(recipe)
+    for part in parts:
+        rows = StagedRows(store, part, columns, [])
+        for name, column in columns.items():
+            tokens = tokens_in(combined(rows.slice(0, len(rows))[name]), column)
+            for token in [*tokens, *fill_tokens(column, ZoneInfo(recipe.timezone))]:
+                yield id_table.key_of(prefixes[recipe.numbering[name]], token)
+
+
+def _tensor(array: pa.Array, raw: GraphInput) -> Any:
+    offsets, values = graph_values(array, raw.shape)
+    flat = values.to_numpy(zero_copy_only=False)
+    if None in raw.shape:
+        return tf.RaggedTensor.from_row_splits(tf.constant(flat, tf.as_dtype(raw.dtype)), offsets, validate=False)
+    return tf.constant(flat.reshape(len(array), *raw.shape), tf.as_dtype(raw.dtype))
+
+
+def values_of(tensor: Any) -> FeatureValues:
+    if ragged := isinstance(tensor, tf.RaggedTensor):
+        array, offsets = tensor.flat_values.numpy(), tensor.row_splits.numpy()
+    else:
+        array = tensor.numpy()
+        offsets = np.arange(len(array) + 1) * (array.size // len(array))
+    flat = array.reshape(-1)
+    return FeatureValues(pa.array(flat, pa.binary()) if tensor.dtype == tf.string else flat, offsets, ragged)
+
+
+# Converts one item. This is what a Beam worker runs.
 
 _BLOCK_BYTES = 2 * 2**20
 

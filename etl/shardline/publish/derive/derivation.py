@@ -2,8 +2,7 @@
 
 import duckdb
 
-from shardline.columns.expression_syntax import used_columns
-from shardline.columns.order import visible_to
+from shardline.columns.expression_syntax import used_columns, visible_to
 from shardline.formats.transform import Derivation
 from shardline.publish.derive.subset import check
 from shardline.publish.derive.tree import Node, OutsideSubsetError, bind, columns_of

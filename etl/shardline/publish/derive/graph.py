@@ -13,8 +13,7 @@ import tensorflow as tf
 from shardline.formats.transform import Derivation
 from shardline.publish.derive.derivation import tree_of
 from shardline.publish.derive.kernels import columns
-from shardline.publish.derive.kernels.base import Context, Value, constant
-from shardline.publish.derive.kernels.dispatch import applied
+from shardline.publish.derive.kernels.base import Context, Value, applied, constant
 from shardline.publish.derive.subset import resolve
 from shardline.publish.derive.tree import ColumnRef, Constant, Node, columns_of
 from shardline.reader.serving.ops.tensors import Tensor

@@ -1,12 +1,14 @@
 """The table of what the graph can compute exactly as DuckDB does. It needs no TensorFlow, so that a plan can use it.
 
 To add a function, give it a row here, a kernel in `kernels/`, and a template in the property test of expressions.
-Then run `python -m shardline.publish.derive.listing docs/reference/expressions.md`.
+Then run `python -m shardline.publish.derive.subset docs/reference/expressions.md`.
 """
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from shardline.publish.derive.tree import Call, Constant, Node, OutsideSubsetError, SqlType
@@ -267,3 +269,27 @@ def _fits(argument: Node, kind: str) -> bool:
 
 def _is_of(given: SqlType, kinds: str) -> bool:
     return _KINDS[kinds](given) if kinds in _KINDS else given.kind in kinds.split("|")
+
+
+# The manual's table of the subset.
+
+_HEAD = "| group | served |\n| --- | --- |\n"
+
+
+def listing() -> str:
+    rows = []
+    for group, functions in SUBSET.items():
+        names = dict.fromkeys(name for function in functions for name in _written(function))
+        rows.append(f"| {group} | " + ", ".join(f"`{name}`" for name in names).replace("|", r"\|") + " |\n")
+    return _HEAD + "".join(rows)
+
+
+def _written(function: Function) -> list[str]:
+    if function.written is None:
+        return function.names.split(", ")
+    return function.written.split("; ") if function.written else []
+
+
+if __name__ == "__main__":
+    page = Path(sys.argv[1])
+    page.write_text(re.sub(re.escape(_HEAD) + r"(\|.*\n)*", lambda _: listing(), page.read_text()))

@@ -8,13 +8,35 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_transform as tft
 
+from shardline.columns.words import letter_tables
 from shardline.formats.transform import Scale
 from shardline.formats.values import NULLS
 from shardline.publish import id_table
 from shardline.publish.fit.columns import GraphColumn
-from shardline.publish.fit.words import words_of
-from shardline.publish.unseen_ids import unseen_ids
-from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped
+from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped, unseen_ids
+from shardline.reader.serving.ops.unicode import code_points, encoded, replaced
+
+# `tokenize: words` in the graph.
+
+_ASCII = 128
+
+
+def words_of(text: Tensor, part: slice) -> tf.RaggedTensor:
+    points = code_points(text)
+    # Most text is mostly ASCII, for which a plain table spares the two searches.
+    others = tf.where(points.values >= _ASCII)
+    spaced = tf.gather(_spaced(tf.range(_ASCII)), tf.minimum(points.values, _ASCII - 1))
+    spaced = tf.tensor_scatter_nd_update(spaced, others, _spaced(tf.gather_nd(points.values, others)))
+    split = tf.raw_ops.StringSplitV2(input=encoded(points.with_values(spaced)), sep="")
+    words = tf.RaggedTensor.from_value_rowids(split.values, split.indices[:, 0], points.nrows(), validate=False)
+    return words if part == slice(None) else words[:, part]
+
+
+def _spaced(points: Tensor) -> Tensor:
+    """Letters in lower case, and a space for all else."""
+    edges, lower = letter_tables()
+    is_letter = tf.equal(tf.searchsorted(edges, points, side="right") % 2, 1)
+    return tf.where(is_letter, replaced(points, lower), ord(" "))
 
 
 class BuiltinTransforms:

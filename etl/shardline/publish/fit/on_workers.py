@@ -9,9 +9,8 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.groups import in_groups
 from shardline.publish import id_table
-from shardline.publish.fit.analysis import Analysis
-from shardline.publish.fit.graph_digest import graph_digest
-from shardline.publish.fit.item import (
+from shardline.publish.fit.analysis import Analysis, graph_digest
+from shardline.publish.fit.worker import (
     ANALYZE,
     CODE,
     SETUP,

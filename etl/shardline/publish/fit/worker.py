@@ -1,14 +1,64 @@
 """Runs a user's analyzers over some training parts. This is what a Beam worker runs."""
 
+import shutil
 import threading
 from pathlib import Path
 
+from pydantic import ConfigDict
+
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.publish import id_table
-from shardline.publish.fit.item import CODE, SETUP, AnalysisItem, AnalysisReceipt, AnalysisSetup, get_folder, put_folder
+from shardline.publish.fit.columns import GraphColumn
 from shardline.publish.user_code import forgetting_modules
 from shardline.runtime import heavy_imports
 from shardline.store import Store
+from shardline.store.records import Part, Record
+
+# What the driver and a worker tell each other about the analyzers of a user's function.
+
+ANALYZE = "shardline.publish.fit.worker:analyze"
+
+# The contents of a bundle, which is what all items of a fit share. One for a whole graph has the table of ids too.
+SETUP = "setup.json"
+CODE = "code"
+
+
+class AnalysisSetup(Record):
+    """All that workers learn of the spec, whose other sections may hold passwords."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")  # or else they would turn into null
+
+    file: str
+    function: str
+    columns: dict[str, GraphColumn]
+    analyzed: list[str]
+    graph_digest: str
+    whole_graph: bool
+    """Whether an item gives the fitted graph, or only its parts' accumulators."""
+
+
+class AnalysisItem(Record):
+    bundle: str
+    """A path in the store, as is `result`."""
+    parts: list[Part]
+    result: str
+
+
+class AnalysisReceipt(Record):
+    failure: str | None = None
+    """Why the worker could not run the function, in words that follow "a worker"."""
+
+
+def put_folder(store: Store, path: str, folder: Path) -> None:
+    """Stores a folder from the store's `scratch` as one file."""
+    store.put(path, Path(shutil.make_archive(str(folder), "zip", folder)))
+
+
+def get_folder(store: Store, path: str, folder: Path) -> Path:
+    with store.local(path) as file:
+        shutil.unpack_archive(file, folder, "zip")
+    return folder
+
 
 # A runner may give items to several threads, but the user's modules and TFT's loaded graphs belong to the process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -45,8 +95,7 @@ def _cause_of(error: BaseException) -> str:
 def _write_result(store: Store, item: AnalysisItem, bundle: Path, out: Path) -> str | None:
     """Fills the folder `out`, or returns why not."""
     with heavy_imports():  # here, so that a worker without TFT can say so
-        from shardline.publish.fit.analysis import Analysis
-        from shardline.publish.fit.graph_digest import graph_digest
+        from shardline.publish.fit.analysis import Analysis, graph_digest
         from shardline.publish.fit.preprocess import Preprocess
 
     setup = AnalysisSetup.model_validate_json((bundle / SETUP).read_bytes())

@@ -1,14 +1,196 @@
 """From the spec, the staged partitions and the last release to a list of work. It does no I/O."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
-from shardline.formats.manifest import Manifest
-from shardline.gate.contents import ReleaseContents
-from shardline.publish.plan.inputs import PlanInputs
-from shardline.publish.plan.notes import extreme_notes, full_notes, rebuilding_notes, transform_notes
-from shardline.publish.plan.shards import ShardPlan, plan_shards
+from shardline.formats.manifest import TARGETS, Manifest
+from shardline.formats.transform import Derivation, Recipe
+from shardline.gate.release import ReleaseContents
+from shardline.publish.convert.item import ShardsBySplit, WorkItem, grouped, item_id, shards_by_item
+from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import Refit
 from shardline.results import Anomaly
+from shardline.store.records import Staging
+from shardline.wording import Control, Message, counted, listed
+
+# Divides the next release's shards into those that are reused and those that are to be written.
+
+_FEW_PARTS = 100
+_MANY_TOKENS = 50_000
+_BYTES_A_TOKEN = 10  # with fewer staged bytes for each token, loading all tokens would outlast the conversion
+
+
+class Conversion(NamedTuple):
+    item: WorkItem
+    reason: str
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    reused: dict[str, ShardsBySplit] = field(default_factory=dict)
+    """For each of the release's items in their order, by id, the entries of the shards that it has already."""
+    conversions: list[Conversion] = field(default_factory=list)
+
+
+def _plan_shards(inputs: PlanInputs, recipe: Recipe, transform: str) -> ShardPlan:
+    last, output, change = inputs.last, inputs.spec.output, inputs.change
+    made = shards_by_item(last) if last else {}
+    reused, conversions = {}, []
+    # An erasure changes a few rows, so most splits of a changed item come to the same bytes, and keep their paths.
+    forerunners = _by_partition(made) if inputs.holds_erased else {}
+    for staging in inputs.contents.stagings:
+        name = staging.partition
+        groups = grouped(staging.parts, output)
+        for parts, forerunner in zip_longest(groups, forerunners.get(name, [])[: len(groups)]):
+            new_id = item_id(name, parts, transform, output)
+            old_id = item_id(name, parts, last.transform.id, output) if last and inputs.refit else new_id
+            earlier = made.get(old_id, {})
+            reasons = change.outdated(earlier, parts) if change else {}
+            kept = {split: shards for split, shards in earlier.items() if split not in reasons}
+            reused[new_id] = change.carried_over(kept, new_id) if change else kept
+            if reasons or not earlier:
+                outdated = {split: earlier[split] for split in reasons} if earlier else forerunner or {}
+                item = WorkItem.of(name, parts, transform, output, reused=list(kept), earlier=outdated)
+                conversions.append(Conversion(item, next(iter(reasons.values()), _why_new(staging, last))))
+    return ShardPlan(reused, _narrowed(conversions, recipe))
+
+
+def _by_partition(made: Mapping[str, ShardsBySplit]) -> dict[str, list[ShardsBySplit]]:
+    found: dict[str, list[ShardsBySplit]] = {}
+    for shards in made.values():
+        found.setdefault(next(iter(shards.values()))[0].partitions[0], []).append(shards)
+    return found
+
+
+def _narrowed(conversions: list[Conversion], recipe: Recipe) -> list[Conversion]:
+    """Has the graph load only the tokens of these rows, where that pays."""
+    parts = [part for item, _ in conversions for part in item.parts]
+    tokens = sum(vocabulary.tokens for vocabulary in set(recipe.numbered.values()))
+    if len(parts) > _FEW_PARTS or tokens <= max(_MANY_TOKENS, sum(part.bytes for part in parts) / _BYTES_A_TOKEN):
+        return conversions
+    among = {"among": [part.fingerprint for part in parts]}
+    return [Conversion(item.model_copy(update=among), reason) for item, reason in conversions]
+
+
+def _why_new(staging: Staging, last: Manifest | None) -> str:
+    if last is None or staging.partition not in last.partitions:
+        return "it is new"
+    if last.partitions[staging.partition].fingerprint != staging.fingerprint:
+        return "its rows or their splits changed"
+    return "`output` changed"
+
+
+# Tells of features that give nothing to learn from, cannot be served, keep causing refits, or stop growing.
+
+_GIVEN = "at serving the caller must give the value, since"
+_AT_FIT = "when the transform was fitted"
+_FLAT = f"the training rows held one value or none {_AT_FIT}"
+_ZERO = f"{_FLAT}, so every row gets 0. Check the source and `split`, or set `role: ignore`."
+_UNSCALED = Message(f"{_FLAT}, so any other value is written unscaled, however large. ", Control("refit"), ".")
+_ONE_BUCKET = f"{_FLAT}, so the buckets tell little apart. Check the source and `split`, or set `role: ignore`."
+_NO_TOKEN = (
+    f"no token got an id {_AT_FIT}, so every value counts as unseen. "
+    "Check the source, `split` and `min_count`, or set `role: ignore`."
+)
+_OFTEN = 3
+
+
+def _transform_notes(recipe: Recipe) -> list[str]:
+    """One note for each kind of finding, with its columns."""
+    found: dict[str, list[str]] = {}
+    for name in recipe.written:
+        if finding := _finding(recipe, name):
+            found.setdefault(finding, []).append(name)
+    notes = (Message(f"{listed(names, 8)}: ", finding) for finding, names in found.items())
+    return [*notes, *serving_notes(recipe.columns, recipe.derivation)]
+
+
+def _rebuilding_notes(inputs: PlanInputs, shards: ShardPlan) -> list[str]:
+    """Names `refit: grow` where refits are frequent, and this one converts older rows for new tokens alone."""
+    refits, change = inputs.recent_refits + 1, inputs.change
+    if (
+        refits < _OFTEN
+        or inputs.holds_erased
+        or inputs.request != RefitRequest()
+        or change is None
+        or change.everywhere
+    ):
+        return []
+    again = [shard for item, _ in shards.conversions for found in item.earlier.values() for shard in found]
+    grown = [name for name, size in change.sizes.items() if size > change.last_sizes[name]]
+    if not again or not grown or inputs.spec.refit == "grow":
+        return []
+    releases = min(inputs.last.version if inputs.last else 0, RECENT) + 1
+    return [
+        f"{refits} of the last {releases} releases were refitted. This one converts "
+        f"{counted(sum(shard.records for shard in again), 'older row')} again, for new tokens of {listed(grown)}. "
+        "With `refit: grow`, tokens get their ids and only new rows are converted. See docs/concepts/increments.md."
+    ]
+
+
+def _full_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
+    """Under `refit: grow`, names the features whose vocabulary this release fills."""
+    before = inputs.fitted.recipe.sizes if inputs.fitted else {}
+    full = [
+        name
+        for name, vocabulary in recipe.numbered.items()
+        if vocabulary.tokens == recipe.columns[name].get("top_k") and recipe.sizes[name] != before.get(name)
+    ]
+    note = (
+        f"{listed(full)}: the vocabulary has reached `top_k`, so later tokens count as unseen. Raise it for more ids."
+    )
+    return [note] if full and inputs.spec.refit == "grow" else []
+
+
+def _extreme_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
+    """After an erasure, names the features whose graph holds a least or greatest value that no row has now."""
+    moments = inputs.totals.moments() if inputs.totals and inputs.holds_erased else {}
+    beyond = [
+        name
+        for name, now in moments.items()
+        if recipe.columns[name].get("transform") == "minmax"
+        and (recipe.scales[name].min < now.low or recipe.scales[name].max > now.high)
+    ]
+    note = Message(
+        f"Warning: {listed(beyond)}: `minmax` keeps an extreme that may be an erased row's. To be rid of it, ",
+        Control("refit"),
+        ", which converts all shards, and then `shardline gc`.",
+    )
+    return [note] if beyond else []
+
+
+def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:
+    """Names the derived columns that a request must hold. `inputs` has the keys of each input of the graph."""
+    wanted = [name for name, keys in inputs.items() if keys.get("role") not in TARGETS]
+    if derivation is None:
+        derived = [name for name in wanted if "expr" in inputs[name]]
+        cause = f"{listed(derived, 8)}: {_GIVEN} the transform was fitted without the `expr`. "
+        return [Message(cause, Control("refit"), ".")] if derived else []
+    sources = derivation.sources(inputs)
+    for name in wanted:
+        wanted += [source for source in sources.get(name, []) if source not in wanted]
+    return [
+        f"{name}: {_GIVEN} its `expr` uses {part}, which is outside the subset that the graph computes. "
+        "See docs/reference/expressions.md."
+        for name, part in derivation.given.items()
+        if name in wanted
+    ]
+
+
+def _finding(recipe: Recipe, name: str) -> str | None:
+    transform = recipe.columns[name].get("transform")
+    if transform == "vocabulary":
+        return None if recipe.numbered[name].tokens else _NO_TOKEN
+    scale = recipe.scales.get(name)
+    if scale is None or scale.min != scale.max:
+        return None
+    if transform == "bucketize":
+        return _ONE_BUCKET
+    if transform not in ("zscore", "minmax") or scale.unit:
+        return None
+    return _UNSCALED if scale.unit is None else _ZERO
 
 
 @dataclass(frozen=True)
@@ -76,7 +258,7 @@ def build_plan(inputs: PlanInputs) -> Plan:
     else:
         assert inputs.fitted, "a first release is always fitted"
         transform, recipe = inputs.fitted.id, inputs.fitted.recipe
-    shards = plan_shards(inputs, recipe, transform)
-    notes = [*inputs.notes, *([inputs.shrink.message] if inputs.shrink else []), *transform_notes(recipe)]
-    notes += rebuilding_notes(inputs, shards) + full_notes(inputs, recipe) + extreme_notes(inputs, recipe)
+    shards = _plan_shards(inputs, recipe, transform)
+    notes = [*inputs.notes, *([inputs.shrink.message] if inputs.shrink else []), *_transform_notes(recipe)]
+    notes += _rebuilding_notes(inputs, shards) + _full_notes(inputs, recipe) + _extreme_notes(inputs, recipe)
     return Plan(last, contents, refit, transform, shards, notes, supersedes=inputs.holds_erased)

@@ -1,12 +1,113 @@
 """What a model that was trained on one release would notice in another."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from shardline.formats.manifest import Feature
 from shardline.formats.transform import keeps_ids
-from shardline.publish.plan.meanings import redefined_features, source_edits
-from shardline.spec.base import SpecKeys
+from shardline.formats.values import TIMES, element_of
+from shardline.spec import Column
+from shardline.spec.base import BUILD, FIT, PARSE, SERVE, Effect, SpecKeys
+from shardline.spec.kinds import SECTIONS
+from shardline.spec.lookup import Lookup
+from shardline.spec.source import FileEntry
+from shardline.wording import listed
+
+# Which edits of a spec change what a feature's values mean, though its type and shape may stay.
+
+# Any other key counts, so that a new one errs towards a warning.
+_HARMLESS = Column.keys_with(Effect.ROWS) | Column.keys_with(Effect.IDS)
+_AFTER_EXPRESSIONS = Column.keys_of(FIT) - Column.keys_of(PARSE | BUILD | SERVE)
+_JOINING = sorted(Lookup.keys_of(BUILD) - Lookup.keys_with(Effect.ROWS))
+_PLACING = FileEntry.keys_with(Effect.PLACE).union(*(section.keys_with(Effect.PLACE) for section in SECTIONS.values()))
+
+
+def _redefined_features(old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]]) -> list[str]:
+    """A sentence for each feature that two spec documents compute differently. `needs` has each one's columns."""
+    if old == new:
+        return []
+    edits = {feature: _feature_edits(old, new, columns) for feature, columns in needs.items()}
+    return [f"{name} changes its meaning, by {listed(keys)}" for name, keys in edits.items() if keys]
+
+
+def source_edits(old: SpecKeys, new: SpecKeys) -> list[str]:
+    """A sentence if a source is read in another way. Whether that changes any meaning, a spec cannot tell."""
+    sources = {"source": (old.get("source", {}), new.get("source", {}))}
+    for name, lookup in new.get("lookups", {}).items():
+        sources[f"lookups.{name}.source"] = old.get("lookups", {}).get(name, lookup)["source"], lookup["source"]
+    keys = []
+    for place, pair in sources.items():
+        before, after = map(_reading, pair)
+        keys += [f"{place}.{key}" for key in before | after if before.get(key) != after.get(key)]
+    return [f"any value may change, by {listed(keys)}"] if keys else []
+
+
+def _reading(source: SpecKeys) -> dict[str, set[str]]:
+    """Each option's values, in the source and in its `files`."""
+    found: dict[str, set[str]] = {}
+    for section in [source, *source.get("files", [])]:
+        for key, value in section.items():
+            if key not in _PLACING:
+                found.setdefault(key, set()).add(repr(value))
+    return found
+
+
+def _feature_edits(old: SpecKeys, new: SpecKeys, inputs: list[str]) -> list[str]:
+    before, after = old["columns"], new["columns"]
+    edits = []
+    for name in _with_sources(inputs, old):
+        if name not in before or name not in after:
+            continue  # what used it was edited too
+        skipped = _HARMLESS if name in inputs else _HARMLESS | _AFTER_EXPRESSIONS
+        keys = [key for key in before[name] | after[name] if key not in skipped]
+        if name in inputs and _as_float(before[name]) == _as_float(after[name]):
+            keys.remove("type")  # a number means the same in either type, and a change of dtype is reported apart
+        edits += [f"columns.{name}.{key}" for key in keys if _differs(name, key, before[name], after[name])]
+        if _zone(old) != _zone(new) and _depends_on_zone(before[name]):
+            edits.append("partition.timezone")
+        was, now = _lookup_of(old, name), _lookup_of(new, name)
+        edits += [f"lookups.{after[name]['lookup']}.{key}" for key in _JOINING if now and was.get(key) != now.get(key)]
+    return list(dict.fromkeys(edits))
+
+
+def _lookup_of(spec: SpecKeys, column: str) -> SpecKeys:
+    return spec.get("lookups", {}).get(spec["columns"].get(column, {}).get("lookup"), {})
+
+
+def _with_sources(names: Iterable[str], spec: SpecKeys) -> list[str]:
+    """The columns, and all that they are derived from or looked up by."""
+    found, columns = list(names), spec["columns"]
+    for name in found:
+        lookup = _lookup_of(spec, name)
+        asked = [*lookup.get("match", {}), lookup.get("as_of", {}).get("time")]
+        found += [used for used in asked if used and used not in found]
+        if expression := columns.get(name, {}).get("expr"):
+            from shardline.columns.expression_syntax import used_columns  # DuckDB, which most plans do without
+
+            found += [used for used in used_columns(expression, columns) if used not in found]
+    return found
+
+
+def _differs(name: str, key: str, old: SpecKeys, new: SpecKeys) -> bool:
+    if key in ("from", "format"):
+        # These are tried in order, so one more at the end only reads what could not be read before.
+        default = [name] if key == "from" else ["ISO 8601"]
+        before, after = old.get(key, default), new.get(key, default)
+        return after[: len(before)] != before
+    return old.get(key) != new.get(key)
+
+
+def _as_float(column: SpecKeys) -> str:
+    return column["type"].replace("int", "float").replace("double", "float")
+
+
+def _zone(spec: SpecKeys) -> str:
+    return spec.get("partition", {}).get("timezone", "UTC")
+
+
+def _depends_on_zone(column: SpecKeys) -> bool:
+    # An expression can make a time of a number or a text: to_timestamp, strptime, or a cast to TIMESTAMPTZ.
+    return element_of(column["type"]) in TIMES or "time" in column.get("expr", "").lower()
 
 
 @dataclass(frozen=True)
@@ -21,7 +122,7 @@ class FeatureChanges:
 
     def with_edits(self, old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]]) -> "FeatureChanges":
         """Adds what two spec documents show. `needs` has the columns of each feature that the model knows."""
-        redefined = redefined_features(old, new, needs)
+        redefined = _redefined_features(old, new, needs)
         changes = [*self.changes, *redefined, *source_edits(old, new)]
         return replace(self, meanings_change=bool(redefined), changes=changes)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from shardline.erasures.records import Erasures
 from shardline.formats.manifest import Manifest
 from shardline.formats.transform import FittedTransform, Tokens
-from shardline.gate.contents import ReleaseContents
+from shardline.gate.release import ReleaseContents
 from shardline.publish.plan.reuse import TransformChange
 from shardline.publish.recipe import Refit
 from shardline.spec import Spec

@@ -7,8 +7,7 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.status import load_status, stray_notes
 from shardline.formats.transform import FittedTransform
 from shardline.gate.approvals import Approvals
-from shardline.gate.contents import choose_contents
-from shardline.gate.release import release_finding
+from shardline.gate.release import choose_contents, release_finding
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import preprocess_hashes
 from shardline.store.transforms import load_tokens

@@ -13,15 +13,12 @@ from shardline.formats.manifest import SPLITS
 from shardline.formats.transform import Recipe, Tokens
 from shardline.formats.values import NUMBERS
 from shardline.profiles.stored import entry_of, load_sketches, profile_batches, token_counts
-from shardline.profiles.totals import Scope, Totals
-from shardline.profiles.totals_file import load_totals, save_totals
+from shardline.profiles.totals import Scope, Totals, load_totals, save_totals
 from shardline.publish.id_table import forms
 from shardline.publish.plan.inputs import PlanInputs
-from shardline.publish.plan.next_recipe import bucketized, next_refit
-from shardline.publish.plan.refit import FitInputs, decide_refit
-from shardline.publish.plan.retirement import without_erased, without_retired
+from shardline.publish.plan.refit import FitInputs, bucketized, decide_refit, next_refit
 from shardline.publish.plan.reuse import AffectedValues, TransformChange, transform_change
-from shardline.publish.plan.vocabulary import inherited
+from shardline.publish.plan.vocabulary import inherited, without_erased, without_retired
 from shardline.publish.recipe import Refit, input_columns
 from shardline.spec import Spec
 from shardline.spec.column import FITTED

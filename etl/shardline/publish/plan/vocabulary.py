@@ -1,4 +1,4 @@
-"""Append-only vocabularies."""
+"""Vocabularies, which only grow at the end, and the retiring of erased tokens."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,13 +8,17 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.erasures.records import Erasures, erased_columns, erased_vocabularies
 from shardline.errors import UsageError
 from shardline.formats.transform import Recipe, Tokens
-from shardline.profiles.tokens import added, ranked, without
+from shardline.profiles.profile import added, ranked, without
 from shardline.profiles.totals import Waiting
-from shardline.publish.column_tokens import fill_tokens
+from shardline.publish.id_table import fill_tokens
+from shardline.publish.plan.inputs import PlanInputs
 from shardline.spec import Column, Spec
 from shardline.wording import Control, Message
+
+# Append-only vocabularies.
 
 
 @dataclass(frozen=True)
@@ -101,3 +105,25 @@ def _renumbering(growth: Growth, reserved: int, old: list[str | None]) -> str | 
         return None
     moved = next(token for index, token in enumerate(old) if growth.tokens[index : index + 1] != [token])
     return f"its `tokens` or `vocabulary` would change the id of {moved!r}"
+
+
+# Takes erased tokens out of the vocabularies, and keeps them from getting an id again.
+
+
+def without_retired(inputs: PlanInputs) -> dict[str, Tokens]:
+    """The last release's vocabularies, with None in place of each token that the next one retires."""
+    erasures, tokens = inputs.erasures, dict(inputs.tokens)
+    for name, hashes in erasures.pending.retiring.items() if inputs.holds_erased else ():
+        if name in tokens and (gone := set(erasures.among(filter(None, tokens[name].tokens), set(hashes)))):
+            tokens[name] = Tokens.of([None if token in gone else token for token in tokens[name].tokens])
+    return tokens
+
+
+def without_erased(waiting: Mapping[str, Waiting], spec: Spec, erasures: Erasures) -> dict[str, Waiting]:
+    """Other people's rows may still have an erased token, in a column that shares its vocabulary."""
+    allowed, own = dict(waiting), erased_columns(spec, erasures)
+    for vocabulary, hashes in erased_vocabularies(spec, erasures).items():
+        for name in (name for name in spec.vocabularies[vocabulary] if name in waiting and own.get(name) != hashes):
+            counts, values = waiting[name]
+            allowed[name] = Waiting(without(counts, erasures.among(counts["token"].to_pylist(), hashes)), values)
+    return allowed

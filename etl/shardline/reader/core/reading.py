@@ -5,12 +5,10 @@ from typing import Any, TypeVar
 
 from shardline.errors import UsageError
 from shardline.formats.manifest import Manifest
-from shardline.reader.core.division import Division
 from shardline.reader.core.folder import Folder
 from shardline.reader.core.options import ReadOptions, checked_int
-from shardline.reader.core.order import Order, RowSize
+from shardline.reader.core.order import Division, Order, RowSize, ShardRange, select
 from shardline.reader.core.schedule import Schedule
-from shardline.reader.core.selection import ShardRange, select
 from shardline.reader.core.shards import check_sizes
 
 _MARK = "_shardline_reading"

@@ -1,5 +1,8 @@
-"""Finds the records in a shard's bytes."""
+"""Finds the records in a shard's bytes, and checks their CRC-32Cs."""
 
+import functools
+import itertools
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -8,6 +11,8 @@ from numpy.typing import NDArray
 
 from shardline.formats import tfrecord
 from shardline.formats.manifest import Compression
+
+# Finds the records in a shard's bytes.
 
 try:
     from isal import isal_zlib as zlib  # about three times as fast
@@ -54,3 +59,61 @@ def _inflated(chunks: Iterable[bytes], compression: Compression) -> Iterator[byt
         raise ValueError(str(error)) from None
     if not inflater.eof:
         raise ValueError("it ends early")
+
+
+# Checks the CRC-32Cs of many records at once, with NumPy alone.
+# A message followed by its CRC is, as a polynomial over GF(2), a multiple of the CRC's own. So are such messages laid
+# end to end, and one division checks them all. It is done by folding the bytes with a multiple that has only four
+# terms.
+
+_POLYNOMIAL = 0x11EDC6F41
+# It divides x**6777 + x**484 + x**100 + 1, and so does that with all exponents times any power of two.
+_DEGREE = 6777
+_SHIFTS = (_DEGREE - 484, _DEGREE - 100, _DEGREE)
+
+
+class _Scratch(threading.local):
+    """Memory that each thread uses again, since fresh pages would cost more than the check."""
+
+    buffer = np.empty(0, np.uint8)
+
+    def copy_of(self, data: bytes, size: int) -> NDArray[np.uint8]:
+        if len(self.buffer) < size:
+            self.buffer = np.empty(2 * size, np.uint8)
+        self.buffer[:size] = np.frombuffer(data, np.uint8, size)
+        return self.buffer[:size]
+
+
+_scratch = _Scratch()
+
+
+def check_records(records: RecordSpans) -> None:
+    """Raises ValueError if the checksum of a record, or of its length, is wrong. The records must fill their bytes."""
+    data = _scratch.copy_of(records.data, int(records.stops[-1]) + tfrecord.FOOTER_BYTES)
+    words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))
+    # A CRC-32C inverts its message's first four bytes, and its own result.
+    for checksums in (records.starts - tfrecord.FOOTER_BYTES, records.stops):
+        words[checksums] = ~tfrecord.unmasked(words[checksums])
+    for messages in (records.starts - tfrecord.HEADER_BYTES, records.starts):
+        words[messages] = ~words[messages]
+    bits = np.unpackbits(_folded(data), bitorder="little")
+    if np.bitwise_xor.reduce(_remainders()[-len(bits) :] * bits):
+        raise ValueError("a record does not have the checksum that is stored with it")
+
+
+def _folded(data: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """At most _DEGREE bytes that leave the same remainder. It overwrites `data`."""
+    while len(data) > _DEGREE:
+        scale = 2 ** (((len(data) - 1) // _DEGREE).bit_length() - 1)
+        front = data[: min(len(data) - _DEGREE * scale, _SHIFTS[0] * scale)]
+        for shift in _SHIFTS:
+            data[shift * scale : shift * scale + len(front)] ^= front
+        data = data[len(front) :]
+    return data
+
+
+@functools.cache
+def _remainders() -> NDArray[np.uint32]:
+    """What each bit of _DEGREE bytes leaves, from the highest power of x down."""
+    powers = itertools.accumulate(range(8 * _DEGREE - 1), lambda at, _: at << 1 ^ _POLYNOMIAL * (at >> 31), initial=1)
+    return np.fromiter(powers, np.uint32)[::-1].copy()

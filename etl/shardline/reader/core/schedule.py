@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from shardline.errors import UsageError
-from shardline.reader.core.division import Division, StepsTaken, count, part_of, share_of, unread
-from shardline.reader.core.order import Order
+from shardline.reader.core.order import Division, Order, StepsTaken, count, part_of, share_of, unread
 
 # A step of the native order holds other rows, so its positions have a format that earlier readers refuse.
 _POSITION_FORMAT, _NATIVE_POSITION_FORMAT = 1, 2

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from shardline.errors import DataError, ShardlineError
 from shardline.formats.manifest import Compression, Shard
-from shardline.reader.core.checksums import check_records
 from shardline.reader.core.folder import Folder
 from shardline.reader.core.layouts import RecordDecoder
-from shardline.reader.core.records import records_in
+from shardline.reader.core.records import check_records, records_in
 from shardline.reader.core.rows import RowBuffer
 
 _CHUNK_BYTES = 2**20

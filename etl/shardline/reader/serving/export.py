@@ -1,6 +1,10 @@
 """One SavedModel that holds a transform and the model that was trained on its features."""
 
-from collections.abc import Mapping
+import keyword
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
@@ -8,15 +12,170 @@ import tensorflow as tf
 from shardline.buckets import is_url
 from shardline.errors import UsageError
 from shardline.formats.manifest import TARGETS
-from shardline.reader.core.batch_format import padding
-from shardline.reader.core.options import Lists, Names, known_names
-from shardline.reader.image.batch import Steps
-from shardline.reader.serving.columns import Values
-from shardline.reader.serving.examples import examples_signature
-from shardline.reader.serving.ops.tensors import Tensor
-from shardline.reader.serving.signatures import Signature, default_signature, raw_signature
+from shardline.formats.values import TIMES
+from shardline.reader.core.options import Lists, Names, known_names, padding
+from shardline.reader.core.zones import zone_table
+from shardline.reader.image.steps import Steps
+from shardline.reader.serving.columns import RequestColumn, Values, as_typed
+from shardline.reader.serving.ops.calendar import parse_iso
+from shardline.reader.serving.ops.tensors import (
+    Tensor,
+    any_in_row,
+    elementwise,
+    int64,
+    is_null,
+    mapped,
+    null_of,
+    with_nulls,
+)
 from shardline.reader.serving.transform import ServingTransform
-from shardline.reader.tf.batch_format import TensorFormat
+from shardline.reader.tf.batching import TensorFormat
+
+# How each signature of an export takes its columns. A model server takes only plain tensors with plain names.
+
+
+@dataclass(frozen=True)
+class Signature:
+    specs: dict[str, tf.TensorSpec]
+    read: Callable[[Mapping[str, Tensor]], dict[str, Values]]
+
+
+def _default_signature(columns: list[RequestColumn]) -> Signature:
+    """The graph's form, with a ragged list as its elements and their `_lengths`."""
+    ragged = [column.name for column in columns if column.is_ragged]
+    names = _plain_names([*(column.name for column in columns), *(f"{name}_lengths" for name in ragged)])
+    keys, lengths = names[: len(columns)], dict(zip(ragged, names[len(columns) :], strict=True))
+    specs = {key: tf.TensorSpec([None, *c.shape], c.dtype, key) for key, c in zip(keys, columns, strict=True)}
+
+    def read(tensors: Mapping[str, Tensor]) -> dict[str, Values]:
+        raw = {column.name: tensors[key] for key, column in zip(keys, columns, strict=True)}
+        raw |= {name: tf.RaggedTensor.from_row_lengths(raw[name], tensors[key]) for name, key in lengths.items()}
+        return {column.name: column.from_graph_form(raw[column.name]) for column in columns}
+
+    return Signature(specs | {key: tf.TensorSpec([None], tf.int64, key) for key in lengths.values()}, read)
+
+
+def raw_signature(columns: list[RequestColumn]) -> Signature:
+    """An input for each column, with times as text, and a ragged list padded with nulls."""
+    named = dict(zip(_plain_names(column.name for column in columns), columns, strict=True))
+    specs = {
+        key: tf.TensorSpec([None, None] if column.is_ragged else [None, *column.shape], _request_dtype(column), key)
+        for key, column in named.items()
+    }
+
+    def read(tensors: Mapping[str, Tensor]) -> dict[str, Values]:
+        return {
+            column.name: _from_request_form(column, _unpadded(tensors[key]) if column.is_ragged else tensors[key])
+            for key, column in named.items()
+        }
+
+    return Signature(specs, read)
+
+
+def _request_dtype(column: RequestColumn) -> tf.DType:
+    return tf.string if column.element in TIMES else tf.as_dtype(column.dtype)
+
+
+def _from_request_form(column: RequestColumn, tensor: Tensor) -> Values:
+    """Reads the graph's form, but for times, which are ISO 8601 text."""
+    if column.element not in TIMES:
+        return column.from_graph_form(tensor)
+    tensor = column.trimmed(tensor)
+    times, valid = parse_iso(tensor, zone_table(column.timezone), as_date=column.type == "date")
+    times = mapped(with_nulls(times, is_null(tensor)), column.value_map)
+    for text, value in column.text_map.items():
+        times, valid = tf.where(tf.equal(tensor, text), int64(value), times), valid | tf.equal(tensor, text)
+    fault = f"it is not a valid {column.type}. Give ISO 8601, such as 2024-03-01T12:00:00Z, or empty text for a null."
+    return column.values(column.checked(times, ~valid & ~is_null(tensor), fault))
+
+
+def _unpadded(padded: Tensor) -> tf.RaggedTensor:
+    behind_last = tf.equal(tf.cumsum(int64(~is_null(padded)), axis=1, reverse=True), 0)
+    return tf.RaggedTensor.from_row_lengths(padded[~behind_last], tf.reduce_sum(int64(~behind_last), 1), validate=False)
+
+
+def _plain_names(names: Iterable[str]) -> list[str]:
+    keys: dict[str, None] = {}
+    for name in names:
+        key = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"\W", "_", name, flags=re.ASCII))
+        while key in keys or keyword.iskeyword(key):
+            key += "_"
+        keys[key] = None
+    return list(keys)
+
+
+# The signature that takes serialised `tf.train.Example`s of a request's values.
+
+_DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|"
+
+
+def examples_signature(columns: list[RequestColumn]) -> Signature:
+    def read(tensors: Mapping[str, Tensor]) -> dict[str, Values]:
+        examples = tensors["examples"]
+        features = {c.name: _ragged(_request_dtype(c)) for c in columns if c.element != "double"}
+        parsed = tf.io.parse_example(examples, features) if features else {}
+        entries = _Entries(examples) if any(c.is_ragged or c.element == "double" for c in columns) else None
+        values = {}
+        for column in columns:
+            lists = (
+                _doubles(column, examples, entries) if entries and column.name not in parsed else parsed[column.name]
+            )
+            if entries and column.is_ragged:
+                values[column.name] = Values(column.from_graph_form(lists).data, ~entries.has(column.name))
+            else:
+                values[column.name] = _from_request_form(column, _dense(column, lists))
+        return values
+
+    return Signature({"examples": tf.TensorSpec([None], tf.string, "examples")}, read)
+
+
+class _Entries:
+    """Which features each example has, and of what kind, which parsing does not tell."""
+
+    def __init__(self, examples: Tensor) -> None:
+        _, [features] = _fields(examples, "Example", ["features"])
+        sizes, [entries] = _fields(features[:, 0], "Features", ["feature"])
+        self._entries = tf.RaggedTensor.from_tensor(entries, lengths=sizes[:, 0])
+        _, [keys, values] = _fields(self._entries.values, "Features.FeatureEntry", ["key", "value"])
+        self._keys = keys[:, 0]
+        self._kinds, _ = _fields(values[:, 0], "Feature", ["bytes_list", "float_list", "int64_list"])
+
+    def has(self, name: str, *, as_text: bool = False) -> Tensor:
+        of_kind = self._kinds[:, 0] > 0 if as_text else tf.reduce_any(self._kinds > 0, axis=1)
+        return any_in_row(self._entries.with_values(tf.equal(self._keys, name) & of_kind))
+
+
+def _fields(messages: Tensor, kind: str, names: list[str]) -> tuple[Tensor, list[Tensor]]:
+    """How many values each message has of each field, and those values."""
+    padded = tf.concat([messages, [""]], 0)  # the operation refuses an empty batch
+    sizes, values = tf.io.decode_proto(padded, f"tensorflow.{kind}", names, [tf.string] * len(names))
+    return sizes[:-1], [found[:-1] for found in values]
+
+
+def _ragged(dtype: tf.DType) -> tf.io.RaggedFeature:
+    return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+
+
+def _doubles(column: RequestColumn, examples: Tensor, entries: _Entries) -> tf.RaggedTensor:
+    """An Example's floats have 32 bits, so a double may come as text too."""
+    as_text = entries.has(column.name, as_text=True)
+    texts, floats = (
+        tf.io.parse_example(tf.where(chosen, examples, ""), {column.name: _ragged(dtype)})[column.name]
+        for chosen, dtype in ((as_text, tf.string), (~as_text, tf.float32))
+    )
+    bad = any_in_row(~tf.strings.regex_full_match(texts, _DECIMAL))
+    texts = column.checked(texts, bad, "it is not a valid double. Give a float, or a decimal number as text.")
+    numbers = elementwise(
+        lambda text: tf.strings.to_number(tf.where(tf.equal(text, ""), "nan", text), tf.float64), texts
+    )
+    return tf.concat([numbers, elementwise(as_typed, floats)], axis=1)
+
+
+def _dense(column: RequestColumn, lists: tf.RaggedTensor) -> Tensor:
+    size, lengths = math.prod(column.shape), lists.row_lengths()
+    fault = f"give {size} value{'s' * (size > 1)}, or leave the feature out for a null."
+    lists = column.checked(lists, (lengths > 0) & tf.not_equal(lengths, int64(size)), fault)
+    return tf.reshape(lists.to_tensor(null_of(lists.dtype), shape=[None, size]), [-1, *column.shape])
 
 
 def export_model(
@@ -67,7 +226,7 @@ def export_model(
     layers = getattr(model, "output_names", None) or []
     concrete = serve.get_concrete_function({column.name: column.spec for column in graph_inputs})
     signatures = {
-        "serving_default": traced(default_signature(graph_inputs), []),
+        "serving_default": traced(_default_signature(graph_inputs), []),
         "serving_raw": traced(raw_signature(sources or graph_inputs), layers),
         "serving_examples": traced(examples_signature(sources or graph_inputs), layers),
     }

@@ -1,4 +1,4 @@
-"""From a tf.data.Dataset of blocks to one of batches."""
+"""From a tf.data.Dataset of blocks to one of batches, in the form that the model takes."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from shardline.formats.manifest import Feature
+from shardline.reader.core.options import BatchFormat, ListForm, Lists, Names, padding
+from shardline.reader.image.steps import ImageSteps, Steps
+
+# From a tf.data.Dataset of blocks to one of batches.
 
 Batch = dict[str, Any]
 
@@ -77,3 +81,60 @@ def _stacked(block: TensorBlock, held: Mapping[str, Feature], batch_size: int | 
         else:
             columns.append(tf.reshape(values, shapes[tuple(feature.shape)]))
     return tuple(columns)
+
+
+# Gives a batch of tensors the form that the model takes.
+
+
+class TensorFormat(BatchFormat):
+    """It also decodes and augments images."""
+
+    def __init__(
+        self,
+        features: Mapping[str, Feature],
+        columns: Names | None,
+        label: Names | None,
+        lists: Lists,
+        images: Steps | None = None,
+        weight: str | None = None,
+    ) -> None:
+        super().__init__(features, columns, label, lists, weight)
+        self._images = None if images is None else ImageSteps(features, self.features, images)
+        if self._images:
+            self.features |= self._images.needs
+
+    def __call__(self, batch: Mapping[str, Any], key: tf.Tensor | None = None) -> Any:
+        """Arranges one batch. `key` seeds the random image steps."""
+        if self._images:
+            batch = self._images(batch, tf.zeros([3], tf.int64) if key is None else key)
+        return self.arranged(batch, _listed, lambda weights: tf.cast(weights, tf.float32))
+
+
+def _listed(tensor: Any, form: ListForm, feature: Feature) -> Any:
+    if form == "sparse":
+        return tensor.to_sparse()
+    if form == "multi_hot":
+        # A label that has no id is -1 at serving.
+        places = tf.boolean_mask(tf.stack([tensor.value_rowids(), tensor.values], axis=1), tensor.values >= 0)
+        counts = tf.scatter_nd(places, tf.ones(tf.shape(places)[:1]), [tensor.nrows(), feature.vocabulary_size])
+        return tf.ensure_shape(tf.minimum(counts, 1.0), [tensor.shape[0], feature.vocabulary_size])
+    shape = [tensor.shape[0], None if form == "padded" else form, *tensor.shape[2:]]
+    return tensor.to_tensor(tf.constant(padding(feature), tensor.dtype), shape=shape)
+
+
+# Times a tf.data.Dataset from within, so that it stays one.
+
+
+def timed(source: tf.data.Dataset, record: Callable[[int, float, float], bool]) -> tf.data.Dataset:
+    """The same batches. `record` gets each one's index, and the times at which it was asked for and delivered."""
+
+    def stamped(before: tuple[tf.Tensor, tf.Tensor], batch: Any) -> Any:
+        with tf.control_dependencies([tf.numpy_function(record, [*before, tf.timestamp()], tf.bool)]):
+            return tf.nest.map_structure(tf.identity, batch)
+
+    # zip asks its inputs in order, so the first stamps the moment at which a batch is wanted.
+    clock = tf.data.Dataset.range(2**62).repeat().map(lambda index: (index, tf.timestamp()))
+    settings = tf.data.Options()
+    settings.experimental_optimization.inject_prefetch = False
+    settings.experimental_optimization.map_parallelization = False
+    return tf.data.Dataset.zip((clock, source)).map(stamped).with_options(settings)

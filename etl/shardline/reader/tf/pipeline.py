@@ -7,12 +7,22 @@ from typing import Any
 import tensorflow as tf
 
 from shardline.formats.manifest import Feature
-from shardline.reader.core.cores import usable_cores
 from shardline.reader.core.layouts import RECORD
+from shardline.reader.core.options import usable_cores
 from shardline.reader.core.reading import Marked, Reading
-from shardline.reader.tf.batch_format import TensorFormat
-from shardline.reader.tf.batching import Batch, batched
-from shardline.reader.tf.parsing import parse_examples
+from shardline.reader.tf.batching import Batch, TensorFormat, batched
+
+# Parses serialised Examples with TensorFlow.
+
+
+def parse_examples(records: tf.Tensor, features: Mapping[str, Feature]) -> dict[str, Any]:
+    return tf.io.parse_example(records, {name: _feature_spec(feature) for name, feature in features.items()})
+
+
+def _feature_spec(feature: Feature) -> Any:
+    if feature.ragged:
+        return tf.io.RaggedFeature(tf.as_dtype(feature.dtype), row_splits_dtype=tf.int64)
+    return tf.io.FixedLenFeature(feature.shape, tf.as_dtype(feature.dtype))
 
 
 class DatasetPipeline(ABC):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from shardline.sources.base import Divisible, Piece
 from shardline.sources.files import Files
-from shardline.sources.pieces import Divisible, Piece
 from shardline.spec.source import CsvSource
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ class CsvFiles(Files, Divisible):
         return read_csv(file, options, self.spec.read_columns)
 
     def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
-        from shardline.sources.csv.pieces import csv_pieces
+        from shardline.sources.csv.copies import csv_pieces
 
         return csv_pieces(file, cast(CsvSource, self.options(name)), self.spec.read_columns, size)
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
-        from shardline.sources.csv.pieces import read_csv_piece
+        from shardline.sources.csv.copies import read_csv_piece
 
         options = cast(CsvSource, self.options(name))
         return self._placed(name, lambda own: read_csv_piece(file, piece, options, own.spec.read_columns))
@@ -42,7 +42,7 @@ class CsvFiles(Files, Divisible):
         return unpacked_sha256(file, TABLE_SUFFIXES)
 
     def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
-        from shardline.sources.csv.erasing import write_csv_without
+        from shardline.sources.csv.copies import write_csv_without
 
         write_csv_without(file, cast(CsvSource, self.options(name)), self._in_file(name).read_columns, rows, target)
         return True

@@ -14,11 +14,8 @@ from pyarrow import csv
 from shardline.columns.arrays import Mask, mask_of
 from shardline.columns.schema import MAX_CELL_BYTES, QUARANTINED_CHARACTERS, REASON, ROW, VALUE, with_column, with_notes
 from shardline.errors import DataError
-from shardline.sources.csv.decimal_point import DecimalPointCheck
-from shardline.sources.csv.later_headers import LaterHeaders
+from shardline.sources.csv.checks import DecimalPointCheck, LaterHeaders, MergedLinesCheck, RaggedRows, part_rows
 from shardline.sources.csv.layout import CsvLayout, find_layout
-from shardline.sources.csv.merged_lines import MergedLinesCheck
-from shardline.sources.csv.ragged import RaggedRows, part_rows
 from shardline.sources.csv.rows import PADDING, CsvBlock, most_lines
 from shardline.sources.fields import FieldReader
 from shardline.sources.header import match_columns

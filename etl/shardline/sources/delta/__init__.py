@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from shardline.errors import DataError, UsageError
-from shardline.sources.base import Offer, Request
+from shardline.sources.base import Offer, Piece, Request
 from shardline.sources.delta.log import Snapshot
 from shardline.sources.parquet import ParquetCopies, read_parquet
-from shardline.sources.pieces import Piece
-from shardline.spec.table_formats import DeltaSource
+from shardline.spec.source import DeltaSource
 from shardline.store.records import Drop, new_id
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ class DeltaFiles(ParquetCopies):
         return True
 
     def sample(self, scratch: Path) -> "Sample":
-        from shardline.sources.delta.sample import sample_table
+        from shardline.sources.delta.copies import sample_table
 
         return sample_table(self._snapshot, scratch)
 

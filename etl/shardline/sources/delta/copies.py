@@ -1,5 +1,6 @@
 """Writes the rows that a Delta file stands for as plain Parquet, so that a stored copy needs no log."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +13,9 @@ from shardline.columns.arrays import combined
 from shardline.errors import DataError
 from shardline.formats.digest import file_sha256
 from shardline.sources.delta.log import Snapshot
-from shardline.sources.fields import check_schema
+from shardline.sources.fields import check_schema, flattened
 from shardline.sources.parquet_batches import bounded_tables, open_parquet, refusing_parquet, without_dictionaries
+from shardline.sources.sample import Sample, first_tables, header_notes, joined_cells, sampling_notes, usable_columns
 from shardline.spec import Column
 
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
@@ -21,7 +23,7 @@ _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 def write_copy(snapshot: Snapshot, name: str, kept: pa.Array | None, target: Path, forgotten: Collection[str]) -> None:
     """Raises DataError if the file cannot be read, or has one of the `forgotten` hashes."""
-    tables = live_rows(snapshot, name, kept, original := target.with_suffix(".original"))
+    tables = _live_rows(snapshot, name, kept, original := target.with_suffix(".original"))
     # Two files with the same rows both count, so each copy has bytes of its own.
     schema = next(tables).schema.with_metadata({"delta.path": snapshot.files[name].path})
     if forgotten and file_sha256(original) in forgotten:
@@ -46,7 +48,7 @@ def later_columns(copy: Path | BinaryIO, columns: Mapping[str, Column]) -> list[
     return lacking
 
 
-def live_rows(snapshot: Snapshot, name: str, kept: pa.Array | None, scratch: Path) -> Iterator[pa.Table]:
+def _live_rows(snapshot: Snapshot, name: str, kept: pa.Array | None, scratch: Path) -> Iterator[pa.Table]:
     """The rows that are not deleted, with the table's names and partition values. The first table is empty."""
     try:
         snapshot.listing.copy(name, scratch)
@@ -102,3 +104,31 @@ def _logical(kind: pa.DataType, declared: Any, mapping: str) -> pa.DataType:
     if pa.types.is_list(kind):
         return pa.list_(kind.value_field.with_type(_logical(kind.value_type, declared.get("elementType"), mapping)))
     return kind
+
+
+# A Delta table's first rows, for `init`.
+
+_MOST_FILES = 50
+
+
+def sample_table(snapshot: Snapshot, scratch: Path) -> Sample:
+    names, empty = list(snapshot.files), flattened(snapshot.schema.empty_table())
+    chosen, tables, cut = names[:: math.ceil(len(names) / _MOST_FILES) or 1], [], []
+    for number, (name, kept) in enumerate(snapshot.with_kept_rows(chosen)):
+        try:
+            rest = map(flattened, _live_rows(snapshot, name, kept, scratch / str(number)))
+            tables += first_tables(rest, len(chosen))
+            if next(rest, None) is not None:
+                cut.append(Path(name).name)
+        except DataError as error:
+            raise DataError(f"{name}: {error}") from None
+    usable = list(usable_columns(empty.column_names))
+    cells = joined_cells([table.select([n for n in usable if n in table.column_names]) for table in tables])[0]
+    rows = sum(map(len, tables))
+    return Sample(
+        cells={name: cells.get(name, pa.nulls(rows, empty[name].type)) for name in usable},
+        types={name: empty[name].type for name in usable},
+        header=empty.column_names,
+        notes=sampling_notes(len(names), len(chosen), cut) + header_notes([empty.column_names]),
+        files=len(names),
+    )

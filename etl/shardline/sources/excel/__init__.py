@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from shardline.errors import UsageError
-from shardline.sources.excel.kept_sheet import kept_sheet
+from shardline.sources.excel.sheets import kept_sheet
 from shardline.sources.files import Files
 from shardline.spec import Spec
-from shardline.spec.table_formats import ExcelSource
+from shardline.spec.source import ExcelSource
 
 if TYPE_CHECKING:
     import pyarrow as pa

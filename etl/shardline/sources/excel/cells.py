@@ -14,14 +14,12 @@ from numpy.typing import NDArray
 from shardline.columns.schema import notes_of, with_column, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.cells import open_csv, open_for_sample, read_csv
-from shardline.sources.csv.erasing import write_csv_without
-from shardline.sources.excel.kept_sheet import kept_sheet, write_sheet
-from shardline.sources.excel.sheets import Sheet, export_sheets
+from shardline.sources.csv.copies import write_csv_without
+from shardline.sources.excel.sheets import Sheet, export_sheets, kept_sheet, write_sheet
 from shardline.sources.sample import OpenedFile
 from shardline.sources.text import text_chunks
 from shardline.spec import Column
-from shardline.spec.source import CsvOptions
-from shardline.spec.table_formats import ExcelOptions
+from shardline.spec.source import CsvOptions, ExcelOptions
 from shardline.wording import listed
 
 _EXPORTED_TIME = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9:]{8}(\.[0-9]{6})?)?$"

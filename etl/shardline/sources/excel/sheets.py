@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shardline.errors import DataError, RetryableError, suggest
-from shardline.spec.table_formats import ExcelOptions
+from shardline.spec.source import ExcelOptions
 from shardline.wording import counted
 
 MAX_BYTES = 2 * 2**30
@@ -88,3 +88,30 @@ def _formula_notes(count: int, first: str = "") -> list[str]:
         f"Warning: null stands for {counted(count, 'formula')} with no saved result, such as {first}. Open the "
         "workbook in Excel, and save it."
     ]
+
+
+# A copy that holds one sheet of a workbook, as CSV in a zip. That is what stays of a workbook once rows are erased.
+
+_MARK = b"shardline sheet "
+
+
+def write_sheet(name: str, table: bytes, target: Path) -> None:
+    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.comment = _MARK + name.encode()
+        archive.writestr(zipfile.ZipInfo("sheet.csv"), table, zipfile.ZIP_DEFLATED)
+
+
+def kept_sheet(file: Path, wanted: str | None = None) -> str | None:
+    """The name of the sheet, or None if the file is a workbook. Raises DataError if it is not the `wanted` one."""
+    comment = b""
+    with suppress(zipfile.BadZipFile, NotImplementedError, ValueError, OSError), zipfile.ZipFile(file) as archive:
+        comment = archive.comment
+    if not comment.startswith(_MARK):
+        return None
+    name = comment.removeprefix(_MARK).decode()
+    if wanted and wanted.strip().casefold() != name.strip().casefold():
+        raise DataError(
+            f"since rows have been erased, only its sheet {name!r} is stored, and not {wanted!r}. Save the workbook "
+            "anew, and deliver it again."
+        )
+    return name

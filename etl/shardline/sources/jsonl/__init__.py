@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
+from shardline.sources.base import Divisible, Piece
 from shardline.sources.files import Files
-from shardline.sources.pieces import Divisible, Piece
-from shardline.spec.table_formats import JsonLinesSource
+from shardline.spec.source import JsonLinesSource
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,19 +22,17 @@ class JsonLinesFiles(Files, Divisible):
     suffixes = (*TABLE_SUFFIXES, ".gz", ".bz2", ".xz", ".zst", ".zip")
 
     def read_file(self, file: Path, options: JsonLinesSource) -> Iterator["pa.Table"]:
-        from shardline.sources.jsonl.cells import read_lines
-        from shardline.sources.jsonl.lines import file_lines
+        from shardline.sources.jsonl.cells import file_lines, read_lines
 
         return read_lines(file_lines(file, options.encoding, TABLE_SUFFIXES), self.spec.read_columns, options)
 
     def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
-        from shardline.sources.jsonl.lines import line_pieces
+        from shardline.sources.jsonl.cells import line_pieces
 
         return line_pieces(file, cast(JsonLinesSource, self.options(name)).encoding, TABLE_SUFFIXES, size)
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
-        from shardline.sources.jsonl.cells import read_lines
-        from shardline.sources.jsonl.lines import piece_lines
+        from shardline.sources.jsonl.cells import piece_lines, read_lines
 
         return self._placed(
             name, lambda own: read_lines(piece_lines(file, piece), own.spec.read_columns, own.options(name))
@@ -46,14 +44,13 @@ class JsonLinesFiles(Files, Divisible):
         return unpacked_sha256(file, TABLE_SUFFIXES)
 
     def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
-        from shardline.sources.jsonl.lines import write_lines_without
+        from shardline.sources.jsonl.cells import write_lines_without
 
         write_lines_without(file, cast(JsonLinesSource, self.options(name)).encoding, TABLE_SUFFIXES, rows, target)
         return True
 
     def sample(self, scratch: Path) -> "Sample":
-        from shardline.sources.jsonl.cells import open_for_sample
-        from shardline.sources.jsonl.lines import file_lines
+        from shardline.sources.jsonl.cells import file_lines, open_for_sample
         from shardline.sources.sample import sample_files
 
         encoding = cast(JsonLinesSource, self.spec.source).encoding

@@ -1,23 +1,120 @@
 """Reads lines of JSON as the declared columns' cells, or as a sample of all their fields."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardline.columns.arrays import combined, null_unless
-from shardline.columns.schema import REASON, ROW, first_fault
+from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, first_fault
 from shardline.errors import DataError
+from shardline.sources.base import Piece
 from shardline.sources.header import no_columns
-from shardline.sources.json_cells import JsonCells, rejected
-from shardline.sources.json_objects import JsonObjects, as_cells, is_json, leaves_of
-from shardline.sources.jsonl.lines import LINE
+from shardline.sources.json_cells import JsonCells, JsonObjects, as_cells, is_json, leaves_of, rejected
 from shardline.sources.sample import MOST_ROWS, OpenedFile, usable_columns
+from shardline.sources.text import plain_text_start, text_chunks, writing_text
 from shardline.spec import Column
 from shardline.spec.column import source_names
 from shardline.spec.dataset import MAX_COLUMNS
 from shardline.spec.source import CellOptions
 from shardline.wording import counted, listed
+
+# Cuts a file's text into numbered lines, and a large file into pieces of whole lines.
+
+LINE = "line"
+_CHUNK_BYTES = 4 * 2**20
+_PADDING = " \t\0\x1a\x1e\u00a0\ufeff"  # with the marks that joined files and RFC 7464 put before an object
+_ARRAY = re.compile(rb"\s*\[")
+_SPREAD = re.compile(rb'\s*\{([^\r\n]*[{\[,])?[ \t]*[\r\n]\s*"')
+
+
+def file_lines(file: Path, encoding: str | None, suffixes: tuple[str, ...]) -> Iterator[pa.Table]:
+    """Tables of the lines that are not blank, as LINE and ROW."""
+    chunks = text_chunks(file, encoding, _CHUNK_BYTES, suffixes)
+    _check_start(head := next(chunks, b""))
+    yield from _lines(chain([head], chunks), 1)
+
+
+def line_pieces(file: Path, encoding: str | None, suffixes: tuple[str, ...], size: int) -> list[Piece]:
+    """Only plain UTF-8 is divided, since only there a line is a range of bytes."""
+    end = file.stat().st_size
+    if end < 2 * size or (start := plain_text_start(file, encoding, suffixes)) is None:
+        return []
+    pieces, row = list[Piece](), 1
+    with file.open("rb") as stream:
+        stream.seek(start)
+        _check_start(stream.read(_CHUNK_BYTES))
+        while end - start > 1.5 * size:
+            next_row = row + sum(chunk.count(b"\n") for chunk in _chunks(stream, start, start + size)) + 1
+            if not stream.readline(MAX_CELL_BYTES).endswith(b"\n") or stream.tell() == end:
+                break
+            pieces.append(Piece(start, stream.tell(), row, next_row))
+            start, row = stream.tell(), next_row
+    return [*pieces, Piece(start, end, row)]
+
+
+def piece_lines(file: BinaryIO, piece: Piece) -> Iterator[pa.Table]:
+    try:
+        next_row = yield from _lines(_chunks(file, piece.start, piece.stop), piece.first_row)
+    except pa.ArrowInvalid:
+        raise DataError("a piece is not valid UTF-8.") from None
+    if piece.next_row not in (None, next_row):
+        raise DataError("a piece has other lines than were counted.")
+
+
+def write_lines_without(
+    file: Path, encoding: str | None, suffixes: tuple[str, ...], rows: NDArray[np.int64], target: Path
+) -> None:
+    """Each of the numbered `rows` leaves an empty line, so that the others keep their numbers."""
+    last = 0
+    with writing_text(target, like=file, suffixes=suffixes) as sink:
+        for table in file_lines(file, encoding, suffixes):
+            kept = table.filter(~np.isin(table[ROW].to_numpy(), rows))
+            steps = np.diff(kept[ROW].to_numpy(), prepend=last)
+            empty = pc.binary_repeat("\n", pa.array(steps - 1))
+            sink.write("".join(pc.binary_join_element_wise(empty, kept[LINE], "\n", "").to_pylist()).encode())
+            last += int(steps.sum())
+
+
+def _chunks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+    file.seek(start)
+    return (file.read(min(left, _CHUNK_BYTES)) for left in range(stop - start, 0, -_CHUNK_BYTES))
+
+
+def _check_start(head: bytes) -> None:
+    if _ARRAY.match(head):
+        raise DataError("it begins with a JSON array, not with one object a line. Convert it: jq -c '.[]' FILE")
+    if _SPREAD.match(head):
+        raise DataError("its first object is spread over several lines. Put each on a line of its own: jq -c . FILE")
+
+
+def _lines(chunks: Iterable[bytes], row: int) -> Generator[pa.Table, None, int]:
+    """Returns the number of the line after them."""
+    rest = b""
+    for chunk in chain(chunks, [None]):
+        text = rest + (chunk or b"")
+        limit = len(text) - text.endswith(b"\r")  # an LF may follow
+        end = len(text) if chunk is None else max(text.rfind(b"\n", 0, limit), text.rfind(b"\r", 0, limit)) + 1
+        text, rest = text[:end], text[end:]
+        if text:
+            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\n")
+            lines = pc.split_pattern(pa.array([text], pa.binary()).cast(pa.string()), "\n").flatten()
+            table = pa.table({LINE: pc.utf8_trim(lines, _PADDING), ROW: np.arange(row, row + len(lines))})
+            yield table.filter(pc.not_equal(table[LINE], ""))
+            row += len(lines)
+        if len(rest) > MAX_CELL_BYTES:
+            raise DataError(
+                f"line {row:,} is longer than the limit of {MAX_CELL_BYTES // 2**20} MiB. Put each object on a line "
+                "of its own."
+            )
+    return row
+
 
 _BLOCK_CELLS = 4_000_000  # a short line may stand for many nulls
 _BLOCK_ROWS = 131_072

@@ -3,19 +3,88 @@
 import io
 import os
 import re
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import google_crc32c
+from xopen import xopen
 
 from shardline.errors import DataError
 from shardline.formats import tfrecord
-from shardline.sources.pieces import Piece
-from shardline.sources.records.streams import is_compressed, unpacked
+from shardline.sources.base import Piece
+from shardline.sources.text import unpacking_faults
+
+# The bytes that hold a file's records: unpacked, or only those of one piece.
+
+_BUFFER_BYTES = 2**16
+_XOPEN_STARTS = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+class _Reads(io.RawIOBase):
+    """Lets a buffer stand before a function, since records are read a few bytes at a time."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _is_compressed(head: bytes) -> bool:
+    return head.startswith(_XOPEN_STARTS) or _is_zlib(head)
+
+
+def unpacked(file: BinaryIO, head: bytes, buffer_bytes: int = _BUFFER_BYTES) -> BinaryIO:
+    """The content of a compressed file that begins with `head`. Reading it raises DataError where it is damaged."""
+    read: Callable[[int], bytes] | None = None
+
+    def checked(size: int) -> bytes:
+        nonlocal read
+        with unpacking_faults():
+            read = read or (_inflating(file) if _is_zlib(head) else xopen(file, "rb", threads=0).read)
+            return read(size)
+
+    return io.BufferedReader(_Reads(checked), buffer_bytes)
+
+
+def between(file: BinaryIO, start: int, stop: int) -> BinaryIO:
+    file.seek(start)
+    return io.BufferedReader(_Reads(lambda size: file.read(min(size, stop - file.tell()))), _BUFFER_BYTES)
+
+
+def _is_zlib(head: bytes) -> bool:
+    return len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0
+
+
+def _inflating(file: BinaryIO) -> Callable[[int], bytes]:
+    """Reads zlib streams end to end, as `cat` of several files leaves them."""
+    stream = zlib.decompressobj()
+
+    def read(size: int) -> bytes:
+        nonlocal stream
+        while True:
+            packed = (stream.unused_data if stream.eof else stream.unconsumed_tail) or file.read(_BUFFER_BYTES)
+            if stream.eof:
+                if not packed:
+                    return b""
+                stream = zlib.decompressobj()
+            if data := stream.decompress(packed, size):
+                return data
+            if not packed and not stream.eof:
+                raise EOFError("the zlib stream is cut short")
+
+    return read
+
 
 MAX_RECORD_BYTES = 64 * 2**20
 _HEAD_BYTES = 32
@@ -38,7 +107,7 @@ class Framing(ABC):
 
     def is_plain(self, head: bytes) -> bool:
         # A length may happen to begin with the bytes that mark a compressed file.
-        return self.begins(head) or not is_compressed(head)
+        return self.begins(head) or not _is_compressed(head)
 
     def is_compressed_file(self, file: Path) -> bool:
         with file.open("rb") as stream:
@@ -147,7 +216,7 @@ TFRECORD, OFRECORD = TfRecordFraming(), OfRecordFraming()
 def record_kind(head: bytes) -> str | None:
     """`tfrecord`, `ofrecord` or None, from the first 64 KiB of a file, which may be compressed."""
     kind = _plain_kind(head)
-    if kind is None and is_compressed(head):
+    if kind is None and _is_compressed(head):
         with suppress(DataError):
             return _plain_kind(unpacked(io.BytesIO(head), head, _HEAD_BYTES).read(_HEAD_BYTES))
     return kind

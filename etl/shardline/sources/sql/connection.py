@@ -1,7 +1,9 @@
 """Connects to a warehouse, and words its faults. No message from here holds the password."""
 
+import base64
 import os
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,14 +11,85 @@ from urllib.parse import quote
 
 import sqlalchemy as sa
 
-from shardline.database_urls import has_bare_at_sign, without_passwords
-from shardline.errors import RetryableError, ShardlineError, UsageError
-from shardline.sources.sql.client import Refusal, SqlClient
-from shardline.sources.sql.dialects import DuckDb, MySql
-from shardline.sources.sql.mysql_tls import with_ssl_mode
-from shardline.sources.sql.snowflake_key import with_private_key
+from shardline.database_urls import KEY_PASSPHRASES, has_bare_at_sign, without_passwords
+from shardline.errors import RetryableError, ShardlineError, UsageError, suggest
+from shardline.sources.sql.client import DuckDb, MySql, Refusal, SqlClient
 from shardline.spec import Spec
 from shardline.spec.source import SqlSource
+from shardline.telemetry.openlineage import DatasetName
+
+# Translates MySQL's `ssl_mode` for PyMySQL, which does not know it.
+
+_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_SETTINGS = ("ssl_ca", "ssl_capath", "ssl_cert", "ssl_key", "ssl_key_password", "ssl_cipher")
+
+
+def with_ssl_mode(spec: Spec, url: sa.URL) -> tuple[sa.URL, dict[str, Any]]:
+    """The URL without its TLS settings, and the driver's arguments. A URL without `ssl_mode` is left to the driver."""
+    given = {name: values[-1] for name, values in url.normalized_query.items()}
+    if "ssl_mode" not in given:
+        return url, {}
+    mode, bare = given["ssl_mode"].upper(), url.difference_update_query(["ssl_mode", *_SETTINGS])
+    if mode not in _MODES:
+        raise UsageError(f"{spec.login_place}: there is no ssl_mode {mode!r}. {suggest(mode, _MODES)}")
+    if mode == "DISABLED":
+        return bare, {"ssl_disabled": True}
+    if mode == "PREFERRED" and "ssl_cert" not in given:
+        return bare, {}
+    try:
+        context = ssl.create_default_context(cafile=given.get("ssl_ca"), capath=given.get("ssl_capath"))
+        if "ssl_cert" in given:
+            context.load_cert_chain(given["ssl_cert"], given.get("ssl_key"), given.get("ssl_key_password", ""))
+        if "ssl_cipher" in given:
+            context.set_ciphers(given["ssl_cipher"])
+    except OSError as error:
+        names = ", ".join(name for name in _SETTINGS if name in given)
+        raise UsageError(f"{spec.login_place}: TLS cannot be set up: {error}. Check {names}.") from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the certificates that MySQL makes for itself fail it
+    context.check_hostname = mode == "VERIFY_IDENTITY"
+    context.verify_mode = ssl.CERT_REQUIRED if mode.startswith("VERIFY") else ssl.CERT_NONE
+    return bare, {"ssl": context}
+
+
+# Logs in to Snowflake with a key pair. Its dialect takes a key only as an argument, and no key file from a URL.
+
+
+def with_private_key(spec: Spec, url: sa.URL) -> tuple[sa.URL, dict[str, Any]]:
+    """The URL without the key and its passphrase, and the driver's arguments. The password may be the passphrase."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives import serialization
+
+    given = {name: values[-1] for name, values in url.normalized_query.items()}
+    if "private_key_file" in given:
+        file = spec.path_of(given["private_key_file"])
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            # The path is not shown, since the key itself is easily given in its place.
+            raise UsageError(
+                f"{spec.login_place}: private_key_file cannot be read: {error.strerror}. "
+                "The path is relative to the spec."
+            ) from None
+    elif "private_key" in given:
+        content = given["private_key"].encode()
+    else:
+        return url, {}
+    passphrase = next((given[name] for name in KEY_PASSPHRASES if name in given), url.password)
+    try:
+        content = content if b"-----BEGIN" in content else base64.b64decode(content)
+        load = serialization.load_pem_private_key if b"-----BEGIN" in content else serialization.load_der_private_key
+        try:
+            key = load(content, None)
+        except TypeError:  # it is encrypted
+            key = load(content, (passphrase or "").encode())
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise UsageError(
+            f"{spec.login_place}: the private key cannot be opened. Give it as PEM, and its passphrase as the password."
+        ) from None
+    der = key.private_bytes(serialization.Encoding.DER, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    bare = url.difference_update_query(["private_key_file", "private_key", *KEY_PASSPHRASES])
+    return bare._replace(password=None), {"private_key": der}
+
 
 _DRIVERS = {
     "postgres": "postgresql+psycopg",
@@ -40,7 +113,7 @@ _PASSING = re.compile(
 
 @contextmanager
 def connect(spec: Spec, source: SqlSource) -> Iterator[SqlClient]:
-    url = resolved_url(spec, source)
+    url = _resolved_url(spec, source)
     engine, database = _engine(spec, url)
     try:
         with database.opened(engine) as client:
@@ -108,7 +181,7 @@ def _cause(url: sa.URL, error: BaseException | None) -> str:
     return without_passwords(re.split(r"\n+LINE \d+:", str(error))[0], url)
 
 
-def resolved_url(spec: Spec, source: SqlSource) -> sa.URL:
+def _resolved_url(spec: Spec, source: SqlSource) -> sa.URL:
     if source.url is None:
         raise UsageError(f"{spec.source_place}.connection: only Airflow knows it. Outside Airflow, use `url`.")
     text = _expanded(spec, source.url) if source.url_is_template else source.url
@@ -140,3 +213,35 @@ def _expanded(spec: Spec, template: str) -> str:
         return quote(os.environ[match[1]], safe="") if is_value else os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", variable, template)
+
+
+# Names a warehouse table as OpenLineage does.
+
+
+def table_name(spec: Spec, source: SqlSource) -> DatasetName:
+    table = source.table or f"{spec.name}_query"
+    try:
+        url = _resolved_url(spec, source)
+    except UsageError:  # a publish needs no warehouse
+        return "sql", table
+    backend = url.get_backend_name()
+    if backend == "postgresql":
+        return f"postgres://{url.host}:{url.port or 5432}", _qualified(table, url.database, "public")
+    if backend == "redshift":
+        cluster = re.sub(r"^([^.]+)\.[^.]+\.([^.]+)\.redshift(-serverless)?\.amazonaws\..*", r"\1.\2", url.host or "")
+        return f"redshift://{cluster}:{url.port or 5439}", _qualified(table, url.database, "public")
+    if backend in ("mysql", "mariadb"):
+        return f"mysql://{url.host or 'localhost'}:{url.port or 3306}", _qualified(table, url.database)
+    if backend == "bigquery":
+        return backend, _qualified(table, url.host, url.database)
+    if not url.host:
+        return f"{backend}://{url.database or ''}", table
+    address = f"{url.host}:{url.port}" if url.port else url.host
+    database, _, schema = (url.database or "").partition("/")
+    return f"{backend}://{address}", _qualified(table, database, schema)
+
+
+def _qualified(table: str, *defaults: str | None) -> str:
+    """A table's full name. The defaults, outermost first, stand in for the parts that `table` does not give."""
+    parts = table.split(".")
+    return ".".join(filter(None, [*defaults[: max(len(defaults) + 1 - len(parts), 0)], *parts]))

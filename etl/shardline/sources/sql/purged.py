@@ -10,8 +10,8 @@ from shardline.columns.spill import SpillBuffer
 from shardline.errors import DataError
 from shardline.sources.base import Request
 from shardline.sources.header import match_columns
-from shardline.sources.sql.placing import Placer
 from shardline.sources.sql.selection import Selection
+from shardline.sources.sql.spans import Placer
 from shardline.sources.sql.wanted import SqlReading
 from shardline.spec import Spec
 from shardline.store.records import Drop

@@ -1,25 +1,59 @@
 """The SELECT statements that read a span of time. Names are quoted and values bound."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from shardline.columns.arrays import is_list
 from shardline.columns.parse import can_hold
 from shardline.errors import DataError, UsageError
 from shardline.formats.values import EPOCH_UNITS, USABLE_YEARS
+from shardline.sources.base import Request
 from shardline.sources.header import field_names, match_columns
 from shardline.sources.sql.client import ColumnType, Parameters, SqlClient
-from shardline.sources.sql.probe import Probe
-from shardline.spec import Spec
+from shardline.sources.sql.wanted import SqlReading
+from shardline.spec import Partitioning, Spec
 from shardline.spec.column import source_names
 from shardline.spec.source import SqlSource
+from shardline.spec.windows import Window
+
+# Where to look for the types of a query that binds :start and :end, which gives no rows without bounds.
+
+# The time column's type is not known yet, so the bounds may be off by any zone's offset, or be compared as text.
+_MARGIN = timedelta(days=2)
+
+
+@dataclass(frozen=True)
+class Probe:
+    spans: list[tuple[datetime, datetime]] = field(default_factory=list)
+    """One wanted window, and then all that the run may read, for what that window leaves unknown."""
+    stored: dict[str, pa.Field] = field(default_factory=dict)
+    """The fields of the newest stored copy."""
+
+
+def plan_probe(partitioning: Partitioning, reading: SqlReading, wanted: Sequence[Window], request: Request) -> Probe:
+    assert partitioning.start
+    assert request.archive
+    newest = wanted[-1] if wanted else partitioning.window_at(request.now)
+    first, last = wanted[0].start if wanted else newest.start, newest.end
+    if any(drop.query and drop.state == "active" for drop in request.archive.former):
+        # The windows of rows that were stored under another `partition` are read too, and are not known yet.
+        first, last = min(first, partitioning.midnight(partitioning.start)), max(last, request.now)
+    spans = [(newest.start, newest.end), (first - _MARGIN, last + _MARGIN)]
+    copies = [drop for drop in request.known.values() if drop.state == "active" and reading.is_served_by(drop)]
+    if not copies:
+        return Probe(spans)
+    with request.archive.store.open(max(copies, key=lambda drop: drop.read_at).copy_path) as file:
+        return Probe(spans, {column.name: column for column in pq.read_schema(file)})
+
 
 NUMBER = {b"shardline": b"number"}
 """Marks a field whose text the database spelled, with a decimal point."""

@@ -1,20 +1,132 @@
 """Asks a warehouse for spans of windows, several at once, and gives the windows oldest first."""
 
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
 
+from shardline.columns.arrays import combined
+from shardline.columns.parse import parse_cells
+from shardline.columns.scalars import partitions_of, to_timestamp
 from shardline.columns.spill import SpillBuffer
 from shardline.sources.sql.client import ResultTooLarge, SqlClient
-from shardline.sources.sql.placing import Placer
-from shardline.sources.sql.readers import Readers
 from shardline.sources.sql.selection import Selection
+from shardline.spec import Partitioning, Spec
 from shardline.spec.windows import Window
-from shardline.store.records import timestamp
+from shardline.store.records import new_id, timestamp
+
+# Sorts a warehouse's rows, which are still text, into windows.
+
+
+class Placer:
+    def __init__(self, spec: Spec, partitioning: Partitioning, selection: Selection, scratch: Path) -> None:
+        self._spec = spec
+        self._partitioning = partitioning
+        self._selection = selection
+        self._scratch = scratch
+
+    def times(self, table: pa.Table) -> pa.Array:
+        column, zone = self._spec.columns[self._partitioning.column], self._partitioning.timezone
+        cells = combined(table[self._selection.time_name])
+        times = to_timestamp(parse_cells(cells, column, self._spec.source, zone)[0], [], zone)
+        if times.null_count and self._selection.can_narrow:
+            # A bad time that begins with a date goes with that day's drop, and is unassigned there.
+            day = pc.utf8_slice_codeunits(cells.cast(pa.string()), 0, 10)
+            times = pc.coalesce(times, to_timestamp(day, [], zone))
+        return times
+
+    def place(self, tables: Iterable[pa.Table], key_of: Callable[[str | None], str | None]) -> SpillBuffer[str]:
+        """Reads all tables. `key_of` maps a window's name, or None for no usable time, to a key, or None to skip."""
+        buffer: SpillBuffer[str] = SpillBuffer(self._scratch / new_id(), self._selection.schema)
+        for table in filter(len, tables):
+            codes, names = partitions_of(self.times(table), self._partitioning)
+            keys = [key_of(name) for name in names]
+            kept = np.array([key is not None for key in keys])[codes]
+            buffer.scatter(table.filter(kept), codes[kept], [key or "" for key in keys])
+        buffer.close()
+        return buffer
+
+
+# Runs reads on several connections at once, each in a thread of its own.
+
+T = TypeVar("T")
+
+_GRACE_SECONDS = 1
+
+
+class Readers:
+    """Starts reads in the order given, on at most `limit` connections. The first is `client`, which it takes over.
+
+    The threads are daemons and no executor's, since a read that waits inside a driver cannot be stopped, and an
+    executor would wait for it when the process exits.
+    """
+
+    def __init__(self, client: SqlClient, limit: int) -> None:
+        self._client = client
+        self._limit = limit
+        self._reads: SimpleQueue[tuple[Callable[[SqlClient], Any], Future[Any]] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._stopped = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        """After a failure, a thread that is still waiting for the warehouse is left to close its connection later."""
+        self._stopped.set()
+        for _thread in self._threads:
+            self._reads.put(None)
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0) if error else None)
+
+    def start(self, read: Callable[[SqlClient], T]) -> Callable[[], T]:
+        """Returns a function that waits for the read, and gives its result or raises its error."""
+        if self._limit == 1:
+            return partial(read, self._client)
+        future: Future[T] = Future()
+        self._reads.put((read, future))
+        if len(self._threads) < self._limit:
+            opening = self._client.another() if self._threads else self._client.handed_over()
+            thread = threading.Thread(target=self._serve, args=[opening], name="shardline-warehouse", daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future.result
+
+    def until_stopped(self, batches: Iterable[T]) -> Iterator[T]:
+        """Ends a read at its next batch, once nobody waits for it."""
+        for batch in batches:
+            if self._stopped.is_set():
+                raise CancelledError
+            yield batch
+
+    def _serve(self, opening: AbstractContextManager[SqlClient]) -> None:
+        # A warehouse may allow fewer connections than the limit. The others then do the reads.
+        with suppress(sa.exc.DBAPIError), opening as client:
+            while (entry := self._reads.get()) and not self._stopped.is_set():
+                _settle(entry[1], partial(entry[0], client))
+                del entry  # an idle thread must not keep rows in memory
+
+
+def _settle(future: Future[T], read: Callable[[], T]) -> None:
+    try:
+        future.set_result(read())
+    except BaseException as error:
+        future.set_exception(error)
+
 
 TIMELESS = "no time"
 """The drop of the rows that have no usable time."""

@@ -7,36 +7,66 @@ from datetime import datetime
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import sqlalchemy as sa
 
+from shardline.columns.arrays import combined
 from shardline.columns.hashing import KEY_SEED, ORDER_SEED, row_hashes
 from shardline.columns.schema import with_column
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.formats.digest import digest
 from shardline.formats.values import FLOATS
-from shardline.sources.base import Offer, Request
+from shardline.sources.base import Offer, Piece, Request
 from shardline.sources.header import match_columns
 from shardline.sources.parquet import ParquetCopies, read_parquet
-from shardline.sources.pieces import Piece
-from shardline.sources.sample import Sample
+from shardline.sources.sample import MOST_ROWS, Sample, first_tables, header_notes, usable_columns
 from shardline.sources.sql.client import SqlClient
 from shardline.sources.sql.connection import connect
-from shardline.sources.sql.placing import Placer
-from shardline.sources.sql.probe import Probe, plan_probe
 from shardline.sources.sql.purged import PurgedRows
-from shardline.sources.sql.sample import sample_warehouse
-from shardline.sources.sql.selection import NUMBER, Selection
-from shardline.sources.sql.spans import TIMELESS, SpanFetcher
+from shardline.sources.sql.selection import NUMBER, Probe, Selection, plan_probe, relation_of
+from shardline.sources.sql.spans import TIMELESS, Placer, SpanFetcher
 from shardline.sources.sql.wanted import SqlReading, wanted_windows
 from shardline.spec import ALL, Partitioning, Spec
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
 from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import counted, listed, ranges
+
+# A warehouse's first rows, for `init`.
+
+_MOST_FETCHED = MOST_ROWS // 4
+
+
+def _sample_warehouse(spec: Spec, source: SqlSource) -> Sample:
+    with connect(spec, source) as client:
+        relation = relation_of(spec, source, client)[0]
+        header = client.header(sa.select(sa.text("*")).select_from(relation), {})
+        names = usable_columns(header)
+        select: Any = sa.select(*map(client.column, names)).select_from(relation)
+        types = {name: found.arrow for name, found in client.types(select, {}).items()}
+        schema = pa.schema(
+            {name: pa.binary() if "binary" in str(kind) else pa.string() for name, kind in types.items()}
+        )
+        rows = client.tables(select.limit(_MOST_FETCHED), {}, schema)
+        table = pa.concat_tables([schema.empty_table(), *first_tables(rows, 1)])
+        cut = len(table) == _MOST_FETCHED or next(rows, None) is not None
+        rows.close()
+    notes = header_notes([header])
+    if cut:
+        notes.append(f"Sampled only the first {len(table):,} rows that the warehouse gave.")
+    return Sample({name: combined(table[name]) for name in names}, types, header, notes)
+
+
+def least_value(spec: Spec, source: SqlSource, column: str) -> pa.Array:
+    """Asks the warehouse for a column's minimum, which a sample may well miss."""
+    with connect(spec, source) as client:
+        relation = relation_of(spec, source, client)[0]
+        statement = sa.select(sa.func.min(client.column(column))).select_from(relation)
+        return combined(client.sample(statement, {}, 1)[0])
 
 
 class Warehouse(ParquetCopies):
@@ -112,7 +142,7 @@ class Warehouse(ParquetCopies):
             yield table
 
     def sample(self, scratch: Path) -> Sample:
-        return sample_warehouse(self.spec, self._source)
+        return _sample_warehouse(self.spec, self._source)
 
     def _windows(self, client: SqlClient, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
         assert partitioning.start

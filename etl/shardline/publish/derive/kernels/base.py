@@ -1,6 +1,7 @@
 """What kernels compute with: a column of SQL values, with its null rows and those on which DuckDB would raise."""
 
 import functools
+import importlib
 import operator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from shardline.formats.values import DAY
-from shardline.publish.derive.engine import engine_zone
 from shardline.publish.derive.kernels import limbs
-from shardline.publish.derive.tree import SqlType
+from shardline.publish.derive.subset import Function
+from shardline.publish.derive.tree import SqlType, engine_zone
 from shardline.reader.core.zones import ZoneTable
 from shardline.reader.serving.ops.tensors import Tensor, int64
 
@@ -157,3 +158,20 @@ def _listed(kind: SqlType, values: list[Any]) -> Value:
         return Value(kind, tf.reshape(int64(plain), [-1, 3]), null)
     plain = [value * DAY for value in plain] if kind.kind == "date" else plain
     return Value(kind, tf.constant(plain, _DTYPES.get(kind.kind, tf.int64)), null)
+
+
+# Calls a function's kernel, and applies SQL's rules for nulls and failures around it.
+
+
+def applied(function: Function, context: Context, arguments: list[Any]) -> Value:
+    module, _, name = function.kernel.partition(".")
+    result = getattr(importlib.import_module(f"{__package__}.{module}"), name)(context, *arguments)
+    if not isinstance(result, Value):
+        result = context.result(result)
+    values = [argument for argument in arguments if isinstance(argument, Value)]
+    null, failed = result.null, result.failed
+    if function.mode == "strict":
+        null = either(null, *(value.null for value in values))
+    if function.mode != "lazy":
+        failed = either(within(failed, ~null), *(value.failed for value in values))
+    return sealed(context.result(result.data, null=null, failed=failed))

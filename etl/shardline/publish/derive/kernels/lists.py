@@ -6,10 +6,9 @@ from dataclasses import replace
 import tensorflow as tf
 
 from shardline.publish.derive.kernels import limbs
-from shardline.publish.derive.kernels.base import Context, Lists, Value, constant, float64, stacked
-from shardline.publish.derive.kernels.compare import same
-from shardline.publish.derive.kernels.dispatch import applied
+from shardline.publish.derive.kernels.base import Context, Lists, Value, applied, constant, float64, stacked
 from shardline.publish.derive.kernels.floats import quotient
+from shardline.publish.derive.kernels.logic import same
 from shardline.publish.derive.subset import element_cast, resolve
 from shardline.reader.serving.ops.tensors import Tensor, int64
 

@@ -1,0 +1,139 @@
+"""Syncs the dataset's own table and each lookup's, or tells what that would read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from shardline.dataset.ledger import counting_drops, known_drops
+from shardline.dataset.runs import RunContext
+from shardline.errors import RetryableError
+from shardline.ingest.extract.ledger import gone_drops
+from shardline.ingest.extract.sync import TableSync, outdated_drops
+from shardline.results import Findings, RunResult
+from shardline.sources import open_source
+from shardline.spec import Partitioning
+from shardline.spec.source import SqlSource
+from shardline.spec.windows import Window
+from shardline.store.records import drop_label
+
+# Which windows of a lookup's warehouse a run asks for. The dataset's own partitions decide that.
+
+
+def _windows_of_lookup(context: RunContext, name: str, dated: list[Window] | None) -> list[Window] | None:
+    """Of the windows that rows can reach: those not read whole yet, those of the dates, and those within `lookback`.
+
+    None means that the lookup is not read by windows.
+    """
+    table, as_of, ours = context.of_lookup(name), context.spec.lookups[name].as_of, context.spec.partition
+    theirs = table.table_spec.partition
+    if ours is None or theirs is None or as_of is None:
+        return None
+    delay, within = timedelta(microseconds=as_of.delay_micros), timedelta(microseconds=as_of.within_micros or 0)
+    held = {key for drop in counting_drops(known_drops(context).values()) for key in drop.fragments}
+    held = held if context.only is None else held & context.only
+    partitions = {*filter(None, map(ours.window_named, held)), *(dated or ())}
+    reached = _windows(theirs, ((p.start - delay - within, min(p.end - delay, context.now)) for p in partitions))
+    whole = {
+        window
+        for key, drop in known_drops(table).items()
+        if drop.rows and drop.state != "replaced" and (window := theirs.window_named(key))
+        if not window.ends_after(drop.read_at)
+    }
+    if not (dated or whole):
+        return sorted(reached)
+    # The rows of a window that has just ended are often not all there yet, so one is always read again.
+    first, last = (dated[0].start - delay, dated[-1].end) if dated else (max(whole).end,) * 2
+    earlier = [*theirs.before(theirs.window_at(first), 1), *ours.before(ours.window_at(first), ours.lookback)]
+    again = _windows(theirs, [(min(earlier).start, last)])
+    return sorted((reached - whole) | (reached & again))
+
+
+def _windows(partitioning: Partitioning, spans: Iterable[tuple[datetime, datetime]]) -> set[Window]:
+    found: list[Window] = []
+    for start, end in sorted(spans):
+        found += partitioning.windows(max(start, found[-1].end) if found else start, end)
+    return set(found)
+
+
+# Extracts the dataset's own table and each lookup's, or tells what that would read.
+
+_MOST_READINGS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractResult(RunResult):
+    partitions: list[str] | None
+    """The partitions that the run was given dates for. None stands for whatever is new."""
+    drops: list[str]
+    """The drops that were new or changed."""
+
+
+@dataclass(frozen=True)
+class PendingDrops:
+    table: RunContext
+    reasons: dict[str, str]
+    """Why each drop would be read, by its name."""
+
+    @property
+    def labelled(self) -> dict[str, str]:
+        return {_label(self.table, name): reason for name, reason in self.reasons.items()}
+
+
+def sync_tables(context: RunContext, windows: list[Window] | None) -> ExtractResult:
+    """Reads what each table's source offers, and the stored copies that were cut under other settings."""
+    changed: list[str] = []
+    findings = Findings()
+    for table, sync in (done for wanted in _tables(context, windows) for done in _syncs(*wanted)):
+        changed += [_label(table, name) for name in sync.changed]
+        notes = [f"Lookup {table.lookup}: {note}" if table.lookup else note for note in sync.notes]
+        prefix = f"in the lookup {table.lookup}, " if table.lookup else ""
+        refused = {_label(table, name): prefix + reason for name, reason in sync.refused.items()}
+        findings = Findings(findings.notes + notes, findings.refused | refused | findings.refused)
+    return ExtractResult(
+        dataset=context.spec.name,
+        partitions=None if windows is None else [window.name for window in windows],
+        drops=list(dict.fromkeys(changed)),
+        findings=findings,
+    )
+
+
+def pending_drops(context: RunContext, windows: list[Window] | None) -> list[PendingDrops]:
+    """What an extract would read of each table, as far as that can be told without reading."""
+    found = []
+    for table, wanted in _tables(context, windows):
+        known = known_drops(table)
+        pending = table.source.wanted_drops(known, wanted, context.now)
+        if table.table_spec.images:
+            from shardline.ingest.extract.images import touched_drops
+
+            pending |= touched_drops(table, {name: drop for name, drop in known.items() if name not in pending})
+        if table.source.mirrors:
+            pending |= {drop.name: "it has gone, and takes its rows along" for drop in gone_drops(table.source, known)}
+        for drop in outdated_drops(table.source, known.values()):
+            pending.setdefault(drop.name, "the spec reads its stored copy in another way")
+        found.append(PendingDrops(table, pending))
+    return found
+
+
+def _syncs(table: RunContext, windows: list[Window] | None) -> Iterator[tuple[RunContext, TableSync]]:
+    """Reads one table. A mirror is listed and read again for as long as other runs change its ledger meanwhile."""
+    for _ in range(_MOST_READINGS):
+        with table.store.scratch() as scratch:
+            sync = TableSync(table, windows, scratch)
+            sync.read()
+            sync.finish()
+        yield table, sync
+        if not sync.overtaken:
+            return
+        table = replace(table, source=open_source(table.table_spec))
+    raise RetryableError("Other runs keep reading the same source. Check that all use one spec, and run again.")
+
+
+def _tables(context: RunContext, windows: list[Window] | None) -> Iterator[tuple[RunContext, list[Window] | None]]:
+    yield context, windows
+    for name in context.lookups:
+        yield context.of_lookup(name), _windows_of_lookup(context, name, windows)
+
+
+def _label(table: RunContext, name: str) -> str:
+    return drop_label(table.lookup, name, queried=isinstance(table.table_spec.source, SqlSource))
