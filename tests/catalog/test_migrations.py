@@ -1,16 +1,13 @@
 import sqlite3
-from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from shardline.catalog import open_database, tables
 from shardline.errors import UsageError
-from tests.helpers.contents import unpack_store
+from tests.helpers.contents import copy_catalog, unpack_store
 from tests.helpers.project import Project
 
 
@@ -49,17 +46,7 @@ def test_plan_leaves_an_old_catalog_as_it_is(orders):
 @pytest.mark.heavy
 def test_an_old_catalog_in_postgresql_is_migrated_whole(orders, postgres):
     orders.catalog = postgres.new_database()
-    with (
-        sa.create_engine(f"sqlite:///{orders.root}/catalog.sqlite", poolclass=sa.NullPool).connect() as old,
-        sa.create_engine(orders.catalog, poolclass=sa.NullPool).begin() as new,
-    ):
-        config = Config(attributes={"connection": new})
-        config.set_main_option("script_location", str(Path(tables.__file__).parent / "migrations"))
-        command.upgrade(config, "0001")
-        (schema := sa.MetaData()).reflect(new)
-        for table in schema.sorted_tables:
-            if table.name != tables.VERSION_TABLE and (rows := old.execute(table.select()).mappings().all()):
-                new.execute(table.insert(), [dict(row) for row in rows])
+    copy_catalog(orders.root / "catalog.sqlite", orders.catalog, "0001")
     report = orders.run()
     assert (report["version"], report["published"], report["ingest"]["drops"]) == (3, False, [])
     with sa.create_engine(orders.catalog, poolclass=sa.NullPool).connect() as new:

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import tarfile
+from pathlib import Path
 
 import numpy as np
+import sqlalchemy as sa
 
+from shardline.catalog import tables
 from shardline.reader import open_release
 from tests.helpers.project import REPOSITORY
 
@@ -15,6 +18,24 @@ def unpack_store(name, folder):
     with tarfile.open(REPOSITORY / f"tests/formats/{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return json.loads((folder / "contents.json").read_text())
+
+
+def copy_catalog(file, url, revision):
+    """Fills an empty database with the tables of a migration, and the rows of a SQLite catalog that has those."""
+    from alembic import command
+    from alembic.config import Config
+
+    with (
+        sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool).connect() as old,
+        sa.create_engine(url, poolclass=sa.NullPool).begin() as new,
+    ):
+        config = Config(attributes={"connection": new})
+        config.set_main_option("script_location", str(Path(tables.__file__).parent / "migrations"))
+        command.upgrade(config, revision)
+        (schema := sa.MetaData()).reflect(new)
+        for table in schema.sorted_tables:
+            if table.name != tables.VERSION_TABLE and (rows := old.execute(table.select()).mappings().all()):
+                new.execute(table.insert(), [dict(row) for row in rows])
 
 
 def contents(reference):

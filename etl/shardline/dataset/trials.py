@@ -30,6 +30,9 @@ class Trial:
     """The original's, whose ids its first release takes over."""
     tokens: dict[str, Tokens] = field(default_factory=dict)
 
+    def covers(self, partition: str) -> bool:
+        return self.partitions is None or partition in self.partitions
+
 
 def trial_mark(store: Store) -> TrialMark | None:
     if not store.exists(paths.TRIAL):

@@ -73,6 +73,12 @@ def forced_partitions(spec: Spec, dated: list[str] | None) -> set[str]:
 def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals) -> IngestResult:
     """Stages what the extract changed, the partitions that it was given dates for, and whatever else is due."""
     forced = forced_partitions(context.spec, extracted.partitions)
+    if context.trial:  # its original may have let the same rows pass since
+        forced |= {
+            name
+            for name, state in context.catalog.partitions().items()
+            if state.attempt.reason and context.trial.covers(name)
+        }
     staged = stage_due_partitions(context, forced, approvals, extracted.findings.refused)
     context.workers.end_processes()
     good = [staging for staging in staged.stagings.values() if staging.reason is None]

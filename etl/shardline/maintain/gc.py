@@ -123,6 +123,7 @@ def sweep(
     )
     needed = _needed_by(dataset, kept, list(states.values()), entries)
     unneeded = _unneeded(dataset.store, (needed.files | _usable_totals(dataset.store, needed.files)) - doomed)
+    journal = list(dataset.store.walk(paths.JOURNAL))  # which the checkpoint takes in
     if not dry_run:
         # The gate goes on judging a partition by its last good rows, though those go.
         losing = (
@@ -137,7 +138,7 @@ def sweep(
         if dataset.catalog.registration():
             dataset.save_checkpoint()
         dataset.store.prune()
-    return unneeded
+    return unneeded + journal
 
 
 def _without_revoked_rows(

@@ -76,7 +76,7 @@ def test_never_refuses_a_new_label_until_asked(released):
     assert reasons(day(released, 2, x=9, w="z")) == []
     with pytest.raises(DataError, match="y has a new label: 'r'"):
         day(released, 3, y="r").publish()
-    assert "--refit was given" in reasons(released, refit=True)
+    assert "a refit was asked for" in reasons(released, refit=True)
 
 
 def test_a_refit_of_the_same_rows_publishes_nothing(released):

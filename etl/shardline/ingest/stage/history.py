@@ -71,14 +71,12 @@ class HistoryReader:
         states, newest = self._current.states, self._context.dataset.newest()
         # The release remembers the partitions that an interrupted run has staged under an edited zone already.
         released = [PartitionState(one, one) for one in self._context.dataset.stagings(newest)] if newest else []
-        own = self._baselines([*states.values(), *released])
-        passed = {(copy, baseline.span) for baseline in own for copy in baseline.copies}
+        known = [*self._baselines([*states.values(), *released]), *self._stored.values()]
+        passed = {(copy, baseline.span) for baseline in known for copy in baseline.copies}
         found: dict[str, list[tuple[Baseline, bool]]] = {}
-        for baseline in [*own, *self._stored.values()]:
+        for baseline in known:
             for copy in (*baseline.copies, *baseline.held):
-                found.setdefault(copy, []).append(
-                    (baseline, copy in baseline.copies or (copy, baseline.span) in passed)
-                )
+                found.setdefault(copy, []).append((baseline, (copy, baseline.span) in passed))
         return found
 
     def _baselines(self, states: Iterable[PartitionState]) -> list[Baseline]:
