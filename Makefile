@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALLED := .venv/installed
 
-.PHONY: install demo airflow test test-fast test-system lint bench constraints
+.PHONY: install demo airflow test test-fast test-system test-engines lint bench constraints
 
 install: $(INSTALLED)
 
@@ -29,7 +29,10 @@ test-fast: install
 	$(BIN)/pytest -n 2 -m "not heavy and not system"
 
 test-system: install
-	$(BIN)/pytest -n 2 --dist loadfile -m system
+	$(BIN)/pytest -n 2 --dist loadfile -m "system and not engines"
+
+test-engines: install
+	$(BIN)/pytest -n 2 --dist loadfile -m engines
 
 lint: install
 	$(BIN)/ruff check .

@@ -33,8 +33,6 @@ from tfrecorder._folder import BadCall, empty_folder, new_folder
 from tfrecorder._rows import SPLITS
 from tfrecorder.input_schema import Schema
 
-# Says a TFRecorder schema as a Shardline spec.
-
 NAME = "tfrecords"
 _IMAGE_NAMES = ("image", *(f"image_{name}" for name in ("name", "height", "width", "channels", "bytes", "sha256")))
 _NUMBERS = {types.IntegerInput: "int", types.FloatInput: "float", types.IntegerLabel: "int"}

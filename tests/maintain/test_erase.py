@@ -1,4 +1,4 @@
-"""Erasing a person: the release, the ids, the record, and what stays out afterwards."""
+"""DatasetEraser a person: the release, the ids, the record, and what stays out afterwards."""
 
 import shutil
 

@@ -264,6 +264,7 @@ def test_a_cluster_reads_each_row_once(kind, program, flights):
 
 
 @pytest.mark.system
+@pytest.mark.engines
 @programs("torch", "jax")
 def test_another_framework_reads_without_tensorflow(kind, program, flights):
     """In a new environment, with the version that the page names."""

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from shardline.formats import paths
 from shardline.formats.transform import Tokens
 from shardline.profiles.stored import save_profile
-from shardline.profiles.totals import Scope, load_totals, save_totals
+from shardline.profiles.totals import TotalsScope, load_totals, save_totals
 from shardline.spec import Column
 from shardline.store.local import LocalStore
 from shardline.store.records import Part
@@ -42,7 +42,7 @@ def staged(store, name, rows):
 
 def night(store, parts, numbered=""):
     store.profiles.clear()
-    totals = load_totals(store, Scope(["x"], COUNTED, {"w": Tokens.of(list(numbered))}), parts, save=True)
+    totals = load_totals(store, TotalsScope(["x"], COUNTED, {"w": Tokens.of(list(numbered))}), parts, save=True)
     save_totals(store, totals)
     return totals
 
@@ -74,7 +74,7 @@ def test_totals_equal_a_count_of_the_rows_after_any_history(parts, nights):
                 assert (found.mean, found.std) == pytest.approx((np.mean(numbers), np.std(numbers)), abs=1e-9)
             assert (
                 totals.moments()
-                == load_totals(CountingStore(folder), Scope(["x"], {}, {}), names, save=False).moments()
+                == load_totals(CountingStore(folder), TotalsScope(["x"], {}, {}), names, save=False).moments()
             )
 
 
@@ -103,5 +103,5 @@ def test_a_damaged_file_gives_no_wrong_totals(store):
     sound = store.read(paths.TOTALS)
     for at in range(0, len(sound), 7):
         store.write(paths.TOTALS, sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :])
-        totals = load_totals(store, Scope(["x"], COUNTED, {"w": Tokens.of([])}), "abcd", save=False)
+        totals = load_totals(store, TotalsScope(["x"], COUNTED, {"w": Tokens.of([])}), "abcd", save=False)
         assert (waiting(totals), totals.moments()["x"].mean) == (dict.fromkeys("abcd", 1), 1)

@@ -1,4 +1,4 @@
-"""Lists what programs can rely on, one fact a line, so that two versions can be compared as sets.
+"""Lists what programs can rely on, which is what the manual shows. A fact is a line, so versions compare as sets.
 
 At a release, `python -m tests.released.surface` adds the new facts to the text files beside this one.
 """
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from functools import cache
 from itertools import filterfalse
 from pathlib import Path
 
@@ -38,8 +39,8 @@ REQUIRES = " requires "
 # Shardline's own sources use these. Their names have no underscore, but plug-ins are promised nothing about them.
 PRIVATE = re.compile(
     r"shardline\.sources\.(Request(\.| takes )(archive|only)|(Source|Files)\.(content_hash|copied_files|found_names"
-    r"|has_unread_tables|is_being_replaced|is_part|mirrors|out_of_reach|path_cells|read_copy|ready_files|transactional"
-    r"|wanted_bytes|wanted_drops|write_without))\b"
+    r"|has_unread_tables|is_being_replaced|is_part|job_of|mirrors|out_of_reach|path_cells|read_copy|ready_files"
+    r"|transactional|waiting|wanted_bytes|wanted_drops|write_without))\b"
 )
 
 COMMANDS = (
@@ -228,6 +229,18 @@ def released(part):
     return set((FOLDER / f"{part}.txt").read_text().splitlines())
 
 
+@cache
+def _words_of_the_manual():
+    """Those in its code, inline or in blocks."""
+    pages = "".join(page.read_text() for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md")])
+    return {word for _, code in re.findall(r"(`+)(.+?)\1", pages, re.DOTALL) for word in re.findall(r"\w+", code)}
+
+
+def is_shown(part, fact):
+    """Other tests hold the manual to all Python names, flags and spec keys. Of the JSON, it shows only some keys."""
+    return part != "json" or _words_of_the_manual() >= set(re.findall(r"\.(\w+)", fact.partition(": ")[2]))
+
+
 def present(part):
     """Found in a process of its own, since importing Airflow takes over logging."""
     with tempfile.TemporaryDirectory() as folder:
@@ -254,7 +267,7 @@ def _record_release():
         file, facts = FOLDER / f"{part}.txt", present(part)
         if file.exists() and (broken := breaks(released(part), facts)):
             sys.exit("\n".join(["These would break released programs:", *broken]))
-        file.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
+        file.write_text("".join(f"{fact}\n" for fact in sorted(facts) if is_shown(part, fact)))
 
 
 if __name__ == "__main__":

@@ -17,3 +17,8 @@ def test_a_removal_or_a_new_demand_is_a_break_and_an_addition_is_not():
     assert surface.breaks(before, {"f", "f takes a"}) == []
     assert surface.breaks(before, {"f"}) == ["f takes a"]
     assert surface.breaks(before, before | {"f takes b", "f requires b"}) == ["f requires b"]
+
+
+def test_only_what_the_manual_shows_is_pinned():
+    assert [fact for fact in surface.released("json") if not surface.is_shown("json", fact)] == []
+    assert not surface.is_shown("json", "lineage orders: .drops[].fragment_file")

@@ -60,7 +60,9 @@ def local_without_lookups(tmp_path_factory, drops):
     return project
 
 
-@pytest.fixture(scope="module", params=["dask", "flink", "spark"])
+@pytest.fixture(
+    scope="module", params=["dask", *(pytest.param(name, marks=pytest.mark.engines) for name in ("flink", "spark"))]
+)
 def cluster(request):
     with started(request.param) as cluster:
         yield cluster

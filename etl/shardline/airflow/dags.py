@@ -14,8 +14,6 @@ from shardline.airflow import ingest, publish
 from shardline.errors import UsageError
 from shardline.spec import Spec, load_spec
 
-# The DAG factory. Parsing imports the spec alone; tasks import `api` when they run.
-
 ASSET_PREFIX = "shardline://"
 
 _TASK_DEFAULTS = {

@@ -13,8 +13,6 @@ from shardline.images.packs import IndexEntry, load_index
 from shardline.results import Result
 from shardline.store.records import Drop
 
-# Traces one image forward to the releases that hold it.
-
 ImageReadings = list[tuple[Drop, IndexEntry]]
 """One image in each ledger entry that names it."""
 

@@ -21,8 +21,6 @@ from shardline.results import Result, optional
 from shardline.spec.base import SpecKeys
 from shardline.store.records import INGESTING, Staging
 
-# Lists and exports quarantined rows.
-
 UNASSIGNED = "unassigned"
 _PARTITION = "__partition"
 _TELLING_COLUMNS = 4

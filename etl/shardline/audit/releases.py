@@ -8,7 +8,7 @@ from shardline.catalog.releases import ReleaseSummary
 from shardline.dataset.dataset import Dataset, Location
 from shardline.dataset.lookups import drops_by_partition, released_drops
 from shardline.dataset.releases import tags_of
-from shardline.dataset.trials import trial_mark, trials_of
+from shardline.dataset.trials import load_trial, trials_of
 from shardline.erasures.records import load_erasures
 from shardline.formats.manifest import Manifest
 from shardline.results import Result
@@ -111,7 +111,7 @@ def listed_releases(dataset: Dataset, versions: Collection[int]) -> list[ListedR
 
 def list_releases(dataset: Dataset, versions: Collection[int], location: Location) -> ReleasesResult:
     releases = listed_releases(dataset, versions)
-    mark, erasures = trial_mark(dataset.store), load_erasures(dataset.store)
+    mark, erasures = load_trial(dataset.store), load_erasures(dataset.store)
     return ReleasesResult(
         dataset=dataset.name,
         releases=releases,

@@ -17,8 +17,6 @@ from shardline.database_urls import has_bare_at_sign, without_passwords
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.wording import Control, Message
 
-# Connects to the catalog, migrates it, and gives transactions and leases.
-
 _BUSY_SECONDS = 120
 _IN_MEMORY = sa.make_url("sqlite://")
 _WITHOUT_TIMEOUTS = sa.text(

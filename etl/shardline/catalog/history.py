@@ -11,8 +11,6 @@ from shardline.formats.manifest import Manifest
 from shardline.spec.base import SpecKeys
 from shardline.store.records import Drop, Record, Run, SpecDocument, Staging
 
-# Looks up the records behind a release, and the releases that hold a record.
-
 R = TypeVar("R", bound=Record)
 
 

@@ -15,7 +15,6 @@ from shardline.wording import counted, listed, spans
 if TYPE_CHECKING:
     from shardline import api
 
-# The command that compares two releases.
 
 _MOST_ROWS = 15
 

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from shardline import api
     from shardline.spec import Spec
 
-# What every command shares: its common options, its output and its exit code.
 
 R = TypeVar("R", bound=Result)
 

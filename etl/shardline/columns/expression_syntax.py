@@ -11,8 +11,6 @@ import duckdb
 from shardline.errors import UsageError
 from shardline.spec import Spec
 
-# The DuckDB database in which expressions are parsed, bound and run.
-
 
 def open_engine(zone: str, **settings: str) -> duckdb.DuckDBPyConnection:
     """A database that reaches no file or network."""

@@ -19,8 +19,6 @@ from shardline.reader.core.zones import zone_table
 from shardline.spec import Partitioning
 from shardline.spec.source import CellOptions
 
-# Text to numbers. What does not parse becomes null.
-
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _MINUS = "\u2212"
 _FLOAT32_MAX = float(np.finfo(np.float32).max)

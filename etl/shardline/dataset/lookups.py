@@ -14,8 +14,6 @@ from shardline.lookups.state import LookupState, reached_drops
 from shardline.spec import Spec
 from shardline.store.records import Drop, Staging
 
-# What the ledger has of each lookup, and which of them have changed for a partition.
-
 MAX_EMBEDDED_ROWS = 1_000_000
 MAX_EMBEDDED_BYTES = 100_000_000
 

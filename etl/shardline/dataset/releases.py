@@ -14,8 +14,6 @@ from shardline.spec.dataset import NAME
 from shardline.store import open_store
 from shardline.wording import Control, Message
 
-# Finds the dataset and the release that `NAME[@VERSION]` means.
-
 
 @contextmanager
 def open_named(reference: str, location: Location, access: Access = "read", *, check: bool = True) -> Iterator[Dataset]:

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from shardline.catalog import Catalog
 from shardline.dataset.dataset import Access, Caller, Dataset, open_dataset
-from shardline.dataset.trials import Trial, trial_mark
+from shardline.dataset.trials import Trial, load_trial
 from shardline.erasures.records import Erasures, check_declared, load_erasures
 from shardline.errors import DataError, ShardlineError, UsageError, message_of
 from shardline.formats import paths
@@ -169,9 +169,9 @@ def open_run(
     document = _document(spec, suite)
     run = Run(command=command, spec=document.id, dag_id=caller.dag_id, dag_run_id=caller.dag_run_id)
     with quiet_libraries(), few_full_collections(), open_dataset(spec.name, caller.location, access) as dataset:
-        if trial is None and (mark := trial_mark(dataset.store)):
+        if trial is None and (record := load_trial(dataset.store)):
             raise UsageError(
-                f"{spec.file}: name: {spec.name} is a trial of {mark.original}. Name the spec {mark.original}, or "
+                f"{spec.file}: name: {spec.name} is a trial of {record.original}. Name the spec {record.original}, or "
                 f"free the name with `shardline discard {spec.name}`."
             )
         erasures = erasures_of(dataset, finished=command != "erase")

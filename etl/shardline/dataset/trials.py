@@ -12,7 +12,7 @@ from shardline.store import Store, open_store
 from shardline.store.records import Record
 
 
-class TrialMark(Record):
+class TrialRecord(Record):
     """The content of `trial.json`."""
 
     original: str
@@ -34,20 +34,20 @@ class Trial:
         return self.partitions is None or partition in self.partitions
 
 
-def trial_mark(store: Store) -> TrialMark | None:
+def load_trial(store: Store) -> TrialRecord | None:
     if not store.exists(paths.TRIAL):
         return None
     try:
-        return TrialMark.model_validate(json.loads(store.read(paths.TRIAL)))
+        return TrialRecord.model_validate(json.loads(store.read(paths.TRIAL)))
     except ValueError:
         raise DataError(f"{store.url_of(paths.TRIAL)} is damaged. Restore it, or delete its folder.") from None
 
 
-def mark_trial(store: Store, mark: TrialMark) -> None:
-    store.write(paths.TRIAL, mark.model_dump_json().encode())
+def save_trial(store: Store, record: TrialRecord) -> None:
+    store.write(paths.TRIAL, record.model_dump_json().encode())
 
 
-def trials_of(name: str, location: Location) -> dict[str, TrialMark]:
+def trials_of(name: str, location: Location) -> dict[str, TrialRecord]:
     names = (found for found in open_store(location.root_url).names("") if NAME.fullmatch(found))
-    marks = {found: trial_mark(location.store(found)) for found in sorted(names)}
-    return {found: mark for found, mark in marks.items() if mark and mark.original == name}
+    records = {found: load_trial(location.store(found)) for found in sorted(names)}
+    return {found: record for found, record in records.items() if record and record.original == name}

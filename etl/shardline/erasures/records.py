@@ -18,8 +18,6 @@ from shardline.store import Store
 from shardline.store.records import Record, timestamp
 from shardline.wording import listed
 
-# The content of `erasures.json`. It is part of the store's format, and holds values only as salted hashes.
-
 
 class ErasedColumn(Record):
     name: str

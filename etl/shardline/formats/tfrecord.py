@@ -5,8 +5,6 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-# TFRecord framing. A record is its length, the length's checksum, its bytes and their checksum.
-
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 SUFFIXES = {"gzip": ".tfrecord.gz", "zlib": ".tfrecord.zz", "none": ".tfrecord"}
@@ -118,7 +116,7 @@ class PackedRecord:
         return byte_strings(self._data, *self._lists[name.encode()])
 
     def views(self, name: str) -> list[memoryview]:
-        """The same, without copying them."""
+        """Those bytes as views, which copy nothing."""
         return byte_strings(memoryview(self._data), *self._lists[name.encode()])
 
     def _content(self, at: int) -> tuple[int, int]:

@@ -14,8 +14,8 @@ from shardline.columns.expressions import Expressions
 from shardline.columns.parse import parse_table
 from shardline.columns.scalars import partitions_of
 from shardline.columns.schema import REASON, ROW, VALUE, notes_of, with_column
-from shardline.erasures.markers import Marker, borrowed, markers_of, rows_with
 from shardline.erasures.mentions import cells_in, words_in_name
+from shardline.erasures.person_columns import PersonColumn, borrowed, person_columns, rows_with
 from shardline.erasures.records import Erasures
 from shardline.errors import DataError
 from shardline.formats.digest import file_sha256
@@ -29,8 +29,6 @@ from shardline.spec.column import source_names
 from shardline.spec.settings import TableSpec
 from shardline.spec.source import CellOptions, FileSource, SourceSection
 from shardline.store.records import Erased
-
-# Searches a drop's cells for the rows that have an erased value.
 
 NO_PARTITION = ""
 
@@ -55,39 +53,39 @@ class FoundRows:
 
 
 class RowSearch:
-    """Reads a copy's declared columns, and beside them those that only the markers need."""
+    """Reads a copy's declared columns, and beside them those that only tell whose row it is."""
 
-    def __init__(self, erasures: Erasures, source: Source, name: str, markers: list[Marker]) -> None:
+    def __init__(self, erasures: Erasures, source: Source, name: str, people: list[PersonColumn]) -> None:
         self._erasures, self._table, self._options = erasures, source.spec, source.options(name)
         declared, extra = source.spec.read_columns, dict[str, Column]()
-        self._readers: list[_MarkerReader] = []
-        for marker in markers:
+        self._readers: list[_PersonReader] = []
+        for person in people:
             cells = {}
-            for own, column in marker.columns.items():
+            for own, column in person.columns.items():
                 if column.expr:
                     continue
                 is_declared = own in declared and declared[own].settings_of(PARSE) == column.settings_of(PARSE)
                 cells[own] = own if is_declared else f"erased {len(extra)} {own}"
                 if cells[own] != own:
-                    keys = {"from_": source_names(own, column), "optional": not marker.required, "lookup": None}
+                    keys = {"from_": source_names(own, column), "optional": not person.required, "lookup": None}
                     extra[cells[own]] = column.model_copy(update=keys)
-            self._readers.append(_MarkerReader(marker, cells, source.spec, self._options))
-        self._hashes = frozenset[str]().union(*(marker.hashes for marker in markers))
+            self._readers.append(_PersonReader(person, cells, source.spec, self._options))
+        self._hashes = frozenset[str]().union(*(person.hashes for person in people))
         self.source = open_source(source.spec.model_copy(update={"columns": source.spec.columns | extra}))
         self._expressions: Expressions | None = None
         read = self.source.spec.columns
-        self.lacking = {one.marker.name for one in self._readers if any(read[n].optional for n in one.cells.values())}
+        self.lacking = {one.person.name for one in self._readers if any(read[n].optional for n in one.cells.values())}
 
     def look_at(self, cells: pa.Table, found: FoundRows) -> None:
         erased, by_key, known = (np.zeros(len(cells), bool) for _ in range(3))
         for reader in self._readers:
             values = reader.values(cells)
-            holds, present = rows_with(values, self._erasures, reader.marker.hashes)
+            holds, present = rows_with(values, self._erasures, reader.person.hashes)
             erased, known = erased | holds, known | mask_of(values.is_valid())
-            by_key |= holds & reader.marker.is_key
+            by_key |= holds & reader.person.is_key
             found.values.update(present)
             if values.null_count < len(values):
-                self.lacking.discard(reader.marker.name)
+                self.lacking.discard(reader.person.name)
         found.total += len(cells)
         found.has_merged_lines |= any(MERGED_LINES in note for note in notes_of(cells))
         found.reaches_others |= bool((erased & ~by_key).any())
@@ -124,22 +122,22 @@ class RowSearch:
             found.rejected |= NO_PARTITION in found.partitions
 
 
-class _MarkerReader:
-    def __init__(self, marker: Marker, cells: dict[str, str], table: Spec, options: CellOptions) -> None:
-        """`cells` has the name under which the copy gives each column of the marker."""
+class _PersonReader:
+    def __init__(self, person: PersonColumn, cells: dict[str, str], table: Spec, options: CellOptions) -> None:
+        """`cells` has the name under which the copy gives each of its columns."""
         # A value beyond `max_length` is in the copy all the same.
-        columns = {name: column.model_copy(update={"max_length": None}) for name, column in marker.columns.items()}
-        self.marker, self.cells, self._options = replace(marker, columns=columns), cells, options
+        columns = {name: column.model_copy(update={"max_length": None}) for name, column in person.columns.items()}
+        self.person, self.cells, self._options = replace(person, columns=columns), cells, options
         self._zone, self._expressions = table.zone.key, None
-        if columns[marker.name].expr:
-            alone = {"columns": marker.columns, "where": None, "lookups": {}}
-            self._expressions, self.marker = Expressions(table.model_copy(update=alone)), marker
+        if columns[person.name].expr:
+            alone = {"columns": person.columns, "where": None, "lookups": {}}
+            self._expressions, self.person = Expressions(table.model_copy(update=alone)), person
 
     def values(self, cells: pa.Table) -> pa.Array:
         given = {own: cells[name] for own, name in self.cells.items() if name in cells.column_names}
-        read = {own: self.marker.columns[own] for own in self.cells}
+        read = {own: self.person.columns[own] for own in self.cells}
         rows = parse_table(pa.table(given | {ROW: cells[ROW]}), read, self._options, self._zone)
-        return combined((self._expressions.derive(rows) if self._expressions else rows)[self.marker.name])
+        return combined((self._expressions.derive(rows) if self._expressions else rows)[self.person.name])
 
 
 # Writes the copy of a drop that lacks its erased rows. No other copy of it is stored.
@@ -151,21 +149,21 @@ class RowEraser:
     spec: Spec
     """The dataset's, also for a lookup's drops."""
 
-    def markers(self, table: TableSpec, name: str) -> list[Marker]:
+    def columns_of(self, table: TableSpec, name: str) -> list[PersonColumn]:
         """A lookup that reads the rows of another table knows people by that one's columns too."""
         if not table.lookup:
-            return markers_of(self.spec, self.erasures, None)
+            return person_columns(self.spec, self.erasures, None)
         others = {None: self.spec.source} | {key: one.source for key, one in self.spec.lookups.items()}
         alike = [key for key, other in others.items() if key != table.lookup and _reads_too(other, table.source, name)]
-        theirs = (borrowed(marker) for key in alike for marker in markers_of(self.spec, self.erasures, key))
-        return [*markers_of(self.spec, self.erasures, table.lookup), *theirs]
+        theirs = (borrowed(person) for key in alike for person in person_columns(self.spec, self.erasures, key))
+        return [*person_columns(self.spec, self.erasures, table.lookup), *theirs]
 
     def find(self, source: Source, name: str, file: Path) -> FoundRows:
         """Raises DataError if the copy cannot be read."""
         found = FoundRows()
-        if not (markers := self.markers(source.spec, name)):
+        if not (people := self.columns_of(source.spec, name)):
             return found
-        search = RowSearch(self.erasures, source, name, markers)
+        search = RowSearch(self.erasures, source, name, people)
         for cells in search.source.read_copy(name, file):
             search.look_at(cells, found)
         found.numbers.sort()

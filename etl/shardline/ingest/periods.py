@@ -12,8 +12,6 @@ from shardline.spec import Partitioning
 from shardline.spec.windows import Window
 from shardline.wording import Control, Message, ranges
 
-# The partitions that a run is asked to build again.
-
 
 @dataclass(frozen=True)
 class Dates:

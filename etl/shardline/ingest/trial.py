@@ -10,7 +10,7 @@ from shardline.dataset.ledger import give_same_cells, new_entry, record_entries
 from shardline.dataset.releases import open_named
 from shardline.dataset.revocations import Revocations, drops_called, forget_content
 from shardline.dataset.runs import RunContext, RunWriter, erasures_of, open_run, recorded
-from shardline.dataset.trials import Trial, TrialMark, mark_trial, trial_mark
+from shardline.dataset.trials import Trial, TrialRecord, load_trial, save_trial
 from shardline.erasures.records import Erasures, PendingPurge, check_declared
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
@@ -41,7 +41,7 @@ def run_trial(spec: Spec, name: str, caller: Caller, dates: Dates, step: Callabl
             context = replace(context, trial=_with_ids(context, original))
         windows = windows_in(context, dates) if spec.partition else None
         names = None if windows is None else [window.name for window in windows]
-        mark_trial(context.store, TrialMark(original=spec.name, partitions=names))
+        save_trial(context.store, TrialRecord(original=spec.name, partitions=names))
         only = None if names is None else frozenset(names)
         result = step(replace(context, trial=replace(context.trial or Trial(), partitions=only)))
         return replace(result, findings=Findings(notes).followed_by(result.findings))
@@ -54,15 +54,15 @@ def _claim(name: str, original: Dataset, store: Store | None) -> None:
     """Marks the trial's folder as one, unless the name is taken."""
     if store is None:
         raise UsageError(f"{name!r} cannot name a trial: {NAME_RULE}")
-    if mark := trial_mark(original.store):
-        raise UsageError(f"{original.name} is itself a trial. Name the spec {mark.original}.")
-    if (mark := trial_mark(store)) is None:
+    if record := load_trial(original.store):
+        raise UsageError(f"{original.name} is itself a trial. Name the spec {record.original}.")
+    if (record := load_trial(store)) is None:
         if set(store.names("")) - {paths.TEMPORARY}:
             raise UsageError(f"{store.url} is no trial, and is left alone. Give the trial another name.")
-        mark_trial(store, TrialMark(original=original.name))
-    elif mark.original != original.name:
-        raise UsageError(f"{name} is a trial of {mark.original}. Give this one another name.")
-    elif mark.discarded:
+        save_trial(store, TrialRecord(original=original.name))
+    elif record.original != original.name:
+        raise UsageError(f"{name} is a trial of {record.original}. Give this one another name.")
+    elif record.discarded:
         raise UsageError(f"The removal of {name} was interrupted. Finish it with `shardline discard {name}`.")
 
 

@@ -30,8 +30,6 @@ from shardline.store.records import Part
 from shardline.telemetry.progress import Progress
 from shardline.wording import listed
 
-# The deep check of derived and embedded columns: computed as at serving, they must equal what DuckDB staged.
-
 
 class DerivedCheck:
     def __init__(self, transform: ServingTransform) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shardline.catalog.restore import restore
 from shardline.dataset.dataset import Dataset, Location, open_dataset
 from shardline.dataset.releases import has_dataset, tags_of, unknown_dataset
-from shardline.dataset.trials import mark_trial, trial_mark
+from shardline.dataset.trials import load_trial, save_trial
 from shardline.errors import UsageError
 from shardline.formats import paths
 from shardline.results import Result
@@ -22,25 +22,25 @@ class DiscardResult(Result):
 
 
 def discard_trial(name: str, location: Location) -> DiscardResult:
-    mark = trial_mark(location.store(name)) if NAME.fullmatch(name) else None
-    if mark is None and has_dataset(name, location):
+    record = load_trial(location.store(name)) if NAME.fullmatch(name) else None
+    if record is None and has_dataset(name, location):
         raise UsageError(f"{name} is no trial, so it is left alone. Only `run --as` makes one.")
-    if mark is None:
+    if record is None:
         raise unknown_dataset(name, location)
-    with open_dataset(name, location, "exclusive", check=not mark.discarded) as dataset:
-        if not mark.discarded and (tags := tags_of(dataset)):
+    with open_dataset(name, location, "exclusive", check=not record.discarded) as dataset:
+        if not record.discarded and (tags := tags_of(dataset)):
             raise UsageError(
                 f"{name} has the tag {listed(list(tags))}, so a job may be reading it. Remove that first: "
                 f"`shardline tag {name} {next(iter(tags))} --delete`."
             )
-        return DiscardResult(name, mark.original, dataset.versions(), delete_trial(dataset))
+        return DiscardResult(name, record.original, dataset.versions(), delete_trial(dataset))
 
 
 def delete_trial(dataset: Dataset) -> int:
-    """Needs the exclusive lease. The mark goes last, so that a killed removal is known. Returns how many files went."""
-    store, mark = dataset.store, trial_mark(dataset.store)
-    assert mark
-    mark_trial(store, mark.model_copy(update={"discarded": True}))
+    """Needs the exclusive lease. `trial.json` goes last, so a killed removal is known. Returns how many files went."""
+    store, record = dataset.store, load_trial(dataset.store)
+    assert record
+    save_trial(store, record.model_copy(update={"discarded": True}))
     store.delete([paths.IDENTITY, *map(paths.manifest, dataset.versions())])
     restore(dataset.catalog, None)
     dataset.catalog.database.compact()

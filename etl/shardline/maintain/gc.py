@@ -24,7 +24,7 @@ from shardline.store.records import Drop, Staging
 
 
 @dataclass(frozen=True)
-class Needed:
+class InUse:
     files: set[str]
     """The folder of a transform, of a drop's pieces or of a staging's joins stands for all files in it."""
     stagings: set[str]
@@ -32,14 +32,14 @@ class Needed:
     """The ids of the drops whose rows are needed."""
 
 
-def records_in_use(dataset: Dataset) -> Needed:
+def records_in_use(dataset: Dataset) -> InUse:
     """What would stay if every release were kept."""
     catalog = dataset.catalog
     states = list(catalog.partitions().values())
     return _needed_by(dataset, dataset.versions(), states, catalog.ledger() + catalog.tombstones())
 
 
-def _needed_by(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> Needed:
+def _needed_by(dataset: Dataset, versions: Iterable[int], states: list[PartitionState], ledger: list[Drop]) -> InUse:
     """What these releases, and the next run from these states, rely on."""
     catalog, needed = dataset.catalog, set[str]()
     staging_ids: set[str | None] = {s.id for state in states for s in (state.attempt, state.good) if s}
@@ -72,7 +72,7 @@ def _needed_by(dataset: Dataset, versions: Iterable[int], states: list[Partition
     needed |= {paths.drop(drop.id) for drop in ledger}
     for run in catalog.history.runs(run_ids).values():
         needed |= {paths.run(run.id), paths.spec(run.spec)}
-    return Needed(needed, set(filter(None, staging_ids)), drop_ids)
+    return InUse(needed, set(filter(None, staging_ids)), drop_ids)
 
 
 _FILES_AT_ONCE = 200  # between two checks of the lease
@@ -167,7 +167,7 @@ def _without_revoked_rows(
     return resets
 
 
-def _discard_examples(dataset: Dataset, ledger: list[Drop], needed: Needed) -> None:
+def _discard_examples(dataset: Dataset, ledger: list[Drop], needed: InUse) -> None:
     """Removes the bad cells that records quote, where nothing needs the rows that they came from."""
     for drop in ledger:
         if drop.example and drop.id not in needed.drops:

@@ -14,8 +14,6 @@ from shardline.spec import Column
 from shardline.store.records import Finding
 from shardline.wording import figure
 
-# Whether a share of a partition's rows, such as that of its nulls, is unlike the same share in other partitions.
-
 _LEAST_G = 20.0
 """Chance alone gives this G statistic about once in 130,000 times."""
 _BAND_WIDTHS = 2

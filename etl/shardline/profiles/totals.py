@@ -32,7 +32,7 @@ _FIGURES = ("count", "nulls", "mean", "squares")  # and then the least and the g
 
 
 @dataclass(frozen=True)
-class Scope:
+class TotalsScope:
     """What totals are kept of."""
 
     numbers: list[str]
@@ -46,7 +46,7 @@ class Scope:
         return {name: [entry_of(name, column), *column.counted_splits] for name, column in self.counted.items()}
 
 
-class Waiting(NamedTuple):
+class PendingTokens(NamedTuple):
     """A column's tokens that have no id."""
 
     counts: pa.Table
@@ -56,16 +56,16 @@ class Waiting(NamedTuple):
 
 @dataclass(frozen=True)
 class Totals:
-    scope: Scope
+    scope: TotalsScope
     parts: list[str]
     """The fingerprints of the parts that they are of."""
     figures: Floats
     """Of the training rows, by part and by column of `scope.numbers`."""
-    waiting: dict[str, Waiting]
+    waiting: dict[str, PendingTokens]
 
     @classmethod
-    def empty(cls, scope: Scope) -> "Totals":
-        waiting = dict.fromkeys(scope.counted, Waiting(NO_TOKENS, 0))
+    def empty(cls, scope: TotalsScope) -> "Totals":
+        waiting = dict.fromkeys(scope.counted, PendingTokens(NO_TOKENS, 0))
         return cls(scope, [], np.zeros((0, len(scope.numbers), len(_FIGURES) + 2)), waiting)
 
     def moments(self) -> dict[str, Moments]:
@@ -81,7 +81,7 @@ class Totals:
     def after_numbering(self, numbered: Mapping[str, Tokens]) -> "Totals":
         """For vocabularies that have grown at their ends."""
         waiting = {
-            name: Waiting(without(counts, numbered[name].tokens[len(self.scope.numbered[name].tokens) :]), values)
+            name: PendingTokens(without(counts, numbered[name].tokens[len(self.scope.numbered[name].tokens) :]), values)
             for name, (counts, values) in self.waiting.items()
         }
         return replace(self, scope=replace(self.scope, numbered=numbered), waiting=waiting)
@@ -115,7 +115,7 @@ def updated(totals: Totals, store: Store, parts: Mapping[str, int], *, save: boo
     for name, (counts, values) in totals.waiting.items():
         change = changes.pop(name).total()
         values += pc.sum(change["count"]).as_py() or 0
-        waiting[name] = Waiting(added(counts, without(change, scope.numbered[name].tokens)), values)
+        waiting[name] = PendingTokens(added(counts, without(change, scope.numbered[name].tokens)), values)
     figures = np.concatenate([totals.figures[kept], figures])
     return Totals(scope, [*(totals.parts[index] for index in kept), *new], figures, waiting)
 
@@ -152,7 +152,7 @@ def _enter_figures(figures: Floats, batch: pa.Table, columns: Sequence[str]) -> 
 _HASH_BYTES = 32
 
 
-def load_totals(store: Store, scope: Scope, parts: Iterable[str], *, save: bool) -> Totals:
+def load_totals(store: Store, scope: TotalsScope, parts: Iterable[str], *, save: bool) -> Totals:
     """The totals of the parts with these fingerprints. `save` is that of `profile_batches`."""
     wanted = Counter(parts)
     if stored := _read(store, scope):
@@ -195,7 +195,7 @@ def _members(store: Store) -> zipfile.ZipFile | None:
     return zipfile.ZipFile(io.BytesIO(content)) if hashlib.sha256(content).digest() == sha256 else None
 
 
-def _read(store: Store, scope: Scope) -> Totals | None:
+def _read(store: Store, scope: TotalsScope) -> Totals | None:
     """The stored totals, unless they are of other columns, or lack the counts of a token that has no id."""
     if (members := _members(store)) is None:
         return None
@@ -213,7 +213,7 @@ def _read(store: Store, scope: Scope) -> Totals | None:
         figures = np.frombuffer(members.read("figures"), "<f8").reshape(shape)
         options = pa.ipc.IpcReadOptions(use_threads=False)
         waiting = {
-            name: Waiting(pa.ipc.open_stream(members.read(f"{index}.arrow"), options=options).read_all(), values)
+            name: PendingTokens(pa.ipc.open_stream(members.read(f"{index}.arrow"), options=options).read_all(), values)
             for index, (name, values) in enumerate(sorted(header["values"].items()))
         }
     return Totals(replace(scope, numbered=numbered), header["parts"], figures, waiting).after_numbering(scope.numbered)

@@ -8,6 +8,7 @@ from shardline.errors import UsageError
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Feature, Role
 from shardline.formats.transform import FittedTransform, Recipe, Tokens
+from shardline.publish.transforms import BUILT_IN
 from shardline.publish.user_code import source_files
 from shardline.spec import Column, Spec
 from shardline.spec.base import FIT, SERVE
@@ -73,13 +74,8 @@ def preprocess_hashes(spec: Spec) -> tuple[str, str] | None:
 def builtin_features(spec: Spec, recipe: Recipe) -> dict[str, Feature]:
     features, contents = {}, spec.contents
     for name, column in spec.written_columns.items():
-        size = column.buckets and column.buckets + 1
-        if column.transform == "vocabulary":
-            vocabulary = recipe.vocabularies.get(recipe.numbering.get(name, ""))
-            size = column.reserved_ids + (vocabulary.tokens if vocabulary else 0)
-        dtype = "float32" if column.raw_dtype == "float64" else column.raw_dtype
-        if column.transform != "keep":
-            dtype = "float32" if size is None else "int64"
+        vocabulary = recipe.vocabularies.get(recipe.numbering.get(name, ""))
+        dtype, size = BUILT_IN[column.transform].output(column, vocabulary.tokens if vocabulary else 0)
         features[name] = Feature(dtype, column.feature_shape, cast(Role, column.role), size, contents.get(name))
     return features
 

@@ -19,8 +19,6 @@ from shardline.spec.base import SpecKeys
 from shardline.spec.schemas import SPEC_SCHEMA, spec_schema
 from shardline.wording import listed
 
-# Drafts the spec of a folder of images, from its paths alone.
-
 _COMMENTS = {"image": "stored upright and RGB; `max_side: 512` would scale large ones down"}
 
 

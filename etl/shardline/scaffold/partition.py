@@ -15,8 +15,6 @@ from shardline.spec import Column, Spec
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions, SqlSource
 
-# Drafts the columns that an `expr` derives. Each keeps to what is served.
-
 _LIFETIME_YEARS = 30
 """Times that span more may be birthdays."""
 

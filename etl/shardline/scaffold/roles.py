@@ -15,8 +15,6 @@ from shardline.scaffold.transforms import is_free_text
 from shardline.sources.header import loose_name
 from shardline.spec.images import Measures
 
-# Finds the label, and the columns that a model could learn nothing from.
-
 _SOME_ROWS = 10
 _ENOUGH_ROWS = 20  # to tell that values never repeat
 _LONGEST_CYCLE = 60  # minutes count up and begin again too

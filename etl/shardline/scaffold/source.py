@@ -26,8 +26,6 @@ from shardline.spec import Spec, parse_spec
 from shardline.spec.base import SpecKeys
 from shardline.spec.kinds import SECTIONS
 
-# Tells the `kind` of source from what lies at a path.
-
 _HEAD_BYTES = 2**16
 _PACKED = re.compile(r"\.(gz|bz2|xz|zst|zip)$")
 _SUFFIXES = {

@@ -27,8 +27,6 @@ from shardline.spec import Column
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
 
-# Guesses the format of times that are not in ISO 8601.
-
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 _DATE_TEXT = (
     r"^([0-9]{1,2}[-/. ]([0-9]{1,2}|[A-Za-z]{3,9})[-/. ]|" + _MONTH + r"[- ][0-9]{1,2}(, |[- ]))[0-9]{2,4}( |$)"

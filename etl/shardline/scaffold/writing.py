@@ -19,8 +19,6 @@ from shardline.spec.column import SCALED
 from shardline.spec.schemas import SPEC_SCHEMA
 from shardline.wording import counted, listed
 
-# What `init` returns.
-
 
 @dataclass(frozen=True)
 class InitResult(Result):

@@ -11,8 +11,6 @@ from shardline.spec.settings import table_of
 from shardline.spec.source import DeltaSource, FileSource, SqlSource
 from shardline.telemetry.openlineage import DatasetName, path_name
 
-# Finds the class that reads a spec's source, by its `kind`.
-
 _CLASSES = {
     "csv": "csv.CsvFiles",
     "parquet": "parquet.ParquetFiles",

@@ -17,8 +17,6 @@ from shardline.columns.spill import BATCH_ROWS, coalesced
 from shardline.errors import DataError
 from shardline.groups import in_groups
 
-# Reads a Parquet file in batches of bounded size, however well its values were compressed.
-
 _BATCH_BYTES = 32 * 2**20
 _BATCH_ROWS = 131_072
 _SHARED_PREFIX_BYTES = 2**16  # a guess, since nothing tells how long the values are that DELTA_BYTE_ARRAY stands for

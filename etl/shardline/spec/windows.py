@@ -13,8 +13,6 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, m
 from shardline.formats.manifest import SPLITS, SplitName
 from shardline.spec.base import BUILD, FIT, PARSE, SYNC, Section, SpecKeys, Texts, fault
 
-# The `partition` section: time windows and their names.
-
 ALL = "all"
 _TICK = timedelta(microseconds=1)
 

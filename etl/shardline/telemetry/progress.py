@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-# How a step tells its caller how far it has come.
-
 Advance = Callable[[int], None]
 
 

@@ -23,8 +23,6 @@ from shardline.workers.beam_runner import make_pipeline
 from shardline.workers.job import Job
 from shardline.workers.submission import Submission, job_name, job_server
 
-# The linear Beam pipeline that runs work items. It has no shuffle and one branch, so any runner can run it.
-
 KeyedPayload = tuple[str, str]
 """An item's id and payload."""
 

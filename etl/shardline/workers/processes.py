@@ -22,8 +22,6 @@ from shardline.errors import RetryableError
 from shardline.reader.core.options import usable_cores
 from shardline.workers.job import Job
 
-# How many worker processes this machine bears. A container may see all of a machine, and be given a part of it.
-
 _LIMITS = Path("/sys/fs/cgroup")
 _BYTES_A_WORKER = 3 * 2**29  # what one takes to join a large lookup
 

@@ -14,7 +14,7 @@ from shardline.errors import DataError, RetryableError
 from shardline.formats.transform import Recipe
 from shardline.publish.fit import analysis, on_workers
 from shardline.publish.fit.analysis import graph_digest
-from shardline.publish.fit.columns import graph_columns
+from shardline.publish.fit.build import graph_columns
 from shardline.publish.fit.preprocess import Preprocess
 from shardline.publish.fit.worker import ANALYZE
 from shardline.spec import load_spec

@@ -39,8 +39,6 @@ from shardline.results import Anomaly, gravest_first
 from shardline.spec.windows import partitioning_of
 from shardline.store.records import Check, Staging
 
-# The report's sample of a release's images.
-
 _SAMPLE_IMAGES = 14
 
 

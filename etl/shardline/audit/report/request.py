@@ -7,8 +7,6 @@ from urllib.parse import urlencode
 
 from shardline.wording import Words
 
-# What Airflow's tab asks for, and how its pages link to each other.
-
 
 @dataclass(frozen=True)
 class PageRequest:

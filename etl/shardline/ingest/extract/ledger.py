@@ -18,8 +18,6 @@ from shardline.sources.files import Files
 from shardline.store.records import Drop
 from shardline.wording import counted, listed
 
-# Enters drops in the ledger by their content: tells copies, renames, corrections and forgotten drops apart.
-
 
 @dataclass(frozen=True)
 class Delivery:
@@ -243,7 +241,7 @@ def unready_mirror(
 
 
 def remove_gone(source: Source, ledger: LedgerWriter) -> list[str]:
-    """For a mirror. Returns notes."""
+    """Revokes the files that have left a mirror. Returns notes."""
     if not (gone := gone_drops(source, ledger.known)):
         return []
     for drop in gone:

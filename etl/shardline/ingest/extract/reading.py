@@ -83,44 +83,46 @@ class DropReader:
 
         `partition` is the one that the source read it for, if any. Unless `limited`, the spec's limits refuse nothing.
         """
-        if reading.cut is None:
+        if reading.stats is None:
             raise DataError(reading.refusal)
-        table, cut = (
+        table, stats = (
             self._context.table_spec,
-            reading.cut.with_erased(reading.erased) if reading.erased else reading.cut,
+            reading.stats.with_erased(reading.erased) if reading.erased else reading.stats,
         )
         own = None if table.lookup else partition if table.partition else ALL
         try:
-            check_span(cut.fragments, table.times)
-            if limited and (finding := self._fault(name, cut, is_placed=bool(own or table.lookup))):
+            check_span(stats.fragments, table.times)
+            if limited and (finding := self._fault(name, stats, is_placed=bool(own or table.lookup))):
                 raise DataError(finding.message)
         except DataError:
-            self._context.store.delete([*cut.files(), paths.quarantine(reading.file_id)])
+            self._context.store.delete([*stats.files(), paths.quarantine(reading.file_id)])
             raise
-        changes: dict[str, Any] = {"notes": cut.notes + future_year_notes(cut.future_years)}
-        if own and not cut.rows:
+        changes: dict[str, Any] = {"notes": stats.notes + future_year_notes(stats.future_years)}
+        if own and not stats.rows:
             changes["fragments"] = {own: Fragment(rows=0, batches=[])}
         if table.lookup:
             changes["notes"] += [
-                f"{counted(n, 'row')} quarantined: {why}" for why, n in Counter(cut.reasons).most_common(3)
+                f"{counted(n, 'row')} quarantined: {why}" for why, n in Counter(stats.reasons).most_common(3)
             ]
             changes["notes"] += (
-                [f"nothing can match {counted(cut.keyless, 'row')} with a null key."] if cut.keyless else []
+                [f"nothing can match {counted(stats.keyless, 'row')} with a null key."] if stats.keyless else []
             )
             changes["example"] = None
-        return cut.model_copy(update=changes)
+        return stats.model_copy(update=changes)
 
-    def fields(self, name: str, reading: DropReading, cut: ExtractStats) -> dict[str, Any]:
+    def fields(self, name: str, reading: DropReading, stats: ExtractStats) -> dict[str, Any]:
         """What an admitted reading tells the ledger."""
         own = {"fragment_file": reading.file_id, "erased": reading.erased}
-        return cut.ledger_fields() | own | {"settings": self._context.source.settings(name)}
+        return stats.ledger_fields() | own | {"settings": self._context.source.settings(name)}
 
-    def _fault(self, name: str, cut: ExtractStats, *, is_placed: bool) -> Finding | None:
+    def _fault(self, name: str, stats: ExtractStats, *, is_placed: bool) -> Finding | None:
         context, limit = self._context, self._context.spec.max_quarantined
         if not context.source.limits_unassigned(name):
             return None
-        if cut.rows or is_placed or context.source.is_part(name):
-            return too_many_unusable(context.table_spec, limit, cut.rows, cut.unassigned, cut.reasons, cut.example)
+        if stats.rows or is_placed or context.source.is_part(name):
+            return too_many_unusable(
+                context.table_spec, limit, stats.rows, stats.unassigned, stats.reasons, stats.example
+            )
         validator, empty = (
             open_validator(context.suite, context.spec),
             traced_schema(context.spec.columns).empty_table(),
@@ -161,20 +163,22 @@ def _on_workers(run: RunContext, tools: ParseContext, tasks: Sequence[DropTask])
         for task, one in waiting
         for index, piece in enumerate(one.pieces)
     ]
-    cuts = iter(list(workers.perform(pieces, tools)))
+    of_pieces = iter(list(workers.perform(pieces, tools)))
     for task, reading in waiting:
         if reading.pieces:
-            yield _joined(run, tools, task, reading, ExtractStats.of_pieces(list(islice(cuts, len(reading.pieces)))))
+            yield _joined(
+                run, tools, task, reading, ExtractStats.of_pieces(list(islice(of_pieces, len(reading.pieces))))
+            )
         else:
             yield reading
 
 
 def _joined(
-    run: RunContext, tools: ParseContext, task: DropTask, reading: DropReading, cut: ExtractStats
+    run: RunContext, tools: ParseContext, task: DropTask, reading: DropReading, stats: ExtractStats
 ) -> DropReading:
     store, reading = run.store, reading.model_copy(update={"pieces": []})
-    if cut.refused:
-        store.delete(cut.files())
+    if stats.refused:
+        store.delete(stats.files())
         undivided = CutCopy(
             name=task.name,
             bytes=task.bytes,
@@ -188,6 +192,6 @@ def _joined(
         )
         [whole] = run.workers.perform([undivided], tools)
         return whole
-    join_quarantines(store, cut.quarantine_files, paths.quarantine(reading.file_id))
-    store.delete(cut.quarantine_files)
-    return reading.model_copy(update={"cut": cut})
+    join_quarantines(store, stats.quarantine_files, paths.quarantine(reading.file_id))
+    store.delete(stats.quarantine_files)
+    return reading.model_copy(update={"stats": stats})

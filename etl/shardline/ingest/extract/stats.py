@@ -45,31 +45,31 @@ class ExtractStats(Outcome):
         return {key: getattr(self, key) for key in ("rows", "unparsed", "unassigned", "example", "fragments", "spans")}
 
     @classmethod
-    def of_pieces(cls, cuts: Sequence["ExtractStats"]) -> Self:
+    def of_pieces(cls, pieces: Sequence["ExtractStats"]) -> Self:
         fragments: dict[str, dict[int, Fragment]] = {}
         spans: dict[str, list[Span]] = {}
         future: dict[str, tuple[int, str]] = {}
-        for piece, cut in enumerate(cuts):
-            for name, fragment in cut.fragments.items():
+        for piece, stats in enumerate(pieces):
+            for name, fragment in stats.fragments.items():
                 fragments.setdefault(name, {})[piece] = fragment
-            for name, span in cut.spans.items():
+            for name, span in stats.spans.items():
                 spans.setdefault(name, []).append(span)
-            for name, (count, example) in cut.future_years.items():
+            for name, (count, example) in stats.future_years.items():
                 earlier, first = future.get(name, (0, example))
                 future[name] = earlier + count, first
         counts = ("rows", "unparsed", "unassigned", "keyless")
         return cls(
-            **{key: sum(getattr(cut, key) for cut in cuts) for key in counts},
-            example=next((cut.example for cut in cuts if cut.example), None),
+            **{key: sum(getattr(stats, key) for stats in pieces) for key in counts},
+            example=next((stats.example for stats in pieces if stats.example), None),
             fragments={name: _joined_fragment(found) for name, found in fragments.items()},
             spans={name: _joined_span(found) for name, found in spans.items()},
-            reasons=sum((Counter(cut.reasons) for cut in cuts), Counter[str]()),
+            reasons=sum((Counter(stats.reasons) for stats in pieces), Counter[str]()),
             future_years=future,
             # The first piece speaks of the header. One more stands for all the others, which would repeat it.
-            notes=[*cuts[0].notes, *next((cut.notes for cut in cuts[1:] if cut.notes), [])],
-            fragment_files=[file for cut in cuts for file in cut.fragment_files],
-            quarantine_files=[file for cut in cuts for file in cut.quarantine_files],
-            refused=any(cut.refused for cut in cuts),
+            notes=[*pieces[0].notes, *next((stats.notes for stats in pieces[1:] if stats.notes), [])],
+            fragment_files=[file for stats in pieces for file in stats.fragment_files],
+            quarantine_files=[file for stats in pieces for file in stats.quarantine_files],
+            refused=any(stats.refused for stats in pieces),
         )
 
 

@@ -159,7 +159,7 @@ class TableSync:
             delivery = Delivery(name, ready[name].stamp, read_at)
             with self._refusing(name):
                 is_new = not self._ledger.recognises(delivery, reading.sha256, partial(getattr, reading, "content"))
-                if is_new and (reading.cut or reading.refusal):
+                if is_new and (reading.stats or reading.refusal):
                     self._accept(delivery, reading)
                 elif is_new and reading.erased:
                     self._only_erased += 1
@@ -291,11 +291,11 @@ class TableSync:
 
     def _fields(self, name: str, partition: str | None, reading: "DropReading") -> dict[str, Any]:
         """Raises DataError if the drop is refused."""
-        cut = self._reader.admitted(name, partition, reading)
-        self.notes += [f"{name}: {note}" for note in cut.notes]
+        stats = self._reader.admitted(name, partition, reading)
+        self.notes += [f"{name}: {note}" for note in stats.notes]
         for column in reading.lacking:
             self._lacking.setdefault(column, []).append(name)
-        return self._reader.fields(name, reading, cut)
+        return self._reader.fields(name, reading, stats)
 
     def _accept(self, delivery: Delivery, reading: "DropReading") -> None:
         context = self._context

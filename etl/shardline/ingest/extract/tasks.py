@@ -31,13 +31,13 @@ class _Targets(NamedTuple):
 
 
 class DropReading(Outcome):
-    """What became of one drop. With neither `cut`, `pieces` nor `refusal`, it is known, forgotten or erased."""
+    """What became of one drop. With neither `stats`, `pieces` nor `refusal`, it is known, forgotten or erased."""
 
     sha256: str = ""  # empty if the worker could not get the file as it was listed
     content: str | None = None
     bytes: int = 0
     file_id: str = ""
-    cut: ExtractStats | None = None
+    stats: ExtractStats | None = None
     pieces: list[Piece] = []
     refusal: str | None = None
     erased: Erased | None = None
@@ -48,7 +48,7 @@ class DropReading(Outcome):
         return paths.copy(self.erased.copy_sha256 if self.erased else self.sha256)
 
     def files(self) -> list[str]:
-        return [self.copy_path, *(self.cut.files() if self.cut else [])] if self.cut or self.pieces else []
+        return [self.copy_path, *(self.stats.files() if self.stats else [])] if self.stats or self.pieces else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +79,8 @@ class DropTask(Task[DropReading]):
                 return reading.model_copy(update={"file_id": file_id, "pieces": pieces})
         targets = _Targets(paths.fragments(file_id), paths.quarantine(file_id), paths.inline_images(file_id))
         cells = renumbered(source.read_copy(self.name, copy), reading.erased)
-        cut = _cut_cells(store, context, self.name, cells, targets)
-        return reading.model_copy(update={"file_id": file_id, "cut": cut})
+        stats = _cut_cells(store, context, self.name, cells, targets)
+        return reading.model_copy(update={"file_id": file_id, "stats": stats})
 
     def _without_erased(
         self, context: ParseContext, copy: Path, reading: DropReading, scratch: Path
@@ -205,6 +205,8 @@ def _cut_cells(
     parser, (file, bad, images) = fragments.CellParser(context.source, name), targets
     with store.scratch() as scratch:
         inline = InlineImages(context.table.images, scratch / "images")
-        cut = fragments.cut_rows(store, context, name, parser.parsed(inline.set_aside(cells)), file, bad)
-        files = cut.fragment_files + inline.save(store, images)
-    return cut.model_copy(update={"notes": parser.notes, "future_years": parser.future.found, "fragment_files": files})
+        stats = fragments.cut_rows(store, context, name, parser.parsed(inline.set_aside(cells)), file, bad)
+        files = stats.fragment_files + inline.save(store, images)
+    return stats.model_copy(
+        update={"notes": parser.notes, "future_years": parser.future.found, "fragment_files": files}
+    )

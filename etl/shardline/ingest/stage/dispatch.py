@@ -16,11 +16,11 @@ from shardline.ingest.stage.tasks import (
     CollectRecords,
     Gathered,
     GatherSlice,
-    Judged,
-    JudgeRows,
     Sorted,
     SortRules,
     SortSlice,
+    Validated,
+    ValidateRows,
     WaitingSlice,
     WritePart,
     Written,
@@ -47,8 +47,8 @@ def build_partitions(workers: Workers, context: BuildContext, plans: Sequence[St
     for one, gathered in zip(sliced, each([one.gather() for one in sliced]), strict=True):
         one.gathered = gathered
     waiting = [one for one in sliced if one.waiting]
-    for one, [judged] in zip(waiting, each([[one.judge()] for one in waiting]), strict=True):
-        one.judged = judged
+    for one, [validated] in zip(waiting, each([[one.validate()] for one in waiting]), strict=True):
+        one.validated = validated
     for one, resorted in zip(waiting, each([one.sort() for one in waiting]), strict=True):
         one.sorted_later = resorted
     last: list[list[Task[Any]]] = [
@@ -84,7 +84,7 @@ class _SlicedPartition:
         count = min(math.ceil(plan.bytes / SLICE_BYTES), _MOST_SLICES, len(self._batches))
         self._rules = SortRules(list(plan.staging.drops), plan.split_starts, count)
         self.gathered: list[Gathered] = []
-        self.judged: Judged | None = None
+        self.validated: Validated | None = None
         self.sorted_later: list[Sorted] = []
 
     @property
@@ -103,28 +103,28 @@ class _SlicedPartition:
             for index in range(count)
         ]
 
-    def judge(self) -> JudgeRows:
-        return JudgeRows(slices=self.waiting, ordered=self._plan.ordered, estimate=self._seconds)
+    def validate(self) -> ValidateRows:
+        return ValidateRows(slices=self.waiting, ordered=self._plan.ordered, estimate=self._seconds)
 
     def sort(self) -> list[SortSlice]:
-        assert self.judged
-        reasons, estimate = self.judged.reasons, self._seconds / self._rules.slices / 2
+        assert self.validated
+        reasons, estimate = self.validated.reasons, self._seconds / self._rules.slices / 2
         return [
             SortSlice(slice=one, fates=fates, reasons=reasons, rules=self._rules, estimate=estimate)
-            for one, fates in zip(self.waiting, self.judged.fates, strict=True)
+            for one, fates in zip(self.waiting, self.validated.fates, strict=True)
         ]
 
     def write(self) -> list[Task[Any]]:
-        sorting, slices = self._sorting, self._sorted
+        counts, slices = self._counts, self._sorted
         collect = CollectRecords(
             fingerprint=self._plan.fingerprint,
-            quarantines=sorting.quarantines,
+            quarantines=counts.quarantines,
             answers={name: [one.answers[name] for one in self.gathered] for name in self.gathered[0].answers},
             joins=self._joins,
-            results=self.judged.results if self.judged and self.judged.judgement.checks else None,
+            results=self.validated.results if self.validated and self.validated.validation.checks else None,
             estimate=0,
         )
-        bits, drops = prefix_bits(sorting.bytes), self._rules.drops
+        bits, drops = prefix_bits(counts.bytes), self._rules.drops
         rows = ([_holding(one, prefix, bits) for one in slices] for prefix in range(2**bits))
         estimate = self._seconds / 2**bits / 2
         parts = (WritePart(prefix=n, bits=bits, rows=one, drops=drops, estimate=estimate) for n, one in enumerate(rows))
@@ -134,20 +134,20 @@ class _SlicedPartition:
         repeats, parts = RepeatedRows(self._rules.drops), [one.part for one in written if one.part]
         for one in written:
             repeats.add(one.repeats)
-        validation, lookups = self.judged.judgement if self.judged else ValidationResult(), self._context.lookups
-        return add_up(self._plan, collected.staging_id, lookups, self._joins, validation, self._sorting, parts, repeats)
+        validation, lookups = self.validated.validation if self.validated else ValidationResult(), self._context.lookups
+        return add_up(self._plan, collected.staging_id, lookups, self._joins, validation, self._counts, parts, repeats)
 
     def files(self) -> list[str]:
         """What its tasks left for each other."""
-        return [file for one in (*self.gathered, self.judged, *self.sorted_later) if one for file in one.files()]
+        return [file for one in (*self.gathered, self.validated, *self.sorted_later) if one for file in one.files()]
 
     @property
     def _sorted(self) -> list[Sorted]:
         return self.sorted_later or [one.result for one in self.gathered if isinstance(one.result, Sorted)]
 
     @property
-    def _sorting(self) -> RowCounts:
-        return RowCounts.total([one.sorting for one in self._sorted])
+    def _counts(self) -> RowCounts:
+        return RowCounts.total([one.counts for one in self._sorted])
 
     @property
     def _joins(self) -> dict[str, JoinTally]:

@@ -1,6 +1,6 @@
 """The work items that stage partitions. A small partition is one. A large one is cut into slices of its rows:
 
-gather each slice -> judge all rows, if there is a key or a suite -> sort each slice by hash -> write each part
+gather each slice -> validate all rows, if there is a key or a suite -> sort each slice by hash -> write each part
 """
 
 from abc import abstractmethod
@@ -88,16 +88,16 @@ class SortRules:
 
 
 class Sorted(Outcome):
-    sorting: RowCounts
+    counts: RowCounts
     rows: Spilled
     bits: int  # its rows lie by this many bits of their hash
 
     def files(self) -> list[str]:
-        return [self.rows.path, *self.sorting.quarantines]
+        return [self.rows.path, *self.counts.quarantines]
 
 
 class WaitingSlice(Outcome):
-    """A slice's rows, while the whole partition is judged."""
+    """A slice's rows, while the whole partition is validated."""
 
     rows: Spilled
     keys: Spilled | None
@@ -155,21 +155,21 @@ class GatherSlice(_StagingTask[Gathered]):
             yield from (with_drop(table, index) for table in read_stored(store, (batch for _, batch in batches)))
 
 
-class Judged(Outcome):
-    judgement: ValidationResult
+class Validated(Outcome):
+    validation: ValidationResult
     results: str
     fates: list[str]  # for each slice
     reasons: list[Reason]
 
     def files(self) -> list[str]:
-        return [*self.fates, *([self.results] if self.judgement.checks else [])]
+        return [*self.fates, *([self.results] if self.validation.checks else [])]
 
 
 @dataclass(frozen=True, kw_only=True)
-class JudgeRows(_StagingTask[Judged]):
+class ValidateRows(_StagingTask[Validated]):
     """Reads the keys and the suite's columns of all slices, so its verdicts are those of the whole partition."""
 
-    outcome = Judged
+    outcome = Validated
 
     slices: list[WaitingSlice]
     ordered: bool
@@ -178,7 +178,7 @@ class JudgeRows(_StagingTask[Judged]):
     def _inputs(self) -> object:
         return [one.fates for one in self.slices]
 
-    def run(self, store: Store, context: BuildContext) -> Judged:
+    def run(self, store: Store, context: BuildContext) -> Validated:
         spec, results = context.spec, _temporary()
         starts = [0, *accumulate(one.read for one in self.slices)]
         candidates = _candidates(store, context, [one.rows for one in self.slices], [one.fates for one in self.slices])
@@ -188,11 +188,11 @@ class JudgeRows(_StagingTask[Judged]):
                 if keys and one.keys:
                     for table in one.keys.read(store, [0]):
                         keys.add(shifted(table, start))
-            judgement = partition.validate_rows(store, context, candidates, keys, results)
+            validation = partition.validate_rows(store, context, candidates, keys, results)
         files = [_temporary() for _ in self.slices]
         for file, fates in zip(files, np.split(candidates.fates, starts[1:-1]), strict=True):
             store.write(file, fates.tobytes())
-        return Judged(judgement=judgement, results=results, fates=files, reasons=candidates.reasons)
+        return Validated(validation=validation, results=results, fates=files, reasons=candidates.reasons)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -294,7 +294,7 @@ def _sort(store: Store, context: BuildContext, rows: Candidates, size: int, rule
     # The partition's size is not known yet. If this falls short, each part only has more rows to pass over.
     bits = prefix_bits(size * rules.slices * 5 // 4)
     sorter = PartSorter(context.spec, bits, scratch / "sorted")
-    sorting = partition.sort_rows(
+    counts = partition.sort_rows(
         store, context.spec, rows, sorter, rules.drops, rules.split_starts, scratch, _temporary()
     )
-    return Sorted(sorting=sorting, rows=sorter.buffer.put(store, _temporary()), bits=bits)
+    return Sorted(counts=counts, rows=sorter.buffer.put(store, _temporary()), bits=bits)

@@ -9,7 +9,7 @@ from shardline.dataset.dataset import Access, Caller
 from shardline.dataset.ledger import record_entries
 from shardline.dataset.releases import has_dataset, open_named, tags_of, unknown_dataset
 from shardline.dataset.runs import RunContext, open_run, recorded
-from shardline.dataset.trials import Trial, TrialMark, trials_of
+from shardline.dataset.trials import Trial, TrialRecord, trials_of
 from shardline.erasures.records import Erasure, Erasures
 from shardline.errors import DataError, UsageError
 from shardline.formats.manifest import ReleaseRows
@@ -40,7 +40,7 @@ class DatasetErasure(RunResult):
     erased: int
     """How many of the source's rows this call found."""
     lookups: dict[str, int]
-    """Likewise, for each lookup that had any."""
+    """How many rows it found in each lookup that had any."""
     drops: int
     """How many stored copies had to be written again."""
     partitions: list[str]
@@ -86,7 +86,7 @@ class EraseResult(DatasetErasure):
 
 
 @dataclass(frozen=True)
-class Erasing:
+class DatasetEraser:
     context: RunContext
     """With the erasures that the store has now."""
     erasures: Erasures
@@ -186,9 +186,9 @@ def erase(
     with ExitStack() as stack:
         own, erasure = _planned(stack.enter_context(open_run(spec, "erase", caller, access)), request, purge)
         trials = []
-        for name, mark in trials_of(spec.name, caller.location).items():
+        for name, record in trials_of(spec.name, caller.location).items():
             try:
-                if context := _open_trial(stack, name, mark, spec, caller, access):
+                if context := _open_trial(stack, name, record, spec, caller, access):
                     trials.append(_planned_trial(context, own, request, purge))
             except (DataError, UsageError) as error:
                 raise type(error)(f"In the trial {name}: {error} Or remove it: `shardline discard {name}`.") from None
@@ -206,7 +206,7 @@ def erase(
     )
 
 
-def _carried_out(datasets: list[Erasing], *, purge: bool, dry_run: bool) -> list[DatasetErasure]:
+def _carried_out(datasets: list[DatasetEraser], *, purge: bool, dry_run: bool) -> list[DatasetErasure]:
     """The original comes last. It is erased first and purged last, since its trials go by its record."""
     if dry_run:
         return [one.with_refusal(one.foreseen()) if purge else one.foreseen() for one in datasets]
@@ -214,7 +214,7 @@ def _carried_out(datasets: list[Erasing], *, purge: bool, dry_run: bool) -> list
     return [_purged(one, result) for one, result in zip(datasets, results, strict=True)] if purge else results
 
 
-def _planned(context: RunContext, request: EraseRequest, purge: bool) -> tuple[Erasing, Erasure]:
+def _planned(context: RunContext, request: EraseRequest, purge: bool) -> tuple[DatasetEraser, Erasure]:
     """With the request's record, which is the earlier one if it repeats that."""
     known, new = context.erasures, request.erasure(context.spec, context.erasures)
     requests = list(known.requests)
@@ -227,14 +227,14 @@ def _planned(context: RunContext, request: EraseRequest, purge: bool) -> tuple[E
         old = requests[at]
         lookups = {name: old.lookup_rows.get(name, 0) + rows for name, rows in plan.lookup_rows.items()}
         requests[at] = old.model_copy(update={"rows": old.rows + plan.rows, "lookup_rows": old.lookup_rows | lookups})
-    return Erasing(context, _as_planned(erasures, plan), plan), requests[at]
+    return DatasetEraser(context, _as_planned(erasures, plan), plan), requests[at]
 
 
-def _planned_trial(context: RunContext, original: Erasing, request: EraseRequest, purge: bool) -> Erasing:
+def _planned_trial(context: RunContext, original: DatasetEraser, request: EraseRequest, purge: bool) -> DatasetEraser:
     erasures = original.erasures.model_copy(update={"pending": context.erasures.pending})
     suspects = original.plan.pending.own_tokens
     plan = plan_erasure(replace(context, erasures=erasures), request.texts, suspects, purge=purge)
-    return Erasing(context, _as_planned(erasures, plan), plan, _obstacle(context, erasures))
+    return DatasetEraser(context, _as_planned(erasures, plan), plan, _obstacle(context, erasures))
 
 
 def _as_planned(erasures: Erasures, plan: ErasurePlan) -> Erasures:
@@ -242,10 +242,10 @@ def _as_planned(erasures: Erasures, plan: ErasurePlan) -> Erasures:
 
 
 def _open_trial(
-    stack: ExitStack, name: str, mark: TrialMark, like: Spec, caller: Caller, access: Access
+    stack: ExitStack, name: str, record: TrialRecord, like: Spec, caller: Caller, access: Access
 ) -> RunContext | None:
     """Under the spec and suite of its last run. None if it has had none."""
-    if mark.discarded:
+    if record.discarded:
         raise DataError("its removal was interrupted.")
     if not has_dataset(name, caller.location):
         return None
@@ -257,7 +257,7 @@ def _open_trial(
         document = runs.spec(ran.spec)
     spec = restore_spec(document.spec | {"name": name}, like)
     suite = Suite.described(like.file, document.suite) if document.suite else None
-    trial = Trial(None if mark.partitions is None else frozenset(mark.partitions))
+    trial = Trial(None if record.partitions is None else frozenset(record.partitions))
     return stack.enter_context(open_run(spec, "erase", caller, access, trial=trial, suite=suite))
 
 
@@ -277,11 +277,11 @@ def _obstacle(context: RunContext, erasures: Erasures) -> str | None:
     return None
 
 
-def _purged(erasing: Erasing, erased: DatasetErasure) -> DatasetErasure:
+def _purged(eraser: DatasetEraser, erased: DatasetErasure) -> DatasetErasure:
     """A trial can be built again, so one that cannot be published without the rows is removed, unless it has a tag."""
-    dataset = erasing.context.dataset
-    if erasing.context.trial is None or erased.version not in erased.holding or tags_of(dataset):
-        return erasing.purge(erased)
+    dataset = eraser.context.dataset
+    if eraser.context.trial is None or erased.version not in erased.holding or tags_of(dataset):
+        return eraser.purge(erased)
     removed = dataset.versions()
     delete_trial(dataset)
     findings = Findings(["It was removed, as it could not be published without the rows. Build it anew with --as."])

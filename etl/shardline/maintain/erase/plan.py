@@ -166,7 +166,7 @@ def _unreached_lookups(context: RunContext) -> list[str]:
     return [
         table.lookup
         for table in context.tables
-        if table.lookup and not all(eraser.markers(table.table_spec, name) for name in known_drops(table))
+        if table.lookup and not all(eraser.columns_of(table.table_spec, name) for name in known_drops(table))
     ]
 
 

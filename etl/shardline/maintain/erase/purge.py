@@ -26,7 +26,7 @@ def purge(context: RunContext) -> list[str]:
     live = {path for drop in active for path in (*drop.files, *image_files(store, drop))}
     kept = [version for version in dataset.versions() if version not in pending.releases]
     sweep(dataset, kept, doomed={paths.TOTALS, *pending.files} - live)
-    named = _Amending(context).amend()
+    named = _RecordRedactor(context).amend()
     dataset.save_checkpoint()
     context.catalog.database.compact()
     now = timestamp()
@@ -48,7 +48,7 @@ def purge(context: RunContext) -> list[str]:
     return notes
 
 
-class _Amending:
+class _RecordRedactor:
     """Changes each record in the store first, so that `recover` cannot bring back what the catalog has lost."""
 
     def __init__(self, context: RunContext) -> None:

@@ -13,8 +13,8 @@ from shardline.columns.expression_syntax import lookups_behind
 from shardline.columns.parse import parse_cells
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
-from shardline.erasures.markers import as_erased, with_sources
 from shardline.erasures.mentions import redactor_of
+from shardline.erasures.person_columns import as_erased, with_sources
 from shardline.erasures.records import Erasure, Erasures, check_declared, erased_columns
 from shardline.errors import UsageError, suggest
 from shardline.ingest.extract.sync import outdated_drops

@@ -12,8 +12,8 @@ from shardline.columns.hashing import KEY_SEED, row_hashes
 from shardline.columns.schema import VALUE
 from shardline.dataset.lookups import joined_ids
 from shardline.dataset.runs import RunContext
-from shardline.erasures.markers import rows_with
 from shardline.erasures.mentions import cells_in, redactor_of
+from shardline.erasures.person_columns import rows_with
 from shardline.erasures.records import declared_as
 from shardline.formats import paths
 from shardline.maintain.erase.copies import SearchedDrop
@@ -62,7 +62,7 @@ class StagedSearch:
 
 
 def holding_stagings(context: RunContext, stagings: Collection[Staging], searched: list[SearchedDrop]) -> set[str]:
-    """Their ids."""
+    """The ids of the stagings that may hold erased rows."""
     by_id, staged = {one.drop.id: one for one in searched}, StagedSearch(context)
     names = {one.drop.name for one in searched if one.is_active and one.holds_only_erased_rows and not one.drop.lookup}
     shared = [one.drop for one in searched if one.drop.lookup and _reaches_others(context, one)]

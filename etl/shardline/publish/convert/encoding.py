@@ -25,8 +25,6 @@ from shardline.formats.tfrecord import (
     varint,
 )
 
-# A block of transformed rows, column by column.
-
 
 @dataclass(frozen=True)
 class FeatureValues:

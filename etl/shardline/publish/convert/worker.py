@@ -25,13 +25,11 @@ from shardline.publish.convert.shards import ShardWriter
 from shardline.publish.fit import archive
 from shardline.publish.id_table import fill_tokens, tokens_in
 from shardline.publish.staged_rows import StagedRows
-from shardline.reader.serving.ops.tensors import unseen_ids
+from shardline.publish.transforms import unseen_ids
 from shardline.spec import Column
 from shardline.store import Store, open_store
 from shardline.store.records import Part
 from shardline.store.transforms import load_tokens
-
-# Applies a stored transform to staged rows. It needs TensorFlow, but not TFT.
 
 _loading = threading.Lock()
 
@@ -80,7 +78,7 @@ class Graph:
         reserved, tokens = recipe.numbered[name].reserved, self._tokens[recipe.numbering[name]].tokens
         texts = tf.constant([tokens[number - reserved] for number in ids[later].tolist()], tf.string)
         ids = ids.copy()
-        ids[later] = unseen_ids(texts, reserved).numpy()
+        ids[later] = unseen_ids(tf, texts, reserved).numpy()
         return ids
 
     @functools.cached_property

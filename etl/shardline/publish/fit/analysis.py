@@ -23,10 +23,10 @@ from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 from shardline.columns.arrays import combined, graph_values
 from shardline.formats.digest import digest
 from shardline.formats.transform import GraphInput
-from shardline.publish.fit.builtins import BuiltinTransforms, cleaned_inputs
-from shardline.publish.fit.columns import GraphColumn
+from shardline.publish.fit.builtins import BuiltinFeatures, cleaned_inputs
 from shardline.publish.fit.preprocess import Preprocess
 from shardline.publish.staged_rows import StagedRows
+from shardline.publish.transforms import GraphColumn
 from shardline.reader.serving.ops.tensors import Tensor
 from shardline.store import Store
 from shardline.store.records import Part
@@ -89,7 +89,7 @@ class Analysis:
 
     def _features(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         cleaned = cleaned_inputs(self.columns, raw)
-        return BuiltinTransforms(self.columns, self.ids).features(cleaned) | (self.own(cleaned) if self.own else {})
+        return BuiltinFeatures(self.columns, self.ids).features(cleaned) | (self.own(cleaned) if self.own else {})
 
     @property
     def _inputs(self) -> dict[str, GraphInput]:

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from shardline.formats import paths
-from shardline.formats.transform import FittedTransform
+from shardline.formats.transform import FittedTransform, GraphInput, Recipe
 from shardline.publish import id_table
 from shardline.publish.derive.graph import save_derive_fn
 from shardline.publish.fit import archive
 from shardline.publish.fit.analysis import Analysis, type_specs
-from shardline.publish.fit.columns import graph_columns
 from shardline.publish.fit.on_workers import WorkerFit
 from shardline.publish.fit.preprocess import Preprocess
-from shardline.publish.recipe import Refit, builtin_features, preprocess_target
+from shardline.publish.recipe import Refit, builtin_features, input_columns, preprocess_target
+from shardline.publish.transforms import GraphColumn
 from shardline.spec import Spec
 from shardline.store import Store
 from shardline.store.records import Part
@@ -86,3 +86,24 @@ def _worded_faults(own: Preprocess | None, store: Store) -> Iterator[None]:
             raise
         with own.blamed():
             raise
+
+
+def graph_columns(spec: Spec, recipe: Recipe) -> dict[str, GraphColumn]:
+    prefixes, written, columns = id_table.prefixes(recipe), spec.written_columns, {}
+    for name, column in input_columns(spec).items():
+        columns[name] = GraphColumn(
+            raw=GraphInput(type=column.type, dtype=column.raw_dtype, shape=column.raw_shape),
+            is_list=column.is_list,
+            max_length=column.max_length,
+            cut=column.cut,
+            replacements=list(column.served_map(spec.zone).items()),
+            fill=None if column.fill is None else column.raw_value(column.fill, spec.zone),
+            written=name in written,
+            tokenized=bool(column.tokenize),
+            transform=column.transform,
+            buckets=column.buckets,
+            scale=recipe.scales.get(name),
+            id_prefix=prefixes[recipe.numbering[name]] if name in recipe.numbered else None,
+            reserved_ids=column.reserved_ids,
+        )
+    return columns

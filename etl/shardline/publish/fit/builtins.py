@@ -1,6 +1,5 @@
 """The built-in transforms, as TensorFlow operations on constants from a recipe."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,10 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 from shardline.columns.words import letter_tables
-from shardline.formats.transform import Scale
 from shardline.formats.values import NULLS
 from shardline.publish import id_table
-from shardline.publish.fit.columns import GraphColumn
-from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped, unseen_ids
+from shardline.publish.transforms import BUILT_IN, GraphColumn
+from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped
 from shardline.reader.serving.ops.unicode import code_points, encoded, replaced
 
 # `tokenize: words` in the graph.
@@ -39,7 +37,7 @@ def _spaced(points: Tensor) -> Tensor:
     return tf.where(is_letter, replaced(points, lower), ord(" "))
 
 
-class BuiltinTransforms:
+class BuiltinFeatures:
     def __init__(self, columns: Mapping[str, GraphColumn], ids: Path) -> None:
         """`ids` is the file of the table of ids."""
         self._columns = {name: column for name, column in columns.items() if column.written}
@@ -61,29 +59,7 @@ class BuiltinTransforms:
         return tft.make_and_track_object(make, id_table.NAME)
 
     def _feature(self, values: Tensor, column: GraphColumn, table: Any) -> Tensor:
-        null = is_null(values)
-        match column.transform:
-            case "keep":
-                return tf.cast(values, tf.float32) if values.dtype == tf.float64 else values
-            case "hash":
-                ids = 1 + tf.strings.to_hash_bucket_fast(_text(values), column.buckets)
-            case "bucketize":
-                assert column.scale
-                boundaries = tf.constant([*column.scale.boundaries, math.inf], tf.float64)
-                flat = tf.reshape(tf.cast(values, tf.float64), [-1])
-                found = tf.minimum(tf.searchsorted(boundaries, flat, side="right"), tf.size(boundaries) - 1)
-                ids = 1 + tf.cast(tf.reshape(found, tf.shape(values)), tf.int64)
-            case "vocabulary":
-                text = _text(values)
-                ids = table.lookup(tf.strings.join([column.id_prefix, tf.io.encode_base64(text, pad=True)]))
-                if not column.reserved_ids:
-                    return tf.ensure_shape(ids, values.shape)
-                unseen = unseen_ids(text, column.reserved_ids)
-                ids = tf.where(ids < 0, unseen, ids)
-            case _:
-                assert column.scale
-                return _scaled(values, null, column.transform, column.scale)
-        return tf.ensure_shape(tf.where(null, tf.constant(0, tf.int64), ids), values.shape)
+        return BUILT_IN[column.transform].graph(tf, values, is_null(values), column, table)
 
 
 def cleaned_inputs(columns: Mapping[str, GraphColumn], inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -110,22 +86,3 @@ def _cleaned(values: Tensor, column: GraphColumn) -> Tensor:
     if column.fill is not None:
         values = tf.where(is_null(values), tf.constant(column.fill, values.dtype), values)
     return values
-
-
-def _scaled(values: Tensor, null: Tensor, transform: str, scale: Scale) -> Tensor:
-    """Scales in float64, where results do not depend on the size of the batch as they do in float32."""
-
-    def number(value: float) -> Tensor:
-        return tf.constant(value, tf.float64)
-
-    x = tf.where(null, number(scale.mean), tf.cast(values, tf.float64))
-    if transform == "log":
-        return tf.cast(tf.sign(x) * tf.math.log1p(tf.abs(x)), tf.float32)
-    origin, unit = (scale.mean, scale.std) if transform == "zscore" else (scale.min, scale.max - scale.min)
-    if scale.unit == 0:
-        return tf.zeros_like(x, tf.float32)
-    return tf.cast((x - number(origin)) / number(unit or scale.unit or 1.0), tf.float32)
-
-
-def _text(values: Tensor) -> Tensor:
-    return values if values.dtype == tf.string else tf.strings.as_string(values)

@@ -8,13 +8,11 @@ from pydantic import ConfigDict
 
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.publish import id_table
-from shardline.publish.fit.columns import GraphColumn
+from shardline.publish.transforms import GraphColumn
 from shardline.publish.user_code import forgetting_modules
 from shardline.runtime import heavy_imports
 from shardline.store import Store
 from shardline.store.records import Part, Record
-
-# What the driver and a worker tell each other about the analyzers of a user's function.
 
 ANALYZE = "shardline.publish.fit.worker:analyze"
 

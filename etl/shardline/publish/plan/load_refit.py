@@ -13,15 +13,15 @@ from shardline.formats.manifest import SPLITS
 from shardline.formats.transform import Recipe, Tokens
 from shardline.formats.values import NUMBERS
 from shardline.profiles.stored import entry_of, load_sketches, profile_batches, token_counts
-from shardline.profiles.totals import Scope, Totals, load_totals, save_totals
+from shardline.profiles.totals import Totals, TotalsScope, load_totals, save_totals
 from shardline.publish.id_table import forms
 from shardline.publish.plan.inputs import PlanInputs
 from shardline.publish.plan.refit import FitInputs, bucketized, decide_refit, next_refit
 from shardline.publish.plan.reuse import AffectedValues, TransformChange, transform_change
 from shardline.publish.plan.vocabulary import inherited, without_erased, without_retired
 from shardline.publish.recipe import Refit, input_columns
+from shardline.publish.transforms import BUILT_IN
 from shardline.spec import Spec
-from shardline.spec.column import FITTED
 from shardline.store import Store
 
 
@@ -77,15 +77,15 @@ def keep_totals(store: Store, spec: Spec, totals: Totals, published: Refit | Non
     save_totals(store, totals)
 
 
-def _scope(spec: Spec, recipe: Recipe | None, tokens: Mapping[str, Tokens]) -> Scope:
+def _scope(spec: Spec, recipe: Recipe | None, tokens: Mapping[str, Tokens]) -> TotalsScope:
     numbers = [
         name
         for name, column in input_columns(spec).items()
-        if column.element in NUMBERS and (spec.preprocess or column.transform in FITTED)
+        if column.element in NUMBERS and (spec.preprocess or BUILT_IN[column.transform].is_fitted)
     ]
     known = inherited(spec, recipe, tokens)
     counted = {name: column for name, column in spec.token_columns.items() if column.count}
-    return Scope(numbers, counted, {name: known[column.vocabulary or name] for name, column in counted.items()})
+    return TotalsScope(numbers, counted, {name: known[column.vocabulary or name] for name, column in counted.items()})
 
 
 def _ids_from(first: int, recipe: Recipe, tokens: Mapping[str, Tokens], column: str) -> tuple[pa.Array, pa.Array]:

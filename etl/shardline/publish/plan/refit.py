@@ -3,20 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from shardline.errors import DataError
 from shardline.formats.transform import FittedTransform, Recipe, Scale, Tokens, Vocabulary
 from shardline.profiles.profile import Moments, Profile
-from shardline.profiles.totals import Waiting, shift
+from shardline.profiles.totals import PendingTokens, shift
 from shardline.publish.derive.derivation import derivation_of
-from shardline.publish.plan.vocabulary import Growth, grow
+from shardline.publish.plan.vocabulary import GrownVocabulary, grow
 from shardline.publish.recipe import Refit, changed_features, column_settings
+from shardline.publish.transforms import BUILT_IN
 from shardline.spec import Spec
-from shardline.spec.column import FITTED
 from shardline.wording import Control, Message, counted, listed
-
-# Decides whether to refit, and which columns. It works on the totals alone.
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,7 @@ class FitInputs:
     """The rows that a release would hold, and the transform of the last one."""
 
     moments: Mapping[str, Moments]
-    waiting: Mapping[str, Waiting]
+    waiting: Mapping[str, PendingTokens]
     training: str
     preprocess: str | None
     last: FittedTransform | None
@@ -43,7 +39,7 @@ class DueRefit:
     reasons: list[str]
     numbers: list[str]
     """The columns that get new statistics."""
-    vocabularies: dict[str, Growth]
+    vocabularies: dict[str, GrownVocabulary]
     """Those that get new tokens."""
     whole: bool
     """Whether it takes nothing over from the last transform but ids."""
@@ -86,19 +82,7 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
     return due if reasons else None
 
 
-def unit_of(spec: Spec, name: str, moments: Moments) -> float | None:
-    """The unit of a scaled column whose present training values have no spread, and None for any other."""
-    column = spec.columns[name]
-    if column.transform not in ("zscore", "minmax") or moments.low != moments.high:
-        return None
-    # A column of 1 or blank, with `fill: 0`, does vary. A profile does not count the nulls inside lists.
-    if column.fill is None or not moments.count or not (moments.nulls or column.is_list):
-        return 0.0
-    fill = column.raw_value(column.fill, spec.zone)
-    return abs(float(np.float32(fill) if column.element == "float" else fill) - moments.mean)
-
-
-def _new_labels(spec: Spec, grown: Mapping[str, Growth], *, refitting: bool) -> dict[str, str]:
+def _new_labels(spec: Spec, grown: Mapping[str, GrownVocabulary], *, refitting: bool) -> dict[str, str]:
     reasons = {
         name: f"{name} has a new label: {listed([repr(token) for token in growth.added])}"
         for name, growth in grown.items()
@@ -110,7 +94,7 @@ def _new_labels(spec: Spec, grown: Mapping[str, Growth], *, refitting: bool) -> 
     return reasons
 
 
-def _gaining(spec: Spec, vocabulary: str, growth: Growth) -> list[str]:
+def _gaining(spec: Spec, vocabulary: str, growth: GrownVocabulary) -> list[str]:
     if spec.refit == "grow":
         return [f"{vocabulary} has {counted(len(growth.added), 'new token')}"] if growth.added else []
     shares = {name: share for name, share in growth.gaining.items() if share > spec.drift.unseen}
@@ -118,11 +102,11 @@ def _gaining(spec: Spec, vocabulary: str, growth: Growth) -> list[str]:
 
 
 def _moved(spec: Spec, last: FittedTransform, name: str, moments: Moments) -> str | None:
-    fitted = last.recipe.scales[name]
-    matters = name in last.analyzed or spec.columns[name].transform in FITTED
+    fitted, transform = last.recipe.scales[name], BUILT_IN[spec.columns[name].transform]
+    matters = name in last.analyzed or transform.is_fitted
     if matters and (moved := shift(fitted.mean, fitted.std, moments, spec.drift.shift)):
         return f"{name}: {moved}"
-    if fitted.unit == 0 and unit_of(spec, name, moments) != 0:
+    if fitted.unit == 0 and transform.unit(spec.columns[name], spec.zone, moments) != 0:
         return f"{name}: it is no longer constant"
     return None
 
@@ -132,7 +116,7 @@ def _moved(spec: Spec, last: FittedTransform, name: str, moments: Moments) -> st
 
 def bucketized(spec: Spec, due: DueRefit) -> list[str]:
     """The columns whose quantiles the refit needs."""
-    return [name for name in due.numbers if spec.columns[name].transform == "bucketize"]
+    return [name for name in due.numbers if BUILT_IN[spec.columns[name].transform].needs_quantiles]
 
 
 def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) -> Refit | None:
@@ -152,8 +136,11 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
         return None if recipe.id == last.id else Refit(recipe, tokens, due.reasons, last, inputs.erased)
 
     # A new graph runs all the analyzers of `preprocess` again, so drift counts from here for their inputs.
-    fresh = [name for name in inputs.moments if name in due.numbers or spec.columns[name].transform not in FITTED]
-    scales = {name: _scale(spec, name, inputs.moments[name], sketches) for name in fresh}
+    scales = {
+        name: transform.fit(name, spec.columns[name], spec.zone, moments, sketches)
+        for name, moments in inputs.moments.items()
+        if not (transform := BUILT_IN[spec.columns[name].transform]).is_fitted or name in due.numbers
+    }
     generation = last.recipe.generation if last else None
     recipe = Recipe(
         columns=column_settings(spec),
@@ -178,11 +165,3 @@ def _kept_scales(last: Recipe, inputs: FitInputs) -> dict[str, Scale]:
             old = scales[name]
             scales[name] = replace(old, min=max(old.min, now.low), max=min(old.max, now.high))
     return scales
-
-
-def _scale(spec: Spec, name: str, moments: Moments, sketches: Profile) -> Scale:
-    column, boundaries = spec.columns[name], []
-    if column.transform == "bucketize" and column.buckets:
-        shares = (index / column.buckets for index in range(1, column.buckets))
-        boundaries = sorted(set(sketches.summary(name).quantiles(shares)))
-    return Scale(moments.mean, moments.std, moments.low, moments.high, boundaries, unit_of(spec, name, moments))

@@ -9,6 +9,7 @@ from shardline.formats.manifest import Shard
 from shardline.formats.transform import Recipe, Scale, Tokens, keeps_ids
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.recipe import Refit
+from shardline.publish.transforms import BUILT_IN
 from shardline.spec import Column
 from shardline.spec.base import CONVERT
 from shardline.store.records import Part
@@ -122,17 +123,11 @@ def _decisive(recipe: Recipe, name: str) -> tuple[Any, Any]:
     """What decides the feature of a present value, and what else decides that of a null."""
     # The other keys act through the staged rows or the vocabulary, which are compared themselves.
     settings = {key: value for key, value in recipe.columns[name].items() if key in Column.keys_of(CONVERT)}
-    scale = recipe.scales.get(name, Scale(0, 0, 0, 0))
-    figures = {
-        "zscore": (scale.mean, scale.std, scale.unit),
-        "minmax": (scale.min, scale.max, scale.unit),
-        "bucketize": scale.boundaries,
-    }
-    transform = settings.get("transform", "keep")
-    null = scale.mean if transform in ("minmax", "log") and "fill" not in settings else None
+    scale, transform = recipe.scales.get(name, Scale(0, 0, 0, 0)), BUILT_IN[settings.get("transform", "keep")]
+    null = None if "fill" in settings else transform.null_figure(scale)
     if settings["type"].startswith("list"):  # a profile does not count the nulls inside lists
-        return (settings, figures.get(transform), null), None
-    return (settings, figures.get(transform)), null
+        return (settings, transform.figures(scale), null), None
+    return (settings, transform.figures(scale)), null
 
 
 def _appends(last: Recipe, tokens: Mapping[str, Tokens], refit: Refit, column: str) -> bool:

@@ -12,17 +12,15 @@ from shardline.erasures.records import Erasures, erased_columns, erased_vocabula
 from shardline.errors import UsageError
 from shardline.formats.transform import Recipe, Tokens
 from shardline.profiles.profile import added, ranked, without
-from shardline.profiles.totals import Waiting
+from shardline.profiles.totals import PendingTokens
 from shardline.publish.id_table import fill_tokens
 from shardline.publish.plan.inputs import PlanInputs
 from shardline.spec import Column, Spec
 from shardline.wording import Control, Message
 
-# Append-only vocabularies.
-
 
 @dataclass(frozen=True)
-class Growth:
+class GrownVocabulary:
     """A vocabulary as a refit would leave it."""
 
     reserved: int
@@ -43,8 +41,8 @@ def inherited(spec: Spec, last: Recipe | None, known: Mapping[str, Tokens]) -> d
 
 
 def grow(
-    spec: Spec, waiting: Mapping[str, Waiting], last: Recipe | None, known: Mapping[str, Tokens]
-) -> dict[str, Growth]:
+    spec: Spec, waiting: Mapping[str, PendingTokens], last: Recipe | None, known: Mapping[str, Tokens]
+) -> dict[str, GrownVocabulary]:
     """Adds new tokens to those `known` from the `last` recipe. Refuses a spec under which one would change its id."""
     grown = {}
     for name, old in inherited(spec, last, known).items():
@@ -61,7 +59,9 @@ def grow(
     return grown
 
 
-def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiting], old: list[str | None]) -> Growth:
+def _grow(
+    spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, PendingTokens], old: list[str | None]
+) -> GrownVocabulary:
     first = next(iter(columns.values()))
     min_count = max(column.min_count for column in columns.values())
     top_k = next((column.top_k for column in columns.values() if column.top_k), None)
@@ -74,14 +74,14 @@ def _grow(spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, Waiti
     own = {name: waiting[name] for name, column in columns.items() if column.count}
     room = max(top_k - len(tokens), 0) if top_k else None
     if not own or room == 0:
-        return Growth(first.reserved_ids, tokens, [], {})
+        return GrownVocabulary(first.reserved_ids, tokens, [], {})
     counts = reduce(added, (found.counts for found in own.values()))
     counts = without(counts.filter(pc.greater_equal(counts["count"], min_count)), start + fills)
     new = ranked(counts)["token"][:room].combine_chunks()
     if not len(new):
-        return Growth(first.reserved_ids, tokens, [], {})
+        return GrownVocabulary(first.reserved_ids, tokens, [], {})
     gaining = {name: _share(found, new) for name, found in own.items()}
-    return Growth(first.reserved_ids, tokens + (listing := new.to_pylist()), listing, gaining)
+    return GrownVocabulary(first.reserved_ids, tokens + (listing := new.to_pylist()), listing, gaining)
 
 
 def _beginning_with(start: list[str], old: list[str | None]) -> list[str | None]:
@@ -92,13 +92,13 @@ def _beginning_with(start: list[str], old: list[str | None]) -> list[str | None]
     return old if first == start else [*old, *start[len(first) :]]
 
 
-def _share(waiting: Waiting, tokens: pa.Array) -> float:
+def _share(waiting: PendingTokens, tokens: pa.Array) -> float:
     counts = waiting.counts
     gained = pc.sum(counts["count"].filter(pc.is_in(counts["token"], tokens))).as_py()
     return gained / waiting.values if gained else 0.0
 
 
-def _renumbering(growth: Growth, reserved: int, old: list[str | None]) -> str | None:
+def _renumbering(growth: GrownVocabulary, reserved: int, old: list[str | None]) -> str | None:
     if old and growth.reserved != reserved:
         return f"its role or `oov_buckets` would move every id by {growth.reserved - reserved:+d}"
     if growth.tokens is old or growth.tokens[: len(old)] == old:
@@ -119,11 +119,11 @@ def without_retired(inputs: PlanInputs) -> dict[str, Tokens]:
     return tokens
 
 
-def without_erased(waiting: Mapping[str, Waiting], spec: Spec, erasures: Erasures) -> dict[str, Waiting]:
+def without_erased(waiting: Mapping[str, PendingTokens], spec: Spec, erasures: Erasures) -> dict[str, PendingTokens]:
     """Other people's rows may still have an erased token, in a column that shares its vocabulary."""
     allowed, own = dict(waiting), erased_columns(spec, erasures)
     for vocabulary, hashes in erased_vocabularies(spec, erasures).items():
         for name in (name for name in spec.vocabularies[vocabulary] if name in waiting and own.get(name) != hashes):
             counts, values = waiting[name]
-            allowed[name] = Waiting(without(counts, erasures.among(counts["token"].to_pylist(), hashes)), values)
+            allowed[name] = PendingTokens(without(counts, erasures.among(counts["token"].to_pylist(), hashes)), values)
     return allowed

@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from shardline.formats import tfrecord
 from shardline.formats.manifest import Compression
 
-# Finds the records in a shard's bytes.
-
 try:
     from isal import isal_zlib as zlib  # about three times as fast
 except ImportError:

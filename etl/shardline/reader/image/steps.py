@@ -14,8 +14,6 @@ from shardline.errors import UsageError, suggest
 from shardline.formats.manifest import Feature
 from shardline.reader.core.options import checked_int
 
-# Runs image steps on each image of a batch, and keeps the boxes and their values in line.
-
 _IMAGES_AT_ONCE = 4
 _Arguments = ParamSpec("_Arguments")
 

@@ -9,8 +9,6 @@ from shardline.formats.manifest import Feature
 from shardline.reader.core.options import BatchFormat, ListForm, Lists, Names, padding
 from shardline.reader.image.steps import ImageSteps, Steps
 
-# From a tf.data.Dataset of blocks to one of batches.
-
 Batch = dict[str, Any]
 
 do_not_convert = tf.autograph.experimental.do_not_convert

@@ -36,8 +36,6 @@ from shardline.spec.windows import Window
 from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import counted, listed, ranges
 
-# A warehouse's first rows, for `init`.
-
 _MOST_FETCHED = MOST_ROWS // 4
 
 

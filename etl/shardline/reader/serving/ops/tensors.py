@@ -58,8 +58,3 @@ def looked_up(keys: Any, wanted: Tensor) -> tuple[Tensor, Tensor]:
     keys = tf.constant(keys, wanted.dtype)
     places = tf.minimum(tf.searchsorted(keys, wanted), tf.size(keys) - 1)
     return places, tf.equal(tf.gather(keys, places), wanted)
-
-
-def unseen_ids(texts: Any, reserved: int) -> Any:
-    """One of the vocabulary's `reserved` ids for each text, other than the 0 of a null."""
-    return 1 + tf.strings.to_hash_bucket_fast(texts, reserved - 1)

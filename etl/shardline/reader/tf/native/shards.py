@@ -184,7 +184,7 @@ class RangeTensors(NamedTuple):
         return RangeTensors(*taken(self, picks))
 
     def cut(self, start: tf.Tensor, stop: tf.Tensor) -> "RangeTensors":
-        """As `selection.cut`."""
+        """As `core.order.cut`."""
         shift = self.starts - tf.cumsum(self.stops - self.starts, exclusive=True)
         starts, stops = tf.maximum(self.starts, start + shift), tf.minimum(self.stops, stop + shift)
         return RangeTensors(self.shards, starts, stops).take(indexes_of(starts < stops))

@@ -19,7 +19,7 @@ _READING_KEYS = Column.keys_of(PARSE | BUILD) - Column.keys_with(Effect.ROWS) - 
 
 
 @dataclass(frozen=True)
-class Marker:
+class PersonColumn:
     name: str
     columns: dict[str, Column]
     """The column, and those that its `expr` uses."""
@@ -39,7 +39,7 @@ def as_erased(spec: Spec, name: str) -> ErasedColumn:
     return ErasedColumn(name=name, definitions=definitions)
 
 
-def markers_of(spec: Spec, erasures: Erasures, lookup: str | None) -> list[Marker]:
+def person_columns(spec: Spec, erasures: Erasures, lookup: str | None) -> list[PersonColumn]:
     """Those of one lookup, or of the source itself."""
     return list(_of_source(spec, erasures) if lookup is None else _of_lookup(spec, erasures, lookup))
 
@@ -56,33 +56,33 @@ def rows_with(values: pa.Array, erasures: Erasures, hashes: Collection[str]) -> 
     return mask_of(pc.is_in(values, pa.array(found, pa.string()).cast(values.type))), found
 
 
-def _of_source(spec: Spec, erasures: Erasures) -> Iterator[Marker]:
+def _of_source(spec: Spec, erasures: Erasures) -> Iterator[PersonColumn]:
     """A column is also read as it was when its values were erased, since another type or `expr` may hide them."""
     for erased, hashes in erasures.by_column():
         if erased.lookup:
             continue
         if name := declared_as(spec, erased):
-            yield Marker(name, with_sources(spec, name), hashes)
+            yield PersonColumn(name, with_sources(spec, name), hashes)
         if name is None or as_erased(spec, name) != erased:
             columns = {used: Column(**keys) for used, keys in erased.definitions.items()}
-            yield Marker(erased.name, columns, hashes, required=name is None)
+            yield PersonColumn(erased.name, columns, hashes, required=name is None)
 
 
-def _of_lookup(spec: Spec, erasures: Erasures, lookup: str) -> Iterator[Marker]:
+def _of_lookup(spec: Spec, erasures: Erasures, lookup: str) -> Iterator[PersonColumn]:
     table = lookup_table(spec, lookup)
     for name, hashes in erased_columns(spec, erasures).items():
         for key in (key for key, ours in table.keys.items() if ours == name):
-            yield Marker(key, {key: table.columns[key]}, hashes, is_key=not spec.columns[name].lookup)
+            yield PersonColumn(key, {key: table.columns[key]}, hashes, is_key=not spec.columns[name].lookup)
         # A history of the same tokens lists people. In a plain lookup, such a column is part of someone else's row.
         sharing = next((columns for columns in spec.vocabularies.values() if name in columns), {})
         for value in table.values:
             if value == name or (value in sharing and spec.lookups[lookup].last):
-                yield Marker(value, {value: table.columns[value]}, hashes)
+                yield PersonColumn(value, {value: table.columns[value]}, hashes)
 
 
-def borrowed(marker: Marker) -> Marker:
-    """Another table's marker, for a table that reads the same rows."""
-    return replace(marker, required=False, is_key=False)
+def borrowed(column: PersonColumn) -> PersonColumn:
+    """Another table's column, for a table that reads the same rows."""
+    return replace(column, required=False, is_key=False)
 
 
 def with_sources(spec: Spec, name: str) -> dict[str, Column]:
