@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks import tables
-from benchmarks.builds import first_release, large, many_files, rivals, writing
+from benchmarks.builds import large, last_release, long_ledger, many_files, rivals, writing
 from benchmarks.growth import many_partitions, many_tokens, plan_memory
 from benchmarks.images import images
 from benchmarks.lookups import large_lookups, lookup_nights
@@ -81,7 +81,7 @@ def serving(folder: Path, times: int) -> Ratios:
 BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
     f.__name__: f
     for group in (
-        (writing, rivals, first_release, many_files),
+        (writing, rivals, last_release, many_files, long_ledger),
         (ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
         (reading, lists, images, large, large_lookups, lookup_nights, serving, tab),
     )

@@ -1,4 +1,4 @@
-"""Whole builds from CSV: against other tools, against the first release, and of many files against one."""
+"""Whole builds from CSV: against other tools, against the last release, and of many files against one."""
 
 import gzip
 import hashlib
@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +15,12 @@ import psutil
 
 from benchmarks import tables
 from benchmarks.measure import (
+    NIGHTS,
     ROOT,
     Cost,
     Ratios,
     build,
+    command,
     dataset,
     heading,
     median,
@@ -28,7 +31,7 @@ from benchmarks.measure import (
     spread,
 )
 
-FIRST_RELEASE = "e2fad17"
+LAST_RELEASE = "d1a28a6"
 TURNS = 5
 _STORED = ("sources", "fragments", "staged", "profiles", "shards")
 _ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -92,27 +95,59 @@ def rivals(folder: Path, times: int) -> Ratios:
     }
 
 
-def first_release(folder: Path, times: int) -> Ratios:
+def last_release(folder: Path, times: int) -> Ratios:
     """Its code comes from the repository's history, and runs on the same libraries."""
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "etl"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", LAST_RELEASE, "etl"], cwd=ROOT)
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    python("-m", "compileall", "-q", folder / "etl")
-    rows = tables.write_flights(table := folder / "table.csv", times)
-    heading(f"Building {rows:,} rows, against {FIRST_RELEASE}")
-    (folder / "then").mkdir()
-    then, now = (
-        tables.write_spec(folder / "then", "ours", "../table.csv"),
-        tables.write_spec(folder, "ours", "table.csv"),
-    )
-    pairs = [(_afresh(then, source=folder / "etl"), _afresh(now)) for _ in range(TURNS)]
-    require(_records_hash(then) == _records_hash(now), "the records' bytes")
-    show(FIRST_RELEASE, median([old for old, _ in pairs]), shard_bytes(dataset(then)))
-    show("today", median([new for _, new in pairs]), shard_bytes(dataset(now)))
-    return {
-        f"full build: times as fast as {FIRST_RELEASE}": spread([old.wall / new.wall for old, new in pairs]),
-        f"full build: CPU time over {FIRST_RELEASE}'s": spread([new.cpu / old.cpu for old, new in pairs]),
-        f"the store of {FIRST_RELEASE} over the CSV": _store_size(then, table.stat().st_size),
+    python("-m", "compileall", "-q", folder / "etl", ROOT / "etl")
+    rows = tables.write_flights(folder / "table.csv", times)
+    tables.write_days(folder / "days")
+    heading(f"This code against {LAST_RELEASE}")
+    sides = {folder / "then": folder / "etl", folder / "now": ROOT / "etl"}
+    for side in sides:
+        side.mkdir()
+    whole = {tables.write_spec(side, "ours", "../table.csv"): source for side, source in sides.items()}
+    daily = {tables.write_daily_spec(side, "days", "../days"): source for side, source in sides.items()}
+
+    def in_turn(run: Callable[[Path, Path], Cost], specs: dict[Path, Path], turn: int) -> list[Cost]:
+        """Each side goes first in every other turn."""
+        order = -1 if turn % 2 else 1
+        return [run(spec, source) for spec, source in list(specs.items())[::order]][::order]
+
+    def night(day: int) -> list[Cost]:
+        rows = tables.flights().assign(id=0, date=f"2014-01-{day + 1:02d}").sample(900, random_state=day)
+        rows.to_csv(folder / f"days/new{day}.csv", index=False)
+        return in_turn(_run, daily, day)
+
+    pairs = {
+        f"a full build of {rows:,} rows": [in_turn(_afresh, whole, turn) for turn in range(TURNS)],
+        "a first build of 365 days": [in_turn(_afresh, daily, turn) for turn in range(TURNS)],
+        "a night": [night(day) for day in range(NIGHTS)],
+        "nothing to do": [in_turn(_run, daily, turn) for turn in range(NIGHTS)],
     }
+    require(len(set(map(_records_hash, whole))) == 1, "the records' bytes")
+    for work, found in pairs.items():
+        show(f"{work}, {LAST_RELEASE}", median([old for old, _ in found]))
+        show(f"{work}, this code", median([new for _, new in found]))
+    return {
+        f"{work}: CPU time over {LAST_RELEASE}'s": spread([new.cpu / old.cpu for old, new in found])
+        for work, found in pairs.items()
+    }
+
+
+def long_ledger(folder: Path, times: int) -> Ratios:
+    heading("A first ingest of files with one row")
+    costs = {}
+    for count in (2000, 20_000):
+        (folder / str(count)).mkdir()
+        for number in range(count):
+            (folder / f"{count}/{number}.csv").write_text(f"id\n{number}\n")
+        spec = {"name": f"files{count}", "source": {"kind": "csv", "path": str(count)}, "columns": {"id": "int"}}
+        (file := folder / f"files{count}.yaml").write_text(json.dumps(spec))
+        show(f"{count:,} files", cost := command("ingest", file))
+        require(cost.printed["ingest"]["rows"]["written"] == count, "the number of rows")
+        costs[count] = 1000 * cost.cpu / count
+    return {f"CPU ms a file, among {count:,}": f"{each:.1f}" for count, each in costs.items()}
 
 
 def many_files(folder: Path, times: int) -> Ratios:
@@ -147,11 +182,16 @@ def large(folder: Path, times: int) -> Ratios:
 
 
 def _afresh(spec: Path, source: Path | None = None) -> Cost:
-    """A first build, with a catalog of its own. `source` is the folder of another version of Shardline."""
+    """A first build, with a catalog of its own."""
     shutil.rmtree(dataset(spec), ignore_errors=True)
-    (catalog := spec.with_suffix(".sqlite")).unlink(missing_ok=True)
+    spec.with_suffix(".sqlite").unlink(missing_ok=True)
     os.sync()  # or this build would wait for the last one's writes
-    options = ("--root", spec.parent / "store", "--catalog", f"sqlite:///{catalog}", "--json")
+    return _run(spec, source)
+
+
+def _run(spec: Path, source: Path | None) -> Cost:
+    """`source` is the folder of another version of Shardline."""
+    options = ("--root", spec.parent / "store", "--catalog", f"sqlite:///{spec.with_suffix('.sqlite')}", "--json")
     prefix = ["env", f"PYTHONPATH={source}"] if source else []
     return python("-m", "shardline", "run", spec, *options, interpreter=[*prefix, sys.executable])
 
