@@ -132,7 +132,7 @@ class Histories(RuleBasedStateMachine):
             fresh.drop(f"{name}.csv", content)
         fresh.ingest()
         ours, theirs = (project.plan_inputs().contents for project in (self.project, fresh))
-        assert not ours.behind
+        assert not ours.lookups_due
         assert [(s.partition, s.fingerprint, s.rows) for s in ours.stagings] == [
             (s.partition, s.fingerprint, s.rows) for s in theirs.stagings
         ]

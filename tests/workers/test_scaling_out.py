@@ -70,7 +70,7 @@ def test_a_bucket_holds_the_local_shards(request, local, tmp_path, kind):
     report = shardline.run(local.spec, root=root, catalog=location.catalog)
     assert report["manifest"] == f"{root}/data/releases/000001.json"
     assert json.loads(location.store("data").read("releases/000001.json"))["splits"] == local.manifest()["splits"]
-    assert api.gc("data", location).as_json()["files"] == 12  # the receipts
+    assert api.gc("data", location).as_json()["files"] == 12 + 1  # the receipts, and the journal's entry
     os.remove(tmp_path / "catalog.db")
     assert api.verify("data", Caller(Location(root))).as_json()["ok"]
     assert api.recover("data", location).as_json()["partitions"] == 12

@@ -21,14 +21,14 @@ from shardline.spec.windows import Window
 from shardline.store.records import ANOMALY_KINDS, Drop, Staging
 from shardline.wording import counted, listed, stretches
 
-# Finds the newest partition of the real data. `window` and relative split dates count back from it.
-
 _RECENT = 14
 _STRAY_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Anchor:
+    """The newest partition of the real data. `window` and relative split dates count back from it."""
+
     window: Window | None = None
     """The newest window that has ended and holds real data."""
     strays: list[str] = field(default_factory=list)
