@@ -7,9 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TextIO
 
-from rich import progress as bars
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from shardline.telemetry.progress import Advance, Progress, diverted
@@ -29,6 +27,8 @@ class Bars(Progress):
         if total == 0 or not self._console.is_terminal:
             yield lambda count: None
             return
+        from rich import progress as bars  # late, like `Table`: a scheduled run shows neither
+
         count = [bars.MofNCompleteColumn()] if total else []
         columns = [bars.TextColumn("{task.description}"), bars.BarColumn(), *count, bars.TimeElapsedColumn()]
         with bars.Progress(
@@ -73,6 +73,8 @@ def say_each(console: Console, messages: Sequence[str], most: int, *, label: str
 
 def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints a table, with columns of numbers aligned to the right."""
+    from rich.table import Table
+
     rows = list(rows)
     table = Table(box=None, pad_edge=False, header_style="bold")
     for index, name in enumerate(header):

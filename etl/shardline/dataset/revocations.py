@@ -52,9 +52,13 @@ class Revocations:
                 found[name] = self._by_name[name]
         return found
 
+    def have_erased_from(self, staging: Staging) -> bool:
+        """Whether it holds erased rows."""
+        return staging.id in self._erased
+
     def reaching(self, staging: Staging) -> list[Revocation]:
         """Those of its drops, of its rows, and of the drops in which it may have looked values up."""
-        found = [*self.of_drops(staging).values(), *([Revocation("erase")] if staging.id in self._erased else [])]
+        found = [*self.of_drops(staging).values(), *([Revocation("erase")] if self.have_erased_from(staging) else [])]
         for name, join in staging.lookups.items() if self._tombstones else ():
             if forgotten_within(own := self.of_lookup(name), join.reach) > join.forgotten:
                 found.append(Revocation("forget", own[-1]))

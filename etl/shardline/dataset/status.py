@@ -11,7 +11,7 @@ from shardline.catalog import PartitionState
 from shardline.dataset.keys import FirstKeys, drops_key
 from shardline.dataset.ledger import counting_drops, entries_of
 from shardline.dataset.lookups import lookup_states
-from shardline.dataset.revocations import Revocation, Revocations
+from shardline.dataset.revocations import Revocations
 from shardline.dataset.runs import RunContext
 from shardline.formats.digest import digest
 from shardline.lookups.state import LookupState, forgotten_within
@@ -208,7 +208,7 @@ def _keys(
             now[name] = rows, max(forgotten_within(lookup.tombstones, join.reach), join.forgotten)
             then[name] = rows if rows == state.confirmed.get(name) else join.state, join.forgotten
     held = attempt.is_blocked_by(*ANOMALY_KINDS)
-    erased, ended = Revocation("erase") in revocations.reaching(attempt), key.ended or not attempt.unended
+    erased, ended = revocations.have_erased_from(attempt), key.ended or not attempt.unended
     return (
         InputKey(key.settings, key.drops, now, erased, ended, held and spec.anomalies == "block"),
         InputKey(attempt.settings, attempt.inputs, then, False, not attempt.unended, held),
