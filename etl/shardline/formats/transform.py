@@ -92,7 +92,7 @@ class Recipe:
     derivation: Derivation | None = None
     """None if there is no such input or lookup, or if the transform was fitted by a version that served none."""
     generation: int | None = None
-    """How often `--refit` has run `preprocess` anew, since no fingerprint covers its libraries or the files it reads."""
+    """How often `--refit` has run `preprocess` anew, whose libraries and data files no fingerprint covers."""
 
     @cached_property
     def id(self) -> str:
