@@ -11,6 +11,7 @@ import pytest
 import shardline
 from shardline import api
 from shardline.errors import UsageError
+from shardline.sources.listing import Listing
 from shardline.spec import load_spec
 from shardline.spec.base import BUILD, PARSE, STEP_VERSIONS
 from shardline.store.records import Drop
@@ -46,11 +47,31 @@ def test_a_store_never_ingests_itself(project, monkeypatch, kind, root):
         assert (result["rows"]["written"], result["version"], result["problems"]) == (3, 1, [])
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("mirror", [False, True])
+def test_store_files_that_were_read_are_withdrawn_and_an_archived_file_stays(project, monkeypatch, mirror):
+    write_parquet(project.folder / "a.parquet", id=[1, 2, 3])
+    write_parquet(project.folder / "staged/b.parquet", id=[4])
+    project.declare({"id": "int"}, source={"kind": "parquet", "path": ".", "mirror": mirror})
+    with monkeypatch.context() as patch:
+        patch.setattr(Listing, "is_store_file", lambda *_: False)
+        for _ in range(3):
+            project.run()
+    assert len(project.staged("id")) > 2 * 4  # so that the guards against shrinking have a say
+    if not mirror:
+        (project.folder / "staged/b.parquet").unlink()
+    result = project.run()
+    assert (result["published"], result["rows"]["written"], result["problems"]) == (True, 4, [])
+    assert project.staged("id") == [1, 2, 3, 4]
+    assert not project.run()["published"]
+
+
 def test_a_path_within_the_store_is_refused_and_another_tools_dataset_json_hides_nothing(project):
     project.drop("dataset.json", '{"format": 1}')
     project.drop("staged/a.csv", "id", "1")
+    project.drop("catalog.sqlite.csv", "id", "2")
     project.declare({"id": "int"}, source={"kind": "csv", "path": "."}).ingest()
-    assert project.staged("id") == [1]
+    assert project.staged("id") == [1, 2]
     with pytest.raises(UsageError, match="store/data/staged lies in the store itself"):
         project.declare(source={"kind": "parquet", "path": "store/data/staged"}).ingest()
 

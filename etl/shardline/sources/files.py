@@ -150,6 +150,11 @@ class Files(Source):
     def vanished(self, name: str) -> bool:
         return name not in self._found
 
+    def is_store_file(self, name: str) -> bool:
+        """Private. Whether a name is left out because Shardline wrote that file, which may since have been deleted."""
+        path = normalize_path(self._place(name).path)
+        return covers(path, name) and self._listing.is_store_file(path, name)
+
     @property
     def mirrors(self) -> bool:
         return self._source.mirror

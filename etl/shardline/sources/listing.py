@@ -24,6 +24,7 @@ from shardline.formats import paths
 _TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownload|swp|bak))$", re.IGNORECASE)
 
 _IN_STORE = re.compile(f"/(?:{'|'.join(map(re.escape, paths.ENTRIES))})(?=/|$)")
+_CATALOG_FILE = re.compile(rf"{re.escape(paths.CATALOG)}(-wal|-shm|-journal|\..+\.lock)?")
 
 
 @dataclass(frozen=True)
@@ -137,16 +138,19 @@ class Listing:
         after = self.status(name, fresh=True)
         return after is not None and after.stamp == stamp
 
+    def is_store_file(self, path: str, name: str) -> bool:
+        """Whether Shardline wrote a file that the path only comes across. One that leads into a dataset reads it."""
+        folders = (name[: entry.start()] for entry in _IN_STORE.finditer(name))
+        is_stored = any(not f"{path}/".startswith(f"{folder}/") and self._is_dataset(folder) for folder in folders)
+        return is_stored or bool(_CATALOG_FILE.fullmatch(posixpath.basename(name)))
+
     def _wanted(self, path: str, name: str) -> bool:
         if (path == "." or name.startswith(path.rstrip("/") + "/")) and not self._counts(name):
             return False
         spelled = set(path.split("/"))
         if any(_TEMPORARY.search(part) for part in name.split("/") if part not in spelled):
             return False
-        # A path that names a dataset's folder is meant to read it. One that only comes across it is not.
-        folders = (name[: entry.start()] for entry in _IN_STORE.finditer(name))
-        is_stored = any(not f"{path}/".startswith(f"{folder}/") and self._is_dataset(folder) for folder in folders)
-        if is_stored or posixpath.basename(name).startswith(paths.CATALOG):
+        if self.is_store_file(path, name):
             self.store_files.append(name)
             return False
         return True

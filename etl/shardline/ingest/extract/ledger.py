@@ -9,9 +9,10 @@ from typing import Any
 
 from shardline.catalog.database import PendingWrites
 from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, restamp, stored_content
-from shardline.dataset.revocations import tombstone
+from shardline.dataset.revocations import Cause, tombstone
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError
+from shardline.formats import paths
 from shardline.formats.values import agree, path_values
 from shardline.sources.base import Source
 from shardline.sources.files import Files
@@ -92,8 +93,8 @@ class LedgerWriter:
         if delivered and drop.query is None and drop.rows:
             self._resolve_duplicate_files(drop)
 
-    def remove(self, drop: Drop) -> None:
-        self._add(tombstone(self._context, drop, "mirror"))
+    def revoke(self, drop: Drop, cause: Cause) -> None:
+        self._add(tombstone(self._context, drop, cause))
 
     def save_stamps(self) -> None:
         """Records what was found of the drops that were only touched."""
@@ -245,9 +246,20 @@ def remove_gone(source: Source, ledger: LedgerWriter) -> list[str]:
     if not (gone := gone_drops(source, ledger.known)):
         return []
     for drop in gone:
-        ledger.remove(drop)
+        ledger.revoke(drop, "mirror")
     rows = counted(sum(drop.rows for drop in gone), "row")
     return [f"{_have_gone(len(gone))}, with {rows}: {listed([drop.name for drop in gone], 2)}."]
+
+
+def withdraw_store_files(source: Source, ledger: LedgerWriter) -> list[str]:
+    """Revokes the files of a store that version 0.1 took for drops, which repeated their rows. Returns notes."""
+    if not isinstance(source, Files):
+        return []
+    own = [drop for drop in gone_drops(source, ledger.known) if source.is_store_file(drop.name)]
+    for drop in own:
+        # A stored copy has a real file's bytes, which `forget` would bar.
+        ledger.revoke(drop, "mirror" if drop.name.endswith(paths.copy(drop.sha256)) else "forget")
+    return [f"Withdrew {listed([drop.name for drop in own], 2)}, which Shardline itself wrote."] if own else []
 
 
 def note_gone(context: RunContext, known: Mapping[str, Drop], delivered: Collection[str]) -> list[str]:

@@ -16,7 +16,14 @@ from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import file_sha256
 from shardline.gate.drops import lookup_refusals
-from shardline.ingest.extract.ledger import Delivery, LedgerWriter, note_gone, remove_gone, unready_mirror
+from shardline.ingest.extract.ledger import (
+    Delivery,
+    LedgerWriter,
+    note_gone,
+    remove_gone,
+    unready_mirror,
+    withdraw_store_files,
+)
 from shardline.ingest.extract.stats import cutting_seconds
 from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.sources.files import Files
@@ -107,6 +114,7 @@ class TableSync:
     def finish(self) -> None:
         """Sees to the files that have gone, and retires the drops of other origins that the present ones replace."""
         context, ledger = self._context, self._ledger
+        self.notes += withdraw_store_files(context.source, ledger)
         if not context.source.mirrors:
             self.notes += note_gone(context, ledger.known, self.changed)
         elif unready := unready_mirror(context.source, self._request.known, self.changed, self.refused):
