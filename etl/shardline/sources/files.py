@@ -150,11 +150,6 @@ class Files(Source):
     def vanished(self, name: str) -> bool:
         return name not in self._found
 
-    def is_store_file(self, name: str) -> bool:
-        """Private. Whether a name is left out because Shardline wrote that file, which may since have been deleted."""
-        path = normalize_path(self._place(name).path)
-        return covers(path, name) and self._listing.is_store_file(path, name)
-
     @property
     def mirrors(self) -> bool:
         return self._source.mirror
@@ -247,3 +242,9 @@ class Files(Source):
         for path in (normalize_path(place.path) for place in self._places):
             if resolved(path).startswith(resolved(store.address)):
                 raise UsageError(f"{self.spec.source_place}: {path} lies in the store itself. Move those files out.")
+
+
+def is_store_file(source: Files, name: str) -> bool:
+    """Whether the source leaves a name out because Shardline wrote that file, which may since have been deleted."""
+    path = normalize_path(source._place(name).path)
+    return covers(path, name) and source._listing.is_store_file(path, name)

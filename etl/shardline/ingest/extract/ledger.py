@@ -15,7 +15,7 @@ from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.values import agree, path_values
 from shardline.sources.base import Source
-from shardline.sources.files import Files
+from shardline.sources.files import Files, is_store_file
 from shardline.store.records import Drop
 from shardline.wording import counted, listed
 
@@ -255,7 +255,7 @@ def withdraw_store_files(source: Source, ledger: LedgerWriter) -> list[str]:
     """Revokes the files of a store that version 0.1 took for drops, which repeated their rows. Returns notes."""
     if not isinstance(source, Files):
         return []
-    own = [drop for drop in gone_drops(source, ledger.known) if source.is_store_file(drop.name)]
+    own = [drop for drop in gone_drops(source, ledger.known) if is_store_file(source, drop.name)]
     for drop in own:
         # A stored copy has a real file's bytes, which `forget` would bar.
         ledger.revoke(drop, "mirror" if drop.name.endswith(paths.copy(drop.sha256)) else "forget")
