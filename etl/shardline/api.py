@@ -20,7 +20,7 @@ from shardline.dataset.releases import Announcement as Announcement
 from shardline.dataset.releases import has_dataset as has_dataset
 from shardline.dataset.releases import open_named, release_of, tags_of
 from shardline.dataset.runs import RunContext, open_run, record_run
-from shardline.errors import DataError, message_of
+from shardline.errors import DataError, UsageError, message_of
 from shardline.formats.manifest import ReleaseRows as ReleaseRows
 from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
@@ -37,6 +37,7 @@ from shardline.publish.plan.inputs import RefitRequest as RefitRequest
 from shardline.publish.steps import LastStep as LastStep
 from shardline.publish.steps import PublishResult as PublishResult
 from shardline.spec import Spec
+from shardline.spec.runner import Runner
 from shardline.telemetry.progress import quiet_libraries
 from shardline.wording import Message
 
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from shardline.maintain.recover import RecoverResult as RecoverResult
     from shardline.maintain.tag import TagResult as TagResult
     from shardline.maintain.verify import VerifyResult as VerifyResult
+    from shardline.publish.rollback.steps import RollbackResult as RollbackResult
     from shardline.scaffold.writing import InitResult as InitResult
 
 
@@ -99,9 +101,10 @@ def run(
     def build(context: RunContext) -> BuildResult:
         extracted = ingest_steps.extract(context, dates if trial is None else Dates())
         publish_steps.warm_up(context)
-        ingested = ingest_steps.validate(context, extracted, Approvals(allow_shrink, frozenset(accept)))
+        approvals = ingest_steps.within_dates(spec, Approvals(allow_shrink, frozenset(accept)), extracted)
+        ingested = ingest_steps.validate(context, extracted, approvals)
         try:
-            published = publish_steps.publish(context, request, allow_shrink=allow_shrink)
+            published = publish_steps.publish(context, request, allow_shrink=approvals.lets_shrink(None))
         except DataError as error:  # what was blocked or refused may be why
             raise DataError(Message.joined("\n", [*ingested.problems, message_of(error)])) from error
         published = replace(published, findings=ingested.findings.followed_by(published.findings))
@@ -153,8 +156,11 @@ def validate(
     allow_shrink: bool,
     backfill: bool,
     accept: Iterable[str] = (),
+    dated: bool = True,
 ) -> ValidateResult:
+    """Unless `dated`, nobody chose the extract's dates, so `allow_shrink` does not keep to them."""
     approvals = Approvals(allow_shrink, frozenset(accept))
+    approvals = ingest_steps.within_dates(spec, approvals, extracted) if dated else approvals
     step = partial(ingest_steps.validate_scheduled, extracted=extracted, approvals=approvals, backfill=backfill)
     return record_run(spec, "validate", caller, step)
 
@@ -268,10 +274,10 @@ def tab_page(name: str, location: Location, request: PageRequest, tab: Tab) -> s
         return tab_page(dataset, request, tab)
 
 
-def notice_page(name: str | None, text: str, tab: Tab) -> str:
+def notice_page(name: str | None, text: str, tab: Tab, login: str | None = None) -> str:
     from shardline.audit.report.tab import notice_page
 
-    return notice_page(name, text, tab)
+    return notice_page(name, text, tab, login)
 
 
 def dag_run_outcome(name: str, location: Location, dag_id: str, dag_run_id: str) -> "DagRunOutcome":
@@ -305,6 +311,17 @@ def verify(reference: str, caller: Caller, *, deep: bool = False, repair: bool =
     access: Access = "write" if repair else "read"
     with quiet_libraries(), open_named(reference, caller.location, access, check=deep or repair) as dataset:
         return verify_release(dataset, release_of(dataset, reference), caller.progress, deep=deep, repair=repair)
+
+
+def rollback(
+    reference: str, caller: Caller, partitions: Sequence[str] = (), *, by: str, runner: Runner | None = None
+) -> "RollbackResult":
+    from shardline.publish.rollback.steps import roll_back
+
+    if not reference.partition("@")[2]:
+        raise UsageError(f"Name the release to go back to, as in {reference.rstrip('@')}@12.")
+    with quiet_libraries(), open_named(reference, caller.location, "exclusive") as dataset:
+        return roll_back(dataset, release_of(dataset, reference), partitions, caller, by, runner or Runner())
 
 
 def tag(reference: str, name: str, location: Location, *, delete: bool = False) -> "TagResult":

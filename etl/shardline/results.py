@@ -48,6 +48,8 @@ class Anomaly:
     """A sentence that names the column, with this figure and the usual one."""
     message: str = field(init=False)
     accepted: bool = False
+    severe: bool = False
+    """Whether no ordinary day has it, so that it blocks by default."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", f"{self.partition}: {self.text}")
@@ -58,8 +60,8 @@ class Anomaly:
 
 
 def gravest_first(anomalies: Iterable[Anomaly]) -> list[Anomaly]:
-    """The order for a list that may be cut short: those of labels, then the others, and the newest of each first."""
-    return sorted(anomalies, key=lambda anomaly: (anomaly.kind == "labels", anomaly.partition), reverse=True)
+    """The order for a list that may be cut short: the severe, those of labels, the others, and the newest first."""
+    return sorted(anomalies, key=lambda one: (one.severe, one.kind == "labels", one.partition), reverse=True)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Findings:
     anomalies: list[Anomaly] = field(default_factory=list)
     held: str | None = None
     """Why the release that is due is not published."""
+    in_vain: str | None = None
+    """Why a refit that was asked for made no release. It is among the notes too."""
 
     def followed_by(self, later: "Findings") -> "Findings":
         """Joins the findings of two steps. The later step knows best what is still blocked."""
@@ -83,6 +87,7 @@ class Findings:
             blocked=later.blocked,
             anomalies=list(dict.fromkeys(self.anomalies + later.anomalies)),
             held=later.held,
+            in_vain=later.in_vain,
         )
 
 

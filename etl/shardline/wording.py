@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 ControlName = Literal[
     "accept", "accepted", "allow_shrink", "beam_option", "catalog", "catalog_or_variable", "end", "ingest",
-    "ingest_allowing_shrink", "ingest_or_run", "publish_allowing_shrink", "quarantine", "rebuild", "refit",
+    "ingest_or_run", "publish_allowing_shrink", "quarantine", "rebuild", "refit",
     "reset_vocabulary", "root", "root_value", "run", "runner", "start", "verbose",
 ]  # fmt: skip
 Words = Mapping[ControlName, str]
@@ -22,7 +22,6 @@ COMMAND_LINE: Words = {
     "catalog_or_variable": "--catalog (or SHARDLINE_CATALOG)",
     "end": "--end",
     "ingest": "run `shardline ingest {}` first",
-    "ingest_allowing_shrink": "run with --allow-shrink",
     "ingest_or_run": "run `shardline ingest {}` first, or `shardline run`",
     "publish_allowing_shrink": "run with --allow-shrink",
     "quarantine": "see `shardline quarantine`",

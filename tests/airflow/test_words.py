@@ -83,4 +83,4 @@ def test_a_stored_finding_has_its_numbers_and_its_way_out(project):
     attempt = project.states()["2024-01-01"].attempt
     [finding] = attempt.findings
     assert (finding.kind, finding.partition, finding.numbers) == ("shrink", "2024-01-01", {"seen": 4, "usual": 10})
-    assert worded(attempt.reason, IN_AIRFLOW).endswith('whole, or trigger a_ingest with "Allow shrinking" ticked.')
+    assert 'whole, or trigger a_ingest with 2024-01-01 in "Accept anomalies".' in worded(attempt.reason, IN_AIRFLOW)

@@ -62,7 +62,8 @@ def test_plan_foretells_the_runs_of_a_warehouse(project):
     assert not plan_then_run(project)["publish"]
     house.add(d3=[3])
     planned = plan_then_run(project)
-    assert (subjects(planned, "read")[0], subjects(planned, "convert")) == ("2024-01-03", ["2024-01-03"])
+    assert subjects(planned, "read")[:3] == ["2024-01-01", "2024-01-02", "2024-01-03"]
+    assert subjects(planned, "convert") == ["2024-01-03"]
     house.declare(partition={"grain": "week"})
     assert subjects(plan_then_run(project), "convert") == ["2024-W01"]
 
@@ -73,7 +74,7 @@ def test_a_warehouse_that_is_out_of_reach_is_still_planned(project):
     project.ingest()
     house.declare(url=f"postgresql://127.0.0.1:{free_port()}/down")
     planned = project.plan()
-    assert (planned["exact"], subjects(planned, "read")[0]) == (False, "2024-01-02")
+    assert (planned["exact"], subjects(planned, "read")[:2]) == (False, ["2024-01-01", "2024-01-02"])
     assert "cannot be read from here" in planned["notes"][0]
 
 

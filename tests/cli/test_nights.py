@@ -40,7 +40,7 @@ def test_nights(nightly):
     night(nightly, 4, x=500)
     assert nightly.cli("ingest", "data.yaml", watch=HEAVY).imported == {"great_expectations"}
     planned = nightly.cli("plan", "data.yaml", watch=HEAVY)
-    assert (planned.returncode, planned.imported) == (0, set())
+    assert (planned.returncode, planned.imported) == (3, set())
     assert "convert  2024-01-03  it is new" in planned.stdout
     blocked = nightly.cli("run", "data.yaml", "--json")
     report = json.loads(blocked.stdout)

@@ -185,6 +185,7 @@ EDITS = {
     "FileSource.settle": ({}, {"source.settle": 1e-6}, SAME),
     "FileSource.marker": ({}, {"source.marker": "_DONE"}, SAME),
     "FileSource.mirror": ({}, {"source.mirror": True}, SAME),
+    "FileSource.append": ({}, {"source.append": True}, SAME),
     "FileEntry.path": (listing("csv", "events/a.csv"), {"source.files": [{"path": "events"}]}),
     "FileEntry.split": (
         listing("csv", "two.csv") | {"source.files": [{"path": "two.csv"}, {"path": "events"}]},

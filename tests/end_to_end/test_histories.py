@@ -68,11 +68,17 @@ class History:
         return fresh
 
 
+def ingest_all(project):
+    """These files are meant as they are, whatever they lose or repeat."""
+    project.ingest()
+    assert project.ingest(allow_shrink=True, accept=["all"])["problems"] == []
+
+
 def staged_outcome(project):
     """What the next release would hold: each partition's rows and counts, and the rows without a time."""
     import pyarrow.parquet as pq
 
-    assert project.ingest(allow_shrink=True)["problems"] == []
+    ingest_all(project)
     contents = project.plan_inputs().contents
     rows = {
         staging.partition: [pq.read_table(project.dataset / f"staged/{p.fingerprint}.parquet") for p in staging.parts]
@@ -88,7 +94,7 @@ def has_training_rows(project):
 
 def publish(project):
     """Returns whether the newest release now holds what is staged. Only a lack of rows may prevent that."""
-    assert project.ingest(allow_shrink=True)["problems"] == []
+    ingest_all(project)
     if not has_training_rows(project):
         return False
     assert project.publish()["problems"] == []

@@ -102,9 +102,8 @@ def test_a_drop_without_her_column_is_named(nights):
 
 
 def test_lines_that_quotes_have_merged_are_named(project):
-    lines = csv_lines(rows_of(1, alice=1))
-    lines[3], lines[5] = lines[3].replace("di note", '"di note'), lines[5] + '"'
-    project.declare(COLUMNS).drop("1.csv", *lines)
+    project.declare({"user": "string", "note": "string"})
+    project.drop("1.csv", "user,note", 'bo,"so good', f'{ALICE},a screen of 15"', "di,fine")
     project.run()
     assert "in drops/1.csv, quotes make one row of lines" in project.erase(ALICE, dry_run=True)["notes"][0]
     project.declare(source=project.raw["source"] | {"quote": "none"}).run()

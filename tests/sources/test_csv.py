@@ -219,11 +219,16 @@ def test_quotes_around_whole_rows_are_found_in_a_later_block(read):
         read(header + "\n" + '0\t"a\nb"\t0\n' * 50 + body, QUOTING, block=16)
 
 
-def test_with_commas_quotes_around_whole_rows_give_a_note(notes):
-    text = STRAY_QUOTES.replace("\t", ",")
-    [note] = notes(text, QUOTING)
-    assert re.match("row 3 has quotes around 3 lines.*read as one row.*`quote: none`", note)
-    assert notes(text, QUOTING, quote="double") == []
+@pytest.mark.parametrize("typed", [True, False])
+def test_with_commas_quotes_around_whole_rows_refuse_the_file(notes, typed):
+    text, columns = STRAY_QUOTES.replace("\t", ","), QUOTING if typed else dict.fromkeys(QUOTING, "string")
+    with pytest.raises(DataError, match=r"row 3 has quotes around 3 lines.*`quote: none`"):
+        notes(text, columns)
+    assert notes(text, columns, quote="double") == []
+
+
+def test_quoted_lines_without_a_rows_numbers_are_text(notes):
+    assert notes('id,text\n1,"Dear Ann\nthanks, and\nsee you, soon"\n2,fine\n', {"id": "int", "text": "string"}) == []
 
 
 def test_a_line_of_quoted_text_may_have_a_rows_commas_by_chance(notes):
@@ -293,7 +298,7 @@ def test_csv_spectrum(read):
 def test_rows_survive_any_block_edge(read, rows, ending, block, irregular):
     lines = [saved([row]).removesuffix("\r\n") for row in [("a", "b"), *rows * 20]]
     text = ending.join(lines).replace(ending + 'k,"', ending + ('k, "' if irregular else 'k,"'))
-    found = read(text, {"a": "string", "b": "string"}, traced=True, block=block, trim=False)
+    found = read(text, {"a": "string", "b": "string"}, traced=True, block=block, trim=False, quote="double")
     assert found == [(number, a, b or None) for number, (a, b) in enumerate(rows * 20, 2)]
 
 
@@ -328,7 +333,7 @@ def test_damage_loses_and_repeats_no_row(read):
         for _ in range(generator.randint(1, 4)):
             at = generator.randrange(len(body) + 1)
             body = body[:at] + generator.choice(pieces) + body[at + generator.choice([0, 1, 5]) :]
-        found = read("a,b,c\n" + body, columns, block=generator.choice([60, 2**20]))
+        found = read("a,b,c\n" + body, columns, block=generator.choice([60, 2**20]), quote="double")
         texts = [text for row in found for text in row if text]
         assert sorted(tag for text in texts for tag in TAG.findall(text)) == sorted(TAG.findall(body)), body
         if '"' not in body:

@@ -122,14 +122,14 @@ def overwrite(project, job, *parts, done=True):
         project.drop("_SUCCESS", b"")
 
 
-def test_an_overwritten_folder_is_warned_of_until_it_is_mirrored(project):
+def test_an_overwritten_folder_is_blocked_until_it_is_mirrored(project):
     overwrite(project, "aaa", [1, 2])
     project.declare({"id": "int"}, source=PARQUET | {"marker": "_SUCCESS"}).ingest()
     overwrite(project, "bbb", done=False)
     project.ingest()
     overwrite(project, "bbb", *([n] for n in range(2, 8)))
-    warnings = [note for note in project.ingest()["notes"] if note.startswith("Warning")]
-    assert ("`mirror: true`" in warnings[0], len(warnings), "3 more files" in warnings[-1]) == (True, 4, True)
+    [problem] = project.ingest()["problems"]
+    assert ("`mirror: true`" in problem, project.staged("id")) == (True, [1, 2])
     project.declare(source=PARQUET | {"marker": "_SUCCESS", "mirror": True}).ingest()
     assert project.staged("id") == [2, 3, 4, 5, 6, 7]
     overwrite(project, "ccc", [7, 8, 9], done=False)

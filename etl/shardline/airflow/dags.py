@@ -38,7 +38,8 @@ _PUBLISH_DOC = """\
 Makes a release of **{name}** from the staged partitions, once `{name}_ingest` is idle, and announces it on the asset
 `shardline://{name}`. If nothing has changed, there is no release and **Announce** is skipped.
 
-**Trigger** it to force a refit, or to let through a release that a red **Commit** has held back for losing rows.
+**Trigger** it to force a refit, to roll back, or to let through a release that a red **Commit** has held back for
+losing rows.
 
 Spec: `{file}`
 """
@@ -67,12 +68,14 @@ def build_dags(
 
 def _ingest_dag(spec: Spec, staged: Asset, given: dict[str, Any]) -> DAG:
     form = {
-        "allow_shrink": _switch("Allow shrinking", "Accept a partition, and a release, that loses over half its rows."),
+        "allow_shrink": _switch(
+            "Allow shrinking", "Let partitions lose over half their rows: those of the dates, or all."
+        ),
         "accept": Param(
             None,
             type=["null", "string"],
             title="Accept anomalies",
-            description="The partitions to let through in spite of their anomalies, with commas between them.",
+            description="The blocked partitions to let through as they are, with commas between them, or `all`.",
         ),
     }
     if spec.partition:
@@ -102,6 +105,19 @@ def _publish_dag(spec: Spec, staged: Asset, ingest_id: str, max_wait: timedelta,
             "refit": _switch("Refit", "Fit the transform again, and convert the shards whose values change."),
             "reset_vocabulary": _switch("Reset vocabularies", "Renumber tokens. Trained embeddings no longer fit."),
             "allow_shrink": _switch("Allow shrinking", "Publish a release that has under half of the last one's rows."),
+            "rollback": Param(
+                None,
+                type=["null", "integer"],
+                minimum=1,
+                title="Roll back to release",
+                description="Publish the rows of this earlier release. The Release tab shows what that would change.",
+            ),
+            "partitions": Param(
+                None,
+                type=["null", "string"],
+                title="Partitions to roll back",
+                description="With commas between them. Default: all.",
+            ),
         },
         "description": f"Fits, converts, commits and announces releases of {spec.name}.",
         "doc_md": _PUBLISH_DOC.format(name=spec.name, file=spec.file),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from shardline.airflow.tasks import call, failing_for_good, for_dags, location, log, partition_ranges
+from shardline.airflow.tasks import call, failing_for_good, for_dags, location, log, names_in, partition_ranges
 from shardline.results import Findings
 from shardline.spec import Spec
 from shardline.wording import counted, listed
@@ -49,10 +49,10 @@ def validate(spec: str, extracted: dict[str, Any]) -> dict[str, list[str]]:
             findings=Findings(refused=extracted["refused"]),
         )
         form, backfill = context["params"], context["dag_run"].run_type == "backfill"
-        accept = (form["accept"] or "").replace(",", " ").split()
-        return api.validate(
-            loaded, caller, earlier, allow_shrink=form["allow_shrink"], accept=accept, backfill=backfill
-        )
+        approvals = {"allow_shrink": form["allow_shrink"], "accept": names_in(form["accept"])}
+        # A trigger without dates has an interval too, which its form filled in.
+        dated = backfill or isinstance(period_of(loaded, context["dag_run"], form), api.Dates)
+        return api.validate(loaded, caller, earlier, backfill=backfill, dated=dated, **approvals)
 
     result = call(command, spec)
     if result.ingest.staged:
@@ -111,4 +111,4 @@ def period_of(spec: Spec, run: Any, form: Mapping[str, Any]) -> "api.Dates | api
     # The trigger form fills in a logical date by itself, and with it an interval that nobody asked for.
     if start == end or (dates != api.Dates() and run.run_type not in ("scheduled", "backfill")):
         return dates
-    return api.Interval(start, end, scheduled=run.run_type == "scheduled")
+    return api.Interval(start, end, scheduled=run.run_type == "scheduled", backfill=run.run_type == "backfill")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from shardline.airflow.tasks import call, failing_for_good, for_dags, location, log, partition_ranges
+from shardline.airflow.tasks import as_task, call, failing_for_good, for_dags, location, log, names_in, partition_ranges
 from shardline.errors import RetryableError
 from shardline.spec import load_spec
 from shardline.wording import counted, spans
@@ -46,31 +46,23 @@ def wait_for_ingest(dag_id: str, max_wait: float) -> bool:
 
 def fit(spec: str) -> None:
     """Builds a new transform, if the refit policy or the form asks for one."""
-    _publish_until("fit", spec)
+    if not _is_rollback():
+        _publish_until("fit", spec)
 
 
 def convert(spec: str) -> None:
     """Writes the shards that the last release does not have."""
-    _publish_until("convert", spec)
+    if not _is_rollback():
+        _publish_until("convert", spec)
 
 
 def commit(spec: str) -> list[dict[str, Any]]:
-    """Makes the release, if anything has changed, and lists the releases that are not announced yet."""
+    """Makes the release if anything has changed, or rolls back. It lists the releases that are not announced yet."""
     from shardline import api
 
-    result = _publish_until("commit", spec)
-    if result.findings.held:
-        raise AirflowFailException(for_dags(result.findings.held))
-    if result.published:
-        log.info("Published %s@%s: %s.", result.dataset, result.version, counted(result.rows.written, "row"))
-        log.info("Partitions: %s converted, %s reused.", result.partitions.converted, result.partitions.reused)
-        log.info("Shards: %s written, %s reused.", result.shards.written, result.shards.reused)
-    else:
-        log.info("Nothing has changed, so there is no new release.")
-    if result.partitions.blocked:
-        log.warning("Blocked: %s.", partition_ranges(spec, result.partitions.blocked))
+    name = _roll_back(spec) if _is_rollback() else _commit(spec)
     with failing_for_good():
-        return [release.as_json() for release in api.unannounced(result.dataset, location())[:_MOST_ANNOUNCEMENTS]]
+        return [release.as_json() for release in api.unannounced(name, location())[:_MOST_ANNOUNCEMENTS]]
 
 
 def announce(name: str, release: dict[str, Any]) -> None:
@@ -110,3 +102,50 @@ def _publish_until(step: "api.LastStep", spec: str) -> "api.PublishResult":
     form = get_current_context()["params"]
     request = api.RefitRequest(form["refit"], form["reset_vocabulary"])
     return call(partial(api.publish_until, step, request=request, allow_shrink=form["allow_shrink"]), spec)
+
+
+def _commit(spec: str) -> str:
+    result = _publish_until("commit", spec)
+    if result.findings.held:
+        raise AirflowFailException(for_dags(result.findings.held))
+    if result.published:
+        log.info("Published %s@%s: %s.", result.dataset, result.version, counted(result.rows.written, "row"))
+        log.info("Partitions: %s converted, %s reused.", result.partitions.converted, result.partitions.reused)
+        log.info("Shards: %s written, %s reused.", result.shards.written, result.shards.reused)
+    else:
+        log.info("Nothing has changed, so there is no new release.")
+    if result.partitions.blocked:
+        log.warning("Blocked: %s.", partition_ranges(spec, result.partitions.blocked))
+    return result.dataset
+
+
+def _is_rollback() -> bool:
+    form = get_current_context()["params"]
+    if form["partitions"] and form["rollback"] is None:
+        raise AirflowFailException('"Partitions to roll back" needs "Roll back to release". Trigger a new run.')
+    return form["rollback"] is not None
+
+
+def _roll_back(spec: str) -> str:
+    from shardline import api
+
+    context = get_current_context()
+    form, by = context["params"], context["dag_run"].triggering_user_name or context["dag_run"].run_id
+    with as_task(spec) as (loaded, caller):
+        reference, partitions = f"{loaded.name}@{form['rollback']}", names_in(form["partitions"])
+        result = api.rollback(reference, caller, partitions, by=by, runner=loaded.runner)
+    for note in result.notes:
+        log.warning("%s", for_dags(note))
+    if result.published:
+        changed = partition_ranges(spec, result.changed) or "no rows"
+        log.info(
+            "Published %s@%s, rolled back to %s by %s. It changes %s.",
+            result.dataset,
+            result.version,
+            result.to,
+            by,
+            changed,
+        )
+    else:
+        log.info("The newest release has those rows already.")
+    return result.dataset

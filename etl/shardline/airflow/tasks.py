@@ -144,20 +144,31 @@ def failing_for_good() -> Iterator[None]:
         raise AirflowFailException(f"{type(error).__name__}: {error}") from error
 
 
-def call(command: Callable[[Spec, "api.Caller"], R], spec_file: str, *, reads_source: bool = False) -> R:
-    """Runs one of `api`'s commands as the present task, and logs its notes."""
+@contextmanager
+def as_task(spec_file: str, *, reads_source: bool = False) -> Iterator[tuple[Spec, "api.Caller"]]:
+    """What one of `api`'s commands needs to run as the present task."""
     from shardline import api
 
     context = get_current_context()
     run = context["dag_run"]
     with _killed_after(context["task"].execution_timeout), _library_output(), failing_for_good():
         spec = _with_connection(load_spec(spec_file), needed=reads_source)
-        result = command(spec, api.Caller(location(), _LoggedProgress(), run.dag_id, run.run_id))
+        yield spec, api.Caller(location(), _LoggedProgress(), run.dag_id, run.run_id)
+
+
+def call(command: Callable[[Spec, "api.Caller"], R], spec_file: str, *, reads_source: bool = False) -> R:
+    """Runs a command that takes a spec, and logs its notes."""
+    with as_task(spec_file, reads_source=reads_source) as (spec, caller):
+        result = command(spec, caller)
     for note in result.findings.notes:
         log.info("%s", for_dags(note))
     for anomaly in result.findings.anomalies:
         log.warning("Anomaly in %s", anomaly.summary)
     return result
+
+
+def names_in(field: str | None) -> list[str]:
+    return (field or "").replace(",", " ").split()
 
 
 @contextmanager

@@ -14,7 +14,6 @@ def words_of_dags(dataset: str) -> Words:
         "catalog_or_variable": "SHARDLINE_CATALOG",
         "end": '"Last date"',
         "ingest": f"trigger {ingest}",
-        "ingest_allowing_shrink": f'trigger {ingest} with "Allow shrinking" ticked',
         "ingest_or_run": f"trigger {ingest} first",
         "publish_allowing_shrink": f'trigger {publish} with "Allow shrinking" ticked',
         "quarantine": "the Release tab has them, on each partition's page",

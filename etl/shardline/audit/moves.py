@@ -17,6 +17,8 @@ from shardline.store import Store
 from shardline.store.records import Staging
 
 _NEIGHBOURS = 28
+_FEWEST_NEIGHBOURS = 5
+"""Fewer do not show how much partitions differ, so none is called unusual against them."""
 _MOST_MOVES = 50
 _STANDS_OUT = 4.0
 _HIGHEST_SCORE = 1000  # that of a column which was constant
@@ -93,10 +95,9 @@ def largest_moves(
         for index in figures.largest(scores, odd):
             series, score = figures.series[index], float(scores[index])
             grade = odd.get(series.column, 0) if score > 1 else 0
+            distance = from_usual[index] if len(neighbours) >= _FEWEST_NEIGHBOURS else 0
             ranked.append(
-                _Candidate(
-                    grade, score, staging.partition, series, at, before[index], from_usual[index], earlier is None
-                )
+                _Candidate(grade, score, staging.partition, series, at, before[index], distance, earlier is None)
             )
         ranked = heapq.nlargest(_MOST_MOVES, ranked, key=lambda candidate: candidate[:3])
     return [candidate.move() for candidate in ranked]
@@ -125,7 +126,7 @@ class _Candidate(NamedTuple):
             after=after,
             added=self.added,
             score=self.score,
-            stands_out=self.grade > 0 or self.score >= _STANDS_OUT,
+            stands_out=self.grade > 0 or bool((self.from_usual if self.added else self.score) >= _STANDS_OUT),
             unusual=self.grade > 0 or bool(min(self.score, self.from_usual) >= _STANDS_OUT),
             message=f"{self.partition}: {series.subject} {how}.",
             text=f"{series.subject} {how}.",

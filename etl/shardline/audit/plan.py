@@ -14,7 +14,7 @@ from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
 from shardline.ingest.extract.tables import PendingDrops, pending_drops
 from shardline.ingest.periods import Dates, windows_in
-from shardline.ingest.stage.due import due_partitions
+from shardline.ingest.stage.due import due_partitions, named
 from shardline.publish.plan.builder import build_plan, serving_notes
 from shardline.publish.plan.explain import PlannedStep, PlanResult, explain_plan
 from shardline.publish.plan.inputs import RefitRequest
@@ -39,19 +39,21 @@ def plan_run(
     now = max(context.now, context.catalog.state.clock("ingest") or context.now)
     before = load_status(context, now)
     forced = ingest_steps.forced_partitions(context.spec, None if windows is None else [w.name for w in windows])
+    if context.spec.partition and windows is not None:
+        approvals = replace(approvals, dated=frozenset(forced))
     # A partition to accept may come with the drops that are not read yet.
     known = replace(approvals, accept=approvals.accept & {status.name for status in before.partitions})
-    due = due_partitions(before, forced, known if pending else approvals)
+    due = due_partitions(before, forced, known if pending else named(approvals, before))
     steps = [PlannedStep("read", name, reason) for name, reason in pending.items()]
 
     def explained(staged_in: RunContext, partitions: list[PartitionStatus], found: Findings, exact: bool) -> PlanResult:
         reasons = {one.name: one.key.difference(one.last_key) or "it is to be checked again" for one in partitions}
         validated = [PlannedStep("validate", name, reason) for name, reason in reasons.items()]
-        inputs = load_inputs(staged_in, request, allow_shrink=approvals.allow_shrink)
+        inputs = load_inputs(staged_in, request, allow_shrink=approvals.lets_shrink(None))
         result = explain_plan(inputs, build_plan(inputs), steps + validated, exact=exact)
         return replace(result, findings=found.followed_by(result.findings))
 
-    if not pending and not due:
+    if not (pending or due or approvals.accept):
         return explained(context, [], findings, exact=True)
     if obstacle := _obstacle(context, tables, before, due, rehearse):
         note = f"The ingest was not rehearsed, since {obstacle} What it stages may add to this plan."

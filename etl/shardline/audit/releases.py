@@ -70,7 +70,7 @@ def _named(drops: list[Drop]) -> set[tuple[str, str]]:
 # Lists a dataset's releases.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ListedRelease(ReleaseSummary):
     manifest: str
     tags: list[str]
@@ -142,6 +142,8 @@ class DagRunOutcome:
     """Whether its last step is on record. `recover` knows only the runs that gc has left."""
     error: str | None = None
     """That of its latest task, if it failed."""
+    in_vain: str | None = None
+    """Why the refit that it was asked for made no release."""
 
 
 def outcome_of(dataset: Dataset, dag_id: str, dag_run_id: str) -> DagRunOutcome:
@@ -151,11 +153,13 @@ def outcome_of(dataset: Dataset, dag_id: str, dag_run_id: str) -> DagRunOutcome:
     made = {release.run: release.version for release in dataset.catalog.releases.listing()}
     ingests = [run for run in runs if run.command in INGESTING]
     error = runs[-1].error_parts or runs[-1].error if runs and runs[-1].status == "failed" else None
-    ends = [r.ended_at for r in runs if r.command in ("validate", "commit") and r.status in ("done", "blocked")]
+    ends = [
+        r.ended_at for r in runs if r.command in ("validate", "commit", "rollback") and r.status in ("done", "blocked")
+    ]
     if not ingests:
         version = max((made[run.id] for run in runs if run.id in made), default=None)
-        return DagRunOutcome(version, ended=bool(ends), error=error)
+        return DagRunOutcome(version, ended=bool(ends), error=error, in_vain=runs[-1].outcome if runs else None)
     publishes = [found for end in ends if end and (found := history.first_run_after(end, _COMMITTING))]
     version = max((made[run.id] for run in publishes if run.id in made), default=None)
-    blocked = tuple(history.blocked_by([run.id for run in ingests]))
+    blocked = tuple(history.blocked_by(ingests))
     return DagRunOutcome(version, bool(publishes), blocked, bool(ends), error)

@@ -141,9 +141,10 @@ class Catalog(DatasetScope):
             self.overwrite(connection, pointers, rows)
         return {staging.partition for staging in won}
 
-    def reset_partitions(self, states: Mapping[str, PartitionState | None]) -> None:
-        """Points partitions at other stagings, or at none. Only safe under the exclusive lease."""
+    def reset_partitions(self, states: Mapping[str, PartitionState | None], new: Sequence[Staging] = ()) -> None:
+        """Points partitions at other stagings, which may be `new`, or at none. Only safe under the exclusive lease."""
         with self.writing() as connection:
+            self.insert(connection, tables.stagings, *(staging.model_dump() for staging in new))
             for name, state in states.items():
                 connection.execute(self.delete(tables.partitions, tables.partitions.c.partition == name))
                 if state:

@@ -87,11 +87,12 @@ class History(DatasetScope):
         rows = self.fetch(self.select(tables.runs, *wanted).order_by(runs.started_at).limit(1))
         return Run(**rows[0]) if rows else None
 
-    def blocked_by(self, run_ids: Collection[str]) -> list[str]:
-        """The partitions that some runs blocked, as far as gc has left those stagings."""
+    def blocked_by(self, runs: Collection[Run]) -> list[str]:
+        """The partitions that some runs blocked. Of one that was killed, only the stagings that gc has left tell."""
         stagings = tables.stagings.c
-        query = self.select(tables.stagings, stagings.run.in_(run_ids), stagings.reason.is_not(None))
-        return sorted({row["partition"] for row in self.fetch(query.with_only_columns(stagings.partition))})
+        query = self.select(tables.stagings, stagings.run.in_([run.id for run in runs]), stagings.reason.is_not(None))
+        staged = (row["partition"] for row in self.fetch(query.with_only_columns(stagings.partition)))
+        return sorted({*staged, *(name for run in runs for name in run.blocked or ())})
 
     def discard_except(self, staging_ids: Collection[str], drop_ids: Collection[str]) -> None:
         """Removes all other stagings, and the example of a bad cell from all other drops. Both may quote rows."""

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from shardline.catalog import tables
 from shardline.catalog.database import DatasetScope
 from shardline.formats.manifest import Manifest, ReleaseRows, Shard, known_fields
+from shardline.results import optional
 
 _RELEASE = tables.releases.c
 
@@ -17,6 +18,20 @@ M = TypeVar("M")
 
 
 @dataclass(frozen=True)
+class Holding:
+    """The releases that hold one staging. There is no `last_version` while the newest does."""
+
+    partition: str
+    staging: str
+    first_version: int
+    last_version: int | None
+    fingerprint: str | None
+    """None if gc has taken the staging."""
+    severe: bool
+    """Whether it has a severe anomaly."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReleaseSummary:
     partitions: int
     rows: ReleaseRows
@@ -26,6 +41,7 @@ class ReleaseSummary:
     created_at: str
     transform: str
     run: str
+    rollback: dict[str, Any] | None = optional()
 
 
 class Releases(DatasetScope):
@@ -63,7 +79,7 @@ class Releases(DatasetScope):
             "rows": asdict(manifest.rows),
             "splits": {name: split.records for name, split in manifest.splits.items()},
             "bytes": sum(shard.bytes for shard in manifest.shards),
-        }
+        } | ({"rollback": asdict(manifest.rollback)} if manifest.rollback else {})
         row = {"version": manifest.version, "created_at": manifest.created_at, "summary": summary}
         self.insert(connection, tables.releases, row | made_by | {"unwritten": unwritten, "announced": announced})
         if not connection.execute(
@@ -90,6 +106,17 @@ class Releases(DatasetScope):
         return {
             row["staging"]: row["first_version"] for row in self.fetch(self.select(tables.released_stagings, *within))
         }
+
+    def holdings(self, partition: str | None = None) -> list[Holding]:
+        """Of one partition or all, the oldest first."""
+        held, stagings = tables.released_stagings, tables.stagings
+        joined = held.outerjoin(
+            stagings, sa.and_(held.c.dataset == stagings.c.dataset, held.c.staging == stagings.c.id)
+        )
+        severe = sa.cast(stagings.c.findings, sa.Text).contains('"severe": true').label("severe")
+        query = self.select(held, *([] if partition is None else [held.c.partition == partition])).select_from(joined)
+        rows = self.fetch(query.add_columns(stagings.c.fingerprint, severe).order_by(held.c.first_version))
+        return [known_fields(Holding, row, severe=bool(row["severe"])) for row in rows]
 
     def backdate(self, connection: sa.Connection, first_versions: Mapping[str, int]) -> None:
         """After a restore, tells that some stagings were held by releases that gc has removed, too."""

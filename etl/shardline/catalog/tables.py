@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, Text
 
-REVISION = "0006"
+REVISION = "0007"
 VERSION_TABLE = "shardline_version"
 
 metadata = sa.MetaData()
@@ -44,8 +44,8 @@ runs = _table(
     "runs",
     "id",
     *_required(Text, "command", "spec", "status", "started_at"),
-    *_optional(Text, "ended_at", "error", "dag_id", "dag_run_id"),
-    *_optional(JSON, "error_parts"),
+    *_optional(Text, "ended_at", "error", "dag_id", "dag_run_id", "outcome"),
+    *_optional(JSON, "error_parts", "blocked"),
 )
 drops = _table(
     "drops",

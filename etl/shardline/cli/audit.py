@@ -226,6 +226,12 @@ def _show_releases(console: Console, result: "api.ReleasesResult") -> None:
     ]
     if rows:
         show_table(console, ["version", "created (UTC)", "partitions", "rows", "size", "transform", "tags"], rows)
+    for release in result.releases:
+        if undone := release.rollback:
+            say(
+                console,
+                f"In {release.version}, {undone['by']} rolled back to {undone['to']}: {listed(undone['partitions'])}",
+            )
     if result.trial_of or result.trials:
         say(
             console, f"\nA trial of {result.trial_of}." if result.trial_of else f"\nTrials: {listed(result.trials, 20)}"

@@ -102,9 +102,11 @@ def _show_plan(console: Console, result: "api.PlanResult") -> None:
 Start = Annotated[str | None, typer.Option(metavar="DATE", help="Rebuild the partitions from this date.")]
 End = Annotated[str | None, typer.Option(metavar="DATE", help="Rebuild the partitions up to and with this date.")]
 AllowShrink = Annotated[
-    bool, typer.Option("--allow-shrink", help="Let a partition, or the release, lose over half its rows.")
+    bool, typer.Option("--allow-shrink", help="Let partitions lose over half their rows: those of the dates, or all.")
 ]
-Accept = Annotated[list[str] | None, typer.Option(metavar="PARTITION", help="Accept its anomalies. Repeatable.")]
+Accept = Annotated[
+    list[str] | None, typer.Option(metavar="PARTITION", help="Let it pass as it is, or `all`. Repeatable.")
+]
 Rehearse = Annotated[
     bool | None,
     typer.Option(help="Try the ingest on a scratch copy. Default: if it reads little.", show_default=False),
@@ -175,7 +177,7 @@ def publish(
     return api.publish(load(spec, runner, beam_option), caller, request, allow_shrink=allow_shrink)
 
 
-@command(_show_plan, problems_fail=False)
+@command(_show_plan)
 def plan(
     caller: "api.Caller",
     spec: SpecFile,

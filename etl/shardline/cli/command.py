@@ -46,9 +46,7 @@ def _common(
     """Lends its parameters to every command."""
 
 
-def command(
-    show: Callable[[Console, R], None], *, problems_fail: bool = True
-) -> Callable[[Callable[..., R]], Callable[..., None]]:
+def command(show: Callable[[Console, R], None]) -> Callable[[Callable[..., R]], Callable[..., None]]:
     """Makes a command of a function that takes a Caller and returns a result. The result's problems give exit 3."""
 
     def decorate(function: Callable[..., R]) -> Callable[..., None]:
@@ -71,7 +69,7 @@ def command(
                 else:
                     show(out, result)
                 say_each(err, result.problems, 10, label="!", style="bold red")
-            raise typer.Exit(DataError.exit_code if problems_fail and result.problems else 0)
+            raise typer.Exit(DataError.exit_code if result.problems else 0)
 
         own = list(inspect.signature(function).parameters.values())[1:]
         parameters = [*own, *inspect.signature(_common).parameters.values()]

@@ -1,5 +1,7 @@
 """The commands that look after a store."""
 
+import getpass
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -214,4 +216,39 @@ def forget(
     return api.forget(load(spec), caller, file)
 
 
-COMMANDS = [verify, tag, gc, forget, erase, discard, recover]
+def _show_rollback(console: Console, result: "api.RollbackResult") -> None:
+    say_each(console, result.notes, 12, label="-", style="yellow")
+    release = f"{result.dataset}@{result.version}"
+    if not result.published:
+        say(console, f"Nothing to publish: {release} has those rows already.", style="bold")
+    else:
+        say(console, f"Published {release}, rolled back to release {result.to}", style="bold green")
+        say(console, f"  changed     {listed(result.changed) or 'no rows'}")
+        say(console, f"  rows        {accounting(result.rows)}")
+        say(console, f"  manifest    {result.manifest}")
+    if blocked := result.partitions.blocked:
+        say(console, f"Blocked until the source changes, or you run with --accept: {listed(blocked)}")
+
+
+@command(_show_rollback)
+def rollback(
+    caller: "api.Caller",
+    reference: Annotated[str, typer.Argument(metavar="NAME@VERSION", help="The good release, by number or tag.")],
+    partition: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this partition. Repeatable. Default: all.")
+    ] = None,
+) -> "api.RollbackResult":
+    """Publish partitions as an earlier release had them."""
+    from shardline import api
+
+    return api.rollback(reference, caller, partition or [], by=_user())
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"user {os.getuid()}"
+
+
+COMMANDS = [verify, tag, rollback, gc, forget, erase, discard, recover]

@@ -20,9 +20,9 @@ _FIRST_PARSING_KEYS = (
 )
 
 
-def drops_key(settings: str, drops: Iterable[Drop], version: int | None = None) -> str:
-    """The version is no part of the settings, so a blocked partition keeps its last good rows when it is raised."""
-    return _drops_key(version or STEP_VERSIONS[BUILD], settings, *_contents(drops))
+def drops_key(settings: str, drops: Iterable[Drop], rules: tuple[str, ...] = (), version: int | None = None) -> str:
+    """The version and the `rules` are no part of the settings, so a blocked partition keeps its last good rows."""
+    return _drops_key(version or STEP_VERSIONS[BUILD], settings, rules, *_contents(drops))
 
 
 class FirstKeys:
@@ -45,7 +45,7 @@ class FirstKeys:
             if not self._has_same_null_rules(staging.run):
                 return staging
             is_current = staging.inputs == digest(staging.settings, _contents(drops))
-            keys = {"settings": settings, "inputs": drops_key(settings, drops, 1) if is_current else ""}
+            keys = {"settings": settings, "inputs": drops_key(settings, drops, version=1) if is_current else ""}
             self.found[staging.id] = keys
             return staging.model_copy(update=keys)
 
@@ -103,5 +103,5 @@ def _contents(drops: Iterable[Drop]) -> list[tuple[str | None, ...]]:
 
 
 @lru_cache(2**17)  # a run asks for every partition several times
-def _drops_key(version: int, settings: str, *drops: tuple[str | None, ...]) -> str:
-    return digest(version, settings, drops)
+def _drops_key(version: int, settings: str, rules: tuple[str, ...], *drops: tuple[str | None, ...]) -> str:
+    return digest(version, settings, drops, *rules)

@@ -8,8 +8,10 @@ from typing import Any
 from shardline.dataset.runs import RunContext
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats import paths
-from shardline.formats.values import PathValues, agree, path_values
+from shardline.formats.values import PathValues, agree
 from shardline.sources.base import Source
+from shardline.spec import Spec
+from shardline.spec.source import FileSource
 from shardline.store.records import Drop, new_id, timestamp
 from shardline.wording import listed
 
@@ -31,9 +33,9 @@ def newest_by_name(ledger: Iterable[Drop], lookup: str | None = None) -> dict[st
 
 
 def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
-    """The drops whose rows count: the active ones, and of copies the first whose folders give the most values."""
+    """The drops whose rows count: the active ones, and of copies the first whose name tells most of its place."""
     counting, places = [], dict[tuple[str, str | None], dict[tuple[str, ...], set[PathValues]]]()
-    active = ((path_values(drop.name), drop) for drop in drops if drop.state == "active")
+    active = ((drop.place, drop) for drop in drops if drop.state == "active")
     for values, drop in sorted(active, key=lambda pair: (-len(pair[0]), pair[1].name)):
         by_keys = places.setdefault(drop.identity, {})
         # Thousands of folders may each hold the same empty file, so those with the same keys are looked up at once.
@@ -43,6 +45,15 @@ def counting_drops(drops: Iterable[Drop]) -> list[Drop]:
             alike.add(values)
             counting.append(drop)
     return sorted(counting, key=lambda drop: drop.name)
+
+
+def without_overwritten(table: Spec, drops: Iterable[Drop]) -> tuple[list[Drop], list[Drop]]:
+    """The drops that count, and the earlier versions of files that would under `append: true`."""
+    active = [drop for drop in drops if drop.state == "active"]
+    if isinstance(table.source, FileSource) and table.source.append:
+        return counting_drops(active), []
+    present = counting_drops(drop for drop in active if not drop.is_earlier_version)
+    return present, [drop for drop in active if drop.is_earlier_version]
 
 
 def stored_content(context: RunContext, drop: Drop) -> str | None:

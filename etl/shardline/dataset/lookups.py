@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.ledger import counting_drops, entries_of
+from shardline.dataset.ledger import entries_of, without_overwritten
 from shardline.dataset.revocations import Revocations
 from shardline.dataset.runs import RunContext
 from shardline.errors import UsageError
@@ -22,7 +22,7 @@ def lookup_states(context: RunContext, ledger: list[Drop], revocations: Revocati
     """`ledger` is `Catalog.ledger`."""
     states = {}
     for name, source in context.lookups.items():
-        drops = counting_drops(entries_of(context.of_lookup(name), ledger).values())
+        drops, _ = without_overwritten(source.spec, entries_of(context.of_lookup(name), ledger).values())
         unreadable = {drop.id: drop for drop in drops if drop.settings != source.settings(drop.name)}
         states[name] = LookupState(
             drops=[drop for drop in drops if drop.id not in unreadable],

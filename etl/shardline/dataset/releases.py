@@ -52,9 +52,9 @@ def release_of(dataset: Dataset, reference: str) -> Manifest:
         return dataset.manifest(versions[-1])
     version = int(wanted) if wanted.isdecimal() else tags_of(dataset).get(wanted)
     if version not in versions:
-        raise UsageError(
-            f"{dataset.name} has no release {wanted!r}. List them with `shardline releases {dataset.name}`."
-        )
+        is_collected = version is not None and 0 < version < versions[-1]
+        fault = f"@{version} has been removed by gc" if is_collected else f" has no release {wanted!r}"
+        raise UsageError(f"{dataset.name}{fault}. List the releases with `shardline releases {dataset.name}`.")
     return dataset.manifest(version)
 
 

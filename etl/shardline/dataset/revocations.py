@@ -8,6 +8,7 @@ from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import give_same_cells, new_entry, newest_by_name, record_entries, stored_content
 from shardline.dataset.runs import RunContext
 from shardline.erasures.records import Erasures, load_erasures
+from shardline.formats.names import file_of
 from shardline.lookups.state import forgotten_within
 from shardline.store.records import Drop, Staging, timestamp
 
@@ -34,6 +35,7 @@ class Revocations:
         """`tombstones` is `Catalog.tombstones`: a forgotten drop stays so when its name gets other content."""
         self._tombstones, self._erased = tombstones, frozenset(erasures.pending.stagings)
         self._last_forgotten = {drop.name: drop for drop in tombstones if not drop.lookup}
+        self._forgotten_versions = [drop for drop in self._last_forgotten.values() if drop.is_earlier_version]
         causes = {state: cause for cause, state in _STATES.items()}
         newest = newest_by_name(ledger).values()
         self._by_name = {drop.name: Revocation(causes[drop.state], drop) for drop in newest if drop.state in causes}
@@ -50,6 +52,10 @@ class Revocations:
                 found[name] = Revocation("forget", last)
             elif name in self._by_name:
                 found[name] = self._by_name[name]
+        for version in self._forgotten_versions:  # a staging from before the overwrite has it under the file's name
+            is_held = file_of(version.name) in staging.drops and staging.partition in version.fragments
+            if is_held and version.recorded_at > staging.created_at:
+                found[file_of(version.name)] = Revocation("forget", version)
         return found
 
     def have_erased_from(self, staging: Staging) -> bool:

@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 from shardline.catalog import PartitionState
 from shardline.dataset.keys import FirstKeys, drops_key
-from shardline.dataset.ledger import counting_drops, entries_of
+from shardline.dataset.ledger import entries_of, without_overwritten
 from shardline.dataset.lookups import lookup_states
 from shardline.dataset.revocations import Revocations
 from shardline.dataset.runs import RunContext
 from shardline.formats.digest import digest
+from shardline.formats.names import natural_order
 from shardline.lookups.state import LookupState, forgotten_within
 from shardline.spec import ALL, Spec
 from shardline.spec.settings import BuildSettings
+from shardline.spec.source import FileSource
 from shardline.spec.windows import Window
-from shardline.store.records import ANOMALY_KINDS, Drop, Staging
+from shardline.store.records import Drop, Finding, Staging, subject_of
 from shardline.wording import counted, listed, stretches
 
 _RECENT = 14
@@ -63,7 +65,8 @@ class InputKey(NamedTuple):
     """Whether rows that the attempt holds have been erased."""
     ended: bool
     """The checks of a partition that has not ended are lenient."""
-    held_for_anomalies: bool
+    held: bool
+    """Whether what blocked the attempt would still do so. A key that no build reads, such as `mirror`, may lift it."""
 
     def difference(self, last: "InputKey | None") -> str | None:
         """Why a partition with this key is due."""
@@ -88,7 +91,9 @@ class PartitionStatus:
     """Its span of time, unless the spec has no `partition`."""
     ended: bool
     drops: list[Drop]
-    """The drops that have rows for it, in the order of their names."""
+    """The drops that have rows for it, in the order of their names. Under `key` that is the natural order."""
+    overwritten: list[Drop]
+    """The earlier versions of files that had rows for it, while the spec does not say whether those count."""
     starts: dict[str, int | None]
     """The dated splits that reach it, and the epoch second at which each begins if that is inside it."""
     key: InputKey
@@ -153,11 +158,12 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     states, entries = catalog.partitions(), catalog.ledger()
     ledger = entries_of(context, entries)
     revocations = Revocations(ledger.values(), catalog.tombstones(), context.erasures)
-    lookups, counting = lookup_states(context, entries, revocations), counting_drops(ledger.values())
-    members: dict[str, list[Drop]] = {name: [] for name in states}
-    for drop in counting:
-        for name in drop.fragments:
-            members.setdefault(name, []).append(drop)
+    lookups = lookup_states(context, entries, revocations)
+    counting, earlier = without_overwritten(spec, ledger.values())
+    undecided = isinstance(spec.source, FileSource) and spec.source.append is None and not spec.source.mirror
+    overwritten = _by_partition(earlier if undecided else [])
+    ordered = sorted(counting, key=lambda drop: natural_order(drop.name)) if spec.key else counting
+    members: dict[str, list[Drop]] = {name: [] for name in (*states, *overwritten)} | _by_partition(ordered)
     windows = _windows(spec, members)
     causes = {name: revocations.causes(state.good) for name, state in states.items()}
     # A partition whose delivery was cut keeps its last good rows, and so its weight.
@@ -176,15 +182,17 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
         if state := states.get(name):
             state = states[name] = first_keys.rekeyed(state, own, starts, members[name])
         ended = window is None or window.end <= now
-        key, last_key = InputKey(own, drops_key(own, members[name]), {}, False, ended, False), None
+        key, last_key = InputKey(own, drops_key(own, members[name], settings.rules), {}, False, ended, False), None
         if state:
-            key, last_key = _keys(key, state, spec, lookups, revocations)
+            key = key._replace(held=_is_held(spec, state.attempt, overwritten.get(name, [])))
+            key, last_key = _keys(key, state, lookups, revocations)
         partitions.append(
             PartitionStatus(
                 name=name,
                 window=window,
                 ended=ended,
                 drops=members[name],
+                overwritten=overwritten.get(name, []),
                 starts=starts,
                 key=key,
                 last_key=last_key,
@@ -197,8 +205,32 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     return DatasetStatus(partitions, states, counting, ledger, revocations, anchor, lookups, settings, first_keys.found)
 
 
+def is_blocking(spec: Spec, anomaly: Finding) -> bool:
+    """Whether the spec blocks new rows for it. Rows that count twice are wrong whatever `anomalies` says."""
+    return anomaly.kind == "repeats" or spec.anomalies == "block" or (anomaly.severe and spec.anomalies == "severe")
+
+
+def _is_held(spec: Spec, attempt: Staging, overwritten: list[Drop]) -> bool:
+    def still_blocks(finding: Finding) -> bool:
+        if finding.kind == "overwritten":
+            return any(subject_of(drop.name) == finding.subject for drop in overwritten)
+        if finding.kind == "replaced":
+            return isinstance(spec.source, FileSource) and spec.source.mirror is None
+        return not finding.is_anomaly or is_blocking(spec, finding)
+
+    return any(still_blocks(finding) for finding in attempt.findings if finding.blocks)
+
+
+def _by_partition(drops: list[Drop]) -> dict[str, list[Drop]]:
+    found: dict[str, list[Drop]] = {}
+    for drop in drops:
+        for name in drop.fragments:
+            found.setdefault(name, []).append(drop)
+    return found
+
+
 def _keys(
-    key: InputKey, state: PartitionState, spec: Spec, lookups: Mapping[str, LookupState], revocations: Revocations
+    key: InputKey, state: PartitionState, lookups: Mapping[str, LookupState], revocations: Revocations
 ) -> tuple[InputKey, InputKey]:
     """The present key, completed by what the last attempt could reach, and that attempt's own."""
     attempt, now, then = state.attempt, {}, {}
@@ -207,11 +239,10 @@ def _keys(
             rows = lookup.fingerprint(join.reach)
             now[name] = rows, max(forgotten_within(lookup.tombstones, join.reach), join.forgotten)
             then[name] = rows if rows == state.confirmed.get(name) else join.state, join.forgotten
-    held = attempt.is_blocked_by(*ANOMALY_KINDS)
     erased, ended = revocations.have_erased_from(attempt), key.ended or not attempt.unended
     return (
-        InputKey(key.settings, key.drops, now, erased, ended, held and spec.anomalies == "block"),
-        InputKey(attempt.settings, attempt.inputs, then, False, not attempt.unended, held),
+        InputKey(key.settings, key.drops, now, erased, ended, key.held),
+        InputKey(attempt.settings, attempt.inputs, then, False, not attempt.unended, attempt.reason is not None),
     )
 
 

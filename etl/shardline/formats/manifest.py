@@ -106,6 +106,13 @@ class LookupEntry:
     sha256: str | None = None
 
 
+@dataclass(frozen=True)
+class Rollback:
+    to: int  # the release that it restores
+    partitions: list[str]  # those that it changes
+    by: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: int = FORMAT
@@ -126,6 +133,7 @@ class Manifest:
     lookups: dict[str, LookupEntry] | None = None
     spec: str | None = None
     run: str | None = None
+    rollback: Rollback | None = None
 
     @property
     def shards(self) -> list[Shard]:
@@ -160,6 +168,7 @@ class Manifest:
                 },
                 lookups={name: known_fields(LookupEntry, value) for name, value in raw.get("lookups", {}).items()}
                 or None,
+                rollback=known_fields(Rollback, raw["rollback"]) if "rollback" in raw else None,
             )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(

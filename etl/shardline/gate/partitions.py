@@ -1,40 +1,27 @@
 """The guards on a partition's rows. `admit` has them all, in their order, and writes nothing."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 
 from shardline.columns.expression_syntax import lookups_behind
-from shardline.dataset.status import PartitionStatus
-from shardline.gate.approvals import Approvals
+from shardline.dataset.status import PartitionStatus, is_blocking
+from shardline.gate.approvals import Approvals, is_like
 from shardline.gate.drops import RAISE_THE_LIMIT, over_limit
+from shardline.gate.files import overwritten, repeats, replaced
+from shardline.gate.history import PartitionHistory
+from shardline.gate.rollbacks import still_rolled_back
 from shardline.lookups.state import LookupState
 from shardline.profiles.anomalies import FEWEST_PEERS, Comparison
-from shardline.profiles.peers import Peers
+from shardline.profiles.severe import SevereComparison, biased_quarantine, respelled_class
 from shardline.profiles.sketches import ColumnSketch
 from shardline.sources.base import Source
 from shardline.spec import Spec
-from shardline.store.records import Baseline, Finding, Measurements, Staging
+from shardline.store.records import Finding, Measurements, Staging
 from shardline.wording import Control, Message, counted
 
 _FEWEST_LOST_ROWS = 10
-_FEWEST_REPEATED_ROWS = 3
-_DISTINCT_SHARE = 0.9
-
-
-@dataclass(frozen=True)
-class PartitionHistory:
-    """What a partition's new rows are judged by. Few need the two functions, so those read only when called."""
-
-    baseline: Baseline | None
-    redelivered: bool
-    """Whether a drop that the baseline counts has been replaced, or has left a mirror."""
-    transactional: bool
-    """Whether the source cannot be cut short, so that a partition which shrinks was meant to."""
-    peers: Peers | None
-    sketches: Callable[[Staging], Mapping[str, ColumnSketch]]
-    has_new_rows: Callable[[], bool]
-    """Whether a drop brings rows that the gate has never let through, in whichever partition they lay."""
 
 
 def unusable_inputs(
@@ -63,33 +50,43 @@ def admit(
     approvals: Approvals,
 ) -> list[Finding]:
     """The findings on a staging. It is blocked if one of them `blocks`."""
-    good, baseline = status.good, history.baseline
+    good = status.good
     has_fewer_rows = good is not None and staging.rows.written < good.rows.written
+    beside = history.peers.beside(status.window) if history.peers and status.window else []
+    earlier = [
+        *(history.baseline.approvals if history.baseline else ()),
+        *(one for peer in beside for one in peer.findings if one.accepted and one.severe and one.column),
+    ]
 
     def judged(finding: Finding, *, blocks: bool) -> Finding:
         finding = finding.model_copy(update={"partition": staging.partition})
-        accepted = approvals.covers(finding, baseline.approvals if baseline else (), has_fewer_rows=has_fewer_rows)
+        accepted = approvals.covers(finding, earlier, has_fewer_rows=has_fewer_rows)
         return finding.model_copy(update={"accepted": accepted, "blocks": blocks and not accepted})
 
     findings = []
-    for limit in chain(_limits(spec, status, staging, measured), _shrinking(status, staging, history)):
+    for limit in chain(
+        still_rolled_back(status, staging),
+        _limits(spec, status, staging, measured),
+        overwritten(status),
+        replaced(spec, status, history),
+        _shrinking(status, staging, history),
+    ):
         findings.append(judged(limit, blocks=True))
         if findings[-1].blocks:
             return findings
-    if spec.anomalies == "ignore" or not staging.rows.read:
+    if not staging.rows.read:
         return findings
     is_same = good is not None and good.fingerprint == staging.fingerprint
-    if good and is_same and good.unended != status.ended:
+    if good and is_same and good.unended != status.ended and spec.anomalies != "ignore":
         anomalies = [finding for finding in good.findings if finding.is_anomaly]
     else:
-        anomalies = [
-            *_repeats(measured),
-            *_odd_rows(status, staging, history),
-            *_odd_columns(spec, status, staging, history),
-        ]
+        anomalies = repeats(spec, status, measured, history)
+        if spec.anomalies != "ignore":
+            anomalies += [*_odd_rows(status, staging, history), *_odd_columns(spec, status, staging, history)]
+            anomalies += _odd_classes(spec, status, staging, history)
     # Rows that were let through once stay, whatever an edit of the spec or a revocation makes of them.
-    can_block = spec.anomalies == "block" and not is_same
     for anomaly in anomalies:
+        can_block = is_blocking(spec, anomaly) and not is_same
         is_new = can_block and (history.has_new_rows() or _is_from_changed_lookup(spec, status, staging, anomaly))
         findings.append(judged(anomaly, blocks=is_new))
     return findings
@@ -121,7 +118,7 @@ def _limits(spec: Spec, status: PartitionStatus, staging: Staging, measured: Mea
 def _shrinking(status: PartitionStatus, staging: Staging, history: PartitionHistory) -> Iterator[Finding]:
     """Guards against a delivery that was cut short. Rows that a revocation or an edit removes are meant to go."""
     baseline, rows = history.baseline, staging.rows
-    if baseline is None or status.stray or history.transactional:
+    if baseline is None or status.stray or history.transactional or _has_same_inputs(status.good, staging):
         return
     same_settings = baseline.settings == staging.settings
     is_intact = same_settings and not baseline.revoked
@@ -130,23 +127,23 @@ def _shrinking(status: PartitionStatus, staging: Staging, history: PartitionHist
         erased = sum(drop.erased_in(status.name) for drop in status.drops) - baseline.erased
         counts.append((baseline.written - (0 if is_intact else max(erased, 0)), rows.written))
     for before, after in [(before, after) for before, after in counts if 2 * after < before][:1]:
-        remedy = Message("Deliver it whole, or ", Control("ingest_allowing_shrink"), ".")
+        remedy = Message(
+            *("Deliver it whole, or ", Control("accept", status.name), ". "),
+            *(Control("allow_shrink"), " accepts every such loss."),
+        )
         yield Finding.of(
             "shrink", f"it would shrink from {before:,} to {after:,} rows.", remedy, seen=after, usual=before
         )
 
 
-def _repeats(measured: Measurements) -> Iterator[Finding]:
-    """Rows that repeat within their own drop, as those of a few coarse columns do, prove nothing."""
-    for repeat in measured.repeats:
-        is_telling = all(own >= _DISTINCT_SHARE * rows for own, rows in zip(repeat.distinct, repeat.rows, strict=True))
-        if is_telling and repeat.shared >= max(_FEWEST_REPEATED_ROWS, min(repeat.rows) / 2):
-            text = (
-                f"{counted(repeat.shared, 'row')} of {repeat.drops[1]} are in {repeat.drops[0]} too, and count twice. "
-                "If one replaces the other, `forget` that one, or set `key`."
-            )
-            yield Finding.of("repeats", text, seen=repeat.shared, rows=min(repeat.rows))
-            return
+def _has_same_inputs(good: Staging | None, staging: Staging) -> bool:
+    """Then only a correction of Shardline's own has changed its rows."""
+    return good is not None and good.drops == staging.drops and not _changed_lookups(good, staging)
+
+
+def _changed_lookups(good: Staging, staging: Staging) -> set[str]:
+    states = {name: join.state for name, join in good.lookups.items()}
+    return {name for name, join in staging.lookups.items() if join.state != states.get(name)}
 
 
 def _odd_rows(status: PartitionStatus, staging: Staging, history: PartitionHistory) -> Iterator[Finding]:
@@ -162,37 +159,64 @@ def _odd_rows(status: PartitionStatus, staging: Staging, history: PartitionHisto
 
 
 def _odd_columns(spec: Spec, status: PartitionStatus, staging: Staging, history: PartitionHistory) -> Iterator[Finding]:
-    peers = history.peers.of(status.window) if history.peers and status.window else []
+    """Each column's gravest anomaly: against the peers, or else against the partition's own earlier rows."""
+    peers, beside = [], []
+    if history.peers and status.window:
+        peers, beside = history.peers.of(status.window), history.peers.beside(status.window)
     good = status.publishable if status.publishable and status.publishable.rows.written else None
     if not staging.rows.written or (len(peers) < FEWEST_PEERS and good is None):
         return
-    others = [(peer, history.sketches(peer)) for peer in peers]
+    others = [(peer, history.sketches(peer)) for peer in sorted(peers, key=attrgetter("partition"))]
+    neighbours = [(peer, history.sketches(peer)) for peer in beside]
     before = history.sketches(good) if good and good.fingerprint != staging.fingerprint else {}
-    were_odd = {finding.column for finding in good.findings} if good else set()
+    were_odd = {finding.column for finding in good.findings if not finding.accepted} if good else set()
     few_keys = {name for name, join in staging.lookups.items() if join.few_keys}
     for name, own in history.sketches(staging).items():
-        column = spec.columns[name]
+        column, usual = spec.columns[name], _usual(name, others)
         shared = bool(few_keys) and column.role != "label" and not few_keys.isdisjoint(lookups_behind(spec, name))
-        comparison = Comparison(name, column, own, _usual(name, others), unended=not status.ended, shared=shared)
-        found = comparison.anomaly()
-        if found is None and good and name in before and name not in were_odd:
+        comparisons = [Comparison(name, column, own, usual, unended=not status.ended, shared=shared)]
+        if good and name in before and name not in were_odd:
             unended = good.unended or not status.ended
-            found = replace(comparison, peers=[before[name]], earlier=True, unended=unended).anomaly()
+            comparisons.append(replace(comparisons[0], peers=[before[name]], earlier=True, unended=unended))
+        gravest = comparisons[0 if len(usual) >= FEWEST_PEERS else -1]
+        alike = [one[name] for peer, one in neighbours if name in one and not _is_odd(peer, name)]
+        comparisons.insert(0, SevereComparison(**vars(gravest), neighbours=alike))
+        if found := next(filter(None, (comparison.anomaly() for comparison in comparisons)), None):
+            yield found
+
+
+def _odd_classes(spec: Spec, status: PartitionStatus, staging: Staging, history: PartitionHistory) -> Iterator[Finding]:
+    labels = [name for name, column in spec.columns.items() if column.role == "label" and not column.is_list]
+    for name in labels if staging.rows.written and (staging.rows.quarantined or history.classes) else ():
+        if (own := history.sketches(staging).get(name)) is None or not (own.tokens and own.tokens.complete):
+            continue
+        rows, found = staging.rows, None
+        if rows.quarantined:
+            share = rows.quarantined / (rows.quarantined + rows.written)
+            found = biased_quarantine(name, own.tokens.counts, history.quarantined(name), share)
+        if found is None and name in history.classes and history.peers and status.window:
+            sketches = (history.sketches(peer).get(name) for peer in history.peers.of(status.window))
+            usual = (token for one in sketches if one and one.tokens for token in one.tokens.counts)
+            found = respelled_class(name, own.tokens.counts, {*history.classes[name], *usual})
         if found:
             yield found
+
+
+def _is_odd(peer: Staging, column: str) -> bool:
+    return any(one.column == column and not one.accepted for one in peer.findings)
 
 
 def _usual(column: str, peers: list[tuple[Staging, Mapping[str, ColumnSketch]]]) -> list[ColumnSketch]:
     """Leaves out the peers in which the column was odd, unless that was accepted or has become the rule."""
     having = [(peer, sketches[column]) for peer, sketches in peers if column in sketches]
-    normal = [sketch for peer, sketch in having if all(one.column != column or one.accepted for one in peer.findings)]
+    normal = [sketch for peer, sketch in having if not _is_odd(peer, column)]
     return normal if len(having) - len(normal) < FEWEST_PEERS else [sketch for _, sketch in having]
 
 
 def _is_from_changed_lookup(spec: Spec, status: PartitionStatus, staging: Staging, anomaly: Finding) -> bool:
     """Whether a lookup's new rows may have caused an anomaly that the last good rows lacked."""
     good = status.publishable
-    if good is None or any((old.column, old.kind) == (anomaly.column, anomaly.kind) for old in good.findings):
+    if good is None or any(is_like(anomaly, old) for old in good.findings):
         return False
-    changed = {name for name, join in staging.lookups.items() if join.state != good.lookups[name].state}
+    changed = _changed_lookups(good, staging)
     return bool(changed.intersection(lookups_behind(spec, anomaly.column) if anomaly.column else changed))

@@ -93,9 +93,16 @@ class ReleaseContents:
         }
 
     def same_partitions(self, release: Manifest) -> bool:
-        """Whether a release has the same rows and row counts, whichever run staged them."""
-        held = {name: (partition.fingerprint, partition.rows) for name, partition in release.partitions.items()}
-        return held == {staging.partition: (staging.fingerprint, staging.rows) for staging in self.stagings}
+        """Whether a release has the same rows and row counts, whichever run staged them.
+
+        A row that is both filtered and a duplicate may count as either.
+        """
+
+        def figures(one: Partition | Staging) -> tuple[object, ...]:
+            return one.fingerprint, one.rows.read, one.rows.written, one.rows.quarantined
+
+        held = {name: figures(partition) for name, partition in release.partitions.items()}
+        return held == {staging.partition: figures(staging) for staging in self.stagings}
 
 
 def choose_contents(spec: Spec, status: DatasetStatus) -> ReleaseContents:
@@ -141,9 +148,17 @@ class ShrinkInputs:
     """What an ingest was allowed to leave of the release that was the newest then."""
 
 
-def approve_shrunk_release(dataset: Dataset, rows: int) -> None:
-    """Lets the publish that follows an ingest go down to its rows. That ends with the next release."""
-    finding = Finding.of("shrink", "", seen=rows, release=dataset.catalog.releases.newest() or 0)
+def approve_losses(dataset: Dataset, status: DatasetStatus, approvals: Approvals) -> None:
+    """Lets the publish that follows an ingest lose what that was allowed to. This ends with the next release."""
+    goods = {one.name: one.publishable for one in status.partitions if one.in_window}
+    losing = {name for name in goods if approvals.lets_shrink(name) or name in approvals.accept}
+    if not losing or (last := dataset.newest()) is None:
+        return
+    rows = {name: good.rows.written if good else 0 for name, good in goods.items()}
+    for name, partition in () if approvals.lets_shrink(None) else last.partitions.items():
+        if name not in losing:
+            rows[name] = max(rows.get(name, 0), partition.rows.written)
+    finding = Finding.of("shrink", "", seen=sum(rows.values()), release=last.version)
     dataset.update_state("approvals", {"release": finding.model_copy(update={"accepted": True}).model_dump()})
 
 
@@ -184,6 +199,18 @@ def release_finding(
     return admit_release(inputs, approvals)
 
 
+def all_filtered(spec: Spec, contents: ReleaseContents) -> Finding | None:
+    """A release without rows is never made, so a rule that leaves none must not pass in silence."""
+    rules = ["`where`"] if spec.where else []
+    rules += [f"`on_null: drop` of {name}" for name, column in spec.columns.items() if column.on_null == "drop"]
+    if contents.due or contents.rows.written or not (rules and contents.rows.filtered):
+        return None
+    text = (
+        f"Nothing was published: no row is left, and {contents.rows.filtered:,} are filtered by {' or '.join(rules)}."
+    )
+    return Finding.of("empty", text, "Correct the spec, or the source.")
+
+
 def admit_release(inputs: ShrinkInputs, approvals: Approvals) -> Finding:
     """Judges contents that have under half of the last release's rows."""
     before, after, earlier = inputs.last.rows.written, inputs.contents.rows.written, inputs.approval
@@ -199,7 +226,7 @@ def admit_release(inputs: ShrinkInputs, approvals: Approvals) -> Finding:
     if 2 * after >= before - sum(meant.values()):
         why = Message(f"because of {' and '.join(meant)}")
     elif was_approved or approvals.covers(finding):
-        why = Message("as ", Control("allow_shrink"), " lets it")
+        why = Message("and that loss was accepted")
     else:
         return finding
     passed = {"text": Message(f"This release has {sizes}, ", why, "."), "remedy": Message(), "blocks": False}

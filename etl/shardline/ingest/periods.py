@@ -38,6 +38,8 @@ class Interval:
     end: datetime
     scheduled: bool = False
     """Whether the schedule itself started the run, which then catches up on those that it missed."""
+    backfill: bool = False
+    """Whether it is one of a backfill's runs, which leave late rows to each other."""
 
     def windows(self, partitioning: Partitioning) -> list[Window]:
         return [window for window in partitioning.windows(self.start, self.end) if window.end <= self.end]
@@ -123,7 +125,7 @@ def _blocked_before(context: RunContext) -> list[str]:
     """What a run that was cleared had blocked. It may have caught up on those, and must now read their correction."""
     history, run = context.catalog.history, context.run
     tries = history.runs_of(run.dag_id or "", run.dag_run_id or "")
-    return history.blocked_by([earlier.id for earlier in tries])
+    return history.blocked_by(tries)
 
 
 def _named(partitioning: Partitioning, windows: list[Window]) -> str:

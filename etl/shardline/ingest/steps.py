@@ -50,7 +50,14 @@ class ValidateResult(IngestResult):
 
 
 def ingest(context: RunContext, dates: Dates, approvals: Approvals) -> IngestResult:
-    return validate(context, extract(context, dates), approvals)
+    extracted = extract(context, dates)
+    return validate(context, extracted, within_dates(context.spec, approvals, extracted))
+
+
+def within_dates(spec: Spec, approvals: Approvals, extracted: ExtractResult) -> Approvals:
+    """A run's leave to shrink is for the partitions of its dates, if it has any."""
+    is_dated = spec.partition and extracted.partitions is not None
+    return replace(approvals, dated=frozenset(extracted.partitions or ())) if is_dated else approvals
 
 
 def extract(context: RunContext, period: Dates | Interval) -> ExtractResult:
@@ -59,7 +66,7 @@ def extract(context: RunContext, period: Dates | Interval) -> ExtractResult:
     if scheduled and partitioning and isinstance(context.spec.source, SqlSource):
         missed = catch_up(context, context.catalog.state.clock("schedule"), scheduled.start)
         windows = [*missed.windows, *scheduled.windows(partitioning)]
-    result = sync_tables(context, windows)
+    result = sync_tables(context, windows, backfill=isinstance(period, Interval) and period.backfill)
     context.dataset.update_state("outcome", {"refused": result.findings.refused or None})
     context.dataset.update_state("clocks", {"schedule": scheduled.end.isoformat()} if scheduled else {})
     return replace(result, findings=Findings(missed.notes).followed_by(result.findings))
@@ -81,17 +88,19 @@ def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals
         }
     staged = stage_due_partitions(context, forced, approvals, extracted.findings.refused)
     context.workers.end_processes()
-    good = [staging for staging in staged.stagings.values() if staging.reason is None]
+    stagings = [staging for _, staging in sorted(staged.stagings.items())]
+    anomalies = [anomaly for staging in stagings for anomaly in staged.anomalies[staging.partition]]
+    good = [staging for staging in stagings if staging.reason is None]
     summary = IngestSummary(
         drops=extracted.drops,
         staged=[staging.partition for staging in good],
-        rejected=[staging.partition for staging in staged.stagings.values() if staging.reason],
+        rejected=[staging.partition for staging in stagings if staging.reason],
         rows=Rows.total(staging.rows for staging in good),
         differing=sum(staging.differing for staging in good),
         unmatched={name: sum(s.lookups[name].unmatched for s in good) for name in context.spec.lookups} or None,
     )
     notes = [*staged.notes, *_unmatched_notes(summary), *_notes(good)]
-    findings = extracted.findings.followed_by(Findings(notes, blocked=staged.blocked, anomalies=staged.anomalies))
+    findings = extracted.findings.followed_by(Findings(notes, blocked=staged.blocked, anomalies=anomalies))
     return IngestResult(dataset=context.spec.name, ingest=summary, findings=findings)
 
 

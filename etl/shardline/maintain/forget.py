@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from shardline.dataset.ledger import entries_of, find_name
+from shardline.dataset.ledger import entries_of, find_name, without_overwritten
 from shardline.dataset.revocations import drops_called, forget_content
 from shardline.dataset.runs import RunContext
 from shardline.errors import UsageError
+from shardline.formats.names import file_of
 from shardline.ingest.extract.images import image_holders, withdraw_image
 from shardline.ingest.steps import IngestResult, restage
 from shardline.store.records import Drop
@@ -19,6 +20,7 @@ def forget_file(context: RunContext, file: str) -> IngestResult:
     holders = image_holders(context, own)
     name = find_name(file, list(dict.fromkeys([*labels, *holders])), context.spec.name)
     if chosen := drops_called(context, name, entries):
+        chosen += [drop for drop in without_overwritten(context.spec, own.values())[1] if file_of(drop.name) == name]
         forgotten, notes = list(dict.fromkeys(label for drop in chosen for label in _forget_drop(context, drop))), []
     else:
         forgotten, notes = [name], withdraw_image(context, name, holders[name])

@@ -12,9 +12,9 @@ from shardline.profiles.sketches import TOP_TOKENS, ColumnSketch, Numbers, TopTo
 from shardline.results import AnomalyKind
 from shardline.spec import Column
 from shardline.store.records import Finding
-from shardline.wording import figure
+from shardline.wording import Message, figure
 
-_LEAST_G = 20.0
+LEAST_G = 20.0
 """Chance alone gives this G statistic about once in 130,000 times."""
 _BAND_WIDTHS = 2
 _WIDEST_MARGIN = 1.4
@@ -48,8 +48,8 @@ def _oddest_share(
     clear = (np.maximum(low - odds, odds - high) >= margin) | (shares == 0) | (shares == 1)
     pooled = sizes @ peers / sizes.sum()
     both = (shares * size + pooled * sizes.sum()) / (size + sizes.sum())
-    g = 2 * (size * _divergence(shares, both) + sizes.sum() * _divergence(pooled, both))
-    odd = outside & clear & (g >= _LEAST_G)
+    g = 2 * (size * divergence(shares, both) + sizes.sum() * divergence(pooled, both))
+    odd = outside & clear & (g >= LEAST_G)
     if not odd.any():
         return None
     index = int(np.argmax(np.where(odd, g * (1 + (shares > pooled)), 0)))  # what grew tells more than what shrank
@@ -60,7 +60,7 @@ def _log_odds(shares: Floats, sizes: Floats | float) -> Floats:
     return np.log((shares * sizes + 0.5) / ((1 - shares) * sizes + 0.5))
 
 
-def _divergence(shares: Floats, expected: Floats) -> Floats:
+def divergence(shares: Floats, expected: Floats) -> Floats:
     p, q = (np.clip(values, 1e-12, 1 - 1e-12) for values in (shares, expected))
     return p * np.log(p / q) + (1 - p) * np.log((1 - p) / (1 - q))
 
@@ -93,14 +93,17 @@ class Comparison:
         found = self._nulls()
         if found is None and not self._follows_the_calendar():
             found = (None if self.shared else self._tokens()) or self._values()
+        return self._of_column(found)
+
+    def _of_column(self, found: Finding | None) -> Finding | None:
         if found is None:
             return None
         is_of_labels = self.column.role == "label" and found.kind != "nulls"
         return found.model_copy(update={"column": self.name, "kind": "labels" if is_of_labels else found.kind})
 
-    def _share(self, kind: AnomalyKind, subject: str, odd: OddShare, of_rows: str | None = None) -> Finding:
-        figures = f"{_percent(odd.share)} {of_rows or self._of_rows}, {self._against(_percent(odd.usual))}"
-        return Finding.of(kind, f"{self.name} {subject} in {figures}.", seen=odd.share, usual=odd.usual)
+    def _share(self, kind: AnomalyKind, subject: str, share: float, usual: float, of: str | None = None) -> Finding:
+        figures = f"{percent(share)} {of or self._of_rows}, {self._against(percent(usual))}"
+        return Finding.of(kind, f"{self.name} {subject} in {figures}.", seen=share, usual=usual)
 
     @property
     def _fewest(self) -> int:
@@ -132,7 +135,7 @@ class Comparison:
     def _nulls(self) -> Finding | None:
         own, peers = self.own, np.array([[peer.nulls / peer.rows] for peer in self.peers])
         odd = self._odd(np.array([own.nulls / own.rows]), own.rows, peers, [peer.rows for peer in self.peers])
-        return None if odd is None else self._share("nulls", "is null", odd, "of rows")
+        return None if odd is None else self._share("nulls", "is null", odd.share, odd.usual, "of rows")
 
     def _tokens(self) -> Finding | None:
         peers = [(peer, peer.tokens) for peer in self.peers if peer.tokens]
@@ -169,8 +172,8 @@ class Comparison:
         odd = self._odd(np.array([share]), min(self.own.draws, own.weights.sum()), usual, sizes)
         if odd is None or odd.share < odd.usual:
             return None
-        example = _quoted(next(islice(own.counts, int(new.argmax()), None)))
-        return self._share("tokens", f"has a new value, such as {example},", odd)
+        example = quoted(next(islice(own.counts, int(new.argmax()), None)))
+        return self._share("tokens", f"has a new value, such as {example},", odd.share, odd.usual)
 
     def _token_mix(self, own: TopTokens, peers: list[tuple[ColumnSketch, TopTokens]]) -> Finding | None:
         label = self.column.role == "label"
@@ -188,8 +191,8 @@ class Comparison:
         if odd is None:
             return None
         token = tested[np.flatnonzero(steady)[odd.index]]
-        shown = token if self.column.raw_dtype != "string" else _quoted(token)
-        return self._share("tokens", f"is {shown}", odd)
+        shown = token if self.column.raw_dtype != "string" else quoted(token)
+        return self._share("tokens", f"is {shown}", odd.share, odd.usual).about(token)
 
     def _values(self) -> Finding | None:
         own, peers = self.own.numbers, [(peer, peer.numbers) for peer in self.peers if peer.numbers]
@@ -202,7 +205,7 @@ class Comparison:
             return None
         usual = float(np.median([numbers.mean for _, numbers in peers]))
         text = f"{shift.text} Its mean is {figure(own.mean)}, {self._against(figure(usual))}."
-        return Finding.of("values", text, **shift.numbers)
+        return shift.model_copy(update={"text": Message(text)})
 
     def _shift(self, own: Numbers, peers: list[tuple[ColumnSketch, Numbers]]) -> Finding | None:
         """Compares the shares of values on each side of the usual deciles, and far beyond the usual extremes."""
@@ -221,7 +224,9 @@ class Comparison:
         if odd is None:
             return None
         over, cut = divmod(int(steady[odd.index]), len(cuts))
-        return self._share("values", f"is {'over' if over else 'under'} {figure(cuts[cut])}", odd)
+        return self._share(
+            "values", f"is {'over' if over else 'under'} {figure(cuts[cut])}", odd.share, odd.usual
+        ).about(over)
 
     def _magnitude(self, own: Numbers, peers: list[Numbers]) -> Finding | None:
         """Finds other units in a column that is mostly 0, or whose usual shares are wide apart."""
@@ -236,12 +241,12 @@ class Comparison:
         return Finding.of("values", text, seen=own.magnitude, usual=usual)
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Only none and all read as 0% and 100%."""
     if share in (0, 1) or 0.0995 <= share < 0.995:
         return f"{share:.0%}"
     return f"{min(max(share, 0.0001), 0.9999) * 100:.{2 if share < 0.5 else 4}g}%"
 
 
-def _quoted(token: str) -> str:
+def quoted(token: str) -> str:
     return repr(token if len(token) <= _SHOWN_CHARACTERS else f"{token[:_SHOWN_CHARACTERS]}...")

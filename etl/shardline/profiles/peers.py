@@ -42,6 +42,13 @@ class Peers:
         nearest = dict.fromkeys([*_nearest(self._all, window, _RECENT), *self._same_phase(window)])
         return [self._stagings[peer] for peer in nearest]
 
+    def beside(self, window: Window) -> list[Staging]:
+        """The partition before it, the one after it, and the nearest of the same weekday or hour."""
+        at = bisect_left(self._all, window)
+        later = [other for other in self._all[at : at + 2] if other != window][:1]
+        nearest = dict.fromkeys([*self._all[max(at - 1, 0) : at], *later, *self._same_phase(window)[:1]])
+        return [self._stagings[peer] for peer in nearest]
+
     def odd_rows(self, window: Window, rows: int) -> Finding | None:
         """Finds a number of rows that fits neither the weekly rhythm nor the latest trend."""
         recent = _nearest(self._all, window, _RECENT)

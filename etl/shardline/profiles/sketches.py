@@ -21,6 +21,7 @@ _MANY_TOKENS = 10_000
 _POINTS = 128
 _MOST_CLASSES = 50
 _FEWEST_NONZERO = 20
+_TAIL = 0.02
 
 
 _Array = Annotated[
@@ -39,6 +40,8 @@ class Numbers:
     mean: float
     magnitude: float | None
     """The median size of the values that are not 0, if there are enough of them."""
+    tails: tuple[float, float] | None = None
+    """The sizes that a fiftieth of those lie below, and above."""
 
     def share_up_to(self, cuts: Floats) -> Floats:
         return self.shares[self.points.searchsorted(cuts, side="right")]
@@ -131,11 +134,13 @@ def _numbers(points: Floats, weights: NDArray[np.int64], mean: float) -> Numbers
     order = np.argsort(points)
     kept, held = sketch(points[order], np.cumsum(weights[order]), _POINTS)
     sizes, weights = np.abs(points[points != 0]), weights[points != 0]
-    magnitude = None
-    if weights.sum() >= _FEWEST_NONZERO:
-        order = np.argsort(sizes)
-        magnitude = float(sizes[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]])
-    return Numbers(kept, np.append(0, np.cumsum(held)) / held.sum(), mean, magnitude)
+    shares = np.append(0, np.cumsum(held)) / held.sum()
+    if weights.sum() < _FEWEST_NONZERO:
+        return Numbers(kept, shares, mean, None)
+    order = np.argsort(sizes)
+    ranks = weights.sum() * np.array([_TAIL, 0.5, 1 - _TAIL])
+    low, middle, high = sizes[order[np.searchsorted(np.cumsum(weights[order]), ranks)]].tolist()
+    return Numbers(kept, shares, mean, middle, (low, high))
 
 
 def _classes(numbers: Numbers, values: int, column: Column) -> TopTokens | None:

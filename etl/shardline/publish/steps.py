@@ -11,8 +11,9 @@ from shardline.errors import DataError, RetryableError
 from shardline.formats import paths
 from shardline.formats.manifest import SPLITS, LookupEntry, Manifest, ReleaseRows, Split, Transform
 from shardline.gate.release import ReleaseContents, ReleasedLookup
+from shardline.gate.rollbacks import hold_releases
 from shardline.publish.convert.item import CONVERT_ITEM, Receipt, ShardsBySplit
-from shardline.publish.plan.builder import Plan, build_plan
+from shardline.publish.plan.builder import Plan, ShardPlan, build_plan
 from shardline.publish.plan.explain import PartitionCounts, ShardCounts
 from shardline.publish.plan.inputs import PlanInputs, RefitRequest
 from shardline.publish.plan.load import load_inputs
@@ -20,8 +21,10 @@ from shardline.results import Findings, RunResult
 from shardline.runtime import heavy_imports
 from shardline.store import Store
 from shardline.store.transforms import load_transform
+from shardline.telemetry.progress import Progress
 from shardline.wording import Control, Message, listed
 from shardline.workers.job import Job
+from shardline.workers.run import Workers
 
 # Makes the release: claims its number in the catalog, and then writes its manifest.
 
@@ -30,7 +33,7 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     """Returns the new release's manifest, or None if another publisher took its number."""
     spec, contents = context.spec, plan.contents
     parent = plan.last.version if plan.last else None
-    splits = {name: Split(sum(shard.records for shard in found), found) for name, found in shards.items() if found}
+    splits = splits_of(shards)
     earlier = (plan.last.lookups if plan.last else None) or {}
     lookups = {name: _stored(context.store, lookup, earlier.get(name)) for name, lookup in contents.lookups.items()}
     manifest = Manifest(
@@ -59,7 +62,12 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     if not context.catalog.releases.claim(manifest, manifest.dumps()):
         return None
     context.dataset.write_manifests()
+    hold_releases(context.dataset, None)
     return manifest
+
+
+def splits_of(shards: ShardsBySplit) -> dict[str, Split]:
+    return {name: Split(sum(shard.records for shard in found), found) for name, found in shards.items() if found}
 
 
 def _stored(store: Store, lookup: ReleasedLookup, last: LookupEntry | None) -> LookupEntry:
@@ -79,6 +87,7 @@ def _stored(store: Store, lookup: ReleasedLookup, last: LookupEntry | None) -> L
 LastStep = Literal["fit", "convert", "commit"]
 
 _MOST_ATTEMPTS = 20
+_SAME_TRANSFORM = "A refit was asked for, but these rows give the same transform, so it stays as it is."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,18 +116,22 @@ def publish(
     for _ in range(_MOST_ATTEMPTS):
         inputs = load_inputs(context, request, allow_shrink=allow_shrink, save_profiles=True)
         plan = build_plan(inputs)
-        _check_staged(plan.contents, str(context.spec.file))
+        if not (inputs.verdict and inputs.verdict.kind == "rollback"):
+            _check_staged(plan.contents, str(context.spec.file))
         manifest, fit_notes = None, []
         if plan.publishes:
             fit_notes = fit(context, plan)
-            shards = convert(context, plan) if until != "fit" else {}
+            shards = (
+                convert(context.store, context.workers, context.progress, plan.shards, plan.transform)
+                if until != "fit"
+                else {}
+            )
             if until == "commit" and (manifest := commit(context, plan, shards)) is None:
                 continue
             _keep_totals(context, inputs, published=manifest is not None)
-        if request.refit and plan.has_rows and not plan.refit:
-            fit_notes.append("A refit was asked for, but these rows give the same transform, so it stays as it is.")
+
         context.dataset.update_state("outcome", {"held": plan.held and Message(plan.held).dumps()})
-        return _result(context, plan, manifest, fit_notes)
+        return _result(context, plan, manifest, fit_notes, request)
     raise RetryableError("Other runs keep publishing first. Run again when they have ended.")
 
 
@@ -140,18 +153,18 @@ def fit(context: RunContext, plan: Plan) -> list[str]:
         )
 
 
-def convert(context: RunContext, plan: Plan) -> ShardsBySplit:
+def convert(store: Store, workers: Workers, progress: Progress, plan: ShardPlan, transform: str) -> ShardsBySplit:
     """Writes the shards that the last release lacks, and returns all of the new release's."""
-    items = {item.job_id: item for item, _ in plan.shards.conversions}
+    items = {item.job_id: item for item, _ in plan.conversions}
     due = {job_id: item.model_dump_json() for job_id, item in items.items()}
-    job = Job(context.store, CONVERT_ITEM, group=plan.transform)
+    job = Job(store, CONVERT_ITEM, group=transform)
     # A worker that outlived its run may have left a receipt for shards that gc then took.
     for item_id, shards in _receipts(job, job.done(due)).items():
-        if not all(context.store.exists(shard.path) for found in shards.values() for shard in found):
+        if not all(store.exists(shard.path) for found in shards.values() for shard in found):
             job.withdraw(item_id)
-    with context.progress.step("Converting", len(due)) as advance:
-        context.workers.run(job, due, advance)
-    made = dict(plan.shards.reused)
+    with progress.step("Converting", len(due)) as advance:
+        workers.run(job, due, advance)
+    made = dict(plan.reused)
     for job_id, shards in _receipts(job, due).items():
         made[items[job_id].id] = made[items[job_id].id] | shards
     return {split: [shard for shards in made.values() for shard in shards.get(split, [])] for split in SPLITS}
@@ -179,10 +192,13 @@ def _receipts(job: Job, item_ids: Collection[str]) -> dict[str, ShardsBySplit]:
     return {item_id: Receipt.model_validate_json(receipt).shards for item_id, receipt in job.receipts(item_ids)}
 
 
-def _result(context: RunContext, plan: Plan, published: Manifest | None, fit_notes: list[str]) -> PublishResult:
+def _result(
+    context: RunContext, plan: Plan, published: Manifest | None, fit_notes: list[str], request: RefitRequest
+) -> PublishResult:
     newest, blocked = published or plan.last, plan.contents.blocked
     converted = len(plan.convert) if published else 0
-    notes = [*plan.notes, *fit_notes]
+    in_vain = _SAME_TRANSFORM if request.refit and plan.has_rows and not plan.refit else None
+    notes = [*plan.notes, *fit_notes, *filter(None, [in_vain])]
     if not plan.has_rows and not plan.held:
         notes.append("There are no rows to publish.")
     if published and plan.refit and plan.last:
@@ -199,5 +215,7 @@ def _result(context: RunContext, plan: Plan, published: Manifest | None, fit_not
         partitions=PartitionCounts(converted, len(newest.partitions) - converted if newest else 0, list(blocked)),
         shards=ShardCounts(reused.count(False), reused.count(True)),
         rows=newest.rows if newest else ReleaseRows(unassigned=plan.contents.unassigned),
-        findings=Findings(notes, blocked=blocked, anomalies=plan.anomalies if published else [], held=plan.held),
+        findings=Findings(
+            notes, blocked=blocked, anomalies=plan.anomalies if published else [], held=plan.held, in_vain=in_vain
+        ),
     )

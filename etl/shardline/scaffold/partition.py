@@ -136,7 +136,7 @@ def _keys(spec: Spec, sample: Sample, draft: ColumnDraft) -> SpecKeys:
         moment = parse_cells(least, Column(**draft.guess.keys), spec.source, "UTC")[0]
         start = min(first, moment.cast(pa.date32())[0].as_py() or first)
         # A day early, since the zone may be edited to one where the first row falls on the day before.
-        return keys | {"grain": "day", "start": str(start - timedelta(days=1)), "lookback": 1}
+        return keys | {"grain": "day", "start": str(start - timedelta(days=1))}
     count = len(days.unique())
     daily = len(days) / count >= _ROWS_FOR_A_DAY or (sample.files > 1 and count <= 2 * min(sample.files, 10))
     return keys | {"grain": "day"} if daily else keys

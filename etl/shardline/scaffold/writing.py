@@ -43,7 +43,6 @@ _COMMENTS = {
     "files": "paths are relative to this spec",
     "grain": "hour, day, week, month or year",
     "timezone": "where days begin, and the zone of times that carry none",
-    "lookback": "ended partitions to read again for late rows",
     "refit": "new tokens keep coming: they get ids, and older shards are not converted again",
     "hash": "a row's split never changes; rows that agree in these columns are in one split",
 }

@@ -49,7 +49,8 @@ class Request:
     """Why each drop that could not be read was refused."""
     archive: Archive | None = None
     only: Collection[str] | None = None
-    """The partitions to which a trial keeps. This is private too."""
+    """The partitions to which a trial keeps. This and the next are private too."""
+    backfill: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 from shardline.buckets import is_url
 from shardline.errors import UsageError
 from shardline.formats.digest import digest
+from shardline.formats.names import engine_part, file_of
 from shardline.formats.values import FLOATS, path_values
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import field_names, find_columns
@@ -64,9 +65,6 @@ class Readiness:
             if status or "=" not in posixpath.basename(folder):
                 return marker, status
             folder = posixpath.dirname(folder)
-
-
-_ENGINE_PART = re.compile(r"part-[0-9]{5}([^.]*)")  # as Spark and Hadoop name each task's file, with the job's id
 
 
 class Files(Source):
@@ -152,7 +150,7 @@ class Files(Source):
 
     @property
     def mirrors(self) -> bool:
-        return self._source.mirror
+        return bool(self._source.mirror)
 
     def waiting(self) -> list[str]:
         return self._waiting
@@ -161,8 +159,7 @@ class Files(Source):
         return self._readiness.is_being_rewritten(name, self._found)
 
     def job_of(self, name: str) -> str | None:
-        part = _ENGINE_PART.match(posixpath.basename(name))
-        return part[1] or posixpath.dirname(name) if part else None
+        return part[1] if (part := engine_part(name)) else None
 
     def image_folders(self, name: str) -> list[str]:
         return ["", posixpath.dirname(name)]
@@ -227,7 +224,7 @@ class Files(Source):
         """The first entry of `files` that covers the name."""
         if not self._source.files:
             return self._places[0]
-        found = next((place for place in self._places if covers(place.path, name)), None)
+        found = next((place for place in self._places if covers(place.path, file_of(name))), None)
         return found or Place(name, None, self._source.model_copy(update={"files": []}))
 
     @cached_property

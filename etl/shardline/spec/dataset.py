@@ -62,8 +62,8 @@ class Spec(Section):
     max_quarantined: Annotated[float, BUILD | ADMIT] = Field(
         0.05, ge=0, le=1, description="Of rows read, per partition and file."
     )
-    anomalies: Annotated[Literal["warn", "block", "ignore"], ADMIT] = Field(
-        "warn", description="What becomes of a partition that is unlike the usual ones."
+    anomalies: Annotated[Literal["severe", "warn", "block", "ignore"], ADMIT] = Field(
+        "severe", description="What becomes of a partition that is unlike the usual ones. `severe` blocks the gravest."
     )
     preprocess: Annotated[str | None, FIT] = Field(None, description="`file.py:function`, a TFT preprocessing_fn.")
     refit: Annotated[Literal["drift", "never", "always", "grow"], PLAN] = Field(
@@ -145,6 +145,12 @@ class Spec(Section):
     @property
     def token_columns(self) -> dict[str, Column]:
         return {name: column for columns in self.vocabularies.values() for name, column in columns.items()}
+
+    @property
+    def class_labels(self) -> dict[str, Column]:
+        """The labels whose values are the names of classes, where another spelling would be one more class."""
+        named = ((name, one) for name, one in self.token_columns.items() if one.element == "string")
+        return {name: column for name, column in named if column.role == "label" and not column.tokenize}
 
     def looked_up(self, lookup: str) -> dict[str, Column]:
         return {name: column for name, column in self.columns.items() if column.lookup == lookup}

@@ -65,6 +65,8 @@ class BuildSettings:
     """A hash of the sources' kinds and options, which `spec` lacks."""
     nulls: dict[str, NullRule]
     weights: list[str]
+    classes: dict[str, list[str]]
+    """For each of `Spec.class_labels`, the `tokens` that it lists."""
     suite: Suite | None
 
     @classmethod
@@ -88,6 +90,7 @@ class BuildSettings:
             parsing=digest({name: source.settings_of(PARSE) for name, source in sources.items()}),
             nulls={name: column.null_rule for name, column in spec.columns.items() if column.null_rule != "fill"},
             weights=[name for name, column in spec.columns.items() if column.role == "weight"],
+            classes={name: column.tokens for name, column in spec.class_labels.items()},
             suite=suite,
         )
 
@@ -96,6 +99,12 @@ class BuildSettings:
         derived = [name for name, column in self.spec.columns.items() if column.expr]  # only their order matters
         suite = self.suite and self.suite.fingerprint
         return digest(self.spec.settings(), derived, self.parsing, self.nulls, sorted(self.weights), suite)
+
+    @cached_property
+    def rules(self) -> tuple[str, ...]:
+        """The rules that only some specs have. An edit of one restages, but leaves the last good rows publishable."""
+        key_first = ["key before where"] if self.spec.key and self.spec.where else []
+        return (*key_first, *([digest(self.classes)] if self.classes else []))
 
 
 def table_of(spec: Spec) -> TableSpec:
@@ -165,7 +174,8 @@ def _reading_windows(spec: Spec, name: str, times: Partitioning | None) -> Parti
         return None
     # A longer window would be read again, and lose rows, after a warehouse has purged its first days.
     grain = "hour" if partition.grain == "hour" else "day"
-    return times.model_copy(update={"grain": grain, "start": date(USABLE_YEARS.start, 1, 2)})
+    lookback = None if partition.lookback is None else 0  # a given one counts the dataset's partitions, and not these
+    return times.model_copy(update={"grain": grain, "start": date(USABLE_YEARS.start, 1, 2), "lookback": lookback})
 
 
 def _timing_columns(spec: Spec) -> dict[str, Column]:

@@ -85,12 +85,17 @@ class FileSource(SourceSection):
     marker: Annotated[str | None, SYNC, Effect.PLACE] = Field(
         None, description="A file that says a drop is whole: `_SUCCESS`, `{name}.ok`."
     )
-    mirror: Annotated[bool, SYNC] = Field(False, description="A file that has gone takes its rows along.")
+    mirror: Annotated[bool | None, SYNC] = Field(None, description="Whether a file that has gone takes its rows along.")
+    append: Annotated[bool | None, SYNC] = Field(
+        None, description="Whether a file's new version adds to the old one's rows, in place of replacing them."
+    )
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
         if (self.path is None) == (not self.files):
             raise fault("path", "give either `path` or `files`.")
+        if self.mirror and self.append:
+            raise fault("append", "a mirror has only the rows that its files have now. Remove one of the two keys.")
         for index, place in enumerate(self.places()):
             if place.options.thousands == (place.options.decimal or "."):
                 raise fault(("files", index), "`thousands` is also the decimal mark here. Set both in this entry.")

@@ -36,7 +36,9 @@ class Partitioning(Section):
     timezone: Annotated[str, PARSE | FIT] = Field("UTC", description="Also the zone of times that carry none.")
     start: Annotated[date | None, SYNC] = Field(None, description="The first date to read from a warehouse.")
     end: Annotated[date | None, SYNC] = Field(None, description="The last date to read from a warehouse.")
-    lookback: Annotated[NonNegativeInt, SYNC] = Field(0, description="Earlier partitions to read again for late rows.")
+    lookback: Annotated[NonNegativeInt | None, SYNC] = Field(
+        None, description="Earlier partitions to read again for late rows. Default: 3 days, and more while they differ."
+    )
 
     @model_validator(mode="after")
     def _known_zone(self) -> Self:

@@ -15,7 +15,8 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Rows
-from shardline.formats.values import agree, path_values
+from shardline.formats.names import engine_part, file_of
+from shardline.formats.values import PathValues, agree, path_values
 from shardline.results import Anomaly, AnomalyKind
 from shardline.wording import Control, Message
 
@@ -49,7 +50,15 @@ Worded = Annotated[
 ]
 ANOMALY_KINDS = get_args(AnomalyKind)
 # "unknown" is that of a staging which has stored only the words for why it is blocked.
-LimitKind = Literal["unreadable", "empty", "conflict", "unmatched", "quarantined", "suite", "shrink", "unknown"]
+LimitKind = Literal[
+    "unreadable", "empty", "conflict", "unmatched", "quarantined", "suite", "shrink", "overwritten", "replaced",
+    "rollback", "unknown",
+]  # fmt: skip
+
+
+def subject_of(*subject: object) -> int:
+    """It outlives the rows, so it is too short to tell a value by."""
+    return int(digest(*subject)[:4], 16) + 1
 
 
 class Finding(Record):
@@ -61,6 +70,8 @@ class Finding(Record):
     partition: str | None = None  # a finding on a drop or on a whole release has none
     column: str | None = None
     numbers: dict[str, float] = {}  # mostly what was "seen", and the "usual" figure or the "limit"
+    subject: int = 0  # tells findings of one kind and column apart: a hash of the class, or of the files
+    severe: bool = False
     blocks: bool = True
     accepted: bool = False
 
@@ -68,6 +79,9 @@ class Finding(Record):
     def of(cls, kind: LimitKind | AnomalyKind, text: str, *remedy: str | Control, **numbers: float) -> Self:
         finite = {name: float(number) for name, number in numbers.items() if math.isfinite(number)}
         return cls(kind=kind, text=Message(text), remedy=Message(*remedy), numbers=finite)
+
+    def about(self, *subject: object, severe: bool = False) -> Self:
+        return self.model_copy(update={"subject": subject_of(*subject) if subject else 0, "severe": severe})
 
     @property
     def is_anomaly(self) -> bool:
@@ -103,6 +117,8 @@ class Run(Record):
     error_parts: Worded | None = None  # the same, with its controls
     dag_id: str | None = None
     dag_run_id: str | None = None
+    blocked: list[str] | None = None  # the partitions that it blocked
+    outcome: str | None = None  # why it made no release, where one was asked for
 
 
 class SpecDocument(Record):
@@ -206,9 +222,20 @@ class Drop(Record):
         """What it holds, however it is named or compressed."""
         return self.content or self.sha256, self.partition
 
+    @property
+    def place(self) -> PathValues:
+        """What its name tells of its rows: the values of its `key=value` folders, and its number in an engine's job."""
+        part = engine_part(self.name)
+        return (*path_values(self.name), *([("/part", part[0])] if part else []))
+
+    @property
+    def is_earlier_version(self) -> bool:
+        """Whether it is the kept version of a file that was overwritten."""
+        return file_of(self.name) != self.name
+
     def is_copy_of(self, other: "Drop") -> bool:
-        """Copies are one delivery. The same content in `day=1/` and in `day=2/` is two."""
-        return self.identity == other.identity and agree(path_values(self.name), path_values(other.name))
+        """Copies are one delivery. The same content in `day=1/` and `day=2/`, or in two parts of a job, is two."""
+        return self.identity == other.identity and agree(self.place, other.place)
 
     def batches_of(self, partitions: Iterable[str]) -> list[Batch]:
         """Where the rows of some of its fragments lie, file by file."""
@@ -303,7 +330,7 @@ class Staging(Record):
         """Why it is blocked, as a `Message`."""
         if not self.findings or not (blocking := [finding for finding in self.findings if finding.blocks]):
             return None
-        if not blocking[0].is_anomaly:
+        if blocking[0].remedy or not blocking[0].is_anomaly:
             return blocking[0].message
         more = f" It has {len(blocking):,} anomalies in all." if len(blocking) > 3 else ""
         shown = " ".join(finding.text for finding in blocking[:3])
@@ -312,7 +339,10 @@ class Staging(Record):
     @property
     def anomalies(self) -> list[Anomaly]:
         found = (finding for finding in self.findings if finding.is_anomaly)
-        return [Anomaly(self.partition, f.column, cast(AnomalyKind, f.kind), str(f.text), f.accepted) for f in found]
+        return [
+            Anomaly(self.partition, f.column, cast(AnomalyKind, f.kind), str(f.text), f.accepted, f.severe)
+            for f in found
+        ]
 
     def is_blocked_by(self, *kinds: str) -> bool:
         return any(finding.blocks and finding.kind in kinds for finding in self.findings)
@@ -341,12 +371,12 @@ class Baseline(Record):
 
 
 class Repeat(Record):
-    """Two drops that bring a partition some of the same rows."""
+    """A drop that brings a partition rows which other drops bring too."""
 
-    drops: tuple[str, str]
+    drops: tuple[str, str]  # the drop, and the one that has most of those rows
     shared: int
-    rows: tuple[int, int]
-    distinct: tuple[int, int]
+    rows: tuple[int, int]  # its own, and those of all others
+    distinct: tuple[int, int]  # of those, how many differ from the others in their own drop
 
 
 class Measurements(Record):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 
 from shardline.formats import paths
 from shardline.formats.transform import FittedTransform, Tokens
@@ -14,10 +15,12 @@ def load_transform(store: Store, transform_id: str) -> FittedTransform:
     return FittedTransform.loads(store.read(path), store.url_of(path))
 
 
-def load_tokens(store: Store, fitted: FittedTransform) -> dict[str, Tokens]:
+def load_tokens(store: Store, fitted: FittedTransform, only: Collection[str] | None = None) -> dict[str, Tokens]:
     """Each vocabulary's tokens. A changed file is refused, since the next refit would renumber by it."""
     tokens = {}
     for name, vocabulary in fitted.recipe.vocabularies.items():
+        if only is not None and name not in only:
+            continue
         content = store.read(path := f"{paths.transform(fitted.id)}/{vocabulary.file}")
         if hashlib.sha256(content).hexdigest() != vocabulary.sha256:
             raise DamagedFileError(f"{store.url_of(path)} is damaged. Run `shardline verify --repair`.", path)

@@ -55,8 +55,8 @@ def test_a_copy_that_outlives_a_correction_is_named(project, folder):
     shutil.copy(folder / "a.csv", folder / "copy.csv")
     project.ingest()
     corrected = correct(folder / "a.csv")
-    [warning] = project.ingest()["notes"]
-    assert warning.startswith("Warning: drops/copy.csv has the rows that drops/a.csv had before it changed")
+    [problem] = project.ingest()["problems"]
+    assert "is blocked: drops/copy.csv has the rows that drops/a.csv had before it changed" in problem
     project.forget("copy.csv")
     assert project.staged("id") == SECOND + corrected
 
@@ -78,10 +78,10 @@ def test_compressing_an_old_drop_changes_no_row(project, folder, suffix):
     assert project.staged("id") == FIRST + SECOND
 
 
-def test_a_folder_that_is_renamed_while_its_file_is_corrected_gets_a_warning(project, folder):
+def test_a_folder_that_is_renamed_while_its_file_is_corrected_is_blocked(project, folder):
     (folder / "fixed").mkdir()
     correct((folder / "a.csv").rename(folder / "fixed/a.csv"))
-    assert "Warning: drops/fixed/a.csv may be a correction of drops/a.csv" in project.ingest()["notes"][-1]
+    assert "drops/a.csv has gone and drops/fixed/a.csv has come" in project.ingest()["problems"][0]
 
 
 def test_parquet_that_is_written_again_is_named_as_repeating_rows(project):

@@ -70,8 +70,8 @@ def shop(nine_days, tmp_path):
 
 
 FAULTS = {
-    "labels": (lambda d: d.assign(bought=False), {"bought": "is false in 100% of rows, against the usual 69%."}),
-    "units": (lambda d: d.assign(price=d.price * 100), {"price": "Its mean is 2,"}),
+    "labels": (lambda d: d.assign(bought=False), {"bought": "is false in 100% of rows, against the usual 68%."}),
+    "units": (lambda d: d.assign(price=d.price * 100), {"price": "has a typical size of 2,"}),
     "units of a rare value": (lambda d: d.assign(refund=d.refund * 100), {"refund": "has a typical size of 7"}),
     "nulls": (lambda d: d.assign(price=None), {"price": "is null in 100% of rows, against the usual 0%."}),
     "swap": (lambda d: d.assign(shop=d.user, user=d.shop), {"shop": "such as 'u1'", "user": "such as 'north'"}),
@@ -85,7 +85,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_named_with_its_figure_and_the_usual_one(shop, fault):
     damage, expected = FAULTS[fault]
-    result = night(shop, damage(sales(9)))
+    result = night(shop.declare(anomalies="warn"), damage(sales(9)))
     assert result["problems"] == []
     assert named(result) == [(NEXT, column) for column in expected]
     for anomaly in result["anomalies"]:
@@ -96,6 +96,7 @@ def test_a_fault_is_named_with_its_figure_and_the_usual_one(shop, fault):
 
 
 def test_a_fault_that_repeats_is_named_until_it_is_the_rule(shop):
+    shop.declare(anomalies="warn")
     found = [bool(night(shop, sales(number, 900).assign(bought=False))["anomalies"]) for number in range(9, 14)]
     assert found == [True, True, True, False, False]
 
@@ -130,7 +131,7 @@ def test_hours_are_compared_with_the_same_hour(project):
 
 
 def test_a_partition_is_compared_with_its_own_earlier_rows(project):
-    project.declare(COLUMNS)
+    project.declare(COLUMNS, anomalies="warn")
     assert night(project, sales(0))["anomalies"] == []
     rows, label = night(project, sales(0).query("id % 3 < 2").assign(bought=True))["anomalies"]
     assert rows["message"] == "all: it has 200 rows, against 300 before."
@@ -142,7 +143,7 @@ def test_a_partition_that_has_not_ended_is_judged_in_full_once_it_has(project):
     def ingest_at(day, hour):
         return project.ingest_at(datetime(2024, 1, day, hour, tzinfo=UTC))
 
-    project.declare(COLUMNS, partition=DAILY)
+    project.declare(COLUMNS, partition=DAILY, anomalies="warn")
     for number in range(4):
         deliver(project, sales(number))
     deliver(project, sales(4, 50).assign(shop="north", refund=None))
@@ -195,7 +196,7 @@ def test_accepting_holds_for_late_rows_a_spec_edit_and_the_days_that_follow(bloc
 
 
 def test_going_back_to_warn_lets_it_through(blocked):
-    result = blocked.declare(anomalies=None).ingest()
+    result = blocked.declare(anomalies="warn").ingest()
     assert (result["problems"], result["ingest"]["staged"], named(result)) == ([], [NEXT], [(NEXT, "bought")])
 
 

@@ -12,7 +12,7 @@ from shardline.wording import Words
 class PageRequest:
     """The fields are the keys of a page's query."""
 
-    view: Literal["health", "releases", "release", "compare", "partition"] = "health"
+    view: Literal["health", "releases", "release", "compare", "partition", "rollback"] = "health"
     release: int | None = None
     """The default is the newest."""
     earlier: int | None = None
@@ -39,6 +39,8 @@ class Tab:
     """Sentences for the top of the page."""
     blocked: tuple[str, ...] = ()
     """The partitions that were blocked by the run whose tab this is."""
+    may_roll_back: bool = True
+    """Whether the user may trigger the publish DAG."""
 
     def link(self, view: str, **query: object) -> str:
         return f"{self.address}?{urlencode({'view': view} | {key: value for key, value in query.items() if value})}"

@@ -14,10 +14,20 @@ from shardline.audit.report.page import render_page
 from shardline.audit.report.release_page import release_page
 from shardline.audit.report.request import PageRequest, Paging, Tab, page_of
 from shardline.audit.report.timeline import Timeline, time_axis, timeline
+from shardline.audit.versions import (
+    PartitionVersion,
+    ReleaseMarks,
+    last_good,
+    last_stored,
+    partition_versions,
+    release_marks,
+)
+from shardline.catalog.releases import ReleaseSummary
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.revocations import forgotten_in
 from shardline.errors import UsageError
 from shardline.formats.manifest import Manifest
+from shardline.publish.rollback.plan import RollbackPlan, plan_rollback
 from shardline.spec.windows import partitioning_of
 from shardline.store.records import INGESTING, Run, Staging
 
@@ -84,6 +94,7 @@ class ReleasesContent:
     releases: list[tuple[ListedRelease, ListedRelease | None]]
     """Each with the one before it. The newest comes first."""
     runs: dict[str, Run]
+    marks: dict[int, ReleaseMarks]
     paging: Paging
     removed: int
 
@@ -105,7 +116,12 @@ def _releases_page(dataset: Dataset, request: PageRequest, tab: Tab) -> str:
     shown, paging = page_of(pairs, request.page, _RELEASES_A_PAGE)
     runs = dataset.catalog.history.runs(release.run for release, _ in shown)
     removed = max(versions, default=0) - len(versions)
-    return render_page("releases", ReleasesContent(dataset.name, versions, shown, runs, paging, removed), tab)
+    marks = release_marks(dataset.catalog.releases.holdings(), _summaries(dataset), [one.version for one, _ in shown])
+    return render_page("releases", ReleasesContent(dataset.name, versions, shown, runs, marks, paging, removed), tab)
+
+
+def _summaries(dataset: Dataset) -> dict[int, ReleaseSummary]:
+    return {release.version: release for release in dataset.catalog.releases.listing()}
 
 
 def _comparison_page(dataset: Dataset, one: Manifest, other: Manifest, tab: Tab) -> str:
@@ -138,6 +154,10 @@ class PartitionContent:
     rejections: list[Rejection]
     moves: list[Move]
     features: list[FeatureCard]
+    course: list[tuple[PartitionVersion, Staging | None, int | None]]
+    """Its versions, the newest first, each with its staging and the last of its releases in the store."""
+    last_good: int | None
+    summaries: dict[int, ReleaseSummary]
 
 
 def _partition_page(dataset: Dataset, manifest: Manifest | None, request: PageRequest, tab: Tab) -> str:
@@ -162,6 +182,9 @@ def _partition_page(dataset: Dataset, manifest: Manifest | None, request: PageRe
         wanted = [request.column, *(anomaly.column for anomaly in good.anomalies), *(move.column for move in moves)]
         columns = [column for column in dict.fromkeys(wanted) if column and column in release.columns]
         features = leading_cards(release, columns, around, {column: [name] for column in columns}, partitioning)
+    summaries, stored = _summaries(dataset), dataset.versions()
+    versions = partition_versions(dataset.catalog.releases.holdings(name), summaries)
+    held = history.stagings(one.holding.staging for one in versions if one.holding)
     content = PartitionContent(
         name=dataset.name,
         partition=name,
@@ -174,8 +197,29 @@ def _partition_page(dataset: Dataset, manifest: Manifest | None, request: PageRe
         rejections=rejections_of(dataset, attempt) if attempt else [],
         moves=moves,
         features=features,
+        course=[
+            (one, held.get(one.holding.staging if one.holding else ""), last_stored(one, stored))
+            for one in versions[::-1]
+        ],
+        last_good=last_good(versions, stored),
+        summaries=summaries,
     )
     return render_page("partition", content, tab, partitioning)
+
+
+# What a rollback would do, before it is confirmed.
+
+
+@dataclass(frozen=True)
+class RollbackContent:
+    name: str
+    partition: str
+    plan: RollbackPlan
+
+
+def _rollback_page(dataset: Dataset, target: Manifest, request: PageRequest, tab: Tab) -> str:
+    plan = plan_rollback(dataset, target, [request.partition] if request.partition else [])
+    return render_page("rollback", RollbackContent(dataset.name, request.partition, plan), tab)
 
 
 # Chooses the tab's page for a request.
@@ -186,6 +230,7 @@ class NoticeContent:
     name: str | None
     """The dataset whose pages it links to."""
     text: str
+    login: str | None
 
 
 def tab_page(dataset: Dataset, request: PageRequest, tab: Tab) -> str:
@@ -198,14 +243,16 @@ def tab_page(dataset: Dataset, request: PageRequest, tab: Tab) -> str:
         return _partition_page(dataset, manifest, request, tab)
     if manifest is None:
         raise UsageError(f"{dataset.name} has no release yet.")
+    if request.view == "rollback":
+        return _rollback_page(dataset, manifest, request, tab)
     if request.view == "release":
         return release_page(dataset, manifest, request, tab)
     before = max((version for version in dataset.versions() if version < manifest.version), default=manifest.version)
     return _comparison_page(dataset, _stored(dataset, request.earlier or before) or manifest, manifest, tab)
 
 
-def notice_page(name: str | None, text: str, tab: Tab) -> str:
-    return render_page("notice", NoticeContent(name, text), tab)
+def notice_page(name: str | None, text: str, tab: Tab, login: str | None) -> str:
+    return render_page("notice", NoticeContent(name, text, login), tab)
 
 
 def _stored(dataset: Dataset, version: int | None) -> Manifest | None:

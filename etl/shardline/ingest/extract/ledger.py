@@ -11,11 +11,14 @@ from shardline.catalog.database import PendingWrites
 from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, restamp, stored_content
 from shardline.dataset.revocations import Cause, tombstone
 from shardline.dataset.runs import RunContext
+from shardline.dataset.times import share_time, times_of
 from shardline.errors import DataError
 from shardline.formats import paths
+from shardline.formats.names import file_of, version_name
 from shardline.formats.values import agree, path_values
 from shardline.sources.base import Source
 from shardline.sources.files import Files, is_store_file
+from shardline.spec.source import FileSource
 from shardline.store.records import Drop
 from shardline.wording import counted, listed
 
@@ -49,11 +52,15 @@ class LedgerWriter:
             self._names.setdefault(drop.identity, {})[drop.name] = None
             if drop.content is None:
                 self._unhashed.setdefault(drop.rows, []).append(drop.name)
+        self._versions: dict[str, list[str]] = {}
+        """The names of each file's earlier versions."""
+        for name in (name for name, drop in known.items() if drop.is_earlier_version):
+            self._versions.setdefault(file_of(name), []).append(name)
 
     def recognises(self, delivery: Delivery, sha256: str, content: Callable[[], str | None]) -> bool:
         """Whether a delivery is what its name had before, or a forgotten drop. Either way it has nothing new."""
         old = self.known.get(delivery.name)
-        if old and old.sha256 == sha256 and old.state == "active":
+        if old and old.state == "active" and (old.sha256 == sha256 or self._has_same_rows(old, delivery, content)):
             self._restamp(old, stamp=delivery.stamp, read_at=delivery.read_at)
             return True
         forgotten = self._forgotten_as(delivery, sha256, content)
@@ -87,7 +94,8 @@ class LedgerWriter:
         if delivered and drop.query is None:
             old = self.known.get(drop.name)
             self._complete_contents({drop.rows, *([old.rows] if old else [])})
-            if old and old.state == "active" and old.rows:
+            is_kept = self._keep_versions(self.known.get(drop.name), drop)
+            if old and old.state == "active" and old.rows and not is_kept:
                 self._resolve_copies_of(self.known[drop.name], drop)
         self._record(drop)
         if delivered and drop.query is None and drop.rows:
@@ -122,6 +130,36 @@ class LedgerWriter:
         """Ends a `hold` without its entries."""
         self._held, self.known = None, known_drops(self._context)
 
+    def _has_same_rows(self, old: Drop, delivery: Delivery, content: Callable[[], str | None]) -> bool:
+        """A warehouse may give the same rows in another order."""
+        return bool(old.query) and old.stamp == delivery.stamp and stored_content(self._context, old) == content()
+
+    def _keep_versions(self, old: Drop | None, new: Drop) -> bool:
+        """Keeps an overwritten file under a name of its own, unless its new version corrects it. Returns whether so."""
+        context, section = self._context, self._context.table_spec.source
+        if not isinstance(section, FileSource) or section.mirror or section.append is False:
+            return False
+        if not section.append and (context.lookup or context.spec.partition is None):
+            return False
+
+        def is_corrected(drop: Drop) -> bool:
+            if section.append:
+                return drop.identity == new.identity
+            if len(drop.fragments.keys() & new.fragments.keys()) > 1:
+                return True
+            before, after = times_of(context, drop), times_of(context, new)
+            return not (before and after) or share_time(before, after)
+
+        for version in (self.known[name] for name in self._versions.get(new.name, ()) if new.rows):
+            if version.state == "active" and not section.append and is_corrected(version):
+                self._record(version, state="replaced")
+        if not (old and old.state == "active" and old.rows) or is_corrected(old):
+            return False
+        if not self._copies_of(old):
+            self._record(old, name=(name := version_name(old.name, old.read_at)), stamp="", run=old.run)
+            self._versions.setdefault(old.name, []).append(name)
+        return True
+
     def _resolve_duplicate_files(self, drop: Drop) -> None:
         """Others with a new drop's content are its copies, its earlier names, or rows of another `key=value` folder."""
         source, beside = self._context.source, []
@@ -131,7 +169,7 @@ class LedgerWriter:
             if source.vanished(other.name) and (other.stamp or other.is_copy_of(drop)):
                 self._record(other, state="renamed", stamp="")
             elif not other.is_copy_of(drop):
-                beside.append(other.name)
+                beside += [] if agree(path_values(other.name), path_values(drop.name)) else [other.name]
                 continue
             same = "bytes" if other.sha256 == drop.sha256 else "content"
             self._notes.append(f"{drop.name} has the same {same} as {other.name}, and counts once.")
@@ -150,11 +188,6 @@ class LedgerWriter:
             if corrects and related and self._context.source.vanished(copy.name):
                 self._record(copy, state="renamed", stamp="")
                 self._notes.append(f"{copy.name}, a copy of {new.name} that has gone, is replaced along with it.")
-            else:
-                self._notes.append(
-                    f"Warning: {copy.name} has the rows that {new.name} had before it changed, and now counts by "
-                    f"itself. If it should not, run `shardline forget {self._context.spec.file} {copy.name}`."
-                )
 
     def _copies_of(self, drop: Drop) -> list[Drop]:
         return [other for other in self._with_content_of(drop) if other.is_copy_of(drop)]
@@ -209,8 +242,6 @@ class LedgerWriter:
 
 # What becomes of the files that were read before, and that the source no longer has.
 
-_MOST_WARNINGS = 3
-
 
 def gone_drops(source: Source, known: Mapping[str, Drop]) -> list[Drop]:
     return [drop for drop in known.values() if drop.state == "active" and source.vanished(drop.name)]
@@ -262,49 +293,18 @@ def withdraw_store_files(source: Source, ledger: LedgerWriter) -> list[str]:
     return [f"Withdrew {listed([drop.name for drop in own], 2)}, which Shardline itself wrote."] if own else []
 
 
-def note_gone(context: RunContext, known: Mapping[str, Drop], delivered: Collection[str]) -> list[str]:
-    """Says once that a file has gone, and warns of new ones that look like its replacement."""
-    source, gone, notes = context.source, gone_drops(context.source, known), []
-    if just_gone := [drop for drop in gone if drop.stamp]:
-        restamp(context, (drop.model_copy(update={"stamp": ""}) for drop in just_gone))
-        notes.append(
-            f"{_have_gone(len(just_gone))}: {listed([drop.name for drop in just_gone])}. The rows stay, unless "
-            "`shardline forget` withdraws them."
-        )
-    pairs = _replacements(source, gone, [known[name] for name in delivered if name in known])
-    mirror = ", or set `mirror: true`" if isinstance(source, Files) else ""
-    notes += [
-        f"Warning: {new} may be a correction of {old}, which has gone. Both count. If it is, run "
-        f"`shardline forget {context.spec.file} {old}`{mirror}."
-        for new, old in list(pairs.items())[:_MOST_WARNINGS]
-    ]
-    if len(pairs) > _MOST_WARNINGS:
-        notes.append(f"Warning: the same holds for {counted(len(pairs) - _MOST_WARNINGS, 'more file')}.")
-    return notes
+def mark_gone(context: RunContext, known: Mapping[str, Drop]) -> list[Drop]:
+    """Takes the stamps of the files that have gone since the last run, by which the gate knows them. Returns those."""
+    gone = [drop for drop in gone_drops(context.source, known) if drop.stamp]
+    restamp(context, (drop.model_copy(update={"stamp": ""}) for drop in gone))
+    return gone
 
 
-def _replacements(source: Source, gone: list[Drop], delivered: list[Drop]) -> dict[str, str]:
-    """For each new file, a gone one that has rows of the same partitions, and may be its earlier version."""
-    alike: dict[object, list[Drop]] = {}
-    for drop in (drop for drop in gone if drop.rows):
-        for likeness in _likenesses(source, drop, recent=bool(drop.stamp)):
-            alike.setdefault(likeness, []).append(drop)
-    pairs = {}
-    for new in delivered:
-        for old in (old for likeness in _likenesses(source, new, recent=True) for old in alike.get(likeness, ())):
-            placed_alike = agree(path_values(old.name), path_values(new.name))
-            if placed_alike and old.identity != new.identity and old.fragments.keys() & new.fragments.keys():
-                pairs[new.name] = old.name
-                break
-    return pairs
-
-
-def _likenesses(source: Source, drop: Drop, *, recent: bool) -> list[object]:
-    """Its name's stem, the folder that an engine wrote it to, and, if it came or went just now, its partitions."""
-    found: list[object] = [posixpath.basename(drop.name).partition(".")[0]]
-    if source.is_part(drop.name):
-        found.append((posixpath.dirname(drop.name),))
-    return [*found, frozenset(drop.fragments)] if recent else found
+def note_gone(context: RunContext, known: Mapping[str, Drop]) -> list[str]:
+    if not (gone := mark_gone(context, known)):
+        return []
+    names = listed([drop.name for drop in gone])
+    return [f"{_have_gone(len(gone))}: {names}. The rows stay, unless `shardline forget` withdraws them."]
 
 
 def _have_gone(count: int) -> str:

@@ -15,10 +15,12 @@ from shardline.erasures.records import lacking_note
 from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import file_sha256
+from shardline.formats.names import file_of
 from shardline.gate.drops import lookup_refusals
 from shardline.ingest.extract.ledger import (
     Delivery,
     LedgerWriter,
+    mark_gone,
     note_gone,
     remove_gone,
     unready_mirror,
@@ -69,7 +71,7 @@ def _within_dates(context: RunContext, drops: list[Drop]) -> list[Drop]:
 class TableSync:
     """One run's reading of one table, be it the dataset's source or a lookup's."""
 
-    def __init__(self, context: RunContext, windows: list[Window] | None, scratch: Path) -> None:
+    def __init__(self, context: RunContext, windows: list[Window] | None, scratch: Path, *, backfill: bool) -> None:
         self.changed: dict[str, None] = {}
         """The names of the drops that were new or changed, in order."""
         self.notes: list[str] = []
@@ -80,7 +82,7 @@ class TableSync:
         self._archive = Archive(context.store, [drop for drop in entries if drop.origin != origin])
         only = None if context.lookup else context.only
         self._request = Request(
-            dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive, only
+            dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive, only, backfill
         )
         self._is_first, self._only_erased = not known, 0
         self._lacking: dict[str, list[str]] = {}
@@ -92,6 +94,8 @@ class TableSync:
         context = self._context
         if context.source.mirrors:
             self._ledger.hold()
+        elif isinstance(context.source, Files):  # first, so that no other run stages a replacement unawares
+            mark_gone(context, self._ledger.known)
         try:
             self._take(self._archived_files())
             self._request = replace(self._request, known={**self._request.known, **self._waiting})
@@ -116,7 +120,8 @@ class TableSync:
         context, ledger = self._context, self._ledger
         self.notes += withdraw_store_files(context.source, ledger)
         if not context.source.mirrors:
-            self.notes += note_gone(context, ledger.known, self.changed)
+            ledger.save_stamps()
+            self.notes += note_gone(context, ledger.known)
         elif unready := unready_mirror(context.source, self._request.known, self.changed, self.refused):
             ledger.discard()
             self.notes.append(unready)
@@ -243,7 +248,12 @@ class TableSync:
         for name, drop in newest.items():
             if drop.state != "active" or (name in known and known[name].sha256 in (drop.sha256, drop.copy_sha256)):
                 continue
-            if context.source.vanished(name) and any(covers(place.path, name) for place in section.places()):
+            is_wanted = section.append or not drop.is_earlier_version
+            if (
+                is_wanted
+                and context.source.vanished(name)
+                and any(covers(one.path, file_of(name)) for one in section.places())
+            ):
                 with context.store.local(drop.copy_path) as stored:
                     shutil.copyfile(stored, file := self._request.scratch / new_id())
                 yield Offer(name, file, "", drop.read_at)

@@ -43,7 +43,7 @@ def _windows_of_lookup(context: RunContext, name: str, dated: list[Window] | Non
         return sorted(reached)
     # The rows of a window that has just ended are often not all there yet, so one is always read again.
     first, last = (dated[0].start - delay, dated[-1].end) if dated else (max(whole).end,) * 2
-    earlier = [*theirs.before(theirs.window_at(first), 1), *ours.before(ours.window_at(first), ours.lookback)]
+    earlier = [*theirs.before(theirs.window_at(first), 1), *ours.before(ours.window_at(first), ours.lookback or 0)]
     again = _windows(theirs, [(min(earlier).start, last)])
     return sorted((reached - whole) | (reached & again))
 
@@ -79,11 +79,11 @@ class PendingDrops:
         return {_label(self.table, name): reason for name, reason in self.reasons.items()}
 
 
-def sync_tables(context: RunContext, windows: list[Window] | None) -> ExtractResult:
+def sync_tables(context: RunContext, windows: list[Window] | None, *, backfill: bool = False) -> ExtractResult:
     """Reads what each table's source offers, and the stored copies that were cut under other settings."""
     changed: list[str] = []
     findings = Findings()
-    for table, sync in (done for wanted in _tables(context, windows) for done in _syncs(*wanted)):
+    for table, sync in (done for wanted in _tables(context, windows) for done in _syncs(*wanted, backfill=backfill)):
         changed += [_label(table, name) for name in sync.changed]
         notes = [f"Lookup {table.lookup}: {note}" if table.lookup else note for note in sync.notes]
         prefix = f"in the lookup {table.lookup}, " if table.lookup else ""
@@ -115,11 +115,13 @@ def pending_drops(context: RunContext, windows: list[Window] | None) -> list[Pen
     return found
 
 
-def _syncs(table: RunContext, windows: list[Window] | None) -> Iterator[tuple[RunContext, TableSync]]:
+def _syncs(
+    table: RunContext, windows: list[Window] | None, *, backfill: bool
+) -> Iterator[tuple[RunContext, TableSync]]:
     """Reads one table. A mirror is listed and read again for as long as other runs change its ledger meanwhile."""
     for _ in range(_MOST_READINGS):
         with table.store.scratch() as scratch:
-            sync = TableSync(table, windows, scratch)
+            sync = TableSync(table, windows, scratch, backfill=backfill)
             sync.read()
             sync.finish()
         yield table, sync

@@ -69,6 +69,14 @@ def join_quarantines(store: Store, files: Sequence[str], path: str) -> None:
         store.put(path, scratch / "joined")
 
 
+def quarantined_values(store: Store, path: str, column: str) -> dict[str, int]:
+    """How often a column has each value, among the rows that are not in the quarantine for that very value."""
+    with store.open(path) as file:
+        rows = pq.ParquetFile(file).read([VALUE, column])
+    values = rows[column].filter(pc.not_equal(rows[VALUE], rows[column]).fill_null(True)).drop_null()
+    return {entry["values"]: entry["counts"] for entry in values.value_counts().to_pylist()}
+
+
 class Failure(NamedTuple):
     """Rows that go to quarantine for one reason."""
 

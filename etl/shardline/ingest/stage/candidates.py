@@ -178,7 +178,8 @@ def gather_candidates(
         sound = mask_of(table[REASON].is_null())
         fate = np.where(sound, np.where(wanted, _LIVE, _FILTERED), _UNPARSED).astype(np.uint16)
         if add_keys:
-            add_keys(_key_rows(spec, table.filter(fate == _LIVE), read + np.flatnonzero(fate == _LIVE)))
+            # A key's newest version wins, even if `where` or a null rule then removes it.
+            add_keys(_key_rows(spec, table.filter(sound), read + np.flatnonzero(sound)))
         # Dropping comes first, since an unwanted row is no fault of the data.
         for name, rule in sorted(settings.nulls.items(), key=lambda item: item[1] != "drop"):
             fate[_nulls(table[name], rule) & (fate == _LIVE)] = _FILTERED if rule == "drop" else codes[name, "null"]

@@ -26,9 +26,11 @@ class BuildContext:
     counted: Mapping[str, Column]
     sketched: Mapping[str, Column]
     """These two name the statistics to make while the rows are at hand. Any that are missing are made later."""
+    classes: Mapping[str, list[str]]
+    """For each of `BuildSettings.classes`, those that are listed or have an id."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BuildContext, (self.store, self.settings, self.lookups, self.counted, self.sketched)
+        return BuildContext, (self.store, self.settings, self.lookups, self.counted, self.sketched, self.classes)
 
     @property
     def spec(self) -> Spec:

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from shardline.catalog.database import PendingWrites
+from shardline.dataset.ledger import new_entry, record_entries, without_overwritten
 from shardline.dataset.lookups import check_embeddable
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status, stray_notes
@@ -14,16 +15,17 @@ from shardline.errors import RetryableError, UsageError, suggest
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.gate.approvals import Approvals
-from shardline.gate.release import approve_shrunk_release
+from shardline.gate.release import approve_losses
+from shardline.gate.rollbacks import hold_releases, lifts_hold, still_rolled_back
 from shardline.lookups.state import EVERYTHING, LookupState, forgotten_within
 from shardline.results import Anomaly
-from shardline.spec import Spec
+from shardline.spec import ALL, Spec
 from shardline.spec.settings import lookup_table
 from shardline.store.records import Finding, Staging
 from shardline.wording import Control, Message, counted
 
 if TYPE_CHECKING:
-    from shardline.ingest.stage.partition import StagingPlan
+    from shardline.ingest.stage.partition import Built, StagingPlan
 
 # Finds the partitions that a change of a plain lookup does not reach, and tells of those that it does.
 
@@ -82,8 +84,8 @@ _MOST_ROUNDS = 20
 class StageResult:
     stagings: dict[str, Staging] = field(default_factory=dict)
     """The newest staging that this run made of each partition, blocked or not."""
-    anomalies: list[Anomaly] = field(default_factory=list)
-    """Those that the partitions' last good rows lacked."""
+    anomalies: dict[str, list[Anomaly]] = field(default_factory=dict)
+    """For each of those, the ones that its last good rows lacked."""
     notes: list[str] = field(default_factory=list)
     blocked: dict[str, str] = field(default_factory=dict)
     """Every blocked partition, whichever run blocked it."""
@@ -94,8 +96,8 @@ def stage_due_partitions(
 ) -> StageResult:
     """Stages what is due, and the `dated` partitions. It looks again after each round, since runs may overlap."""
     result, clock = StageResult(), context.catalog.state.clock("ingest")
-    now = max(context.now, clock or context.now)
-    for _ in range(_MOST_ROUNDS):
+    now, doubted = max(context.now, clock or context.now), set[str]()
+    for attempt in range(_MOST_ROUNDS):
         current = load_status(context, now)
         check_embeddable(context.spec, current.lookups)
         # Publish goes by this clock, so that both agree on which partitions have ended.
@@ -104,20 +106,47 @@ def stage_due_partitions(
         context.dataset.record(stagings=current.rekeyed)
         if _skip_unaffected_partitions(context, current):
             current = load_status(context, now)
-        if not (due := due_partitions(current, dated, approvals, done=result.stagings)):
+        if not attempt:
+            ends_hold, approvals = lifts_hold(approvals, current), named(approvals, current)
+        due = due_partitions(current, dated, approvals, done=result.stagings)
+        if not due and approvals.accept:  # those that are like an accepted one pass with it
+            due = [one for one in current.partitions if one.name not in doubted and _is_blocked_as_odd(one)]
+            doubted.update(one.name for one in due)
+        if not due:
             break
         _stage_round(context, current, due, approvals, refused, result)
     else:
         raise RetryableError(
             "Other runs keep restaging the same partitions. Check that all use one spec, and run again."
         )
-    if approvals.allow_shrink:
-        rows = sum(one.publishable.rows.written for one in current.partitions if one.in_window and one.publishable)
-        approve_shrunk_release(context.dataset, rows)
+    if ends_hold:
+        hold_releases(context.dataset, None)
+    approve_losses(context.dataset, current, approvals)
+    _release_overwritten(context, current)
     relevant = (status for status in current.partitions if status.in_window or status.name in dated)
     result.blocked = {status.name: status.blocked for status in relevant if status.blocked}
     result.notes += stray_notes(context.spec, current)
     return result
+
+
+def named(approvals: Approvals, current: DatasetStatus) -> Approvals:
+    """With the blocked partitions in place of `all`, unless that is the name of the only one."""
+    if ALL not in approvals.accept or any(status.window is None for status in current.partitions):
+        return approvals
+    blocked = (status.name for status in current.partitions if status.blocked)
+    return replace(approvals, accept=approvals.accept.union(blocked) - {ALL})
+
+
+def _is_blocked_as_odd(status: PartitionStatus) -> bool:
+    return bool(status.state and any(one.blocks and one.column for one in status.state.attempt.findings))
+
+
+def _release_overwritten(context: RunContext, current: DatasetStatus) -> None:
+    """Lets gc have the earlier versions of files that every partition has passed without."""
+    _, earlier = without_overwritten(context.spec, current.ledger.values())
+    waiting = {one.name for one in current.partitions if one.due or one.blocked}
+    lost = (drop for drop in earlier if waiting.isdisjoint(drop.fragments))
+    record_entries(context, [new_entry(context, drop, state="replaced") for drop in lost])
 
 
 def due_partitions(
@@ -136,7 +165,7 @@ def due_partitions(
         if status.due and (status.in_window or (status.stray and status.good)):
             return True
         is_named = status.name in dated or status.name in approvals.accept
-        return status.name not in done and (is_named or (approvals.allow_shrink and bool(status.blocked)))
+        return status.name not in done and (is_named or (approvals.lets_shrink(status.name) and bool(status.blocked)))
 
     return list(filter(is_wanted, current.partitions))
 
@@ -155,42 +184,58 @@ def _stage_round(
     from shardline.ingest.stage.context import BuildContext
     from shardline.ingest.stage.dispatch import build_partitions
     from shardline.ingest.stage.history import HistoryReader
+    from shardline.profiles.anomalies import FEWEST_PEERS
 
     spec, history = context.spec, HistoryReader(context, current, due)
     sketched = spec.written_columns if spec.partition and spec.anomalies != "ignore" else {}
-    tools = BuildContext(context.store, current.settings, current.lookups, spec.token_columns, sketched)
+    tools = BuildContext(
+        context.store, current.settings, current.lookups, spec.token_columns, sketched, history.classes
+    )
     result.notes += [*tools.expressions.warnings, *_history_notes(spec, due)]
     lookups = [[drop.id for drop in (*state.drops, *state.tombstones)] for state in current.lookups.values()]
-    shared = digest(lookups, spec.settings("columns"))  # profiles and sketches go by roles and transforms too
+    shared = digest(
+        lookups, spec.settings("columns"), history.classes
+    )  # profiles and sketches go by roles and transforms too
     unusable = {status.name: unusable_inputs(context.source, status, current.lookups, refused) for status in due}
     blanks = {status.name: _blank(context, current, status, unusable[status.name]) for status in due}
     plans = [_plan(context, status, blanks[status.name], shared) for status in due if not unusable[status.name]]
 
+    def judged(status: PartitionStatus, built: "Built", *, only_severe: bool = False) -> Staging:
+        known, blank = history.of(status, built.staging, built.sketches), blanks[status.name]
+        findings = admit(spec, status, built.staging, built.measured, known, approvals)
+        findings = [one for one in findings if one.severe] if only_severe else findings
+        # An interrupted run may have built it.
+        own: dict[str, object] = {"findings": findings, "run": blank.run, "created_at": blank.created_at}
+        if any(finding.blocks for finding in findings):
+            own["parts"] = []
+        if spec.anomalies != "ignore" and built.staging.rows.read:
+            own["unended"] = not (status.ended or any(one.blocks and not one.is_anomaly for one in findings))
+        return built.staging.model_copy(update=own)
+
     swaps = PendingWrites(partial(_swap_in, context, result))
+    first: list[tuple[PartitionStatus, Built, Staging]] = []
     with context.progress.step("Validating", len(due)) as advance, closing(tools), swaps:
         outcomes = build_partitions(context.workers, tools, plans)
         for status in due:
             staging = blanks[status.name]
             if not unusable[status.name]:
-                built = next(outcomes)
-                known = history.of(status, built.staging, built.sketches)
-                findings = admit(spec, status, built.staging, built.measured, known, approvals)
-                # An interrupted run may have built it.
-                own: dict[str, object] = {"findings": findings, "run": staging.run, "created_at": staging.created_at}
-                if any(finding.blocks for finding in findings):
-                    own["parts"] = []
-                if spec.anomalies != "ignore" and built.staging.rows.read:
-                    own["unended"] = not (status.ended or any(one.blocks and not one.is_anomaly for one in findings))
-                staging = built.staging.model_copy(update=own)
+                staging = judged(status, built := next(outcomes))
+                if history.lacks_peers(status) and not staging.reason and len(due) > FEWEST_PEERS:
+                    first.append((status, built, staging))
                 history.passed(status, staging)
-            swaps.add((staging, status))
+            if not first or first[-1][0] is not status:
+                swaps.add((staging, status))
             advance(1)
         next(outcomes, None)
+        # The first partitions of a backfill had no peers. The later ones now tell whether one of them is ruined.
+        for status, built, staging in first:
+            again = judged(status, built, only_severe=True)
+            swaps.add((again if again.reason else staging, status))
 
 
 def _blank(context: RunContext, current: DatasetStatus, status: PartitionStatus, unusable: Finding | None) -> Staging:
     """A staging without rows. One that cannot be built is due again with any change of a lookup."""
-    return Staging(
+    blank = Staging(
         partition=status.name,
         settings=status.key.settings,
         inputs=status.key.drops,
@@ -199,6 +244,7 @@ def _blank(context: RunContext, current: DatasetStatus, status: PartitionStatus,
         lookups={name: lookup.join(EVERYTHING) for name, lookup in current.lookups.items()} if unusable else {},
         run=context.run.id,
     )
+    return blank.model_copy(update={"findings": [*blank.findings, *still_rolled_back(status, blank)]})
 
 
 def _plan(context: RunContext, status: PartitionStatus, blank: Staging, shared: str) -> "StagingPlan":
@@ -221,6 +267,6 @@ def _swap_in(context: RunContext, result: StageResult, swaps: list[tuple[Staging
         if status.name in won:
             result.stagings[status.name] = staging
             known = status.good.anomalies if status.good else []
-            result.anomalies += [anomaly for anomaly in staging.anomalies if anomaly not in known]
+            result.anomalies[status.name] = [anomaly for anomaly in staging.anomalies if anomaly not in known]
         else:
             context.store.delete([paths.staging(staging.id)])

@@ -1,5 +1,6 @@
 """Reads the history by which the gate judges the partitions of one round."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, lru_cache, partial
 
@@ -9,21 +10,28 @@ from shardline.catalog import PartitionState
 from shardline.dataset.baselines import baselines_of, stored_baselines
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus
-from shardline.gate.partitions import PartitionHistory
+from shardline.dataset.times import TimeSpan, times_of
+from shardline.formats import paths
+from shardline.gate.history import PartitionHistory
+from shardline.ingest.quality.quarantine import quarantined_values
+from shardline.profiles.anomalies import FEWEST_PEERS
 from shardline.profiles.peers import Peers
 from shardline.profiles.sketches import ColumnSketch
 from shardline.profiles.stored import sketch_staging
 from shardline.store.base import DamagedFileError
-from shardline.store.records import Baseline, Staging
+from shardline.store.records import Baseline, Drop, Staging
+from shardline.store.transforms import load_tokens
 
 _KEPT_SKETCHES = 40  # a little over the four weeks that a day's peers reach back
 
 
 class HistoryReader:
-    """It reads records and profiles, and no rows. Each partition that passes is a peer for the next."""
+    """It reads rows only where a guard asks for them. Each partition that passes is a peer for the next."""
 
     def __init__(self, context: RunContext, current: DatasetStatus, due: Sequence[PartitionStatus]) -> None:
         self._context, self._current = context, current
+        self.classes = _known_classes(context, current)
+        self._times: dict[str, TimeSpan | None] = {}
         self._stored = stored_baselines(context.dataset)
         own = self._baselines(status.state for status in due if status.state and status.good)
         self._by_name = self._stored | {baseline.partition: baseline for baseline in own}
@@ -44,14 +52,21 @@ class HistoryReader:
             redelivered=bool(baseline and is_comparable and not self._present.issuperset(baseline.copies)),
             transactional=self._context.source.transactional,
             peers=self._peers,
+            classes=self.classes,
             sketches=self._sketches,
             has_new_rows=cache(partial(self._has_new_rows, status)),
+            quarantined=partial(quarantined_values, self._context.store, paths.quarantine(built.id)),
+            outdated_copies=partial(self._outdated_copies, status),
+            times=self._times_of,
         )
 
     def passed(self, status: PartitionStatus, staging: Staging | None) -> None:
         is_whole = staging and staging.rows.written and status.ended and not (staging.unended or staging.reason)
         if self._peers and staging and status.window and is_whole and not status.stray:
             self._peers.add(status.window, staging)
+
+    def lacks_peers(self, status: PartitionStatus) -> bool:
+        return bool(self._peers and status.window and len(self._peers.of(status.window)) < FEWEST_PEERS)
 
     def _has_new_rows(self, status: PartitionStatus) -> bool:
         """An edit of `partition` moves rows to other partitions, so they are known again by their drop and time."""
@@ -64,6 +79,26 @@ class HistoryReader:
 
         unknown = (drop.sha256 for drop in status.drops if not (own and own.span == span and drop.sha256 in own.copies))
         return not all(map(has_passed, unknown))
+
+    def _outdated_copies(self, status: PartitionStatus) -> list[tuple[Drop, Drop]]:
+        """A name such as latest.csv, which each night is a copy of that night's file, corrects nothing."""
+        if getattr(self._context.spec.source, "append", True):
+            return []
+        passed, present = set(self._by_name[status.name].copies), {drop.identity: drop for drop in status.drops}
+        pairs = []
+        for new in (drop for drop in status.drops if drop.sha256 not in passed and self._copies[drop.identity] == 1):
+            earlier = {old.identity for old in self._context.catalog.history.versions_of(new.name) if not old.lookup}
+            pairs += [(present[one], new) for one in earlier & present.keys() if one != new.identity]
+        return pairs
+
+    @cached_property
+    def _copies(self) -> Counter[tuple[str, str | None]]:
+        return Counter(drop.identity for drop in self._current.ledger.values() if drop.state == "active")
+
+    def _times_of(self, drop: Drop) -> TimeSpan | None:
+        if drop.id not in self._times:
+            self._times[drop.id] = times_of(self._context, drop)
+        return self._times[drop.id]
 
     @cached_property
     def _by_copy(self) -> dict[str, list[tuple[Baseline, bool]]]:
@@ -92,3 +127,18 @@ class HistoryReader:
             return self._given.pop(staging_id, None) or sketch_staging(store, self._stagings[staging_id], columns)
         except (DamagedFileError, pa.ArrowInvalid):  # staging that partition again must stay possible, to mend it
             return {}
+
+
+def _known_classes(context: RunContext, current: DatasetStatus) -> dict[str, list[str]]:
+    known = {name: list(listed) for name, listed in current.settings.classes.items()}
+    if known and (newest := context.dataset.newest()):
+        fitted = context.dataset.fitted(newest)
+        numbering = fitted.recipe.numbering
+        tokens = load_tokens(context.store, fitted, [numbering[name] for name in known if name in numbering])
+    elif known and context.trial and context.trial.transform:
+        numbering, tokens = context.trial.transform.recipe.numbering, dict(context.trial.tokens)
+    else:
+        return known
+    for name in known.keys() & numbering.keys():
+        known[name] += filter(None, tokens[numbering[name]].tokens)
+    return known

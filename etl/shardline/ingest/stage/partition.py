@@ -9,6 +9,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from shardline.columns.arrays import combined
 from shardline.columns.schema import with_drop
 from shardline.columns.spill import read_stored
 from shardline.formats import paths
@@ -17,6 +18,7 @@ from shardline.formats.manifest import Rows
 from shardline.images.join import ImageJoin
 from shardline.ingest.quality.quarantine import Quarantine
 from shardline.ingest.stage.candidates import Candidates, Deduplicator, gather_candidates
+from shardline.ingest.stage.classes import misspelled
 from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import Joins, JoinTally, save_joined_drops
 from shardline.ingest.stage.parts import PartSorter, RepeatedRows, assign_splits, prefix_bits, store_part
@@ -159,11 +161,13 @@ def build_partition(store: Store, context: BuildContext, plan: StagingPlan) -> B
 def validate_rows(
     store: Store, context: BuildContext | None, rows: Candidates, keys: Deduplicator | None, results: str
 ) -> ValidationResult:
-    """Applies what needs all rows of a partition: its key, and then its suite, whose results go to `results`."""
+    """Applies what needs all rows of a partition: its key, classes and suite, whose results go to `results`."""
     differing = 0
     if keys:
         lost, differing = keys.losers(rows.read)
         rows.drop_duplicates(lost)
+    for name, known in context.classes.items() if context else ():
+        rows.quarantine(misspelled(name, combined(rows.columns([name])[name]), known))
     if not (context and context.validator):
         return ValidationResult(differing=differing)
     verdict = context.validator.check(rows.live, rows.columns)

@@ -106,14 +106,20 @@ class RepeatedRows:
 
     def most_shared(self) -> list[Repeat]:
         rows, distinct = self._rows.tolist(), self._distinct.tolist()
+        shared, partners = Counter[int](), dict[int, int]()
+        for pair, count in sorted(self._shared.items(), key=lambda item: (-item[1], item[0])):
+            for one, other in (pair[::-1], pair):
+                shared[one] += count
+                partners.setdefault(one, other)
+        all_rows, all_distinct = sum(rows), sum(distinct)
         return [
             Repeat(
-                drops=(self._drops[one], self._drops[other]),
-                shared=count,
-                rows=(rows[one], rows[other]),
-                distinct=(distinct[one], distinct[other]),
+                drops=(self._drops[one], self._drops[partners[one]]),
+                shared=min(count, distinct[one]),
+                rows=(rows[one], all_rows - rows[one]),
+                distinct=(distinct[one], all_distinct - distinct[one]),
             )
-            for (one, other), count in self._shared.most_common()
+            for one, count in shared.most_common()
         ]
 
 

@@ -141,7 +141,7 @@ class GatherSlice(_StagingTask[Gathered]):
             tables, add_keys = joins.completed(self._fragments(store)), partial(keys.add, 0) if spec.key else None
             candidates, rows, size = gather_candidates(tables, context, scratch, add_keys)
             result: WaitingSlice | Sorted
-            if spec.key or (context.settings.suite and context.settings.suite.expectations):
+            if spec.key or context.classes or (context.settings.suite and context.settings.suite.expectations):
                 store.write(fates := _temporary(), candidates.fates.tobytes())
                 stored_keys = keys.put(store, _temporary()) if spec.key else None
                 stored = rows.put(store, _temporary())

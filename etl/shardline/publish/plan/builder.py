@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 from shardline.formats.manifest import TARGETS, Manifest
@@ -12,6 +12,7 @@ from shardline.publish.convert.item import ShardsBySplit, WorkItem, grouped, ite
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import Refit
 from shardline.results import Anomaly
+from shardline.spec.source import SqlSource
 from shardline.store.records import Staging
 from shardline.wording import Control, Message, counted, listed
 
@@ -161,6 +162,31 @@ def _extreme_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
     return [note] if beyond else []
 
 
+def _gap_notes(inputs: PlanInputs) -> list[str]:
+    """Names the partitions without rows that the release's new ones leave between them and the others."""
+    partitioning, contents = inputs.spec.partition, inputs.contents
+    if partitioning is None or isinstance(inputs.spec.source, SqlSource):  # a warehouse's extract has said so
+        return []
+    released, gaps = inputs.last.partitions if inputs.last else {}, []
+    for pair in pairwise(sorted({*contents.partitions, *contents.blocked})):
+        if pair[1] not in released and pair[1] not in contents.blocked and not partitioning.follows(*pair):
+            before, after = (partitioning.window_named(name) for name in pair)
+            assert before
+            assert after
+            ends = [partitioning.window_at(before.end).name, partitioning.before(after, 1)[0].name]
+            gaps.append(" to ".join(dict.fromkeys(ends)))
+    return [f"There are no rows for {listed(gaps)}. If some are missing, deliver them."] if gaps else []
+
+
+def _empty_split_notes(inputs: PlanInputs) -> list[str]:
+    split = inputs.spec.split
+    if split is None or split.column:
+        return []
+    wanted = ["train", *split.dates] if split.dates else [name for name, weight in split.weights.items() if weight]
+    empty = [name for name in wanted if not any(staging.count(name) for staging in inputs.contents.stagings)]
+    return [f"The {name} split has no rows. Check `split.{'dates' if split.dates else 'hash'}`." for name in empty]
+
+
 def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:
     """Names the derived columns that a request must hold. `inputs` has the keys of each input of the graph."""
     wanted = [name for name, keys in inputs.items() if keys.get("role") not in TARGETS]
@@ -250,7 +276,7 @@ class Plan:
 def build_plan(inputs: PlanInputs) -> Plan:
     """A pure function, so `plan` and `publish` cannot differ."""
     last, contents = inputs.last, inputs.contents
-    held = inputs.shrink.message if inputs.shrink and inputs.shrink.blocks else None
+    held = inputs.verdict.message if inputs.verdict and inputs.verdict.blocks else None
     if held or not contents.publishable:
         return Plan(last, contents, notes=inputs.notes, held=held)
     if refit := inputs.refit:
@@ -259,6 +285,7 @@ def build_plan(inputs: PlanInputs) -> Plan:
         assert inputs.fitted, "a first release is always fitted"
         transform, recipe = inputs.fitted.id, inputs.fitted.recipe
     shards = _plan_shards(inputs, recipe, transform)
-    notes = [*inputs.notes, *([inputs.shrink.message] if inputs.shrink else []), *_transform_notes(recipe)]
+    notes = [*inputs.notes, *([inputs.verdict.message] if inputs.verdict else []), *_transform_notes(recipe)]
+    notes += _gap_notes(inputs) + _empty_split_notes(inputs)
     notes += _rebuilding_notes(inputs, shards) + _full_notes(inputs, recipe) + _extreme_notes(inputs, recipe)
     return Plan(last, contents, refit, transform, shards, notes, supersedes=inputs.holds_erased)

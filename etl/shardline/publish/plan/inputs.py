@@ -33,8 +33,8 @@ class PlanInputs:
     request: RefitRequest
     contents: ReleaseContents
     last: Manifest | None
-    shrink: Finding | None = None
-    """What the gate found, if the release would lose over half of the last one's rows."""
+    verdict: Finding | None = None
+    """What the gate found of the release as a whole."""
     notes: list[str] = field(default_factory=list)
     """What the partitions' status has to tell."""
     fitted: FittedTransform | None = None

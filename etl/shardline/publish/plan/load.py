@@ -7,7 +7,8 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.status import load_status, stray_notes
 from shardline.formats.transform import FittedTransform
 from shardline.gate.approvals import Approvals
-from shardline.gate.release import choose_contents, release_finding
+from shardline.gate.release import all_filtered, choose_contents, release_finding
+from shardline.gate.rollbacks import rollback_hold
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import preprocess_hashes
 from shardline.store.transforms import load_tokens
@@ -24,14 +25,17 @@ def load_inputs(
     check_embeddable(spec, status.lookups)
     contents = choose_contents(spec, status)
     inputs = PlanInputs(spec, request, contents, last, notes=stray_notes(spec, status), erasures=context.erasures)
-    if last and (shrink := release_finding(context, status, contents, last, Approvals(allow_shrink))):
-        inputs = replace(inputs, shrink=shrink)
-        if shrink.blocks:
-            return inputs
-    if not contents.publishable and not (contents.due and last):
-        return inputs
     fitted = context.dataset.fitted(last) if last else None
-    inputs = replace(inputs, fitted=fitted, preprocess=preprocess_key(context, fitted, save=save_profiles))
+    preprocess = preprocess_key(context, fitted, save=save_profiles)
+    verdict = rollback_hold(context, preprocess)
+    if last and verdict is None:
+        verdict = release_finding(context, status, contents, last, Approvals(allow_shrink))
+    if not (inputs.holds_erased or (verdict and verdict.blocks)):
+        verdict = all_filtered(spec, contents) or verdict
+    inputs = replace(inputs, verdict=verdict)
+    if (verdict and verdict.blocks) or not (contents.publishable or (contents.due and last)):
+        return inputs
+    inputs = replace(inputs, fitted=fitted, preprocess=preprocess)
     if last and last.spec != context.run.spec:
         inputs = replace(inputs, last_spec=context.catalog.history.spec_of(last))
     if contents.publishable and _is_settled(inputs, context.run.spec):

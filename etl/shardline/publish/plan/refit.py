@@ -126,10 +126,7 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
     tokens |= {name: Tokens.of(growth.tokens) for name, growth in due.vocabularies.items()}
     reserved = {name: vocabulary.reserved for name, vocabulary in kept.vocabularies.items()} if kept else {}
     reserved |= {name: growth.reserved for name, growth in due.vocabularies.items()}
-    vocabularies = {
-        name: Vocabulary(f"vocabularies/{index}.json", reserved[name], len(tokens[name].tokens), tokens[name].sha256)
-        for index, name in enumerate(sorted(tokens))
-    }
+    vocabularies = vocabularies_of(tokens, reserved)
     old_scales = _kept_scales(last.recipe, inputs) if last and not due.whole else {}
     if last and not due.whole and not due.numbers:
         recipe = replace(last.recipe, vocabularies=vocabularies, scales=old_scales)
@@ -155,6 +152,13 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
         generation=(generation or 0) + 1 if due.forced and spec.preprocess else generation,
     )
     return None if last and recipe.id == last.id else Refit(recipe, tokens, due.reasons, retires=inputs.erased)
+
+
+def vocabularies_of(tokens: Mapping[str, Tokens], reserved: Mapping[str, int]) -> dict[str, Vocabulary]:
+    return {
+        name: Vocabulary(f"vocabularies/{index}.json", reserved[name], len(tokens[name].tokens), tokens[name].sha256)
+        for index, name in enumerate(sorted(tokens))
+    }
 
 
 def _kept_scales(last: Recipe, inputs: FitInputs) -> dict[str, Scale]:

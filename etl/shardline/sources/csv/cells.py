@@ -102,7 +102,7 @@ def _read_cells(
     options: CsvOptions,
 ) -> Iterator[tuple[pa.Table, int]]:
     """Each block's rows, and how many row numbers they take."""
-    headers, merged = LaterHeaders(layout.header, columns), MergedLinesCheck(layout, options.quote)
+    headers, merged = LaterHeaders(layout.header, columns), MergedLinesCheck(layout, columns, options)
     row, rest = layout.rows + 1, b""
     for chunk in chain(chunks, [None]):
         rest += chunk or b""

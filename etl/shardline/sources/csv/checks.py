@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from shardline.columns.arrays import Mask, combined, has_byte, mask_of, null_unless
 from shardline.columns.schema import ROW
 from shardline.errors import DataError
-from shardline.formats.values import FLOATS, TEXTS
+from shardline.formats.values import FLOATS, TEXTS, TIMES
 from shardline.sources.csv.layout import CsvLayout
 from shardline.sources.csv.rows import PADDING, Dialect, line_ends
 from shardline.sources.header import find_columns, loose_name
 from shardline.spec import Column
-from shardline.spec.source import CellOptions
+from shardline.spec.source import CellOptions, CsvOptions
 
 # Refuses a file in which 1.234 may be a little over one as well as a little over a thousand.
 
@@ -144,14 +144,22 @@ class MergedLinesCheck:
     """A row with quoted line breaks is in doubt if most of its lines have as many cells as a whole row.
 
     Many programs write tabs or bars without quoting, so one such row refuses those files. Commas and semicolons are
-    common in text: their writers do quote, and a line may have the right number by chance. There it takes most rows
-    with line breaks to be in doubt, and gives only a note. So it does in a lone column, where any line is a whole row.
+    common in text: their writers do quote, and a line may have the right number by chance. There most rows with line
+    breaks must be in doubt, and their lines must have digits where a row has a number or a time. Where there is none,
+    two lines prove nothing and give a note. So do any in a lone column, where every line is a whole row.
     """
 
-    def __init__(self, layout: CsvLayout, quote: str | None) -> None:
+    def __init__(self, layout: CsvLayout, columns: Mapping[str, Column], options: CsvOptions) -> None:
         self._delimiter, self._width = layout.dialect.delimiter, layout.width
-        self._refuses = self._delimiter not in ",;" and self._width > 1
-        self._settled = quote is not None
+        self._is_strict = self._delimiter not in ",;" and self._width > 1
+        self._settled = options.quote is not None
+        found = find_columns(layout.header, columns).items()
+        self._nulls = {
+            at[0]: {"", *(columns[name].null_values or options.null_values)}
+            for name, at in found
+            if at and at[0] < self._width and columns[name].type in ("int", *FLOATS, *TIMES) and not columns[name].map
+        }
+        """By position, what stands in the columns of numbers and times in place of digits."""
 
     def see(self, text: bytes, first: int, rows: int, sound_rows: int) -> list[str]:
         """Gives the note, if any, for a block of `rows` rows from number `first`. Sound rows have all their cells."""
@@ -163,12 +171,12 @@ class MergedLinesCheck:
             return []
         lines, whole_lines = self._lines_by_row(text, ends)
         doubted = np.flatnonzero((whole_lines > 1) & (2 * whole_lines > lines))
-        self._settled = not self._refuses
-        if not len(doubted) or (not self._refuses and 2 * len(doubted) < np.sum(lines > 1)):
+        self._settled = not self._is_strict
+        if not len(doubted) or (not self._is_strict and 2 * len(doubted) < np.sum(lines > 1)):
             return []
-        index = doubted[0]
+        index = doubted[whole_lines[doubted].argmax()]
         doubt = f"row {first + index:,} has quotes around {lines[index]:,} {MERGED_LINES}"
-        if self._refuses:
+        if self._is_strict or self._nulls or (self._width > 1 and whole_lines[index] > 2):
             raise DataError(f"{doubt}. {_CURE}")
         return [f"{doubt}, and was read as one row. {_CURE}"]
 
@@ -180,8 +188,15 @@ class MergedLinesCheck:
         row_of_line = np.cumsum(ends_row) - ends_row
         filled = np.diff(ends, prepend=-1) > 1 + (data[ends - 1] == ord("\r"))
         whole = filled & (np.diff(np.searchsorted(delimiters, ends), prepend=0) == self._width - 1)
-        rows = row_of_line[-1] + 1
-        return np.bincount(row_of_line[filled], minlength=rows), np.bincount(row_of_line[whole], minlength=rows)
+        lines = np.bincount(row_of_line[filled], minlength=row_of_line[-1] + 1)
+        for at in np.flatnonzero(whole & (lines[row_of_line] > 1)) if self._nulls and not self._is_strict else ():
+            whole[at] = self._has_digits(text[ends[at - 1] + 1 if at else 0 : ends[at]].decode())
+        return lines, np.bincount(row_of_line[whole], minlength=len(lines))
+
+    def _has_digits(self, line: str) -> bool:
+        cells = [cell.strip().strip('"') for cell in line.split(self._delimiter)]
+        filled = [cells[at] for at, nulls in self._nulls.items() if cells[at] not in nulls]
+        return bool(filled) and all(any(map(str.isdigit, cell)) for cell in filled)
 
 
 # Sets aside the rows that have another number of cells than the header, without Python's time for each.

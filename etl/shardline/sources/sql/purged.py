@@ -1,4 +1,4 @@
-"""Keeps the stored rows that a warehouse has purged, when an edit of the spec has it read again."""
+"""Keeps the stored rows that a warehouse has purged, when it is read again without being asked for those dates."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -14,18 +14,28 @@ from shardline.sources.sql.selection import Selection
 from shardline.sources.sql.spans import Placer
 from shardline.sources.sql.wanted import SqlReading
 from shardline.spec import Spec
+from shardline.spec.windows import Window
 from shardline.store.records import Drop
 from shardline.wording import counted, listed
 
 
 class PurgedRows:
-    """The stored rows of the windows that are read again for a new column, or for another `partition`.
+    """The stored rows of the windows that are read again for late rows, a new column or another `partition`.
 
     A window's stored rows are taken for purged if the warehouse has none of it, or if they are older than every
     row that the warehouse has given. So windows must be asked for oldest first.
     """
 
-    def __init__(self, spec: Spec, reading: SqlReading, selection: Selection, placer: Placer, request: Request) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        reading: SqlReading,
+        selection: Selection,
+        placer: Placer,
+        request: Request,
+        again: list[Window],
+    ) -> None:
+        """`again` has the windows that are only read for their late rows, if those may have been purged."""
         assert request.archive
         self._archive = request.archive
         self._schema = selection.schema
@@ -38,7 +48,7 @@ class PurgedRows:
             for name, drop in request.known.items()
             if drop.state == "active" and name not in dated
             if reading.same_relation(drop) and not reading.is_served_by(drop)
-        }
+        } | {window.name: request.known[window.name] for window in again}
         self._former = [
             drop
             for drop in self._archive.former

@@ -1,7 +1,7 @@
 """Which windows a run asks a warehouse for. It does no I/O."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, takewhile
@@ -16,6 +16,10 @@ from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
 from shardline.store.records import Drop
 from shardline.wording import stretches
+
+MAY_BE_LATE = "rows may have come late"
+_NO_ROWS = "the store has no rows of it"
+_RECENT = {"hour": 72, "day": 3}
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,13 @@ class SqlReading:
 
 
 def wanted_windows(
-    spec: Spec, reading: SqlReading, known: Mapping[str, Drop], dated: list[Window] | None, now: datetime
+    spec: Spec,
+    reading: SqlReading,
+    known: Mapping[str, Drop],
+    dated: list[Window] | None,
+    now: datetime,
+    *,
+    backfill: bool = False,
 ) -> dict[Window, str]:
     """Each window with its reason, oldest first. An empty one is asked for again, so that a gap can close."""
     partitioning = spec.partition
@@ -69,11 +79,17 @@ def wanted_windows(
     else:
         wanted = dict.fromkeys(dated, "its date was given")
         newest = [first for first, *_ in stretches(dated, lambda earlier, later: earlier.end == later.start)]
-    for window in (earlier for later in newest for earlier in partitioning.before(later, partitioning.lookback)):
+    for window in (earlier for later in newest for earlier in partitioning.before(later, partitioning.lookback or 0)):
         wanted.setdefault(window, "it is within `lookback`")
     for window in filled:
         if drops[window].state == "active" and not reading.is_served_by(drops[window]):
             wanted.setdefault(window, "the table, the query or its columns changed")
+    # Dates that reach the newest stored rows are a night's, whoever gave them.
+    if dated is None or (dated and not backfill and dated[-1] >= max(filled, default=dated[-1])):
+        for window in (one for one, drop in drops.items() if dated and drop.state == "active" and not drop.rows):
+            wanted.setdefault(window, _NO_ROWS)
+        for window in stored_windows(spec, known, wanted)[-_RECENT.get(partitioning.grain, 1) :]:
+            wanted[window] = MAY_BE_LATE
     return {
         window: wanted[window]
         for window in sorted(wanted)
@@ -81,9 +97,19 @@ def wanted_windows(
     }
 
 
+def stored_windows(spec: Spec, known: Mapping[str, Drop], wanted: Collection[Window]) -> list[Window]:
+    """Oldest first, the windows that may be read again for late rows, unless the spec's `lookback` decides that."""
+    partitioning = spec.partition
+    if partitioning is None or partitioning.start is None or partitioning.lookback is not None:
+        return []
+    names = (name for name, drop in known.items() if drop.state == "active" and drop.rows)
+    windows, start = filter(None, map(partitioning.window_named, names)), partitioning.midnight(partitioning.start)
+    return sorted(one for one in windows if one not in wanted and one.end > start and not partitioning.is_past_end(one))
+
+
 def _why_missing(window: Window, drop: Drop | None) -> str | None:
     if drop is None or not drop.rows:
-        return "the store has no rows of it"
+        return _NO_ROWS
     if drop.state == "active" and window.ends_after(drop.read_at):
         return "it was read before it had ended"
     return None

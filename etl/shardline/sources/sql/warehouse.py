@@ -18,7 +18,7 @@ from shardline.columns.arrays import combined
 from shardline.columns.hashing import KEY_SEED, ORDER_SEED, row_hashes
 from shardline.columns.schema import with_column
 from shardline.errors import DataError, RetryableError, UsageError
-from shardline.formats.digest import digest
+from shardline.formats.digest import digest, file_sha256
 from shardline.formats.values import FLOATS
 from shardline.sources.base import Offer, Piece, Request
 from shardline.sources.header import match_columns
@@ -29,7 +29,7 @@ from shardline.sources.sql.connection import connect
 from shardline.sources.sql.purged import PurgedRows
 from shardline.sources.sql.selection import NUMBER, Probe, Selection, plan_probe, relation_of
 from shardline.sources.sql.spans import TIMELESS, Placer, SpanFetcher
-from shardline.sources.sql.wanted import SqlReading, wanted_windows
+from shardline.sources.sql.wanted import MAY_BE_LATE, SqlReading, stored_windows, wanted_windows
 from shardline.spec import ALL, Partitioning, Spec
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
@@ -144,14 +144,25 @@ class Warehouse(ParquetCopies):
 
     def _windows(self, client: SqlClient, partitioning: Partitioning, request: Request) -> Iterator[Offer]:
         assert partitioning.start
-        due = list(wanted_windows(self.spec, self._reading, request.known, request.windows, request.now))
-        due = [window for window in due if request.only is None or window.name in request.only]
+        known = {name: drop for name, drop in request.known.items() if request.only is None or name in request.only}
+        reasons = wanted_windows(
+            self.spec, self._reading, request.known, request.windows, request.now, backfill=request.backfill
+        )
+        due = [window for window in reasons if request.only is None or window.name in request.only]
         probe = partial(plan_probe, partitioning, self._reading, due, request)
         selection = Selection(self.spec, self._source, client, probe)
         placer = Placer(self.spec, partitioning, selection, request.scratch)
         # A lookup's windows are those that rows can reach, and no dates that a user wants replaced.
         dated = None if self._is_lookup else request.windows
-        purged = PurgedRows(self.spec, self._reading, selection, placer, replace(request, windows=dated))
+        again, purgeable = [window for window in due if reasons[window] == MAY_BE_LATE], list[Window]()
+        if again:
+            older = [window for window in stored_windows(self.spec, known, due) if window < again[0]]
+            one_by_one = SpanFetcher(client, selection, placer, 1)
+            changed, has_older = self._changed(one_by_one, [again[0], *older[::-1]], selection, request)
+            due = sorted({*due, *changed} - ({again[0]} - {*changed}))
+            purgeable = [] if has_older else [*changed, *again]
+        request_of_own = replace(request, windows=dated)
+        purged = PurgedRows(self.spec, self._reading, selection, placer, request_of_own, purgeable)
         former = {window for name in purged.former_windows if (window := partitioning.window_named(name))}
         wanted = sorted({*due, *former})
         # Another zone or grain can move stored rows before `start`. They stay, and no others join them.
@@ -160,9 +171,9 @@ class Warehouse(ParquetCopies):
         unread = [(window.name, None, timestamp()) for window in early]
         fetcher = SpanFetcher(client, selection, placer, self._source.connections)
         # These are offered even without rows, so that an emptied partition is seen.
-        known = (name for name, drop in request.known.items() if drop.state != "replaced")
+        stored = (name for name, drop in request.known.items() if drop.state != "replaced")
         begun = (window for window in dated or () if window.start <= request.now)
-        offered = {*known, *(window.name for window in [*former, *begun])}
+        offered = {*stored, *(window.name for window in [*former, *begun])}
         empty = []
         with closing(fetcher.fetch(wanted[len(early) :])) as fetched:
             for name, rows, read_at in chain(unread, fetched):
@@ -189,6 +200,28 @@ class Warehouse(ParquetCopies):
             request.notes.append(
                 f"The warehouse has no rows for {counted(len(empty), 'partition')}: {listed(empty, 2)}."
             )
+
+    def _changed(
+        self, fetcher: SpanFetcher, windows: list[Window], selection: Selection, request: Request
+    ) -> tuple[list[Window], bool]:
+        """Goes back through stored windows, in growing steps, for as long as the warehouse has other rows for them.
+
+        It tells too whether it came to one that is unchanged. If not, the warehouse may have purged the oldest rows.
+        """
+        assert request.archive
+        for at in sorted({min(2**step, len(windows)) - 1 for step in range(len(windows).bit_length() + 1)}):
+            drop = request.known[windows[at].name]
+            with closing(fetcher.fetch([windows[at]])) as fetched:
+                _, rows, read_at = next(fetched)
+                if rows is None:
+                    return windows[: at + 1], False
+                file = self._offer(drop.name, rows, selection, request, read_at).file
+            if file_sha256(file) == drop.sha256:
+                return windows[:at], True
+            with request.archive.store.local(drop.copy_path) as copy:
+                if self.content_hash(file) == (drop.content or self.content_hash(copy)):
+                    return windows[:at], True
+        return windows, False
 
     def _offer(
         self, name: str, tables: Iterable[pa.Table], selection: Selection, request: Request, read_at: str

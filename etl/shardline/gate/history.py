@@ -1,0 +1,32 @@
+"""What the gate is told of a partition's past, and of the partitions around it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from shardline.dataset.times import TimeSpan
+from shardline.profiles.peers import Peers
+from shardline.profiles.sketches import ColumnSketch
+from shardline.store.records import Baseline, Drop, Staging
+
+
+@dataclass(frozen=True)
+class PartitionHistory:
+    """What a partition's new rows are judged by. Few need the functions, so those read only when called."""
+
+    baseline: Baseline | None
+    redelivered: bool
+    """Whether a drop that the baseline counts has been replaced, or has left a mirror."""
+    transactional: bool
+    """Whether the source cannot be cut short, so that a partition which shrinks was meant to."""
+    peers: Peers | None
+    classes: Mapping[str, list[str]]
+    """For each label with named classes, those that are listed or have an id."""
+    sketches: Callable[[Staging], Mapping[str, ColumnSketch]]
+    has_new_rows: Callable[[], bool]
+    """Whether a drop brings rows that the gate has never let through, in whichever partition they lay."""
+    quarantined: Callable[[str], Mapping[str, int]]
+    """How often each value of a column is among the rows that were quarantined for another column."""
+    outdated_copies: Callable[[], list[tuple[Drop, Drop]]]
+    """Each of its drops that has an earlier content of another one, with that other."""
+    times: Callable[[Drop], TimeSpan | None]
+    """The first and the last time of a drop's rows, if it has any."""
