@@ -1,5 +1,6 @@
 """The whole year of real flights, against pandas and TFT's own analyzers."""
 
+import io
 import shutil
 
 import numpy as np
@@ -25,7 +26,7 @@ def flights_project(folder, **keys):
 def year(tmp_path_factory):
     project = flights_project(tmp_path_factory.mktemp("csv"))
     write_all_drops(project.folder / "drops")
-    project.report = project.run()
+    project.report = project.run(accept=["2013-12-31"])
     return project
 
 
@@ -91,7 +92,7 @@ FAULTS = {
 def test_each_fault_in_one_day_is_named(tmp_path):
     """Each is put into another weekday, with sound days between them, and no suite."""
     days = {name: rows for name, rows in daily_flights().items() if "2013-09-10" <= name <= "2013-10-31"}
-    project = Project(tmp_path).declare(**flights_spec())
+    project = Project(tmp_path).declare(**flights_spec(), anomalies="warn")
     write_drops(tmp_path / "drops", days)
     expected = set()
     for name, (ruin, columns) in zip(list(days)[21::5], FAULTS.values(), strict=False):
@@ -101,12 +102,41 @@ def test_each_fault_in_one_day_is_named(tmp_path):
     assert {(anomaly["partition"], anomaly["column"]) for anomaly in project.ingest()["anomalies"]} == expected
 
 
+def in_other_units(column, factor):
+    return lambda day: day.assign(**{column: (day[column] * factor).round(0 if column == "distance" else 4)})
+
+
+SEVERE = [
+    ("late", FAULTS["all labels 0"][0]),
+    *((column, lambda day, column=column: day.assign(**{column: None})) for column in ("dep_delay", "tailnum")),
+    *((column, in_other_units(column, factor)) for column in ("dep_delay", "distance") for factor in (60, 1 / 60)),
+    *((column, lambda day, c=column: day.assign(**{c: day[c].str.lower()})) for column in ("carrier", "tailnum")),
+]
+
+
+def test_night_by_night_only_the_day_without_weather_is_blocked_and_each_ruined_one_would_be(tmp_path):
+    """The ruins are tried in the second week, on the day after a snowstorm, and in July. There is no suite."""
+    project, days = Project(tmp_path).declare(**SPEC), {table: daily_flights(table) for table in ("flights", "weather")}
+    write_all_drops(tmp_path / "drops", last="2013-01-01")
+    for name in days["flights"]:
+        for table, rows in days.items():
+            write_drops(tmp_path / "drops" / table, {name: rows[name]} if name in rows else {})
+        sound = (file := tmp_path / f"drops/flights/{name}.csv").read_bytes()
+        for column, ruin in SEVERE if name in ("2013-01-08", "2013-03-09", "2013-07-04") else ():
+            ruin(pd.read_csv(io.BytesIO(sound))).to_csv(file, index=False)
+            result = project.ingest()
+            assert result["partitions"]["blocked"] == [name]
+            assert column in [anomaly["column"] for anomaly in result["anomalies"] if anomaly["severe"]]
+        file.write_bytes(sound)
+        assert project.ingest()["partitions"]["blocked"] == [name] * (name == "2013-12-31")
+
+
 def test_sqlite_tables_give_the_same_shards(year, tmp_path):
     source = {"kind": "sql", "url": "sqlite:///warehouse.db", "table": "flights"}
     lookups = {name: keys | {"source": source | {"table": name}} for name, keys in SPEC["lookups"].items()}
     project = flights_project(tmp_path, source=source, lookups=lookups)
     write_tables(f"sqlite:///{tmp_path}/warehouse.db")
-    assert project.run()["rows"] == year.report["rows"]
+    assert project.run(accept=["2013-12-31"])["rows"] == year.report["rows"]
     assert project.shards() == year.shards()
     assert not project.run()["published"]
 

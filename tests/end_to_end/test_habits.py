@@ -1,7 +1,7 @@
-"""What people do to folders, warehouses and specs never publishes other rows than a plain model's without a word.
+"""Whatever people do to folders, warehouses and specs, a partition has a plain model's rows or its last good ones.
 
-A step that Shardline can understand must give the model's rows. One that it cannot must be named, and the advice that
-the message gives must then lead to the model's rows.
+A step that Shardline can understand must give the model's rows. After one that it cannot, a partition with other rows
+must be blocked and have those that it had, and the step that the message names must lead to the model's rows.
 """
 
 import gzip
@@ -17,6 +17,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
+from shardline import api
 from tests.helpers.house import House
 from tests.helpers.project import Project
 
@@ -55,17 +56,22 @@ class Habits(RuleBasedStateMachine):
         self.edits = []
         self.ids = itertools.count()
         self.months = itertools.count()
+        self.made, self.last_good = {}, []
 
     def teardown(self):
         shutil.rmtree(self.project.folder)
 
     def new_rows(self, day):
         hours = [6, 18] * (ROWS_A_DAY // 2)  # in Tokyo these are two days
-        return [Row(datetime(2024, 1, 1, hour, tzinfo=UTC) + timedelta(day - 1), next(self.ids)) for hour in hours]
+        return [self.new_row(datetime(2024, 1, 1, hour, tzinfo=UTC) + timedelta(day - 1)) for hour in hours]
+
+    def new_row(self, at):
+        row = Row(at, next(self.ids))
+        return self.made.setdefault(row.id, row)
 
     def stray_row(self):
         month = next(self.months)
-        return Row(datetime(2024 + month // 9, 3 + month % 9, 1, 6, tzinfo=UTC), next(self.ids))
+        return self.new_row(datetime(2024 + month // 9, 3 + month % 9, 1, 6, tzinfo=UTC))
 
     @property
     def settings(self):
@@ -89,26 +95,37 @@ class Habits(RuleBasedStateMachine):
             rows = [row for row in rows if newest - window < self.slot(row) <= newest]
         return sorted((row.id, row.version) for row in rows if "where" not in self.settings or row.id % 4 == 0)
 
-    def night(self, **dates):
+    def night(self, **flags):
         """Returns the run's result and the rows of the newest release."""
         if not self.publishing:
-            return self.project.ingest(**dates), self.project.releasable("id", "version")
-        result = self.project.run(**dates)
+            return self.project.ingest(**flags), self.project.releasable("id", "version")
+        result = self.project.run(**flags)
         return result, sorted((row["id"][0], row["version"][0]) for row in self.project.records())
 
-    def check(self, **dates):
-        result, held = self.night(**dates)
-        assert result["problems"] == []
-        assert held == self.expected() or (self.publishing and not self.expected())
-        if "window" in self.settings and any(row.stray for row in self.rows):
-            assert any(note.startswith("Stray dates") for note in result["notes"])
+    def check(self, **flags):
+        result, self.last_good = self.night(**flags)
+        if self.expected() or "where" not in self.settings:
+            assert result["problems"] == []
+        assert self.last_good == self.expected() or (self.publishing and not self.expected())
 
-    def check_named(self, *words, **dates):
-        result, held = self.night(**dates)
-        said = " ".join(
-            result["problems"] + [note for note in result["notes"] if note.startswith(("Warning", "Stray"))]
-        )
-        assert held == self.expected() or any(word in said for word in words)
+    def check_blocked(self, *words, **flags):
+        """Returns the blocked partitions."""
+        result, held = self.night(**flags)
+        blocked = result["partitions"]["blocked"]
+        assert all(any(word in problem for word in words) for problem in result["problems"])
+        if held not in (self.expected(), self.last_good):
+            for name in {self.partition_of(id_) for id_, _ in (*held, *self.last_good, *self.expected())}:
+                own, allowed = (
+                    [row for row in rows if self.partition_of(row[0]) == name]
+                    for rows in (held, self.last_good if name in blocked else self.expected())
+                )
+                assert own == allowed
+        assert result["problems"] or held == self.expected() or (self.publishing and not self.expected())
+        return blocked
+
+    def partition_of(self, id_):
+        local = self.made[id_].at.astimezone(ZoneInfo(self.settings.get("timezone", "UTC")))
+        return f"{local:%G-W%V}" if "grain" in self.settings else f"{local:%F}"
 
     def before_edit(self):
         pass
@@ -151,6 +168,7 @@ class FolderHabits(Habits):
         self.names = itertools.count()
         self.deliveries = []
         self.days = []
+        self.appends, self.later_days = False, itertools.count(13)
         self.declare()
         for day in (1, 2, 3):
             self.add(self.new_rows(day))
@@ -207,6 +225,7 @@ class FolderHabits(Habits):
             self.remove(delivery, name)
         self.check()
 
+    @precondition(lambda self: not self.appends)
     @rule(number=PICK, moved=st.booleans())
     def correct(self, number, moved):
         delivery, name = self.pick(number, lambda delivery: not delivery.forgotten)
@@ -218,23 +237,108 @@ class FolderHabits(Habits):
             self.remove(delivery, name)
         delivery.files = [self.write(f"fixed/{name}" if moved else name, delivery)]
         if moved or outdated.files:
-            self.check_named("shardline forget")
+            self.check_blocked("shardline forget")
             self.project.forget(f"drops/{name if moved else outdated.files[0]}")
             self.deliveries.append(outdated)
         self.check()
 
-    @rule(number=PICK, kept=st.sampled_from([0, 1]))
-    def cut_and_mend(self, number, kept):
-        delivery, name = self.pick(number, lambda delivery: not delivery.forgotten and len(delivery.rows) > 1)
-        if delivery is None or delivery is self.deliveries[0]:
+    def pick_later(self, number):
+        """A file with a whole day's rows, and no copy. The first delivery stays as it is, so that there are rows."""
+        return self.pick(
+            number,
+            lambda one: (
+                one is not self.deliveries[0] and not one.forgotten and len(one.rows) > 4 and len(one.files) == 1
+            ),
+        )
+
+    @precondition(lambda self: not self.appends)
+    @rule(number=PICK, kept=st.sampled_from([0, 3]), accepted=st.booleans())
+    def cut(self, number, kept, accepted):
+        delivery, name = self.pick_later(number)
+        if delivery is None:
             return
         whole, delivery.rows = delivery.rows, delivery.rows[:kept]
         self.write(name, delivery)
-        # Under `where` a cut may cost too few rows to block. What it leaves after a gap is named as a stray.
-        self.check_named("shardline forget" if len(delivery.files) > 1 else "shrink", f"drops/{name}")
+        blocked = self.check_blocked("shrink", "Nothing was published")
+        if accepted and kept and "window" not in self.settings:
+            self.check(accept=blocked)
         delivery.rows = whole
         self.write(name, delivery)
         self.check()
+
+    @rule(number=PICK, way=st.sampled_from(["accept", "append", "restore"]))
+    def overwrite_with_another_day(self, number, way):
+        delivery, name = self.pick_later(number)
+        if delivery is None or "window" in self.settings:
+            return
+        newer = Delivery(self.new_rows(next(self.later_days)), [name])
+        self.write(name, newer)
+        self.deliveries.append(newer)
+        delivery.files, delivery.forgotten = [], not self.appends
+        blocked = self.check_blocked("`append: true`", "Nothing was published")
+        if way == "append" or self.appends:
+            self.appends, delivery.forgotten = True, False
+            self.project.declare(source=self.project.raw["source"] | {"append": True})
+        elif way == "restore":
+            delivery.files, delivery.forgotten = [self.write(name, delivery)], False
+            newer.files = [self.write(self.new_name(False), newer)]
+        self.check(accept=blocked if way == "accept" else [])
+
+    @rule(number=PICK, accepted=st.booleans())
+    def export_some_rows_again(self, number, accepted):
+        delivery, _ = self.pick_later(number)
+        if delivery is None or "where" in self.settings or "timezone" in self.settings or "window" in self.settings:
+            return
+        more = [self.new_row(delivery.rows[0].at) for _ in range(2)]
+        again = Delivery([*delivery.rows[:4], *more])
+        name = self.write(self.new_name(False), again)
+        self.deliveries.append(Delivery(more))
+        blocked = self.check_blocked("count twice")
+        assert blocked
+        if accepted:
+            self.deliveries[-1] = again
+            self.check(accept=blocked)
+        self.deliveries[-1].forgotten = True
+        self.project.forget(f"drops/{name}")
+        self.check()
+
+    @precondition(lambda self: "window" not in self.settings)
+    @rule(day=st.integers(2, 12))
+    def overwrite_as_spark_does(self, day):
+        folder, (old, new) = f"job{next(self.names)}", (Delivery(self.new_rows(day)) for _ in range(2))
+        self.deliveries.append(old)
+        name = self.write(f"{folder}/part-00000-a.csv", old)
+        self.check()
+        (self.project.folder / "drops" / name).unlink()
+        self.write(f"{folder}/part-00000-b.csv", new)
+        self.deliveries[-1] = new
+        assert self.check_blocked("`mirror: true`")
+        self.project.forget(f"drops/{name}")
+        self.check()
+
+    @precondition(lambda self: self.publishing and not self.appends)
+    @rule(number=PICK, whole=st.booleans(), accepted=st.booleans(), collected=st.booleans())
+    def spoil_and_roll_back(self, number, whole, accepted, collected):
+        delivery, name = self.pick_later(number)
+        if delivery is None:
+            return
+        good, version, rows = self.last_good, self.project.manifest()["version"], delivery.rows
+        delivery.rows = [Row(row.at, row.id, row.version + 1) for row in rows]
+        self.write(name, delivery)
+        self.check()
+        partitions = [] if whole else sorted({self.partition_of(id_) for id_, _ in set(good) - set(self.last_good)})
+        if self.last_good == good:
+            return
+        api.rollback(f"data@{version}", api.Caller(self.project.location), partitions, by="ana")
+        if collected:
+            self.project.gc()
+            api.recover("data", self.project.location)
+        result, held = self.night()
+        assert (held, bool(result["problems"])) == (good, True)
+        if not accepted:
+            delivery.rows = [Row(row.at, row.id, row.version + 2) for row in rows]
+            self.write(name, delivery)
+        self.check(accept=result["partitions"]["blocked"] * accepted)
 
     @rule(number=PICK)
     def forget(self, number):
@@ -247,7 +351,7 @@ class FolderHabits(Habits):
     @rule()
     def add_a_column_that_no_file_has_and_undo(self):
         self.declare({"absent": {"type": "string", "role": "ignore"}})
-        self.check_named("optional")
+        self.check_blocked("optional", "Nothing was published")
         self.declare()
         self.check()
 
@@ -327,7 +431,7 @@ class WarehouseHabits(Habits):
     def cut_and_mend(self, number):
         if rows := self.recent_day(number):
             self.delete(rows)
-            self.check_named("shrink", **self.dates(rows))
+            self.check_blocked("shrink", **self.dates(rows))
             self.insert(rows)
             self.check(**self.dates(rows))
 
@@ -349,7 +453,7 @@ def play(habits, *, publishing, examples):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("habits", [FolderHabits, WarehouseHabits])
-def test_the_release_holds_the_models_rows_or_the_run_names_a_problem(habits):
+def test_the_release_holds_the_models_rows_or_the_last_good_ones(habits):
     play(habits, publishing=True, examples=4)
 
 
@@ -357,3 +461,8 @@ def test_the_release_holds_the_models_rows_or_the_run_names_a_problem(habits):
 @pytest.mark.parametrize("habits", [FolderHabits, WarehouseHabits])
 def test_the_same_over_many_more_histories_without_converting(habits):
     play(habits, publishing=False, examples=30)
+
+
+@pytest.mark.system
+def test_the_same_over_more_histories_with_rollbacks():
+    play(FolderHabits, publishing=True, examples=15)
