@@ -351,7 +351,9 @@ class FolderHabits(Habits):
     @rule()
     def add_a_column_that_no_file_has_and_undo(self):
         self.declare({"absent": {"type": "string", "role": "ignore"}})
-        self.check_blocked("optional", "Nothing was published")
+        result, held = self.night()
+        assert "optional" in " ".join(result["problems"])
+        assert held == self.last_good or not self.publishing  # it is the release that is held
         self.declare()
         self.check()
 

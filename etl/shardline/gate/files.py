@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from itertools import product
 
 from shardline.dataset.status import PartitionStatus
 from shardline.dataset.times import share_time
@@ -19,6 +20,7 @@ _REPEATED_SHARE = 0.1
 _DISTINCT_SHARE = 0.9
 _TIMES_CHANCE = 4
 _MOST_FINDINGS = 20
+_MOST_COMPARED = 32  # an inbox may have lost thousands of files, and their times have to be read
 _NUMBERS = re.compile(r"[-_./0-9]+")
 
 
@@ -38,12 +40,13 @@ def replaced(spec: Spec, status: PartitionStatus, history: PartitionHistory) -> 
     """A file that has gone keeps its rows, unless a later one seems to have taken its place."""
     if not isinstance(spec.source, FileSource) or spec.source.mirror is not None:
         return
-    filled = [drop for drop in status.drops if drop.fragments[status.name].rows and not drop.is_earlier_version]
-    if not (gone := [drop for drop in filled if not drop.stamp]) or not history.has_new_rows():
+    if not history.gone or not history.has_new_rows():
         return
     passed = set(history.baseline.copies if history.baseline else ())
-    come = [drop for drop in filled if drop.stamp and drop.sha256 not in passed]
-    for old, new in ((old, new) for old in reversed(gone) for new in come):
+    come = [one for one in status.drops if one.stamp and one.fragments[status.name].rows and one.sha256 not in passed]
+    for (age, old), new in product(enumerate(history.gone), come):
+        if old.is_copy_of(new):
+            continue
         if engine_part(old.name) and engine_part(new.name):
             if posixpath.dirname(old.name) != posixpath.dirname(new.name):
                 continue
@@ -51,7 +54,7 @@ def replaced(spec: Spec, status: PartitionStatus, history: PartitionHistory) -> 
                 "If new files replace those that go, set `mirror: true` under `source`. If they add to them, set "
                 "`mirror: false`."
             )
-        elif _may_correct(spec, history, old, new):
+        elif _may_correct(spec, history, old, new, by_times=age < _MOST_COMPARED):
             remedy = Message(
                 f"If it is a correction, run `shardline forget {spec.file.name} {old.name}`. If not, ",
                 *(Control("accept", status.name), ", or set `mirror: false` under `source` for good."),
@@ -63,7 +66,7 @@ def replaced(spec: Spec, status: PartitionStatus, history: PartitionHistory) -> 
         return
 
 
-def _may_correct(spec: Spec, history: PartitionHistory, old: Drop, new: Drop) -> bool:
+def _may_correct(spec: Spec, history: PartitionHistory, old: Drop, new: Drop, *, by_times: bool = False) -> bool:
     """Whether a file may be another's correction, even if every row has changed. Its name or its times tell."""
     if not agree(path_values(old.name), path_values(new.name)):
         return False
@@ -75,7 +78,7 @@ def _may_correct(spec: Spec, history: PartitionHistory, old: Drop, new: Drop) ->
         return named_alike and _NUMBERS.sub("", old.name) != _NUMBERS.sub("", new.name)
     if named_alike:
         return _overlap(history, old, new)
-    times = history.times(old) if old.rows == new.rows else None
+    times = history.times(old) if by_times and old.rows == new.rows else None
     return times is not None and times[0] < times[1] and times == history.times(new)
 
 

@@ -21,6 +21,8 @@ class PartitionHistory:
     peers: Peers | None
     classes: Mapping[str, list[str]]
     """For each label with named classes, those that are listed or have an id."""
+    gone: list[Drop]
+    """The files that have gone and whose rows count here, if only through a copy. The last one read comes first."""
     sketches: Callable[[Staging], Mapping[str, ColumnSketch]]
     has_new_rows: Callable[[], bool]
     """Whether a drop brings rows that the gate has never let through, in whichever partition they lay."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, lru_cache, partial
+from operator import attrgetter
 
 import pyarrow as pa
 
@@ -53,6 +54,7 @@ class HistoryReader:
             transactional=self._context.source.transactional,
             peers=self._peers,
             classes=self.classes,
+            gone=self._gone.get(status.name, []),
             sketches=self._sketches,
             has_new_rows=cache(partial(self._has_new_rows, status)),
             quarantined=partial(quarantined_values, self._context.store, paths.quarantine(built.id)),
@@ -90,6 +92,15 @@ class HistoryReader:
             earlier = {old.identity for old in self._context.catalog.history.versions_of(new.name) if not old.lookup}
             pairs += [(present[one], new) for one in earlier & present.keys() if one != new.identity]
         return pairs
+
+    @cached_property
+    def _gone(self) -> dict[str, list[Drop]]:
+        found: dict[str, list[Drop]] = {}
+        for drop in sorted(self._current.ledger.values(), key=attrgetter("read_at"), reverse=True):
+            if drop.state == "active" and drop.rows and not (drop.stamp or drop.is_earlier_version):
+                for name in drop.fragments:
+                    found.setdefault(name, []).append(drop)
+        return found
 
     @cached_property
     def _copies(self) -> Counter[tuple[str, str | None]]:
