@@ -14,6 +14,7 @@ import yaml
 from playwright.sync_api import expect
 
 from examples.private_postgres import find_binaries
+from shardline.reader import open_release
 from tests.helpers import servers
 from tests.helpers.airflow_server import ZONE, local_airflow, remove_databases
 from tests.helpers.project import REPOSITORY
@@ -76,6 +77,12 @@ def week(airflow):
         airflow.until(lambda: len(airflow.runs("flights_ingest")) == 8, "seven runs and the nightly one")
     airflow.settle()
     return [day.isoformat() for day in airflow.days[:7]]
+
+
+def shoot(page, name):
+    """With SCREENSHOTS set to a folder, the pages are saved there."""
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png")
 
 
 def day_of(run):
@@ -233,13 +240,28 @@ def test_from_a_release_with_a_ruined_day_to_that_day_and_to_an_older_release(ai
     ((rate,),) = airflow.warehouse(f"SELECT avg((arr_delay > 15)::int) FROM flights WHERE {LABELLED} AND DAY = '{day}'")
     airflow.warehouse(f"UPDATE flights SET arr_delay = 0 WHERE {LABELLED} AND DAY = '{day}'")
     airflow.api("POST", "dags/flights_ingest/dagRuns", logical_date=None, conf={"start": day, "end": day})
-    airflow.until(lambda: airflow.announced() == [1, 2, 3], "the release")
+    airflow.settle()
+    assert (airflow.runs("flights_ingest")[-1]["state"], airflow.announced()) == ("failed", [1, 2])
     with airflow.browser() as page:
+        first = airflow.open_tab(page, "flights_publish").locator("#now .card").first
+        expect(first).to_contain_text(f"{day} is blocked")
+        expect(first).to_contain_text("late is 0 in 100% of rows")
+        shoot(page, "blocked")
+        airflow.api(
+            "POST", "dags/flights_ingest/dagRuns", logical_date=None, conf={"start": day, "end": day, "accept": day}
+        )
+        airflow.until(lambda: airflow.announced() == [1, 2, 3], "the release")
+
         tab = airflow.open_tab(page, "flights_publish")
-        first = tab.locator("#now .card").first
-        expect(first).to_contain_text(f"{day}: the rate of late went from {rate:.1%} to 0%.")
-        first.get_by_role("link").first.click()
+        tab.get_by_role("link", name="All releases").click()
+        expect(tab.locator("#releases tr").nth(1)).to_contain_text(f"Suspect: {day}")
+        shoot(page, "releases")
+        tab.locator("#releases .bad").get_by_role("link").click()
         expect(tab.locator("h1")).to_contain_text(day)
+        page.wait_for_url(f"**#view=partition&partition={day}")
+        page.reload()
+        expect(tab.locator("#versions h3")).to_have_text("It changed in flights@3")
+        shoot(page, "partition")
         expect(tab.locator("#features .card").first).to_contain_text(f"down to 0% in {day}")
         expect(tab.locator("#features h3").first).to_contain_text("late")
 
@@ -250,15 +272,59 @@ def test_from_a_release_with_a_ruined_day_to_that_day_and_to_an_older_release(ai
         tab.locator("select[name=earlier]").select_option("1")
         tab.get_by_role("button", name="Compare").click()
         expect(tab.locator("h1")).to_have_text("flights@1 → flights@3")
-        expect(tab.locator("#changes li").first).to_contain_text(f"{day}: the rate of late")
+        expect(tab.locator("#changes")).to_contain_text(f"{day}: the rate of late went from {rate:.1%} to 0%.")
 
         tab = airflow.open_tab(page, "flights_ingest", airflow.runs("flights_ingest")[0])
         expect(tab.locator(".notice").first).to_contain_text("This run led to flights@")
 
         page.set_viewport_size({"width": 420, "height": 800})
-        for query in ("", "view=release", "view=releases", "view=compare", f"view=partition&partition={day}"):
+        for query in (
+            "",
+            "view=release",
+            "view=releases",
+            "view=compare",
+            f"view=partition&partition={day}",
+            "view=rollback&release=1",
+        ):
             assert page.goto(f"{airflow.address}/shardline/report/flights_ingest?{query}").status == 200
             assert page.evaluate("document.documentElement.scrollWidth") == 420
+
+
+def test_from_the_day_that_was_accepted_by_mistake_to_a_rollback_and_one_training_run(airflow, week):
+    def late_flights(reference):
+        batches = open_release(f"{airflow.dataset}{reference}").batches("train", 9999, partitions=week[2])
+        return sum(batch["late"].sum() for batch in batches)
+
+    airflow.settle()
+    airflow.api("PATCH", "dags/flights_train", is_paused=False)
+    airflow.settle()
+    trained = len(airflow.runs("flights_train"))
+    assert late_flights("") == 0
+    with airflow.browser() as page:
+        page.goto(f"{airflow.address}/dags/flights_publish/plugin/shardline-dag#view=partition&partition={week[2]}")
+        tab = page.frame_locator("iframe")
+        tab.get_by_role("link", name="Roll back this partition").click()
+        expect(tab.locator("h1")).to_have_text(f"Roll back {week[2]} to @2")
+        shoot(page, "rollback")
+        tab.get_by_role("button", name="Roll back").click()
+        expect(tab.locator(".notice")).to_contain_text("is rolling back")
+        airflow.until(lambda: airflow.announced() == [1, 2, 3, 4], "the rollback")
+        airflow.settle()
+        page.reload()
+        expect(tab.locator("#releases tr").nth(1)).to_contain_text("admin rolled back to @2")
+        shoot(page, "rolled-back")
+        tab = airflow.open_tab(page, "flights_publish", airflow.runs("flights_publish")[-1])
+        expect(tab.locator(".notice")).to_have_text("This run made flights@4.")
+        shoot(page, "run")
+
+        airflow.api("PATCH", "dags/flights_publish", is_paused=True)
+        expect(airflow.open_tab(page, "flights_ingest").locator(".notice")).to_contain_text("flights_publish is paused")
+        shoot(page, "paused")
+        airflow.api("PATCH", "dags/flights_publish", is_paused=False)
+    assert late_flights("") == late_flights("@2") > 0
+    assert [run["state"] for run in airflow.runs("flights_train")[trained:]] == ["success"]
+    assert (airflow.home / "models/flights/4/saved_model.pb").exists()
+    airflow.api("PATCH", "dags/flights_train", is_paused=True)
 
 
 @pytest.fixture(scope="module")
@@ -329,7 +395,7 @@ def restarted(airflow, week, orders):
 
 def test_a_restart_keeps_the_runs_the_releases_and_the_login(airflow, restarted):
     assert (restarted.password, restarted.days) == (airflow.password, airflow.days)
-    assert len(restarted.runs("flights_ingest")) == 19
+    assert len(restarted.runs("flights_ingest")) == 20
     with restarted.browser() as page:
         tab = restarted.open_tab(page, "flights_publish", restarted.runs("flights_publish")[0])
         expect(tab.locator("h1")).to_have_text("flights@1")

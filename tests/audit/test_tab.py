@@ -13,6 +13,7 @@ from shardline.errors import UsageError
 from shardline.spec import load_spec
 from tests.helpers import tab
 from tests.helpers.history import SCRIPT, deliver
+from tests.helpers.nights import Payments, payments
 from tests.helpers.project import DAILY
 
 pytestmark = pytest.mark.heavy
@@ -136,6 +137,7 @@ def test_a_dag_run_is_traced_to_its_release(history):
     deliver(history, 7, x=99)
     ingest("red")
     assert outcome("ingest", "red") == (None, False, ("2024-01-07",))
+    assert "2024-01-07 is blocked" in tab.text(history)
     api.publish_until(
         "commit", spec, Caller(history.location, dag_id="data_publish", dag_run_id="p"), api.RefitRequest()
     )
@@ -143,6 +145,11 @@ def test_a_dag_run_is_traced_to_its_release(history):
     history.run()
     assert [outcome("ingest", "idle"), outcome("ingest", "red")] == [(None, True, ()), (4, True, ("2024-01-07",))]
     assert [outcome("publish", run_id)[0] for run_id in ("p", "other")] == [4, None]
+    deliver(history, 7)
+    history.run()
+    history.gc()
+    api.recover("data", history.location)
+    assert outcome("ingest", "red")[2] == ("2024-01-07",)
 
     with pytest.raises(UsageError) as raised:
         ingest("typo", "2024-01-09", "2024-01-01")
@@ -151,5 +158,23 @@ def test_a_dag_run_is_traced_to_its_release(history):
 
 
 def test_a_refit_that_changes_nothing_says_so(history):
-    again = history.publish(refit=True)
-    assert (again["published"], "these rows give the same transform" in again["notes"][-1]) == (False, True)
+    caller = Caller(history.location, dag_id="data_publish", dag_run_id="p")
+    again = api.publish(load_spec(history.spec), caller, api.RefitRequest(refit=True))
+    assert (again.published, "these rows give the same transform" in again.findings.notes[-1]) == (False, True)
+    assert api.dag_run_outcome("data", history.location, "data_publish", "p").in_vain == again.findings.notes[-1]
+
+
+def test_a_first_backfill_calls_no_day_unusual_against_one_and_a_blocked_one_comes_first(tmp_path):
+    project = Payments(tmp_path, days=1)
+    project.deliver(payments(1, 2000))
+    project.run()
+    for day in range(2, 7):
+        rows = payments(day, 2000)
+        project.deliver(rows.assign(y=(rows.id % 100 < 35 + 4 * day).astype(int)))
+    project.run()
+    assert "Nothing is blocked, missing or unusual" in tab.text(project)
+    project.deliver(payments(7, 2000).assign(y=1))
+    project.deliver(payments(8, 2000).assign(shop="east"))
+    project.run()
+    shown = tab.text(project)
+    assert shown.index("2024-01-07 is blocked") < shown.index("2024-01-08 is unusual")

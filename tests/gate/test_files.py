@@ -1,12 +1,14 @@
 """With no option set, nothing that people and engines do to files makes rows count twice, or vanish."""
 
 import shutil
+from datetime import UTC, datetime
 
 import pandas as pd
 import pytest
 
 from shardline import api
 from shardline.errors import UsageError
+from shardline.spec import load_spec
 from tests.helpers.nights import Payments, blocked, ids, name_of, payments
 from tests.helpers.project import DAILY
 
@@ -206,6 +208,17 @@ def test_under_key_the_later_version_of_a_file_wins(tmp_path):
 def test_a_mirror_cannot_append(tmp_path):
     with pytest.raises(UsageError, match="append: a mirror has only"):
         Payments(tmp_path).set_source(append=True, mirror=True).ingest()
+
+
+def test_the_scheduled_run_that_finds_a_day_overwritten_is_the_red_one(tmp_path):
+    project = Payments(tmp_path)
+    project.night(payments(1), "export.csv")
+    project.deliver(payments(2), "export.csv")
+    spec, caller = load_spec(project.spec), api.Caller(project.location)
+    for day, red in [(2, [FIRST]), (3, [])]:
+        interval = api.Interval(*(datetime(2024, 1, n, tzinfo=UTC) for n in (day, day + 1)), scheduled=True)
+        result = api.validate(spec, caller, api.extract(spec, caller, interval), allow_shrink=False, backfill=False)
+        assert list(result.findings.blocked) == red
 
 
 ORDERS = {"id": "int", "at": {"type": "timestamp", "role": "ignore"}, "status": "string"}

@@ -229,7 +229,7 @@ def recorded(context: RunContext, step: Callable[[RunContext], R]) -> R:
     ended = _ended(context.run, "blocked" if result.problems else "done")
     if ended.dag_id:  # for the run's tab
         blocked = context.catalog.history.blocked_by([ended])
-        ended = ended.model_copy(update={"blocked": blocked or None, "outcome": result.findings.in_vain})
+        ended = ended.model_copy(update={"blocked": tuple(blocked) or None, "outcome": result.findings.in_vain})
     try:
         _save_ending(context, ended, before)
     except BaseException:

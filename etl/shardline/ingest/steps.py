@@ -116,7 +116,7 @@ def validate_scheduled(
     """Validates for one of a scheduler's many runs, which each report only the blocked partitions of their own.
 
     Those are the partitions of its dates. Outside a backfill, where each partition has a run, they are also the ones
-    to which it brought late rows, of any table, or a changed spec, since no later run would report them.
+    that its drops, of any table, or a changed spec have blocked, since no later run would report them.
     """
     if context.spec.partition is None:
         extracted = replace(extracted, partitions=None)
@@ -127,7 +127,7 @@ def validate_scheduled(
     if extracted.partitions is not None and not backfill:
         ledger = known_drops(context)
         own.update(name for drop in extracted.drops if drop in ledger for name in ledger[drop].fragments)
-        own.update(result.ingest.rejected if context.spec.lookups and extracted.drops else ())
+        own.update(result.ingest.rejected if extracted.drops else ())
         edited = (one for one in before if one.last_key and one.last_key.settings != one.key.settings)
         own.update(one.name for one in edited if one.name in result.ingest.rejected)
     return ValidateResult(

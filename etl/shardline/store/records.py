@@ -117,7 +117,7 @@ class Run(Record):
     error_parts: Worded | None = None  # the same, with its controls
     dag_id: str | None = None
     dag_run_id: str | None = None
-    blocked: list[str] | None = None  # the partitions that it blocked
+    blocked: tuple[str, ...] | None = None  # the partitions that it blocked
     outcome: str | None = None  # why it made no release, where one was asked for
 
 
