@@ -1,5 +1,6 @@
 """With no option set, nothing that people and engines do to files makes rows count twice, or vanish."""
 
+import re
 import shutil
 from datetime import UTC, datetime
 
@@ -184,6 +185,35 @@ def test_a_file_that_grows_or_is_corrected_replaces_its_rows(tmp_path):
     for version in (rows[:100], rows, all_cells_fixed(rows)):
         assert project.night(version, "export.csv")["problems"] == []
     assert project.releasable("id") == ids(rows)
+
+
+@pytest.mark.parametrize("partition", [MONTHLY, DAILY], ids=["monthly", "daily"])
+@pytest.mark.parametrize("export", ["with late rows", "of three days"])
+def test_exports_whose_times_overlap_lose_no_day_either(tmp_path, partition, export):
+    def of(day):
+        earlier = (
+            [payments(day - 1)[::60].assign(id=[day, -day])] if "late" in export else map(payments, (day - 2, day - 1))
+        )
+        return pd.concat([*earlier, payments(day)])
+
+    project = Payments(tmp_path, partition=partition)
+    project.night(of(3), "export.csv")
+    for day in (4, 5):
+        assert "`append: true`" in project.night(of(day), "export.csv")["problems"][0]
+    assert project.declare(key="id").set_source(append=True).ingest()["problems"] == []
+    assert project.releasable("id") == sorted(set(ids(*map(of, (3, 4, 5)))))
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("name", ["01_fixed.csv", "01.csv"])
+def test_a_correction_beside_its_original_is_blocked_also_under_append(tmp_path, partition, name):
+    project = Payments(tmp_path, partition=partition).set_source(append=True)
+    project.night(payments(1), "01.csv")
+    [problem] = project.night(all_cells_fixed(payments(1)), name)["problems"]
+    assert project.forget(re.search(r"forget data.yaml (\S+)`", problem)[1])["problems"] == []
+    assert project.releasable("amount") == pytest.approx(sorted(all_cells_fixed(payments(1)).amount))
+    others = payments(1).assign(id=payments(1).id + 500, amount=payments(2).amount)
+    assert project.night(others, "01_more.csv")["problems"] == []
 
 
 @pytest.mark.heavy

@@ -51,6 +51,26 @@ def test_a_table_without_partitions_is_judged_by_its_earlier_rows(tmp_path, ruin
     assert project.ingest(accept=["all"])["problems"] == []
 
 
+@pytest.mark.parametrize("ruin", ["labels", "nulls", "cents"])
+@pytest.mark.parametrize("partition", [None, {"column": "at", "grain": "month"}], ids=["whole", "monthly"])
+def test_one_nights_file_does_not_hide_in_a_long_partition(tmp_path, partition, ruin):
+    project = Payments(tmp_path, days=12, partition=partition)
+    project.ingest()
+    [problem] = project.night(RUINS[ruin](payments(13)))["problems"]
+    assert f"is blocked: in drops/{name_of(13)}.csv, " in problem
+    assert project.night(payments(14))["problems"] == [problem]
+    assert project.night(payments(13))["problems"] == []
+    assert project.night(RUINS[ruin](payments(15)), accept=[problem.split()[0]])["problems"] == []
+    for day in range(16, 20):
+        assert project.night(RUINS[ruin](payments(day)))["problems"] == []
+
+
+def test_files_may_each_hold_one_class_and_one_shop(tmp_path):
+    project = Payments(tmp_path, partition=None)
+    for n in range(1, 7):
+        assert project.night(payments(n).assign(y=n, shop=f"shop {n}"))["problems"] == []
+
+
 @pytest.mark.parametrize("day", [1, 2, 3, 6])
 def test_a_first_backfill_finds_a_ruined_day_wherever_it_lies(tmp_path, day):
     project = Payments(tmp_path, days=8)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from shardline.catalog import Catalog, database
+from shardline.catalog.dataset import Swap
 from shardline.dataset.dataset import open_dataset
 from shardline.errors import RetryableError
 from shardline.ingest.stage import partition
@@ -61,7 +62,7 @@ def test_a_partition_that_another_run_staged_loses_alone(days):
     before = days.states()
     days.ingest("2024-01-02", "2024-01-02")
     rival = days.states()["2024-01-02"]
-    swaps = [(state.good.model_copy(update={"id": f"new-{name}"}), state) for name, state in before.items()]
+    swaps = [Swap(state.good.model_copy(update={"id": f"new-{name}"}), state) for name, state in before.items()]
     with open_dataset("data", days.location, "write") as dataset:
         assert dataset.catalog.swap_partitions(swaps) == {"2024-01-01", "2024-01-03"}
     ids = {name: state.good.id for name, state in days.states().items()}

@@ -19,7 +19,7 @@ import pytest
 
 from shardline import api
 from shardline.errors import RetryableError, UsageError
-from shardline.ingest.stage import due
+from shardline.ingest.stage import rounds
 from shardline.sources.listing import Listing
 from shardline.spec import parse_spec
 from shardline.workers import job, processes, run
@@ -62,7 +62,7 @@ def fail_once_all_are_staged(project):
         raise RetryableError("the catalog is gone")
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RetryableError):  # noqa: PT012
-        patch.setattr(due, "_swap_in", fail)
+        patch.setattr(rounds, "_swap_in", fail)
         project.ingest()
     return finished(project)
 
@@ -117,15 +117,15 @@ def test_a_rerun_takes_over_what_was_finished_unless_its_files_or_inputs_are_gon
 
 @pytest.mark.system
 def test_a_living_runs_receipts_are_left_to_it(days, monkeypatch):
-    swap_in, rivals = due._swap_in, []
+    swap_in, rivals = rounds._swap_in, []
 
     def after_a_rival(*arguments):
-        monkeypatch.setattr(due, "_swap_in", swap_in)
+        monkeypatch.setattr(rounds, "_swap_in", swap_in)
         rivals.append(finished(days))
         days.ingest()
         swap_in(*arguments)
 
-    monkeypatch.setattr(due, "_swap_in", after_a_rival)
+    monkeypatch.setattr(rounds, "_swap_in", after_a_rival)
     days.ingest()
     assert rivals[0]
     assert not staging_ids(days) & rivals[0]
@@ -158,9 +158,9 @@ def test_a_killed_worker_exits_1_and_the_rerun_reads_only_the_rest(days, monkeyp
 @pytest.mark.system
 def test_workers_end_with_a_killed_driver(days):
     code = (
-        "import sys, time; from shardline.workers import run; from shardline.ingest.stage import due\n"
+        "import sys, time; from shardline.workers import run; from shardline.ingest.stage import rounds\n"
         "from tests.helpers.project import Project; run.LOCAL_SECONDS = 0\n"
-        "due._swap_in = lambda *_: (print(flush=True), time.sleep(60)); Project(sys.argv[1]).ingest()"
+        "rounds._swap_in = lambda *_: (print(flush=True), time.sleep(60)); Project(sys.argv[1]).ingest()"
     )
     with subprocess.Popen([sys.executable, "-c", code, days.folder], stdout=subprocess.PIPE, cwd=REPOSITORY) as driver:
         driver.stdout.readline()

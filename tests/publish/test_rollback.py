@@ -10,6 +10,8 @@ from shardline import api
 from shardline.errors import DataError, UsageError
 from shardline.reader import open_release
 from tests.helpers import tab
+from tests.helpers.drawing import drawn, encoded, save
+from tests.helpers.house import House
 from tests.helpers.nights import COLUMNS, RUINS, Payments, blocked, ids, name_of, payments
 
 pytestmark = pytest.mark.heavy
@@ -51,7 +53,7 @@ def test_a_whole_rollback_gives_the_releases_own_shards_and_moves_no_id(ruined):
     result = ruined.run()
     assert (result["published"], result["problems"][0].partition(".")[0]) == (
         False,
-        f"{THIRD} is blocked: ana rolled it back to release 1",
+        f"{THIRD} is blocked: it was rolled back to release 1 by ana",
     )
     ruined.deliver(payments(7).assign(shop=lambda rows: ["market"] * 30 + [*rows.shop[30:]]))
     assert blocked(ruined.run(accept=[name_of(6)])) == [THIRD]
@@ -121,14 +123,90 @@ def test_a_rollback_can_be_rolled_back(ruined):
     assert ruined.records(by="id") == ruined.records(version=3, by="id")
 
 
+@pytest.mark.parametrize("partition", [None, {"column": "at", "grain": "month"}], ids=["whole", "monthly"])
+def test_the_next_nights_file_does_not_bring_a_bad_one_back(tmp_path, partition):
+    project = Payments(tmp_path, days=1, partition=partition)
+    project.run()
+    project.deliver(payments(2))
+    project.run()
+    project.rollback(1)
+    assert project.night(payments(3))["problems"]
+    assert "which ends its rollback" in project.forget(f"{name_of(2)}.csv")["notes"][0]
+    assert project.releasable("id") == ids(payments(1), payments(3))
+
+
+def test_a_late_row_in_a_warehouse_does_not_either(project):
+    house = House(project, f"sqlite:///{project.folder}/house.db")
+    house.add(d1=range(20))
+    project.run()
+    house.execute("UPDATE events SET id = id + 100")
+    project.run()
+    api.rollback("data@1", api.Caller(project.location), by="ana")
+    for late in (200, 201):
+        house.add(d1=[late])
+        assert (blocked(project.ingest()), project.releasable("id")) == (["2024-01-01"], list(range(20)))
+    house.execute("UPDATE events SET id = id - 100")
+    assert (blocked(project.ingest()), project.releasable("id")) == ([], [*range(20), 100, 101])
+
+
+@pytest.mark.parametrize("rolled_back", [True, False])
+def test_the_last_good_rows_follow_a_split_that_moves(tmp_path, rolled_back):
+    project = Payments(tmp_path, days=5, split={"dates": {"test": "-1d"}})
+    project.run()
+    project.deliver(RUINS["labels"](payments(5)))
+    if rolled_back:
+        project.run(accept=[name_of(5)])
+        project.rollback(1)
+    project.deliver(payments(6))
+    assert blocked(project.run()) == [name_of(5)]
+    project.gc()
+    api.recover("data", project.location)
+    assert (blocked(result := project.run()), result["published"]) == ([name_of(5)], False)
+    assert project.column("y") == [*pd.concat(map(payments, range(1, 6))).y]
+    assert project.column("id", split="test") == ids(payments(6))
+
+
+def test_the_restored_rows_follow_an_edit_that_no_release_has_yet(ruined):
+    ruined.declare(max_quarantined=0.1).run()
+    ruined.rollback(1, THIRD)
+    assert (blocked(result := ruined.run()), result["published"]) == ([THIRD], False)
+
+
+def test_a_trial_does_not_take_the_rows_that_were_undone(ruined):
+    ruined.rollback(2, name_of(6))
+    assert blocked(ruined.run(trial="try")) == [name_of(6)]
+    ruined.run(accept=[name_of(6)])
+    assert blocked(ruined.run(trial="try")) == []
+
+
+def test_a_forgotten_image_does_not_come_back(project):
+    def photo(seed):
+        save(project.folder / f"photos/train/cat/{seed}.jpg", encoded(drawn(seed, (32, 32))))
+
+    source = {"kind": "images", "path": "photos"}
+    project.declare({"image": "image", "label": {"type": "string", "role": "label"}}, source=source)
+    for seeds in ((0, 1, 2), (3,)):
+        list(map(photo, seeds))
+        project.run()
+    api.rollback("data@1", api.Caller(project.location), by="ana")
+    project.forget("cat/1.jpg")
+    assert project.plan_inputs().contents.stagings == []
+    project.run(accept=["all"])
+    with pytest.raises(DataError, match=r"holds .*cat/1\.jpg, which was forgotten"):
+        api.rollback("data@1", api.Caller(project.location), by="ana")
+
+
 def test_rows_that_a_lookup_ruined_stay_out_until_it_is_corrected(tmp_path):
-    lookup = {"source": {"kind": "csv", "path": "sizes.csv"}, "match": ["shop"]}
+    lookup = {"source": {"kind": "csv", "path": "sizes.csv"}, "match": ["shop"], "embed": True}
     project = Payments(tmp_path, days=2, lookups={"sizes": lookup})
     project.declare(COLUMNS | {"size": {"type": "int", "lookup": "sizes"}})
+    request = {"id": [1], "amount": [1.0], "shop": ["north"]}
 
     def run(size):
         (tmp_path / "sizes.csv").write_text(f"shop,size\nnorth,{size}\nsouth,2\neast,3\n")
-        return blocked(project.run()), max(project.column("size"))
+        result, trained = project.run(), max(project.column("size"))
+        assert open_release(project.dataset).transform(request)["size"].numpy().tolist() == [trained]
+        return blocked(result), trained
 
     assert [run(4), run(5)] == [([], 4), ([], 5)]
     project.rollback(1)
@@ -147,8 +225,8 @@ def test_across_an_edit_the_whole_release_is_restored_and_nothing_follows_unaske
     assert (project.records(by="id"), project.verify(deep=True)["ok"]) == (project.records(version=1, by="id"), True)
     project.deliver(payments(3))
     api.recover("data", project.location)
-    result = project.declare(schedule="0 3 * * *").run(allow_shrink=True, refit=True)
-    assert (result["version"], "ana rolled back to release 1" in result["problems"][0]) == (3, True)
+    result = project.declare(schedule="0 3 * * *", max_quarantined=0.1).run(allow_shrink=True, refit=True)
+    assert (result["version"], "rolled back to release 1 by ana" in result["problems"][0]) == (3, True)
     if not way_out.startswith("accept"):
         project.raw = original
         project.declare(where="amount > 0" if way_out == "correct" else None)

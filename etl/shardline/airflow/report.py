@@ -38,6 +38,12 @@ def is_paused(dag_id: str) -> bool:
         return bool(session.scalar(select(DagModel.is_paused).where(DagModel.dag_id == dag_id)))
 
 
+def _is_rolling_back(dag_id: str) -> bool:
+    with create_session() as session:
+        runs = select(DagRun.conf).where(DagRun.dag_id == dag_id, DagRun.state.in_(("queued", "running")))
+        return any(conf and conf.get("rollback") for conf in session.scalars(runs))
+
+
 def _triggering_release(dag_id: str, run_id: str) -> tuple[str, int] | None:
     """The dataset and version of the latest announcement among those that started a run."""
     with create_session() as session:
@@ -111,12 +117,10 @@ def report(
     request: Request,
     user: GetUserDep,
     run_id: str | None = None,
-    triggered: bool = False,
 ) -> Response:
     """A run's tab has the release that it made, led to or was triggered by."""
     if name := _dataset_of(dag_id):
-        notices = [f"A run of {name}_publish is rolling back. Reload, and its release shows once it has ended."]
-        return _page(name, dag_id, wanted, run_id, _may_roll_back(name, request, user), *notices * triggered)
+        return _page(name, dag_id, wanted, run_id, _may_roll_back(name, request, user))
     trigger = _triggering_release(dag_id, run_id) if run_id else None
     if trigger is None:
         text = "This tab is for Shardline's ingest and publish DAGs, and for the runs that a release has triggered."
@@ -167,7 +171,7 @@ def roll_back(
         triggering_user_name=user.get_name(),
         conf={"rollback": release, "partitions": partition or None},
     )
-    return RedirectResponse(f"../{tab.link('releases', triggered=True)}", 303)
+    return RedirectResponse(f"../{tab.link('releases')}", 303)
 
 
 def _may_roll_back(name: str, request: Request, user: BaseUser) -> bool:
@@ -203,6 +207,8 @@ def _page(
             tab = replace(tab, blocked=outcome.blocked)
         elif wanted.view == "health" and is_paused(tab.ingest_dag):
             notices = (f"{tab.ingest_dag} is paused, so nothing is read until it is switched on.",)
+        if _is_rolling_back(tab.publish_dag):
+            notices += (f"A run of {tab.publish_dag} is rolling back. Reload to see its release.",)
         if wanted.view in ("health", "releases", "rollback") and is_paused(tab.publish_dag):
             notices += (
                 f"{tab.publish_dag} is paused, so nothing is published or rolled back until it is switched on.",

@@ -26,6 +26,19 @@ class PartitionState:
 
 
 @dataclass(frozen=True)
+class Swap:
+    attempt: Staging
+    expected: PartitionState | None
+    """The state that its partition had when it was planned."""
+    good: Staging | None = None
+    """Beside a blocked attempt, the last good rows built anew."""
+
+    @property
+    def stagings(self) -> list[Staging]:
+        return [self.good, self.attempt] if self.good else [self.attempt]
+
+
+@dataclass(frozen=True)
 class Registration:
     """The ids that tie a dataset's rows in the catalog to its store."""
 
@@ -123,23 +136,26 @@ class Catalog(DatasetScope):
         for staging_id in changes.get("stagings", ()):
             self.history.parsed.pop(staging_id, None)
 
-    def swap_partitions(self, swaps: Sequence[tuple[Staging, PartitionState | None]]) -> set[str]:
-        """Compare-and-set, of each partition by itself. Returns those that no other run has staged meanwhile.
-
-        Each new staging comes with the state that its partition had when it was planned.
-        """
+    def swap_partitions(self, swaps: Sequence[Swap]) -> set[str]:
+        """Compare-and-set, of each partition by itself. Returns those that no other run has staged meanwhile."""
         pointers = tables.partitions
         with self.writing() as connection:
             attempts, goods = {}, {}
-            for names in in_chunks([staging.partition for staging, _ in swaps]):
+            for names in in_chunks([swap.attempt.partition for swap in swaps]):
                 for row in connection.execute(self.select(pointers, pointers.c.partition.in_(names))):
                     attempts[row.partition], goods[row.partition] = row.attempt, row.good
-            won = [new for new, expected in swaps if attempts.get(new.partition) == (expected and expected.attempt.id)]
-            self.insert(connection, tables.stagings, *(staging.model_dump() for staging in won))
-            goods |= {staging.partition: staging.id for staging in won if not staging.reason}
-            rows = [{"partition": one.partition, "attempt": one.id, "good": goods.get(one.partition)} for one in won]
+            won = [
+                one
+                for one in swaps
+                if attempts.get(one.attempt.partition) == (one.expected and one.expected.attempt.id)
+            ]
+            stagings = [staging for swap in won for staging in swap.stagings]
+            self.insert(connection, tables.stagings, *(staging.model_dump() for staging in stagings))
+            goods |= {staging.partition: staging.id for staging in stagings if not staging.reason}
+            new = {swap.attempt.partition: swap.attempt.id for swap in won}
+            rows = [{"partition": name, "attempt": attempt, "good": goods.get(name)} for name, attempt in new.items()]
             self.overwrite(connection, pointers, rows)
-        return {staging.partition for staging in won}
+        return set(new)
 
     def reset_partitions(self, states: Mapping[str, PartitionState | None], new: Sequence[Staging] = ()) -> None:
         """Points partitions at other stagings, which may be `new`, or at none. Only safe under the exclusive lease."""

@@ -44,11 +44,13 @@ class History(DatasetScope):
     def drop_names(self) -> list[str]:
         return sorted({row["name"] for row in self.fetch(self.select(tables.ledger))})
 
-    def versions_of(self, name: str) -> list[Drop]:
-        """Every ledger entry of one name, oldest first."""
+    def versions_of(self, *names: str) -> list[Drop]:
+        """Every ledger entry of some names, each name's oldest first."""
         drops = tables.drops.c
-        query = self.select(tables.drops, drops.name == name).order_by(drops.read_at, drops.recorded_at)
-        return [Drop(**row) for row in self.fetch(query)]
+        queries = (self.select(tables.drops, drops.name.in_(chunk)) for chunk in in_chunks(names))
+        return [
+            Drop(**row) for query in queries for row in self.fetch(query.order_by(drops.read_at, drops.recorded_at))
+        ]
 
     def holders(self, drop: Drop, versions: Sequence[int]) -> list[int]:
         """Which of the given releases hold rows of the drop."""

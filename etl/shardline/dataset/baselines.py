@@ -28,7 +28,8 @@ def baselines_of(
     def baseline(state: PartitionState) -> Baseline:
         good, name, run = state.good, state.attempt.partition, runs.get((state.good or state.attempt).run)
         window = (section := partitioning(run.spec if run else None)) and section.window_named(name)
-        place = Baseline(partition=name, span=(window.start, window.end) if window else None)
+        span = (window.start, window.end) if window else None
+        place = Baseline(partition=name, span=span, rollback=state.attempt.rollback)
         copies = {drops[one].sha256 for one in state.attempt.drops.values() if one in drops}
         if good is None:
             return place.model_copy(update={"held": sorted(copies)})

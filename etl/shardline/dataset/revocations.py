@@ -1,6 +1,6 @@
 """Rows that were taken back: by `forget`, by `erase`, or because their file left a mirror."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -119,3 +119,13 @@ def forget_content(context: RunContext, chosen: Drop) -> list[Drop]:
     due = (drop for drop in copies if drop.state != "forgotten")
     record_entries(context, [tombstone(context, drop, "forget", content=content) for drop in due])
     return copies
+
+
+def forgotten_images(dataset: Dataset, staging: Staging, ledger: Mapping[str, Drop]) -> list[str]:
+    """The paths of the single images in a staging's rows that were forgotten after it was made."""
+    newer = [ledger[name] for name, one in staging.drops.items() if name in ledger and ledger[name].id != one]
+    if not (indexed := [drop for drop in newer if drop.images and drop.state == "active"]):
+        return []
+    from shardline.images.packs import forgotten_among  # Arrow, which an idle run does without
+
+    return forgotten_among(dataset.store, indexed, [part.fingerprint for part in staging.parts])

@@ -11,7 +11,7 @@ from shardline.catalog import PartitionState
 from shardline.dataset.keys import FirstKeys, drops_key
 from shardline.dataset.ledger import entries_of, without_overwritten
 from shardline.dataset.lookups import lookup_states
-from shardline.dataset.revocations import Revocations
+from shardline.dataset.revocations import Revocations, forgotten_images
 from shardline.dataset.runs import RunContext
 from shardline.formats.digest import digest
 from shardline.formats.names import natural_order
@@ -166,6 +166,9 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     members: dict[str, list[Drop]] = {name: [] for name in (*states, *overwritten)} | _by_partition(ordered)
     windows = _windows(spec, members)
     causes = {name: revocations.causes(state.good) for name, state in states.items()}
+    for name, one in states.items() if spec.images else ():
+        if one.good and one.attempt.reason and forgotten_images(context.dataset, one.good, ledger):
+            causes[name].add("forget")
     # A partition whose delivery was cut keeps its last good rows, and so its weight.
     held = {name: state.good.rows.read for name, state in states.items() if state.good and "forget" not in causes[name]}
     weights = {w: max(_delivered(name, members[name]), held.get(name, 0)) for name, w in windows.items() if w}

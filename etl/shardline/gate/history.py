@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from shardline.dataset.times import TimeSpan
+from shardline.dataset.drop_rows import DropRows
 from shardline.profiles.peers import Peers
 from shardline.profiles.sketches import ColumnSketch
-from shardline.store.records import Baseline, Drop, Staging
+from shardline.store.records import Baseline, Drop, Finding, Staging
 
 
 @dataclass(frozen=True)
@@ -30,5 +30,11 @@ class PartitionHistory:
     """How often each value of a column is among the rows that were quarantined for another column."""
     outdated_copies: Callable[[], list[tuple[Drop, Drop]]]
     """Each of its drops that has an earlier content of another one, with that other."""
-    times: Callable[[Drop], TimeSpan | None]
-    """The first and the last time of a drop's rows, if it has any."""
+    passed_files: Callable[[], list[Drop]]
+    """The files whose rows have passed, in any partition, in the natural order of their names."""
+    file_sketches: Callable[[Drop], Mapping[str, ColumnSketch]]
+    rows: DropRows
+    rollback: Finding | None
+    """The rollback that held the partition when it was last judged: here, or in a trial's original."""
+    attempted: Callable[[], list[Drop]]
+    """The drops of its last attempt."""

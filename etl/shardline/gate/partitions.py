@@ -9,7 +9,7 @@ from shardline.columns.expression_syntax import lookups_behind
 from shardline.dataset.status import PartitionStatus, is_blocking
 from shardline.gate.approvals import Approvals, is_like
 from shardline.gate.drops import RAISE_THE_LIMIT, over_limit
-from shardline.gate.files import overwritten, repeats, replaced
+from shardline.gate.files import overwritten, repeats, replaced, ruined_files
 from shardline.gate.history import PartitionHistory
 from shardline.gate.rollbacks import still_rolled_back
 from shardline.lookups.state import LookupState
@@ -65,7 +65,7 @@ def admit(
 
     findings = []
     for limit in chain(
-        still_rolled_back(status, staging),
+        still_rolled_back(status, staging, history),
         _limits(spec, status, staging, measured),
         overwritten(status),
         replaced(spec, status, history),
@@ -84,6 +84,8 @@ def admit(
         if spec.anomalies != "ignore":
             anomalies += [*_odd_rows(status, staging, history), *_odd_columns(spec, status, staging, history)]
             anomalies += _odd_classes(spec, status, staging, history)
+            named = {anomaly.column for anomaly in anomalies if anomaly.severe}
+            anomalies += [one for one in ruined_files(spec, status, history) if one.column not in named]
     # Rows that were let through once stay, whatever an edit of the spec or a revocation makes of them.
     for anomaly in anomalies:
         can_block = is_blocking(spec, anomaly) and not is_same
@@ -215,7 +217,7 @@ def _usual(column: str, peers: list[tuple[Staging, Mapping[str, ColumnSketch]]])
 
 def _is_from_changed_lookup(spec: Spec, status: PartitionStatus, staging: Staging, anomaly: Finding) -> bool:
     """Whether a lookup's new rows may have caused an anomaly that the last good rows lacked."""
-    good = status.publishable
+    good = status.good if spec.split and spec.split.is_relative else status.publishable
     if good is None or any(is_like(anomaly, old) for old in good.findings):
         return False
     changed = _changed_lookups(good, staging)

@@ -1,7 +1,7 @@
 """What the next release holds, and the guard on it: it may not lose over half of the last one's rows by accident."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.runs import RunContext
@@ -121,6 +121,22 @@ def choose_contents(spec: Spec, status: DatasetStatus) -> ReleaseContents:
         lookups_due=[one.name for one in within if one.changed_lookups],
         lookups=released_lookups(spec, status.lookups, stagings),
     )
+
+
+def with_restored_tables(
+    dataset: Dataset, status: DatasetStatus, contents: ReleaseContents, last: Manifest | None
+) -> ReleaseContents:
+    """While a lookup's change is rolled back, serving keeps the table that the restored rows were made from."""
+    undone = (one for one in status.partitions if one.state and one.state.attempt.rollback)
+    joins = [pair for one in undone if one.publishable for pair in one.publishable.lookups.items()]
+    changed = {name for name, join in joins if join.state != status.lookups[name].fingerprint(join.reach)}
+    for_lookups = (one.attempt.rollback.numbers["lookups"] for one in status.states.values() if one.attempt.rollback)
+    lookups = dict(contents.lookups)
+    for name, entry in (last.lookups or {}).items() if last and any(for_lookups) else ():
+        if name in changed and entry.table and lookups[name].table:
+            drops = dataset.catalog.history.drops(entry.drops.values()).values()
+            lookups[name] = replace(lookups[name], table=entry.table, drops=sorted(drops, key=lambda drop: drop.name))
+    return replace(contents, lookups=lookups)
 
 
 # The guard on a release: it may not lose over half of the last one's rows, unless they were removed on purpose.

@@ -58,6 +58,18 @@ def load_index(store: Store, drop: Drop | None, *, name: str | None = None) -> I
     return {(entry.column, entry.cell): entry for entry in map(IndexEntry._make, zip(*columns, strict=True))}
 
 
+def forgotten_among(store: Store, drops: Iterable[Drop], parts: Iterable[str]) -> list[str]:
+    """The paths of the images that the drops' indexes call forgotten, and that some parts' rows have."""
+    forgotten = [entry for drop in drops for entry in load_index(store, drop).values() if entry.forgotten]
+    found: list[str] = []
+    for fingerprint in parts if forgotten else ():
+        with store.open(paths.part(fingerprint)) as file:
+            rows = pq.ParquetFile(file).read({entry.column for entry in forgotten})
+        held = {name: set(rows[name].to_pylist()) for name in rows.column_names}
+        found += [entry.path for entry in forgotten if {entry.cell, entry.path} & held.get(entry.column, set())]
+    return found
+
+
 def save_index(store: Store, index: ImageIndex) -> str:
     """Stores an index under the hash of its content, and returns that id."""
     entries, sink = [index[key] for key in sorted(index)], io.BytesIO()

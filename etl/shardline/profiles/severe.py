@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardline.profiles.anomalies import LEAST_G, Comparison, divergence, percent, quoted
+from shardline.profiles.anomalies import FEWEST_PEERS, LEAST_G, Comparison, divergence, percent, quoted
 from shardline.profiles.profile import Floats
 from shardline.profiles.sketches import ColumnSketch
 from shardline.store.records import Finding
@@ -40,6 +40,15 @@ class SevereComparison(Comparison):
         if len(self.peers) < self._fewest:
             return None
         return self._of_column(self._all_null() or self._constant_label() or self._other_scale() or self._all_new())
+
+    def of_file(self) -> Finding | None:
+        """Files may each hold one class or one shop's tokens, and may lack an `optional` column."""
+        if len(self.peers) < FEWEST_PEERS:
+            return None
+        found = None if self.column.optional else self._all_null()
+        if found is None and 2 * sum(peer.constant for peer in self.peers) < len(self.peers):
+            found = self._constant_label()
+        return self._of_column(found or self._other_scale())
 
     def _all_null(self) -> Finding | None:
         def present(sketch: ColumnSketch) -> float:

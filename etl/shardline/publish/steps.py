@@ -62,7 +62,7 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     if not context.catalog.releases.claim(manifest, manifest.dumps()):
         return None
     context.dataset.write_manifests()
-    hold_releases(context.dataset, None)
+    hold_releases(context.dataset, {})
     return manifest
 
 

@@ -71,6 +71,7 @@ class Finding(Record):
     column: str | None = None
     numbers: dict[str, float] = {}  # mostly what was "seen", and the "usual" figure or the "limit"
     subject: int = 0  # tells findings of one kind and column apart: a hash of the class, or of the files
+    drops: list[str] = []  # for a rollback, the hashes of the drops that brought the rows which it undid
     severe: bool = False
     blocks: bool = True
     accepted: bool = False
@@ -344,6 +345,10 @@ class Staging(Record):
             for f in found
         ]
 
+    @property
+    def rollback(self) -> Finding | None:
+        return next((finding for finding in self.findings if finding.kind == "rollback" and finding.blocks), None)
+
     def is_blocked_by(self, *kinds: str) -> bool:
         return any(finding.blocks and finding.kind in kinds for finding in self.findings)
 
@@ -365,6 +370,7 @@ class Baseline(Record):
     erased: int = 0
     revoked: bool = False  # whether any of its rows, or looked-up values, are
     approvals: list[Finding] = []
+    rollback: Finding | None = None
 
     def overlaps(self, span: tuple[datetime, datetime] | None) -> bool:
         return self.span is None or span is None or (self.span[0] < span[1] and span[0] < self.span[1])

@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardline.catalog.database import PendingWrites
 from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, restamp, stored_content
 from shardline.dataset.revocations import Cause, tombstone
 from shardline.dataset.runs import RunContext
-from shardline.dataset.times import share_time, times_of
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.names import file_of, version_name
@@ -21,6 +20,9 @@ from shardline.sources.files import Files, is_store_file
 from shardline.spec.source import FileSource
 from shardline.store.records import Drop
 from shardline.wording import counted, listed
+
+if TYPE_CHECKING:
+    from shardline.dataset.drop_rows import DropRows
 
 
 @dataclass(frozen=True)
@@ -143,12 +145,7 @@ class LedgerWriter:
             return False
 
         def is_corrected(drop: Drop) -> bool:
-            if section.append:
-                return drop.identity == new.identity
-            if len(drop.fragments.keys() & new.fragments.keys()) > 1:
-                return True
-            before, after = times_of(context, drop), times_of(context, new)
-            return not (before and after) or share_time(before, after)
+            return drop.identity == new.identity if section.append else not self._rows.has_moved_on(drop, new)
 
         for version in (self.known[name] for name in self._versions.get(new.name, ()) if new.rows):
             if version.state == "active" and not section.append and is_corrected(version):
@@ -209,6 +206,12 @@ class LedgerWriter:
             return None
         tombstones = by_hash.get(sha256) or by_hash.get(content() or sha256, [])
         return next((drop for drop in tombstones if give_same_cells(source, drop.name, delivery.name)), None)
+
+    @cached_property
+    def _rows(self) -> "DropRows":
+        from shardline.dataset.drop_rows import DropRows  # Arrow and DuckDB, which an idle run does without
+
+        return DropRows(self._context)
 
     @cached_property
     def _forgotten(self) -> dict[str | None, dict[str, list[Drop]]]:

@@ -1,31 +1,24 @@
-"""Builds every partition that is due, has the gate judge it, and swaps it into the catalog."""
+"""Stages every partition that is due, or that a run names, in rounds."""
 
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import TYPE_CHECKING
 
-from shardline.catalog.database import PendingWrites
+from shardline.catalog.dataset import Swap
 from shardline.dataset.ledger import new_entry, record_entries, without_overwritten
 from shardline.dataset.lookups import check_embeddable
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status, stray_notes
 from shardline.errors import RetryableError, UsageError, suggest
-from shardline.formats import paths
-from shardline.formats.digest import digest
 from shardline.gate.approvals import Approvals
 from shardline.gate.release import approve_losses
-from shardline.gate.rollbacks import hold_releases, lifts_hold, still_rolled_back
-from shardline.lookups.state import EVERYTHING, LookupState, forgotten_within
+from shardline.gate.rollbacks import hold_releases, lifts_hold
+from shardline.lookups.state import LookupState, forgotten_within
 from shardline.results import Anomaly
 from shardline.spec import ALL, Spec
 from shardline.spec.settings import lookup_table
-from shardline.store.records import Finding, Staging
+from shardline.store.records import Staging
 from shardline.wording import Control, Message, counted
-
-if TYPE_CHECKING:
-    from shardline.ingest.stage.partition import Built, StagingPlan
 
 # Finds the partitions that a change of a plain lookup does not reach, and tells of those that it does.
 
@@ -90,6 +83,14 @@ class StageResult:
     blocked: dict[str, str] = field(default_factory=dict)
     """Every blocked partition, whichever run blocked it."""
 
+    def add(self, swap: Swap) -> None:
+        staging, before = swap.attempt, swap.expected
+        known = before.good.anomalies if before and before.good else []
+        self.stagings[staging.partition] = staging
+        self.anomalies[staging.partition] = [anomaly for anomaly in staging.anomalies if anomaly not in known]
+        if before and before.attempt.rollback and not any(one.kind == "rollback" for one in staging.findings):
+            self.notes.append(f"The source of {staging.partition} has changed, which ends its rollback.")
+
 
 def stage_due_partitions(
     context: RunContext, dated: Collection[str], approvals: Approvals, refused: Mapping[str, str]
@@ -114,13 +115,18 @@ def stage_due_partitions(
             doubted.update(one.name for one in due)
         if not due:
             break
-        _stage_round(context, current, due, approvals, refused, result)
+        from shardline.ingest.stage.rounds import stage_round  # Arrow and DuckDB, which an idle run does without
+
+        staged = stage_round(context, current, due, approvals, refused)
+        result.notes += [*staged.notes, *_history_notes(context.spec, due)]
+        for swap in staged.won:
+            result.add(swap)
     else:
         raise RetryableError(
             "Other runs keep restaging the same partitions. Check that all use one spec, and run again."
         )
     if ends_hold:
-        hold_releases(context.dataset, None)
+        hold_releases(context.dataset, {})
     approve_losses(context.dataset, current, approvals)
     _release_overwritten(context, current)
     relevant = (status for status in current.partitions if status.in_window or status.name in dated)
@@ -143,7 +149,8 @@ def _is_blocked_as_odd(status: PartitionStatus) -> bool:
 
 def _release_overwritten(context: RunContext, current: DatasetStatus) -> None:
     """Lets gc have the earlier versions of files that every partition has passed without."""
-    _, earlier = without_overwritten(context.spec, current.ledger.values())
+    versions = (drop for drop in current.ledger.values() if drop.is_earlier_version)
+    _, earlier = without_overwritten(context.spec, versions)
     waiting = {one.name for one in current.partitions if one.due or one.blocked}
     lost = (drop for drop in earlier if waiting.isdisjoint(drop.fragments))
     record_entries(context, [new_entry(context, drop, state="replaced") for drop in lost])
@@ -168,105 +175,3 @@ def due_partitions(
         return status.name not in done and (is_named or (approvals.lets_shrink(status.name) and bool(status.blocked)))
 
     return list(filter(is_wanted, current.partitions))
-
-
-def _stage_round(
-    context: RunContext,
-    current: DatasetStatus,
-    due: list[PartitionStatus],
-    approvals: Approvals,
-    refused: Mapping[str, str],
-    result: StageResult,
-) -> None:
-    """Adds to `result`. A staging is discarded if another run staged its partition meanwhile."""
-    # These import Arrow and DuckDB, which an idle run does without.
-    from shardline.gate.partitions import admit, unusable_inputs
-    from shardline.ingest.stage.context import BuildContext
-    from shardline.ingest.stage.dispatch import build_partitions
-    from shardline.ingest.stage.history import HistoryReader
-    from shardline.profiles.anomalies import FEWEST_PEERS
-
-    spec, history = context.spec, HistoryReader(context, current, due)
-    sketched = spec.written_columns if spec.partition and spec.anomalies != "ignore" else {}
-    tools = BuildContext(
-        context.store, current.settings, current.lookups, spec.token_columns, sketched, history.classes
-    )
-    result.notes += [*tools.expressions.warnings, *_history_notes(spec, due)]
-    lookups = [[drop.id for drop in (*state.drops, *state.tombstones)] for state in current.lookups.values()]
-    shared = digest(
-        lookups, spec.settings("columns"), history.classes
-    )  # profiles and sketches go by roles and transforms too
-    unusable = {status.name: unusable_inputs(context.source, status, current.lookups, refused) for status in due}
-    blanks = {status.name: _blank(context, current, status, unusable[status.name]) for status in due}
-    plans = [_plan(context, status, blanks[status.name], shared) for status in due if not unusable[status.name]]
-
-    def judged(status: PartitionStatus, built: "Built", *, only_severe: bool = False) -> Staging:
-        known, blank = history.of(status, built.staging, built.sketches), blanks[status.name]
-        findings = admit(spec, status, built.staging, built.measured, known, approvals)
-        findings = [one for one in findings if one.severe] if only_severe else findings
-        # An interrupted run may have built it.
-        own: dict[str, object] = {"findings": findings, "run": blank.run, "created_at": blank.created_at}
-        if any(finding.blocks for finding in findings):
-            own["parts"] = []
-        if spec.anomalies != "ignore" and built.staging.rows.read:
-            own["unended"] = not (status.ended or any(one.blocks and not one.is_anomaly for one in findings))
-        return built.staging.model_copy(update=own)
-
-    swaps = PendingWrites(partial(_swap_in, context, result))
-    first: list[tuple[PartitionStatus, Built, Staging]] = []
-    with context.progress.step("Validating", len(due)) as advance, closing(tools), swaps:
-        outcomes = build_partitions(context.workers, tools, plans)
-        for status in due:
-            staging = blanks[status.name]
-            if not unusable[status.name]:
-                staging = judged(status, built := next(outcomes))
-                if history.lacks_peers(status) and not staging.reason and len(due) > FEWEST_PEERS:
-                    first.append((status, built, staging))
-                history.passed(status, staging)
-            if not first or first[-1][0] is not status:
-                swaps.add((staging, status))
-            advance(1)
-        next(outcomes, None)
-        # The first partitions of a backfill had no peers. The later ones now tell whether one of them is ruined.
-        for status, built, staging in first:
-            again = judged(status, built, only_severe=True)
-            swaps.add((again if again.reason else staging, status))
-
-
-def _blank(context: RunContext, current: DatasetStatus, status: PartitionStatus, unusable: Finding | None) -> Staging:
-    """A staging without rows. One that cannot be built is due again with any change of a lookup."""
-    blank = Staging(
-        partition=status.name,
-        settings=status.key.settings,
-        inputs=status.key.drops,
-        drops={drop.name: drop.id for drop in status.drops},
-        findings=[unusable.model_copy(update={"partition": status.name})] if unusable else [],
-        lookups={name: lookup.join(EVERYTHING) for name, lookup in current.lookups.items()} if unusable else {},
-        run=context.run.id,
-    )
-    return blank.model_copy(update={"findings": [*blank.findings, *still_rolled_back(status, blank)]})
-
-
-def _plan(context: RunContext, status: PartitionStatus, blank: Staging, shared: str) -> "StagingPlan":
-    from shardline.ingest.stage.partition import StagingPlan
-
-    name, replaced = status.name, status.state and status.state.attempt.id
-    # A drop may have fragments for thousands of other partitions, which need not travel with this one.
-    drops = [drop.model_copy(update={"fragments": {name: drop.fragments[name]}}) for drop in status.drops]
-    row_bytes = 8 * len(context.spec.columns)
-    size = sum(drop.fragments[name].rows * max(row_bytes, drop.bytes // max(drop.rows, 1)) for drop in drops)
-    fingerprint = digest(name, status.key.drops, blank.drops, shared, replaced)
-    return StagingPlan(blank, drops, status.starts, context.source.ordered, fingerprint, size)
-
-
-def _swap_in(context: RunContext, result: StageResult, swaps: list[tuple[Staging, PartitionStatus]]) -> None:
-    for staging, _ in swaps:
-        context.writer.write(paths.staging(staging.id), staging)
-    won = context.catalog.swap_partitions([(staging, status.state) for staging, status in swaps])
-    for staging, status in swaps:
-        if status.name in won:
-            result.stagings[status.name] = staging
-            known = status.good.anomalies if status.good else []
-            result.anomalies[status.name] = [anomaly for anomaly in staging.anomalies if anomaly not in known]
-        else:
-            context.store.delete([paths.staging(staging.id)])

@@ -8,19 +8,22 @@ from operator import attrgetter
 import pyarrow as pa
 
 from shardline.catalog import PartitionState
+from shardline.columns.expressions import Expressions
 from shardline.dataset.baselines import baselines_of, stored_baselines
+from shardline.dataset.drop_rows import DropRows
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus
-from shardline.dataset.times import TimeSpan, times_of
 from shardline.formats import paths
+from shardline.formats.names import natural_order
 from shardline.gate.history import PartitionHistory
 from shardline.ingest.quality.quarantine import quarantined_values
+from shardline.ingest.stage.samples import sketch_drop
 from shardline.profiles.anomalies import FEWEST_PEERS
 from shardline.profiles.peers import Peers
 from shardline.profiles.sketches import ColumnSketch
 from shardline.profiles.stored import sketch_staging
 from shardline.store.base import DamagedFileError
-from shardline.store.records import Baseline, Drop, Staging
+from shardline.store.records import Baseline, Drop, Finding, Staging
 from shardline.store.transforms import load_tokens
 
 _KEPT_SKETCHES = 40  # a little over the four weeks that a day's peers reach back
@@ -32,7 +35,8 @@ class HistoryReader:
     def __init__(self, context: RunContext, current: DatasetStatus, due: Sequence[PartitionStatus]) -> None:
         self._context, self._current = context, current
         self.classes = _known_classes(context, current)
-        self._times: dict[str, TimeSpan | None] = {}
+        self._rows = DropRows(context)
+        self._of_files: dict[str, dict[str, ColumnSketch]] = {}
         self._stored = stored_baselines(context.dataset)
         own = self._baselines(status.state for status in due if status.state and status.good)
         self._by_name = self._stored | {baseline.partition: baseline for baseline in own}
@@ -59,13 +63,26 @@ class HistoryReader:
             has_new_rows=cache(partial(self._has_new_rows, status)),
             quarantined=partial(quarantined_values, self._context.store, paths.quarantine(built.id)),
             outdated_copies=partial(self._outdated_copies, status),
-            times=self._times_of,
+            passed_files=lambda: self._passed_files,
+            file_sketches=self._file_sketches,
+            rows=self._rows,
+            rollback=self.rollback_of(status),
+            attempted=partial(self._attempted, status),
         )
 
     def passed(self, status: PartitionStatus, staging: Staging | None) -> None:
         is_whole = staging and staging.rows.written and status.ended and not (staging.unended or staging.reason)
         if self._peers and staging and status.window and is_whole and not status.stray:
             self._peers.add(status.window, staging)
+
+    def rollback_of(self, status: PartitionStatus) -> Finding | None:
+        if status.state and not self._context.trial:
+            return status.state.attempt.rollback
+        return stored.rollback if (stored := self._stored.get(status.name)) else None
+
+    def _attempted(self, status: PartitionStatus) -> list[Drop]:
+        ids = status.state.attempt.drops.values() if status.state else ()
+        return list(self._context.catalog.history.drops(ids).values())
 
     def lacks_peers(self, status: PartitionStatus) -> bool:
         return bool(self._peers and status.window and len(self._peers.of(status.window)) < FEWEST_PEERS)
@@ -87,11 +104,10 @@ class HistoryReader:
         if getattr(self._context.spec.source, "append", True):
             return []
         passed, present = set(self._by_name[status.name].copies), {drop.identity: drop for drop in status.drops}
-        pairs = []
-        for new in (drop for drop in status.drops if drop.sha256 not in passed and self._copies[drop.identity] == 1):
-            earlier = {old.identity for old in self._context.catalog.history.versions_of(new.name) if not old.lookup}
-            pairs += [(present[one], new) for one in earlier & present.keys() if one != new.identity]
-        return pairs
+        new = {one.name: one for one in status.drops if one.sha256 not in passed and self._copies[one.identity] == 1}
+        earlier = (old for old in self._context.catalog.history.versions_of(*new) if not old.lookup)
+        pairs = dict.fromkeys((old.identity, old.name) for old in earlier if old.identity != new[old.name].identity)
+        return [(present[identity], new[name]) for identity, name in pairs if identity in present]
 
     @cached_property
     def _gone(self) -> dict[str, list[Drop]]:
@@ -106,10 +122,27 @@ class HistoryReader:
     def _copies(self) -> Counter[tuple[str, str | None]]:
         return Counter(drop.identity for drop in self._current.ledger.values() if drop.state == "active")
 
-    def _times_of(self, drop: Drop) -> TimeSpan | None:
-        if drop.id not in self._times:
-            self._times[drop.id] = times_of(self._context, drop)
-        return self._times[drop.id]
+    @cached_property
+    def _passed_files(self) -> list[Drop]:
+        goods = (state.good for state in self._current.states.values() if state.good)
+        ids, present = {one for good in goods for one in good.drops.values()}, self._current.drops
+        earlier = self._context.catalog.history.drops(ids.difference(drop.id for drop in present)).values()
+        hashes = {drop.sha256 for drop in (*present, *earlier) if drop.id in ids}
+        passed = (drop for drop in self._current.drops if drop.sha256 in hashes)
+        return sorted(passed, key=lambda drop: natural_order(drop.name))
+
+    def _file_sketches(self, drop: Drop) -> dict[str, ColumnSketch]:
+        context = self._context
+        if drop.id not in self._of_files:
+            is_readable = drop.settings == context.source.settings(drop.name)
+            self._of_files[drop.id] = (
+                sketch_drop(context.store, context.spec, self._expressions, drop) if is_readable else {}
+            )
+        return self._of_files[drop.id]
+
+    @cached_property
+    def _expressions(self) -> Expressions:
+        return Expressions(self._context.spec)
 
     @cached_property
     def _by_copy(self) -> dict[str, list[tuple[Baseline, bool]]]:

@@ -7,7 +7,7 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.status import load_status, stray_notes
 from shardline.formats.transform import FittedTransform
 from shardline.gate.approvals import Approvals
-from shardline.gate.release import all_filtered, choose_contents, release_finding
+from shardline.gate.release import all_filtered, choose_contents, release_finding, with_restored_tables
 from shardline.gate.rollbacks import rollback_hold
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import preprocess_hashes
@@ -23,7 +23,7 @@ def load_inputs(
     last = context.dataset.newest()
     status = load_status(context, context.catalog.state.clock("ingest") or context.now)
     check_embeddable(spec, status.lookups)
-    contents = choose_contents(spec, status)
+    contents = with_restored_tables(context.dataset, status, choose_contents(spec, status), last)
     inputs = PlanInputs(spec, request, contents, last, notes=stray_notes(spec, status), erasures=context.erasures)
     fitted = context.dataset.fitted(last) if last else None
     preprocess = preprocess_key(context, fitted, save=save_profiles)

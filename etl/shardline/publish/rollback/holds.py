@@ -19,7 +19,7 @@ def rolled_back_states(dataset: Dataset, plan: RollbackPlan, run: Run, by: str) 
     changed = {}
     for name, state in states.items():
         attempt, good, old = state.attempt, state.good, plan.stagings.get(name)
-        if attempt.is_blocked_by("rollback"):
+        if attempt.rollback:
             if old and old.fingerprint == attempt.fingerprint:
                 changed[name] = PartitionState(old, old)
                 continue
@@ -28,14 +28,16 @@ def rolled_back_states(dataset: Dataset, plan: RollbackPlan, run: Run, by: str) 
             continue
         elif not _has_other_rows(plan, good, old, drops, restored):
             continue
-        for_lookups = old is not None and _copies(old, drops) == _copies(attempt, drops)
-        undone = [drops[one] for one in attempt.drops.values()]
+        before, after = _copies(old, drops) if old else [], _copies(attempt, drops)
+        undone, for_lookups = sorted(set(after).difference(before)) or after, before == after
         finding = rolled_back(name, plan.target.version, by, undone, for_lookups=for_lookups)
         changes = {
             "id": new_id(),
             "run": run.id,
             "created_at": timestamp(),
             "findings": [finding],
+            # Under other settings it is due, so that the next run builds the restored rows anew.
+            "inputs": attempt.inputs if old is None or old.settings == attempt.settings else "",
             "rows": Rows(read=attempt.rows.read),
             "lookups": {key: join.model_copy(update={"answers": False}) for key, join in attempt.lookups.items()},
         }

@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from shardline.dataset.dataset import Dataset
-from shardline.dataset.revocations import Revocations
+from shardline.dataset.ledger import newest_by_name
+from shardline.dataset.revocations import Revocations, forgotten_images
 from shardline.dataset.runs import erasures_of
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats.manifest import Manifest
 from shardline.formats.transform import Tokens, keeps_ids
-from shardline.gate.rollbacks import shaping
+from shardline.gate.rollbacks import Edits, edits_between, shaping
 from shardline.spec import ALL
 from shardline.store.records import Staging
 from shardline.store.transforms import load_tokens
@@ -25,8 +26,8 @@ class RollbackPlan:
     chosen: set[str]
     """The partitions that are to be as the target has them, which may be not at all."""
     is_whole: bool
-    edited: str | None
-    """The `shaping` of the newest release's spec, if the target has another."""
+    edited: Edits
+    """What the newest release's spec has changed of the target's."""
     tokens: dict[str, Tokens]
     """The newest release's vocabularies, but the target's own where they were reset since."""
     reset: list[str]
@@ -74,7 +75,7 @@ def plan_rollback(dataset: Dataset, target: Manifest, partitions: Collection[str
         or vocabulary.reserved != new.recipe.vocabularies[name].reserved
         or not keeps_ids(own[name].tokens, tokens[name].tokens)
     ]
-    edited = shapes[1] if shapes[0] != shapes[1] else None
+    edited = edits_between(*shapes)
     is_whole = bool(edited or reset or not partitions)
     chosen = known if is_whole else set(partitions)
     held = [one for one in dataset.stagings(target) if one.partition in chosen]
@@ -99,12 +100,12 @@ def _check_unerased(dataset: Dataset, target: Manifest, newest: Manifest) -> Non
 
 
 def _check_unforgotten(dataset: Dataset, target: Manifest, chosen: set[str], stagings: Mapping[str, Staging]) -> None:
-    revocations = Revocations.load(dataset)
+    revocations, ledger = Revocations.load(dataset), newest_by_name(dataset.catalog.ledger())
     for name, staging in stagings.items():
-        for revocation in (one for one in revocations.reaching(staging) if one.is_binding):
-            rows = (
-                f"rows of {revocation.tombstone.label}, which was forgotten" if revocation.tombstone else "erased rows"
-            )
+        tombstones = [one.tombstone for one in revocations.reaching(staging) if one.is_binding]
+        found = [f"rows of {one.label}, which was forgotten" if one else "erased rows" for one in tombstones]
+        found += [f"{path}, which was forgotten" for path in forgotten_images(dataset, staging, ledger)]
+        for rows in found:
             if name not in chosen:
                 fault = f"{name} of the newest release holds {rows}, so nothing was rolled back. "
                 raise DataError(Message(fault, Control("run"), " first."))
