@@ -29,7 +29,8 @@ def baselines_of(
         good, name, run = state.good, state.attempt.partition, runs.get((state.good or state.attempt).run)
         window = (section := partitioning(run.spec if run else None)) and section.window_named(name)
         span = (window.start, window.end) if window else None
-        place = Baseline(partition=name, span=span, rollback=state.attempt.rollback)
+        rollback = state.attempt.rollback and state.attempt.rollback.model_copy(update={"remedy": Message()})
+        place = Baseline(partition=name, span=span, rollback=rollback)
         copies = {drops[one].sha256 for one in state.attempt.drops.values() if one in drops}
         if good is None:
             return place.model_copy(update={"held": sorted(copies)})

@@ -10,31 +10,41 @@ from shardline.formats.digest import digest
 from shardline.gate.approvals import Approvals
 from shardline.spec import ALL, Spec
 from shardline.spec.base import BUILD, CONVERT, FIT, PARSE
-from shardline.store.records import Finding, SpecDocument, Staging
+from shardline.store.records import Drop, Finding, SpecDocument, Staging
 from shardline.wording import Control, Message, listed
 
 if TYPE_CHECKING:
     from shardline.gate.history import PartitionHistory
 
 
-def rolled_back(partition: str, version: int, by: str, drops: list[str], *, for_lookups: bool) -> Finding:
-    """`drops` has the hashes of those that brought the undone rows. With `for_lookups`, a lookup changed them."""
-    remedy = Message("Correct the source, or ", Control("accept", partition), " if its present rows are right.")
-    text = f"it was rolled back to release {version} by {by}."
-    finding = Finding.of("rollback", text, remedy, release=version, lookups=for_lookups)
-    return finding.model_copy(update={"partition": partition, "drops": drops})
+def rolled_back(partition: str, version: int, by: str, drops: list[Drop], *, for_lookups: bool) -> Finding:
+    """`drops` brought the rows that it undoes. With `for_lookups`, it was a lookup that changed them."""
+    finding = Finding.of(
+        "rollback", f"it was rolled back to release {version} by {by}.", release=version, lookups=for_lookups
+    )
+    return _held_by(finding, partition, drops)
+
+
+def _held_by(finding: Finding, partition: str, drops: list[Drop]) -> Finding:
+    files = [drop.name for drop in drops if drop.query is None]
+    what = f"or `forget` {listed(files, 2)}" if files else "the source"
+    remedy = Message(
+        f"Correct {'the lookup' if finding.numbers['lookups'] else what}. If its present rows are right, ",
+        *(Control("accept", partition), "."),
+    )
+    return finding.model_copy(update={"partition": partition, "remedy": remedy, "drops": [one.sha256 for one in drops]})
 
 
 def still_rolled_back(status: PartitionStatus, staging: Staging, history: "PartitionHistory") -> Iterator[Finding]:
     """A rollback holds until the rows that it undid have changed. Another file beside theirs corrects nothing."""
     if (finding := history.rollback) is None or (status.good and status.good.fingerprint == staging.fingerprint):
         return
-    attempt, present = status.state.attempt if status.state else staging, [drop.sha256 for drop in status.drops]
+    attempt, present = status.state.attempt if status.state else staging, {drop.sha256: drop for drop in status.drops}
     is_corrected = finding.numbers["lookups"] and status.changed_lookups and attempt.settings == staging.settings
     if set(finding.drops).issubset(present) and not is_corrected:
-        yield finding
+        yield _held_by(finding, status.name, [present[one] for one in finding.drops])
     elif (attempt is not staging and attempt.fingerprint == staging.fingerprint) or _has_late_rows(status, history):
-        yield finding.model_copy(update={"drops": present})
+        yield _held_by(finding, status.name, status.drops)
 
 
 def _has_late_rows(status: PartitionStatus, history: "PartitionHistory") -> bool:

@@ -16,13 +16,16 @@ _MOST_ROWS = 200_000
 
 
 def sketch_drop(store: Store, spec: Spec, expressions: Expressions, drop: Drop) -> dict[str, ColumnSketch]:
-    """Of a large drop it takes batches from all over. Lookups are not joined, so their columns are left out."""
+    """Of a large drop it takes batches from all over. Lookups are not joined, so nothing uses their columns."""
     columns = {name: one for name, one in spec.written_columns.items() if not lookups_behind(spec, name)}
     batches = drop.batches_of(drop.fragments)
     tables = []
     for rows in read_stored(store, batches[:: drop.rows // _MOST_ROWS + 1]):
         rows = expressions.derive(rows)
-        tables.append(rows.filter(rows[REASON].is_null()).select(list(columns)))
+        if not spec.lookups:
+            rows, wanted = expressions.filter(rows)
+            rows = rows.filter(wanted)
+        tables.append(rows.filter(rows[REASON].is_null()).select(sorted(columns)))
     if not (count := sum(map(len, tables))):
         return {}
     rows = pa.concat_tables(tables).cast(staged_schema(columns).remove(len(columns)), safe=False)

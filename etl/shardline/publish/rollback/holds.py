@@ -28,8 +28,9 @@ def rolled_back_states(dataset: Dataset, plan: RollbackPlan, run: Run, by: str) 
             continue
         elif not _has_other_rows(plan, good, old, drops, restored):
             continue
-        before, after = _copies(old, drops) if old else [], _copies(attempt, drops)
-        undone, for_lookups = sorted(set(after).difference(before)) or after, before == after
+        before, present = _copies(old, drops) if old else [], [drops[one] for one in attempt.drops.values()]
+        undone = [drop for drop in present if drop.sha256 not in before] or present
+        for_lookups = before == _copies(attempt, drops) and bool(attempt.lookups)
         finding = rolled_back(name, plan.target.version, by, undone, for_lookups=for_lookups)
         changes = {
             "id": new_id(),
