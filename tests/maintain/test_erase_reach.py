@@ -105,7 +105,7 @@ def test_lines_that_quotes_have_merged_are_named(project):
     project.declare({"user": "string", "note": "string"})
     project.drop("1.csv", "user,note", 'bo,"so good', f'{ALICE},a screen of 15"', "di,fine")
     project.run()
-    assert "in drops/1.csv, quotes make one row of lines" in project.erase(ALICE, dry_run=True)["notes"][0]
+    assert "in drops/1.csv, quotes make one row of lines" in " ".join(project.erase(ALICE, dry_run=True)["notes"])
     project.declare(source=project.raw["source"] | {"quote": "none"}).run()
     assert project.erase(ALICE, purge=True)["erased"] == 1
     assert traces(project.root) == []

@@ -118,15 +118,6 @@ class Releases(DatasetScope):
         rows = self.fetch(query.add_columns(stagings.c.fingerprint, severe).order_by(held.c.first_version))
         return [known_fields(Holding, row, severe=bool(row["severe"])) for row in rows]
 
-    def backdate(self, connection: sa.Connection, first_versions: Mapping[str, int]) -> None:
-        """After a restore, tells that some stagings were held by releases that gc has removed, too."""
-        held, earliest = tables.released_stagings, dict[str, int]()
-        for row in connection.execute(self.select(held).order_by(held.c.first_version.desc())).all():
-            earliest[row.staging] = row.first_version
-        for staging in first_versions.keys() & earliest.keys():
-            same = self.update(held, held.c.staging == staging, held.c.first_version == earliest[staging])
-            connection.execute(same.values(first_version=min(first_versions[staging], earliest[staging])))
-
     def unwritten(self) -> dict[int, str]:
         """The manifests that were claimed, but may not be in the store."""
         rows = self.fetch(self.select(tables.releases, _RELEASE.unwritten.is_not(None)).order_by(_RELEASE.version))

@@ -32,7 +32,8 @@ class Checkpoint(Record):
     runs: list[Run] = []
     drops: list[Drop] = []
     releases: list[dict[str, Any]] = []
-    held_since: dict[str, int] = {}  # for the stagings of the oldest kept releases, the first release that held each
+    newest: int = 0
+    holdings: list[dict[str, Any]] = []  # which stagings each release up to the newest held, be it kept or not
     superseded: list[str] = []  # the stagings that no partition points at
 
 
@@ -67,19 +68,22 @@ def checkpoint_of(catalog: Catalog, stored: Container[str], versions: Collection
         if row["kind"] != "confirmed" or row["key"] in pointed:
             changes.setdefault(row["kind"], {})[row["key"]] = row["value"]
     releases = rows(tables.releases, "version", "created_at", "transform", "run", "summary", "announced")
+    newest = max(versions, default=0)  # another run may be publishing the next
     changes["releases"] = {str(row["version"]): {"announced": row["announced"]} for row in releases}
     changes["drops"] = {row.pop("id"): row for row in rows(tables.drops, "id", *_STAMP)}
     changes["stagings"] = {row.pop("id"): row for row in rows(tables.stagings, "id", "settings", "inputs")}
-    after_gaps = (version for version in versions if version > 1 and version - 1 not in versions)
     return Checkpoint(
         changes=changes,
         specs={row["id"]: row["document"] for row in rows(tables.specs) if paths.spec(row["id"]) not in stored},
         runs=[Run(**row) for row in rows(tables.runs) if paths.run(row["id"]) not in stored],
         drops=list(history.drops(one for one in changes["drops"] if paths.drop(one) not in stored).values()),
-        releases=[
-            row for row in releases if row["version"] < max(versions, default=0) and row["version"] not in versions
+        releases=[row for row in releases if row["version"] < newest and row["version"] not in versions],
+        newest=newest,
+        holdings=[
+            row | {"last_version": None if (row["last_version"] or newest) >= newest else row["last_version"]}
+            for row in rows(tables.released_stagings, "staging", "partition", "first_version", "last_version")
+            if row["first_version"] <= newest
         ],
-        held_since={key: first for one in after_gaps for key, first in catalog.releases.first_versions(one).items()},
         superseded=[one for one in changes["stagings"] if one not in pointed],
     )
 
@@ -100,8 +104,10 @@ def restore(catalog: Catalog, records: StoredRecords | None) -> None:
             # Without a checkpoint nothing tells which were announced, and a second event would start training again.
             catalog.releases.record(connection, manifest, unwritten=None, announced=records.checkpoint is None)
             kept.add(manifest.version)
+            if manifest.version == saved.newest:
+                connection.execute(catalog.delete(tables.released_stagings))
+                catalog.insert(connection, tables.released_stagings, *saved.holdings)
         catalog.insert(connection, tables.releases, *(row for row in saved.releases if row["version"] not in kept))
-        catalog.releases.backdate(connection, saved.held_since)
         for changes in journal:
             catalog.state.apply(connection, {kind: values for kind, values in changes.items() if kind != "drops"})
 
