@@ -83,6 +83,22 @@ def test_a_milder_anomaly_is_only_reported(shop):
     assert (result["problems"], [anomaly["severe"] for anomaly in result["anomalies"]]) == ([], [False])
 
 
+def test_columns_that_follow_the_calendar_block_nothing(tmp_path):
+    at = '("at" + interval 2 hour)'  # so that a partition has two days of another zone
+    numbers = {
+        "day": 'day("at")',
+        "other": f"day({at})",
+        "month": 'month("at")',
+        "sine": 'sin(dayofyear("at") * pi() / 20)',
+    }
+    tokens = {"date": f"strftime({at}, '%Y-%m-%d')", "name": f"monthname({at})", "weekday": f"dayname({at})"}
+    columns = {name: {"type": "float", "expr": expr} for name, expr in numbers.items()}
+    columns |= {name: {"type": "string", "expr": expr} for name, expr in tokens.items()}
+    project = Payments(tmp_path).declare(COLUMNS | columns)
+    project.deliver(pd.concat(map(payments, range(350, 410))), "all.csv")
+    assert project.ingest()["problems"] == []
+
+
 @pytest.mark.parametrize("ruin", ["labels", "cents", "spelling"])
 @pytest.mark.parametrize("accepted", [9, 18])
 def test_a_lasting_change_stays_out_for_ten_nights_and_one_acceptance_lets_all_in(shop, ruin, accepted):

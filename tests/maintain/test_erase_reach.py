@@ -102,7 +102,7 @@ def test_a_drop_without_her_column_is_named(nights):
 
 
 def test_lines_that_quotes_have_merged_are_named(project):
-    project.declare({"user": "string", "note": "string"})
+    project.declare({"user": "string"})
     project.drop("1.csv", "user,note", 'bo,"so good', f'{ALICE},a screen of 15"', "di,fine")
     project.run()
     assert "in drops/1.csv, quotes make one row of lines" in " ".join(project.erase(ALICE, dry_run=True)["notes"])

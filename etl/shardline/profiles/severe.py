@@ -86,7 +86,7 @@ class SevereComparison(Comparison):
 
     def _other_scale(self) -> Finding | None:
         own, peers = _log_sizes(self.own), [sizes for peer in self.peers if (sizes := _log_sizes(peer)) is not None]
-        if own is None or len(peers) < self._fewest or self.own.tokens or self._follows_the_calendar():
+        if own is None or len(peers) < self._fewest or self.own.tokens or self._is_of_the_day():
             return None
         usual = np.sort(peers, axis=0)[len(peers) // 2]
         spreads = np.sort(abs(np.array(peers) - usual), axis=0)[(len(peers) - 1) // 2]
@@ -104,6 +104,11 @@ class SevereComparison(Comparison):
         seen, before = math.exp(own[1]), math.exp(usual[1])
         text = f"{self.name} has a typical size of {figure(seen)}, {self._against(figure(before))}."
         return Finding.of("values", text, seen=seen, usual=before).about(severe=True)
+
+    def _is_of_the_day(self) -> bool:
+        """The day of the month, or its sine, has a value or two in each partition, and may leap to any other."""
+        few = [bool(one.numbers and len(one.numbers.points) <= 2) for one in (self.own, *self.peers)]
+        return few[0] and 2 * sum(few[1:]) > len(self.peers)
 
     def _all_new(self) -> Finding | None:
         """What is usual is told by each peer's share of the tokens that none before it had."""
