@@ -92,11 +92,20 @@ def test_columns_that_follow_the_calendar_block_nothing(tmp_path):
         "sine": 'sin(dayofyear("at") * pi() / 20)',
     }
     tokens = {"date": f"strftime({at}, '%Y-%m-%d')", "name": f"monthname({at})", "weekday": f"dayname({at})"}
+    numbers |= {"week": 'week("at")', "year_day": 'dayofyear("at")', "season": 'sin(month("at") * pi() / 6)'}
     columns = {name: {"type": "float", "expr": expr} for name, expr in numbers.items()}
     columns |= {name: {"type": "string", "expr": expr} for name, expr in tokens.items()}
     project = Payments(tmp_path).declare(COLUMNS | columns)
     project.deliver(pd.concat(map(payments, range(350, 410))), "all.csv")
     assert project.ingest()["problems"] == []
+
+
+@pytest.mark.parametrize("factor", [60, 1 / 60])
+def test_a_column_that_is_always_the_same_may_not_change_its_units(tmp_path, factor):
+    project = Payments(tmp_path)
+    for day in range(1, 6):
+        project.deliver(payments(day).assign(amount=10 * (factor if day == 5 else 1)))
+    assert blocked(project.ingest()) == [name_of(5)]
 
 
 @pytest.mark.parametrize("ruin", ["labels", "cents", "spelling"])

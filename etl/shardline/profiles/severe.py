@@ -86,7 +86,7 @@ class SevereComparison(Comparison):
 
     def _other_scale(self) -> Finding | None:
         own, peers = _log_sizes(self.own), [sizes for peer in self.peers if (sizes := _log_sizes(peer)) is not None]
-        if own is None or len(peers) < self._fewest or self.own.tokens or self._is_of_the_day():
+        if own is None or len(peers) < self._fewest or self.own.tokens:
             return None
         usual = np.sort(peers, axis=0)[len(peers) // 2]
         spreads = np.sort(abs(np.array(peers) - usual), axis=0)[(len(peers) - 1) // 2]
@@ -97,6 +97,8 @@ class SevereComparison(Comparison):
         # A column with a ceiling, such as the visibility, has small values that say little.
         has_ceiling = not self.earlier and spreads[-1] < _STEADY
         if not ((is_even and is_far) or (has_ceiling and large >= _LEAST_FACTOR and typical >= _CLEARLY_MOVED)):
+            return None
+        if self._is_of_the_day() and not (has_ceiling and _is_no_wrap(math.exp(own[1]), math.exp(usual[1]))):
             return None
         near = (abs(own - sizes) for one in self.neighbours if (sizes := _log_sizes(one)) is not None)
         if any((moved[-1] if has_ceiling else moved.mean()) < math.log(_ALIKE_FACTOR) for moved in near):
@@ -120,6 +122,8 @@ class SevereComparison(Comparison):
         known = 1 - own.weights[new].sum() / own.weights.sum()
         if known > _REMNANT or new.sum() < 2:  # one new token may be the month's name
             return None
+        if all(len(one.counts) <= 2 for one in (own, *peers)) and len({t for one in peers for t in one.counts}) > 2:
+            return None  # and two the dates of another zone
         if self.earlier:  # Good and Turing's estimate
             shares = [peers[0].weights[peers[0].weights > 1].sum() / peers[0].weights.sum()]
         else:
@@ -140,6 +144,11 @@ class SevereComparison(Comparison):
         if not low or low < least or not _is_remnant(rest(self.own), size, usual, low):
             return None
         return None if any(rest(one) <= 2 * _REMNANT * low for one in self.neighbours) else usual
+
+
+def _is_no_wrap(seen: float, usual: float) -> bool:
+    """A steady number of the calendar starts again from a small whole one, and its sine passes through all but 0."""
+    return min(seen, usual) > 1e-6 and not (seen < min(usual, 12) and math.isclose(seen, round(seen)))
 
 
 def _middle_and_low(shares: Iterable[float]) -> tuple[float, float]:
