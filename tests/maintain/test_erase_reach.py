@@ -103,9 +103,15 @@ def test_a_drop_without_her_column_is_named(nights):
 
 def test_lines_that_quotes_have_merged_are_named(project):
     project.declare({"user": "string"})
-    project.drop("1.csv", "user,note", 'bo,"so good', f'{ALICE},a screen of 15"', "di,fine")
+    project.drop("1.csv", "user", '"bo', ALICE, 'cy"', "di")
     project.run()
     assert "in drops/1.csv, quotes make one row of lines" in " ".join(project.erase(ALICE, dry_run=True)["notes"])
+
+
+def test_her_row_between_stray_quotes_is_erased_once_they_are_text(project):
+    project.declare({"user": "string"})
+    project.drop("1.csv", "user,note", 'bo,"so good', f'{ALICE},a screen of 15"', "di,fine")
+    assert "drops/1.csv was refused: row 2 has quotes around 2 lines" in project.ingest()["problems"][0]
     project.declare(source=project.raw["source"] | {"quote": "none"}).run()
     assert project.erase(ALICE, purge=True)["erased"] == 1
     assert traces(project.root) == []

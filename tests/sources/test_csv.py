@@ -227,6 +227,13 @@ def test_with_commas_quotes_around_whole_rows_refuse_the_file(notes, typed):
     assert notes(text, columns, quote="double") == []
 
 
+def test_stray_quotes_on_adjacent_lines_of_text_refuse_the_file(read):
+    text, columns = 'user,note\nbo,"so good\nal,a screen of 15"\ndi,fine\n', {"user": "string"}
+    with pytest.raises(DataError, match=r"row 2 has quotes around 2 lines.*`quote: none`"):
+        read(text, columns)
+    assert read(text, columns, quote="none") == [("bo",), ("al",), ("di",)]
+
+
 def test_quoted_lines_without_a_rows_numbers_are_text(notes):
     assert notes('id,text\n1,"Dear Ann\nthanks, and\nsee you, soon"\n2,fine\n', {"id": "int", "text": "string"}) == []
 

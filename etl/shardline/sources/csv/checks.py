@@ -145,8 +145,8 @@ class MergedLinesCheck:
 
     Many programs write tabs or bars without quoting, so one such row refuses those files. Commas and semicolons are
     common in text: their writers do quote, and a line may have the right number by chance. There most rows with line
-    breaks must be in doubt, and their lines must have digits where a row has a number or a time. Where there is none,
-    two lines prove nothing and give a note. So do any in a lone column, where every line is a whole row.
+    breaks must be in doubt, and their lines must have digits where a row has a number or a time. In a lone column of
+    text every line is a whole row, which proves nothing and gives a note.
     """
 
     def __init__(self, layout: CsvLayout, columns: Mapping[str, Column], options: CsvOptions) -> None:
@@ -176,7 +176,7 @@ class MergedLinesCheck:
             return []
         index = doubted[whole_lines[doubted].argmax()]
         doubt = f"row {first + index:,} has quotes around {lines[index]:,} {MERGED_LINES}"
-        if self._is_strict or self._nulls or (self._width > 1 and whole_lines[index] > 2):
+        if self._width > 1 or self._nulls:
             raise DataError(f"{doubt}. {_CURE}")
         return [f"{doubt}, and was read as one row. {_CURE}"]
 
