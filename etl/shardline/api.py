@@ -101,7 +101,7 @@ def run(
     def build(context: RunContext) -> BuildResult:
         extracted = ingest_steps.extract(context, dates if trial is None else Dates())
         publish_steps.warm_up(context)
-        approvals = ingest_steps.within_dates(spec, Approvals(allow_shrink, frozenset(accept)), extracted)
+        approvals = ingest_steps.within_dates(spec, Approvals(allow_shrink, frozenset(accept)), extracted.partitions)
         ingested = ingest_steps.validate(context, extracted, approvals)
         try:
             published = publish_steps.publish(context, request, allow_shrink=approvals.lets_shrink(None))
@@ -160,7 +160,7 @@ def validate(
 ) -> ValidateResult:
     """Unless `dated`, nobody chose the extract's dates, so `allow_shrink` does not keep to them."""
     approvals = Approvals(allow_shrink, frozenset(accept))
-    approvals = ingest_steps.within_dates(spec, approvals, extracted) if dated else approvals
+    approvals = ingest_steps.within_dates(spec, approvals, extracted.partitions if dated else None)
     step = partial(ingest_steps.validate_scheduled, extracted=extracted, approvals=approvals, backfill=backfill)
     return record_run(spec, "validate", caller, step)
 

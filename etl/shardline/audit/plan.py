@@ -38,9 +38,9 @@ def plan_run(
     pending = {label: reason for table in tables for label, reason in table.labelled.items()}
     now = max(context.now, context.catalog.state.clock("ingest") or context.now)
     before = load_status(context, now)
-    forced = ingest_steps.forced_partitions(context.spec, None if windows is None else [w.name for w in windows])
-    if context.spec.partition and windows is not None:
-        approvals = replace(approvals, dated=frozenset(forced))
+    dated = None if windows is None else [window.name for window in windows]
+    forced = ingest_steps.forced_partitions(context.spec, dated)
+    approvals = ingest_steps.within_dates(context.spec, approvals, dated)
     # A partition to accept may come with the drops that are not read yet.
     known = replace(approvals, accept=approvals.accept & {status.name for status in before.partitions})
     due = due_partitions(before, forced, known if pending else named(approvals, before))

@@ -166,6 +166,8 @@ class ShrinkInputs:
 
 def approve_losses(dataset: Dataset, status: DatasetStatus, approvals: Approvals) -> None:
     """Lets the publish that follows an ingest lose what that was allowed to. This ends with the next release."""
+    if not (approvals.allow_shrink or approvals.accept):
+        return
     goods = {one.name: one.publishable for one in status.partitions if one.in_window}
     losing = {name for name in goods if approvals.lets_shrink(name) or name in approvals.accept}
     if not losing or (last := dataset.newest()) is None:

@@ -51,13 +51,12 @@ class ValidateResult(IngestResult):
 
 def ingest(context: RunContext, dates: Dates, approvals: Approvals) -> IngestResult:
     extracted = extract(context, dates)
-    return validate(context, extracted, within_dates(context.spec, approvals, extracted))
+    return validate(context, extracted, within_dates(context.spec, approvals, extracted.partitions))
 
 
-def within_dates(spec: Spec, approvals: Approvals, extracted: ExtractResult) -> Approvals:
+def within_dates(spec: Spec, approvals: Approvals, dated: list[str] | None) -> Approvals:
     """A run's leave to shrink is for the partitions of its dates, if it has any."""
-    is_dated = spec.partition and extracted.partitions is not None
-    return replace(approvals, dated=frozenset(extracted.partitions or ())) if is_dated else approvals
+    return replace(approvals, dated=frozenset(dated)) if spec.partition and dated is not None else approvals
 
 
 def extract(context: RunContext, period: Dates | Interval) -> ExtractResult:

@@ -40,7 +40,7 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
         dataset=spec.name,
         version=(parent or 0) + 1,
         parent=parent,
-        created_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        created_at=release_time(),
         layout=spec.output.layout,
         compression=spec.output.compression,
         transform=Transform(plan.transform, paths.transform(plan.transform)),
@@ -64,6 +64,10 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     context.dataset.write_manifests()
     hold_releases(context.dataset, {})
     return manifest
+
+
+def release_time() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def splits_of(shards: ShardsBySplit) -> dict[str, Split]:

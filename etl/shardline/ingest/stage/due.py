@@ -151,6 +151,8 @@ def _release_overwritten(context: RunContext, current: DatasetStatus) -> None:
     """Lets gc have the earlier versions of files that every partition has passed without."""
     versions = (drop for drop in current.ledger.values() if drop.is_earlier_version)
     _, earlier = without_overwritten(context.spec, versions)
+    if not earlier:
+        return
     waiting = {one.name for one in current.partitions if one.due or one.blocked}
     lost = (drop for drop in earlier if waiting.isdisjoint(drop.fragments))
     record_entries(context, [new_entry(context, drop, state="replaced") for drop in lost])

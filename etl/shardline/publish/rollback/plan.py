@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.ledger import newest_by_name
@@ -33,16 +34,12 @@ class RollbackPlan:
     reset: list[str]
     """The names of those."""
 
-    @property
+    @cached_property
     def changed(self) -> list[str]:
         """The partitions whose rows differ from the newest release's."""
         before = {name: partition.fingerprint for name, partition in self.newest.partitions.items()}
         after = {name: staging.fingerprint for name, staging in self.stagings.items()}
         return sorted(name for name in before | after if before.get(name) != after.get(name))
-
-    @property
-    def removed(self) -> list[str]:
-        return [name for name in self.changed if name not in self.stagings]
 
     @property
     def notes(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 from shardline.dataset.dataset import Caller, Dataset
 from shardline.dataset.releases import mark_announced
@@ -20,7 +19,7 @@ from shardline.publish.plan.reuse import transform_change
 from shardline.publish.recipe import Refit
 from shardline.publish.rollback.holds import rolled_back_states
 from shardline.publish.rollback.plan import RollbackPlan, plan_rollback
-from shardline.publish.steps import convert, splits_of
+from shardline.publish.steps import convert, release_time, splits_of
 from shardline.results import Result
 from shardline.spec.dataset import Output
 from shardline.spec.runner import Runner
@@ -137,7 +136,7 @@ def _commit(dataset: Dataset, plan: RollbackPlan, base: Manifest, refit: Refit, 
         base,
         version=plan.newest.version + 1,
         parent=plan.newest.version,
-        created_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        created_at=release_time(),
         transform=Transform(transform, paths.transform(transform)),
         features=load_transform(dataset.store, transform).features,
         splits=splits_of(shards),
