@@ -78,6 +78,8 @@ class Findings:
     """Why the release that is due is not published."""
     in_vain: str | None = None
     """Why a refit that was asked for made no release. It is among the notes too."""
+    waiting: list[str] = field(default_factory=list)
+    """The partitions that are left out until their labels can be known."""
 
     def followed_by(self, later: "Findings") -> "Findings":
         """Joins the findings of two steps. The later step knows best what is still blocked."""
@@ -88,6 +90,7 @@ class Findings:
             anomalies=list(dict.fromkeys(self.anomalies + later.anomalies)),
             held=later.held,
             in_vain=later.in_vain,
+            waiting=later.waiting,
         )
 
 

@@ -60,6 +60,8 @@ def validate(spec: str, extracted: dict[str, Any]) -> dict[str, list[str]]:
         log.info("Staged %s. Rows: %s.", partition_ranges(spec, result.ingest.staged), rows)
     elif not result.ingest.rejected:
         log.info("Nothing has changed, so nothing was staged.")
+    if result.findings.waiting:
+        log.info("Waiting for labels: %s.", partition_ranges(spec, result.findings.waiting))
     _log_blocked(result.dataset, list(result.findings.blocked), log.warning)
     if result.blocked_elsewhere:
         log.warning("Blocked, but not by this run: %s.", partition_ranges(spec, result.blocked_elsewhere))

@@ -32,6 +32,8 @@ class Health:
     """Those that the next release would be made from, in the order of time."""
     missing: list[str]
     """Those without rows, unless their drops were forgotten."""
+    waiting: list[str]
+    """Those that are left out until their labels can be known."""
     left_out: set[str]
     """The blocked ones whose earlier rows may no longer be published."""
     anomalies: list[Anomaly]
@@ -57,7 +59,8 @@ def load_health(dataset: Dataset, newest: Manifest | None, now: datetime, *, sch
     history, outcome = dataset.catalog.history, dataset.catalog.state.of("outcome")
     ingest, publish = history.last_run(INGESTING), history.last_run(PUBLISHING)
     spec = history.spec_of(ingest or newest)
-    states = dict(sorted(dataset.catalog.partitions().items()))
+    waiting = set(outcome.get("waiting", []))
+    states = {name: state for name, state in sorted(dataset.catalog.partitions().items()) if name not in waiting}
     if partitioning := partitioning_of(spec):
         due = _due(partitioning, spec.get("schedule"), now) if scheduled else None
         states, missing = _within_reach(spec, partitioning, states, dataset.catalog.state.clock("ingest") or now, due)
@@ -71,7 +74,8 @@ def load_health(dataset: Dataset, newest: Manifest | None, now: datetime, *, sch
         now=now,
         spec=spec,
         partitions=states,
-        missing=[name for name in missing if not forgotten_in(name, tombstones)],
+        missing=[name for name in missing if name not in waiting and not forgotten_in(name, tombstones)],
+        waiting=sorted(waiting),
         left_out={
             name
             for name, state in states.items()

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from shardline.catalog import tables
 from shardline.catalog.database import DatasetScope, in_chunks
 
-Kind = Literal["clocks", "outcome", "approvals", "baselines", "confirmed", "preprocess", "rollback"]
+Kind = Literal["clocks", "outcome", "approvals", "baselines", "confirmed", "preprocess", "rollback", "split"]
 Changes = dict[str, dict[str, Any]]
 """New values by kind and key, where None removes one. Under a table's name, some columns of a row by its id."""
 

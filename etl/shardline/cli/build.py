@@ -64,6 +64,8 @@ def _staged(ingest: "api.IngestSummary") -> str | None:
 
 def show_notes(console: Console, result: RunResult) -> None:
     say_each(console, result.findings.notes, 12, label="-", style="yellow")
+    if waiting := result.findings.waiting:
+        say(console, f"Waiting for labels: {counted(len(waiting), 'partition')}, from {waiting[0]} on.")
     anomalies = [anomaly for anomaly in result.findings.anomalies if anomaly.partition not in result.findings.blocked]
     say_each(
         console, [anomaly.summary for anomaly in gravest_first(anomalies)], 12, label="Anomaly:", style="bold yellow"

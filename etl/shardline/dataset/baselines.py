@@ -44,7 +44,7 @@ def baselines_of(
             "copies": [drop.sha256 for drop in staying],
             "held": sorted(copies.difference(drop.sha256 for drop in own)),
             "read": good.rows.read - gone,
-            "written": good.rows.written - gone,
+            "written": good.passed - gone,
             "erased": sum(drop.erased_in(name) for drop in staying),
             "revoked": bool(revocations.causes(good)),
             "approvals": [one.model_copy(update={"text": Message()}) for one in good.findings if one.accepted],

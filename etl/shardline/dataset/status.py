@@ -13,10 +13,12 @@ from shardline.dataset.ledger import entries_of, without_overwritten
 from shardline.dataset.lookups import lookup_states
 from shardline.dataset.revocations import Revocations, forgotten_images
 from shardline.dataset.runs import RunContext
+from shardline.dataset.split_columns import split_columns
 from shardline.formats.digest import digest
 from shardline.formats.names import natural_order
 from shardline.lookups.state import LookupState, forgotten_within
 from shardline.spec import ALL, Spec
+from shardline.spec.durations import earlier_by
 from shardline.spec.settings import BuildSettings
 from shardline.spec.source import FileSource
 from shardline.spec.windows import Window
@@ -29,13 +31,20 @@ _STRAY_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Anchor:
-    """The newest partition of the real data. `window` and relative split dates count back from it."""
+    """The newest partition of the real data. `wait`, `window` and relative split dates count back from it."""
 
     window: Window | None = None
     """The newest window that has ended and holds real data."""
     strays: list[str] = field(default_factory=list)
     """The partitions after the real data, whose few rows are taken for mistyped dates."""
     usual_rows: int = 0
+
+    def settled(self, spec: Spec) -> Window | None:
+        """The newest window that no longer waits."""
+        if not (self.window and spec.partition and spec.wait):
+            return self.window
+        edge = spec.partition.window_at(earlier_by(self.window.end, spec.wait, spec.zone))
+        return next(iter(spec.partition.before(edge, 1)), None)
 
 
 def find_anchor(rows: Mapping[Window, int], now: datetime) -> Anchor:
@@ -100,6 +109,9 @@ class PartitionStatus:
     last_key: InputKey | None
     state: PartitionState | None
     in_window: bool
+    """Whether a release is to hold it."""
+    waiting: bool
+    """Whether the data is not yet far enough past its end for its labels to be known."""
     revoked: bool
     """Whether its last good rows come in part from a forgotten drop, or hold erased ones."""
     stray: bool
@@ -151,9 +163,14 @@ class DatasetStatus:
     rekeyed: dict[str, dict[str, str]]
     """The new keys of the stagings that the catalog still has under a key of the first form, by id."""
 
+    @property
+    def waiting(self) -> list[str]:
+        return [one.name for one in self.partitions if one.waiting and one.delivered]
+
 
 def load_status(context: RunContext, now: datetime) -> DatasetStatus:
-    spec, catalog, settings = context.spec, context.catalog, BuildSettings.of(context.spec, context.suite)
+    spec, catalog = context.spec, context.catalog
+    settings = BuildSettings.of(spec, context.suite, split_columns(spec, context.dataset))
     # Partitions first: whoever swaps one in after this has at least the ledger that is read next.
     states, entries = catalog.partitions(), catalog.ledger()
     ledger = entries_of(context, entries)
@@ -173,18 +190,20 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     held = {name: state.good.rows.read for name, state in states.items() if state.good and "forget" not in causes[name]}
     weights = {w: max(_delivered(name, members[name]), held.get(name, 0)) for name, w in windows.items() if w}
     anchor = find_anchor(weights, now)
-    released, strays = _released(spec, anchor.window) if context.only is None else context.only, set(anchor.strays)
+    settled = anchor.settled(spec)
+    released, strays = _released(spec, settled) if context.only is None else context.only, set(anchor.strays)
     boundaries = {}
     if spec.split and spec.partition:
-        boundaries = spec.split.boundaries(spec.partition, anchor.window.end if anchor.window else None)
+        boundaries = spec.split.boundaries(spec.partition, settled.end if settled else None)
 
-    first_keys, undated, partitions = FirstKeys(context), digest(settings.key, {}), []
+    first_keys, undated, wait, partitions = FirstKeys(context), digest(settings.key, {}), spec.wait, []
     for name, window in sorted(windows.items()):
         starts = _starts(boundaries, window) if window else {}
         own = digest(settings.key, starts) if starts else undated
         if state := states.get(name):
             state = states[name] = first_keys.rekeyed(state, own, starts, members[name])
         ended = window is None or window.end <= now
+        waiting = bool(window and wait and (settled is None or window > settled))
         key, last_key = InputKey(own, drops_key(own, members[name], settings.rules), {}, False, ended, False), None
         if state:
             key = key._replace(held=_is_held(spec, state.attempt, overwritten.get(name, [])))
@@ -200,7 +219,8 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
                 key=key,
                 last_key=last_key,
                 state=state,
-                in_window=released is None or name in released,
+                in_window=not waiting and (released is None or name in released),
+                waiting=waiting,
                 revoked=bool(causes.get(name)),
                 stray=name in strays,
             )
@@ -252,11 +272,11 @@ def _keys(
 def stray_notes(spec: Spec, status: DatasetStatus) -> list[str]:
     """Names the stray partitions, where something counts back from the newest one."""
     strays = [partition for partition in status.partitions if partition.stray and partition.delivered]
-    if not strays or not (spec.window or (spec.split and spec.split.is_relative)):
+    if not strays or not (spec.window or spec.wait or (spec.split and spec.split.is_relative)):
         return []
     rows = counted(sum(partition.delivered for partition in strays), "row")
     drops = sorted({drop.name for partition in strays for drop in partition.drops})
-    what = "`window`, which leaves them out" if spec.window else "the split dates"
+    what = "`window`, which leaves them out" if spec.window else "the wait" if spec.wait else "the split dates"
     return [
         f"Stray dates: {listed([partition.name for partition in strays], 8)}, with {rows} from {listed(drops, 2)}. "
         f"They come after a gap, and a usual partition has {status.anchor.usual_rows:,} rows, so they do not move "

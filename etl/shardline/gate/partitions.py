@@ -51,7 +51,7 @@ def admit(
 ) -> list[Finding]:
     """The findings on a staging. It is blocked if one of them `blocks`."""
     good = status.good
-    has_fewer_rows = good is not None and staging.rows.written < good.rows.written
+    has_fewer_rows = good is not None and staging.passed < good.passed
     beside = history.peers.beside(status.window) if history.peers and status.window else []
     earlier = [
         *(history.baseline.approvals if history.baseline else ()),
@@ -127,7 +127,7 @@ def _shrinking(status: PartitionStatus, staging: Staging, history: PartitionHist
     counts = [(baseline.read, rows.read)] if history.redelivered and not is_intact else []
     if is_intact or (same_settings and history.redelivered):
         erased = sum(drop.erased_in(status.name) for drop in status.drops) - baseline.erased
-        counts.append((baseline.written - (0 if is_intact else max(erased, 0)), rows.written))
+        counts.append((baseline.written - (0 if is_intact else max(erased, 0)), staging.passed))
     for before, after in [(before, after) for before, after in counts if 2 * after < before][:1]:
         remedy = Message(
             *("Deliver it whole, or ", Control("accept", status.name), ". "),
@@ -149,11 +149,11 @@ def _changed_lookups(good: Staging, staging: Staging) -> set[str]:
 
 
 def _odd_rows(status: PartitionStatus, staging: Staging, history: PartitionHistory) -> Iterator[Finding]:
-    rows, good = staging.rows.written, status.publishable
+    rows, good = staging.passed, status.publishable
     if history.peers and status.window and status.ended and (found := history.peers.odd_rows(status.window, rows)):
         yield found
     elif good and not any(finding.kind in ("rows", "repeats") for finding in good.findings):
-        before = good.rows.written
+        before = good.passed
         if before - rows >= _FEWEST_LOST_ROWS and 4 * (before - rows) > before:
             yield Finding.of(
                 "rows", f"it has {counted(rows, 'row')}, against {before:,} before.", seen=rows, usual=before
@@ -165,8 +165,8 @@ def _odd_columns(spec: Spec, status: PartitionStatus, staging: Staging, history:
     peers, beside = [], []
     if history.peers and status.window:
         peers, beside = history.peers.of(status.window), history.peers.beside(status.window)
-    good = status.publishable if status.publishable and status.publishable.rows.written else None
-    if not staging.rows.written or (len(peers) < FEWEST_PEERS and good is None):
+    good = status.publishable if status.publishable and status.publishable.passed else None
+    if not staging.passed or (len(peers) < FEWEST_PEERS and good is None):
         return
     others = [(peer, history.sketches(peer)) for peer in sorted(peers, key=attrgetter("partition"))]
     neighbours = [(peer, history.sketches(peer)) for peer in beside]
@@ -189,12 +189,12 @@ def _odd_columns(spec: Spec, status: PartitionStatus, staging: Staging, history:
 
 def _odd_classes(spec: Spec, status: PartitionStatus, staging: Staging, history: PartitionHistory) -> Iterator[Finding]:
     labels = [name for name, column in spec.columns.items() if column.role == "label" and not column.is_list]
-    for name in labels if staging.rows.written and (staging.rows.quarantined or history.classes) else ():
+    for name in labels if staging.passed and (staging.rows.quarantined or history.classes) else ():
         if (own := history.sketches(staging).get(name)) is None or not (own.tokens and own.tokens.complete):
             continue
         rows, found = staging.rows, None
         if rows.quarantined:
-            share = rows.quarantined / (rows.quarantined + rows.written)
+            share = rows.quarantined / (rows.quarantined + staging.passed)
             found = biased_quarantine(name, own.tokens.counts, history.quarantined(name), share)
         if found is None and name in history.classes and history.peers and status.window:
             sketches = (history.sketches(peer).get(name) for peer in history.peers.of(status.window))

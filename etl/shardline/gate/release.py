@@ -1,7 +1,7 @@
 """What the next release holds, and the guard on it: it may not lose over half of the last one's rows by accident."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.runs import RunContext
@@ -67,16 +67,17 @@ class ReleaseContents:
     lookups_due: list[str]
     """The partitions that a change of a lookup may reach. Any one of either kind prevents publishing."""
     lookups: dict[str, ReleasedLookup]
+    waiting: list[str] = field(default_factory=list)
 
     @property
     def parts(self) -> list[Part]:
-        return [part for staging in self.stagings for part in staging.parts]
+        return [part for staging in self.stagings for part in staging.parts if part.splits]
 
     @property
     def publishable(self) -> bool:
         """A release without rows is never made: it could only break the jobs that read the newest."""
         embeddable = all(lookup.drops for lookup in self.lookups.values() if lookup.table)
-        return not self.due and not self.lookups_due and embeddable and any(staging.parts for staging in self.stagings)
+        return not self.due and not self.lookups_due and embeddable and self.rows.written > 0
 
     @property
     def rows(self) -> Rows:
@@ -120,6 +121,7 @@ def choose_contents(spec: Spec, status: DatasetStatus) -> ReleaseContents:
         due=[one.name for one in within if one.due and one.name in lacking],
         lookups_due=[one.name for one in within if one.changed_lookups],
         lookups=released_lookups(spec, status.lookups, stagings),
+        waiting=status.waiting,
     )
 
 
@@ -217,18 +219,6 @@ def release_finding(
     return admit_release(inputs, approvals)
 
 
-def all_filtered(spec: Spec, contents: ReleaseContents) -> Finding | None:
-    """A release without rows is never made, so a rule that leaves none must not pass in silence."""
-    rules = ["`where`"] if spec.where else []
-    rules += [f"`on_null: drop` of {name}" for name, column in spec.columns.items() if column.on_null == "drop"]
-    if contents.due or contents.rows.written or not (rules and contents.rows.filtered):
-        return None
-    text = (
-        f"Nothing was published: no row is left, and {contents.rows.filtered:,} are filtered by {' or '.join(rules)}."
-    )
-    return Finding.of("empty", text, "Correct the spec, or the source.")
-
-
 def admit_release(inputs: ShrinkInputs, approvals: Approvals) -> Finding:
     """Judges contents that have under half of the last release's rows."""
     before, after, earlier = inputs.last.rows.written, inputs.contents.rows.written, inputs.approval
@@ -254,7 +244,7 @@ def admit_release(inputs: ShrinkInputs, approvals: Approvals) -> Finding:
 def _removed_on_purpose(inputs: ShrinkInputs) -> dict[str, int]:
     last, present = inputs.last.partitions, inputs.contents.partitions
     within = {status.name for status in inputs.status.partitions if status.in_window}
-    left = last.keys() - within if inputs.spec.window or inputs.dated else set()
+    left = last.keys() - within if inputs.spec.window or inputs.spec.wait or inputs.dated else set()
     staying = {name: partition.rows for name, partition in last.items() if name not in left}
     # The window's advance is ordinary only as far as the partitions that enter it can be published.
     entering = sum(
@@ -276,8 +266,11 @@ def _removed_on_purpose(inputs: ShrinkInputs) -> dict[str, int]:
     old, new = Rows.total(staying.values()), inputs.contents.rows
     spec = inputs.spec.describe()
     edited = {key for key in ("where", "key") if inputs.last_spec and inputs.last_spec.get(key) != spec.get(key)}
+    gap = sum(staging.passed - staging.rows.written for staging in inputs.contents.stagings)
+    span = "the dates" if inputs.dated else "`window`" if inputs.spec.window else "the wait"
     return {
-        "the dates" if inputs.dated else "`window`": sum(last[name].rows.written for name in left) - entering,
+        "`split.gap`": gap if inputs.last_spec.get("split") != spec.get("split") else 0,
+        span: sum(last[name].rows.written for name in left) - entering,
         "`erase`": min(erased, inputs.erased_rows),
         "`forget`": forgotten,
         "the edit of `where`": new.filtered - old.filtered if "where" in edited else 0,

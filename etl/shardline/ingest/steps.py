@@ -40,7 +40,9 @@ class IngestResult(RunResult):
     ingest: IngestSummary
 
     def as_json(self) -> dict[str, Any]:
-        return super().as_json() | {"partitions": {"blocked": list(self.findings.blocked)}}
+        return super().as_json() | {
+            "partitions": {"blocked": list(self.findings.blocked), "waiting": self.findings.waiting}
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +101,9 @@ def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals
         unmatched={name: sum(s.lookups[name].unmatched for s in good) for name in context.spec.lookups} or None,
     )
     notes = [*staged.notes, *_unmatched_notes(summary), *_notes(good)]
-    findings = extracted.findings.followed_by(Findings(notes, blocked=staged.blocked, anomalies=anomalies))
+    findings = extracted.findings.followed_by(
+        Findings(notes, blocked=staged.blocked, anomalies=anomalies, waiting=staged.waiting)
+    )
     return IngestResult(dataset=context.spec.name, ingest=summary, findings=findings)
 
 

@@ -10,6 +10,7 @@ from shardline.dataset.ledger import give_same_cells, new_entry, record_entries
 from shardline.dataset.releases import open_named
 from shardline.dataset.revocations import Revocations, drops_called, forget_content
 from shardline.dataset.runs import RunContext, RunWriter, erasures_of, open_run, recorded
+from shardline.dataset.split_columns import pin_split
 from shardline.dataset.trials import Trial, TrialRecord, load_trial, save_trial
 from shardline.erasures.records import Erasures, PendingPurge, check_declared
 from shardline.errors import DataError, UsageError
@@ -38,6 +39,8 @@ def run_trial(spec: Spec, name: str, caller: Caller, dates: Dates, step: Callabl
         with open_named(spec.name, location) as original, original.catalog.database.lease(spec.name, exclusive=False):
             context = _with_erasures(context, original)
             notes = _adopt_drops(context, original)
+            if original.catalog.releases.newest():
+                pin_split(spec, context.dataset, like=original)
             context = replace(context, trial=_with_ids(context, original))
         windows = windows_in(context, dates) if spec.partition else None
         names = None if windows is None else [window.name for window in windows]

@@ -120,7 +120,7 @@ _ROWS = 512
 
 
 def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) -> DeepFindings:
-    stagings = [staging for staging in dataset.stagings(manifest) if staging.parts]
+    stagings = [staging for staging in dataset.stagings(manifest) if staging.rows.written]
     chosen = random.sample(stagings, min(_PARTITIONS, len(stagings)))
     release = open_release(dataset.manifest_url(manifest.version))
     serving = ServingTransform(Folder.at(dataset.store.url), manifest)
@@ -129,7 +129,7 @@ def compare_samples(dataset: Dataset, manifest: Manifest, progress: Progress) ->
     with progress.step("Comparing samples", len(chosen)) as advance:
         for staging in chosen:
             try:
-                for split, rows in _samples(dataset.store, staging.parts[0], graph):
+                for split, rows in _samples(dataset.store, next(p for p in staging.parts if p.splits), graph):
                     shard = next(s for s in manifest.splits[split].shards if staging.partition in s.partitions)
                     count, expected = len(rows), graph.apply(rows, shard.vocabulary_sizes)
                     # A blocked partition keeps values from an earlier table than the embedded one.

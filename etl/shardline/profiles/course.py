@@ -79,7 +79,7 @@ def load_courses(
         np.add.at(sums, at, count * offset)
         np.add.at(squares, at, batch["squares"].to_numpy() + count * offset**2)
         np.add.at(hits, at, _hits(batch, followed))
-    rows = np.array([staging.rows.written for staging in stagings], float)
+    rows = np.array([staging.passed for staging in stagings], float)
     with np.errstate(all="ignore"):
         means, shares, null_shares = origins + sums / counts, hits / counts, nulls / rows[:, None]
         variances = np.maximum(squares / counts - (sums / counts) ** 2, 0)

@@ -74,7 +74,7 @@ class Peers:
         )
 
     def _rows(self, window: Window) -> int:
-        return self._stagings[window].rows.written
+        return self._stagings[window].passed
 
     def _has_odd_rows(self, window: Window, *, accepted: bool) -> bool:
         return any(found.kind == "rows" and found.accepted == accepted for found in self._stagings[window].findings)

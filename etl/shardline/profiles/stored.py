@@ -15,6 +15,7 @@ from shardline.formats.manifest import SPLITS
 from shardline.profiles.profile import Profile, in_batches
 from shardline.profiles.sketches import ColumnSketch, sketch_columns
 from shardline.spec import Column
+from shardline.spec.windows import GAP
 from shardline.store import Store
 from shardline.store.records import Part, Staging
 
@@ -29,7 +30,8 @@ def entry_of(name: str, column: Column) -> str:
 
 
 def save_profile(store: Store, part: Part, rows: pa.Table, counted: Counted) -> None:
-    store.write(paths.profile(part.fingerprint), _profile(rows, part.splits, counted).dumps())
+    splits = part.splits | ({GAP: part.gap} if part.gap else {})
+    store.write(paths.profile(part.fingerprint), _profile(rows, splits, counted).dumps())
 
 
 def load_profile(store: Store, parts: Iterable[Part]) -> Profile:
@@ -44,7 +46,7 @@ def load_columns(store: Store, parts: Sequence[str], columns: Collection[str], c
 
 
 def sketch_staging(store: Store, staging: Staging, columns: Mapping[str, Column]) -> dict[str, ColumnSketch]:
-    return sketch_columns(load_profile(store, staging.parts), staging.rows.written, columns)
+    return sketch_columns(load_profile(store, staging.parts), staging.passed, columns)
 
 
 def load_sketches(store: Store, parts: Iterable[Part], columns: Collection[str]) -> Profile:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from shardline.dataset.runs import RunContext
+from shardline.dataset.split_columns import pin_split
 from shardline.errors import DataError, RetryableError
 from shardline.formats import paths
 from shardline.formats.manifest import SPLITS, LookupEntry, Manifest, ReleaseRows, Split, Transform
@@ -59,6 +60,7 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     if records != written:
         raise DataError(f"The shards hold {records:,} rows, not {written:,}. Nothing was published. Run `verify`.")
     context.writer.store_run()
+    pin_split(spec, context.dataset)
     if not context.catalog.releases.claim(manifest, manifest.dumps()):
         return None
     context.dataset.write_manifests()
@@ -199,7 +201,7 @@ def _receipts(job: Job, item_ids: Collection[str]) -> dict[str, ShardsBySplit]:
 def _result(
     context: RunContext, plan: Plan, published: Manifest | None, fit_notes: list[str], request: RefitRequest
 ) -> PublishResult:
-    newest, blocked = published or plan.last, plan.contents.blocked
+    newest, blocked, waiting = published or plan.last, plan.contents.blocked, plan.contents.waiting
     converted = len(plan.convert) if published else 0
     in_vain = _SAME_TRANSFORM if request.refit and plan.has_rows and not plan.refit else None
     notes = [*plan.notes, *fit_notes, *filter(None, [in_vain])]
@@ -216,10 +218,17 @@ def _result(
         published=published is not None,
         refit=published is not None and plan.refit is not None,
         manifest=context.dataset.manifest_url(newest.version) if newest else None,
-        partitions=PartitionCounts(converted, len(newest.partitions) - converted if newest else 0, list(blocked)),
+        partitions=PartitionCounts(
+            converted, len(newest.partitions) - converted if newest else 0, list(blocked), waiting
+        ),
         shards=ShardCounts(reused.count(False), reused.count(True)),
         rows=newest.rows if newest else ReleaseRows(unassigned=plan.contents.unassigned),
         findings=Findings(
-            notes, blocked=blocked, anomalies=plan.anomalies if published else [], held=plan.held, in_vain=in_vain
+            notes,
+            blocked=blocked,
+            anomalies=plan.anomalies if published else [],
+            held=plan.held,
+            in_vain=in_vain,
+            waiting=waiting,
         ),
     )

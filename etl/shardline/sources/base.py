@@ -51,6 +51,8 @@ class Request:
     only: Collection[str] | None = None
     """The partitions to which a trial keeps. This and the next are private too."""
     backfill: bool = False
+    settled: Collection[Window] = ()
+    """The stored windows whose wait has ended, which are to be read again. It is private."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from shardline.formats.manifest import Compression, Content, Layout
 from shardline.formats.values import TIMES
 from shardline.spec.base import ADMIT, BUILD, CONVERT, FIT, PARSE, PLAN, RUN, SYNC, Section, Texts, fault
 from shardline.spec.column import Column
+from shardline.spec.durations import micros_of
 from shardline.spec.images import Measures, check_image_columns, contents_of, with_measures
 from shardline.spec.kinds import AnySource
 from shardline.spec.lookup import Lookup
@@ -157,9 +158,20 @@ class Spec(Section):
 
     def time_of(self, lookup: str) -> str | None:
         """Our column that the lookup's times are compared with, if it has any."""
-        if (as_of := self.lookups[lookup].as_of) is None:
+        if (timing := self.lookups[lookup].timing) is None:
             return None
-        return as_of.time or (self.partition.column if self.partition else None)
+        return timing.time or (self.partition.column if self.partition else None)
+
+    @property
+    def wait(self) -> int:
+        """How many microseconds the data must be past a partition's end."""
+        ahead = (lookup.after.within_micros or 0 for lookup in self.lookups.values() if lookup.after)
+        return max([micros_of("wait", self.partition.wait if self.partition else None), *ahead])
+
+    def remembers(self, lookup: str) -> bool:
+        """Whether earlier rows keep the values that the lookup had in their time."""
+        one = self.lookups[lookup]
+        return bool(self.partition and not one.timing and not one.embed and one.on_change == "remember")
 
     def path_of(self, relative: str) -> Path:
         return self.file.parent / os.path.expanduser(relative)

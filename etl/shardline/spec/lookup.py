@@ -1,32 +1,57 @@
 """One entry of `lookups`."""
 
-import re
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, ValidatorFunctionWrapHandler, WrapValidator, field_validator, model_validator
 
 from shardline.errors import suggest
-from shardline.formats.values import DAY, FLOATS, SECOND, TIMES
+from shardline.formats.values import FLOATS, TIMES
 from shardline.spec.base import ADMIT, BUILD, FIT, PARSE, SYNC, Effect, RunStep, Section, Texts, fault
 from shardline.spec.column import Column
+from shardline.spec.durations import in_seconds, micros_of
 from shardline.spec.kinds import AnySource
-
-_DURATION = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?(ms|s|m|min|h|d|w)")
-_UNITS = {"ms": 1000, "s": SECOND, "m": 60 * SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY, "w": 7 * DAY}
-_LONGEST = 36_500 * DAY
+from shardline.spec.source import SourceSection
+from shardline.spec.windows import ZoneName
 
 
-class AsOf(Section):
-    column: Annotated[str, BUILD] = Field(
-        min_length=1, description="The lookup's column that says when its row became known."
-    )
+class Timing(Section):
+    """How a lookup's times are compared with ours."""
+
+    column: Annotated[str, BUILD] = Field(min_length=1, description="The lookup's time column.")
     time: Annotated[str | None, BUILD] = Field(None, description="Our time column. Default: `partition.column`.")
     within: Annotated[str | None, BUILD] = Field(
         None, description="How much older a row may be, as in 3h or 90d. Default: any."
     )
-    delay: Annotated[str, BUILD] = Field("0s", description="How long before our time a row must lie.")
+
+    @property
+    def within_micros(self) -> int | None:
+        return None if self.within is None else micros_of("within", self.within)
+
+    def only(self, steps: RunStep) -> Self:
+        within = self.within_micros
+        return super().only(steps).model_copy(update={"within": None if within is None else in_seconds(within)})
+
+
+class After(Timing):
+    within: Annotated[str, BUILD] = Field(
+        description="How much later a row may be, as in 30d. Partitions wait as long."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.within_micros:
+            raise fault("within", "give a time above zero, such as 30d.")
+        return self
+
+
+class AsOf(Timing):
+    delay: Annotated[str | None, BUILD] = Field(
+        None, description="How long before our time a row must lie. Default: 0, and a date counts from its end."
+    )
+    known: Annotated[str | None, BUILD] = Field(
+        None, min_length=1, description="The lookup's column that says when its row was written."
+    )
     last: Annotated[PositiveInt | None, BUILD] = Field(
         None, le=10_000, description="Gives lists of up to this many newest values."
     )
@@ -36,40 +61,49 @@ class AsOf(Section):
 
     @property
     def delay_micros(self) -> int:
-        return _micros("delay", self.delay)
-
-    @property
-    def within_micros(self) -> int | None:
-        return None if self.within is None else _micros("within", self.within)
+        return micros_of("delay", self.delay)
 
     def only(self, steps: RunStep) -> Self:
-        """Spells each duration in seconds, so that `24h` and `1d` are one setting."""
-        micros = {"delay": self.delay_micros, "within": self.within_micros}
-        spelled = {key: f"{Decimal(value) / SECOND:f}s" for key, value in micros.items() if value is not None}
-        return super().only(steps).model_copy(update=spelled)
+        """What `delay: 0s` says of a date is in the lookup's stored times, so a build need not know it."""
+        delay = in_seconds(self.delay_micros) if self.delay_micros else None
+        return super().only(steps).model_copy(update={"delay": delay})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        delay, within = self.delay_micros, self.within_micros
-        if self.last and within is None:
+        micros_of("delay", self.delay)
+        if self.within_micros is None and self.last:
             raise fault("last", "this key needs `within`, such as `within: 90d`.")
-        if self.last and not delay:
-            raise fault("last", "this key needs a `delay` above zero, such as `delay: 1s`, so that no row sees itself.")
         if self.ties == "keep" and not self.last:
             raise fault("ties", "only a list can keep several rows of one time. Add `last`, or remove this key.")
         return self
 
 
+class OwnSource(SourceSection):
+    """`source: self`."""
+
+
+def _or_own(raw: Any, other: ValidatorFunctionWrapHandler) -> Any:
+    return OwnSource(kind="self") if raw in ("self", {"kind": "self"}) else other(raw)
+
+
 class Lookup(Section):
-    source: Annotated[AnySource, SYNC | PARSE]
+    source: Annotated[AnySource, WrapValidator(_or_own), SYNC | PARSE]
     match: Annotated[dict[str, str], BUILD] = Field(
         {}, description="The columns that must be equal: a list, or {ours: theirs}."
     )
     as_of: Annotated[AsOf | None, BUILD] = Field(
         None, description="Takes the newest row that was known at our row's time."
     )
-    format: Annotated[Texts, BUILD] = Field(
-        [], description="Of the lookup's times in `match` and `as_of`. The default is ISO 8601."
+    after: Annotated[After | None, BUILD] = Field(None, description="Takes the first row after ours, for a label.")
+    on_change: Annotated[Literal["remember", "rewrite"], BUILD] = Field(
+        "remember", description="Without a time: whether earlier rows keep the values that the table had then."
+    )
+    where: Annotated[str | None, BUILD] = Field(None, description="A SQL condition on the lookup's columns.")
+    key: Annotated[Texts, BUILD] = Field([], description="Of the lookup's rows with one key, one is kept.")
+    order_by: Annotated[Texts, BUILD] = Field([], description="Among rows of one key, the greatest wins.")
+    format: Annotated[Texts, BUILD] = Field([], description="Of the lookup's times. The default is ISO 8601.")
+    timezone: Annotated[ZoneName | None, BUILD] = Field(
+        None, description="Of the lookup's times that carry none. Default: `partition.timezone`."
     )
     max_unmatched: Annotated[float | None, BUILD | ADMIT, Effect.ROWS] = Field(
         None, ge=0, le=1, description="Of a partition's rows read."
@@ -79,6 +113,18 @@ class Lookup(Section):
     @property
     def last(self) -> int | None:
         return self.as_of.last if self.as_of else None
+
+    @property
+    def timing(self) -> Timing | None:
+        return self.as_of or self.after
+
+    @property
+    def known(self) -> str | None:
+        return self.as_of.known if self.as_of else None
+
+    @property
+    def has_dates_at_their_end(self) -> bool:
+        return bool(self.after or (self.as_of and self.as_of.delay is None))
 
     @field_validator("match", mode="before", json_schema_input_type=dict[str, str] | list[str | dict[str, str]] | str)
     @classmethod
@@ -91,13 +137,25 @@ class Lookup(Section):
     def _consistent(self) -> Self:
         if self.source.kind in ("images", "coco"):
             raise fault(("source", "kind"), "a lookup reads a table, such as csv, parquet or sql.")
-        if not self.match and not self.as_of:
+        if self.as_of and self.after:
+            raise fault("after", "a lookup looks back or ahead. Keep one of `as_of` and `after`.")
+        if self.order_by and not self.key:
+            raise fault("order_by", "this key needs `key`.")
+        if self.timing and "on_change" in self.model_fields_set:
+            raise fault("on_change", "this key is for a lookup without a time. Remove it.")
+        if isinstance(self.source, OwnSource):
+            if not self.timing:
+                raise fault("source", "`self` needs `as_of` or `after`, which say which other rows a row sees.")
+            for key in self.model_fields_set & {"format", "timezone"}:
+                raise fault(key, "`source: self` takes times as the dataset's columns read them. Remove this key.")
+        if not self.match and not self.timing:
             raise fault("match", "name the columns by which a row finds its match, as in `match: [user]`.")
-        theirs = [*self.match.values(), *([self.as_of.column] if self.as_of else [])]
+        theirs = [*self.match.values(), *([self.timing.column] if self.timing else [])]
         if repeated := [name for name in theirs if theirs.count(name) > 1]:
             raise fault("match", f"the lookup's column {repeated[0]!r} is matched twice. Name it once.")
-        if self.embed and self.as_of:
-            raise fault("embed", "a table that changes with time cannot be embedded. Remove `embed` or `as_of`.")
+        if self.embed and self.timing:
+            key = "as_of" if self.as_of else "after"
+            raise fault("embed", f"a table that changes with time cannot be embedded. Remove `embed` or `{key}`.")
         return self
 
     def check_columns(self, name: str, columns: Mapping[str, Column], partition_column: str | None) -> None:
@@ -115,8 +173,12 @@ class Lookup(Section):
                     f"{ours!r} has type {columns[ours].type}, which cannot be matched. "
                     "Use an int, a text or a time, if need be one derived with `expr`.",
                 )
-        if self.as_of:
-            key, time = ("lookups", name, "as_of"), self.as_of.time or partition_column
+        if self.after and partition_column is None:
+            raise fault(("lookups", name, "after"), "this key needs `partition`, so that rows can wait for it.")
+        if self.after and self.after.time not in (None, partition_column):
+            raise fault(("lookups", name, "after", "time"), "rows wait by `partition.column`. Remove this key.")
+        if self.timing:
+            key, time = ("lookups", name, "as_of" if self.as_of else "after"), self.timing.time or partition_column
             if time is None:
                 raise fault(key, "without `partition`, name our time column with `time`.")
             if time not in columns:
@@ -130,13 +192,3 @@ class Lookup(Section):
                     f"with `last`, {name} gives a list of single values. Declare a type such as "
                     '"list[string]", without `shape` or `separator`.',
                 )
-
-
-def _micros(key: str, text: str) -> int:
-    if text == "0":
-        return 0
-    if not (match := _DURATION.fullmatch(text.strip())):
-        raise fault(key, "give a number with a unit, such as 500ms, 1s, 15m, 3h, 90d or 2w.")
-    if (micros := int(Decimal(match[1]) * _UNITS[match[2]])) > _LONGEST:
-        raise fault(key, "this is over 36,500 days, which is the limit.")
-    return micros

@@ -1,5 +1,6 @@
 """What parsing and building are given in place of the spec. A step's key is the hash of all that it is given."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -11,6 +12,7 @@ from shardline.formats.values import TIMES, USABLE_YEARS
 from shardline.spec.base import BUILD, PARSE
 from shardline.spec.column import Column, NullRule
 from shardline.spec.dataset import Spec
+from shardline.spec.images import Measures
 from shardline.spec.kinds import SECTIONS
 from shardline.spec.source import SourceSection, SqlSource
 from shardline.spec.suite import Suite
@@ -68,14 +70,16 @@ class BuildSettings:
     classes: dict[str, list[str]]
     """For each of `Spec.class_labels`, the `tokens` that it lists."""
     suite: Suite | None
+    hashed: list[str]
+    """The columns that `split.hash` stands for."""
 
     @classmethod
-    def of(cls, spec: Spec, suite: Suite | None) -> Self:
+    def of(cls, spec: Spec, suite: Suite | None, hashed: Iterable[str] = ()) -> Self:
         own, sources = spec.only(PARSE | BUILD), {"": spec.source} | {n: one.source for n, one in spec.lookups.items()}
         bare = {name: SourceSection(kind=source.kind) for name, source in sources.items()}
         lookups = {name: one.model_copy(update={"source": bare[name]}) for name, one in own.lookups.items()}
         # The suite counts by its rules, `on_null` by `nulls`, and a split's dates by where they fall in a partition.
-        split = own.split and own.split.model_copy(update={"dates": {}})
+        split = own.split and own.split.model_copy(update={"dates": {}, "gap": None})
         columns = {name: column.model_copy(update={"on_null": None}) for name, column in own.columns.items()}
         keys = {
             "name": "",
@@ -92,6 +96,7 @@ class BuildSettings:
             weights=[name for name, column in spec.columns.items() if column.role == "weight"],
             classes={name: column.tokens for name, column in spec.class_labels.items()},
             suite=suite,
+            hashed=sorted(hashed),
         )
 
     @cached_property
@@ -104,7 +109,22 @@ class BuildSettings:
     def rules(self) -> tuple[str, ...]:
         """The rules that only some specs have. An edit of one restages, but leaves the last good rows publishable."""
         key_first = ["key before where"] if self.spec.key and self.spec.where else []
-        return (*key_first, *([digest(self.classes)] if self.classes else []))
+        named = self.spec.split.hash if self.spec.split else []
+        plainly = [name for name, one in self.spec.columns.items() if not one.lookup] if named == ["all"] else named
+        return (
+            *key_first,
+            *([digest(self.classes)] if self.classes else []),
+            *([digest(self.hashed)] if set(self.hashed) != set(plainly) else []),
+            *(["copies of an image in one split"] if self.unites_copies else []),
+        )
+
+    @property
+    def unites_copies(self) -> bool:
+        """Whether copies of an image must share a split. A split by date, or by some other group, has the last word."""
+        spec, contents = self.spec, {Measures.of(name).sha256 for name in self.spec.images}
+        if not contents or (spec.split and spec.split.dates):
+            return False
+        return not self.hashed or contents == set(self.hashed) or not set(spec.images).isdisjoint(self.hashed)
 
 
 def table_of(spec: Spec) -> TableSpec:

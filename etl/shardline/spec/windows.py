@@ -8,12 +8,15 @@ from functools import lru_cache
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from shardline.formats.manifest import SPLITS, SplitName
-from shardline.spec.base import BUILD, FIT, PARSE, SYNC, Section, SpecKeys, Texts, fault
+from shardline.spec.base import BUILD, FIT, PARSE, PLAN, SYNC, Section, SpecKeys, Texts, fault
+from shardline.spec.durations import earlier_by, micros_of
 
 ALL = "all"
+GAP = "gap"
+"""While rows are staged, the split of those that `split.gap` filters."""
 _TICK = timedelta(microseconds=1)
 
 
@@ -30,26 +33,33 @@ class Window:
         return timestamp < self.end.strftime("%Y-%m-%dT%H:%M:%S")
 
 
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise fault((), "unknown time zone. Use an IANA name such as America/New_York.") from None
+    return name
+
+
+ZoneName = Annotated[str, AfterValidator(_known_zone)]
+
+
 class Partitioning(Section):
     column: Annotated[str, PARSE] = Field(description="The date or timestamp column that places a row.")
     grain: Annotated[Literal["hour", "day", "week", "month", "year"], PARSE] = "day"
-    timezone: Annotated[str, PARSE | FIT] = Field("UTC", description="Also the zone of times that carry none.")
+    timezone: Annotated[ZoneName, PARSE | FIT] = Field("UTC", description="Also the zone of times that carry none.")
     start: Annotated[date | None, SYNC] = Field(None, description="The first date to read from a warehouse.")
     end: Annotated[date | None, SYNC] = Field(None, description="The last date to read from a warehouse.")
     lookback: Annotated[NonNegativeInt | None, SYNC] = Field(
         None, description="Earlier partitions to read again for late rows. Default: 3 days, and more while they differ."
     )
+    wait: Annotated[str | None, SYNC | PLAN] = Field(
+        None, description="A partition is left out until the data is this far past its end, as in 30d."
+    )
 
     @model_validator(mode="after")
-    def _known_zone(self) -> Self:
-        try:
-            ZoneInfo(self.timezone)
-        except (KeyError, ValueError, OSError):
-            raise fault("timezone", "unknown time zone. Use an IANA name such as America/New_York.") from None
-        return self
-
-    @model_validator(mode="after")
-    def _ends_after_start(self) -> Self:
+    def _consistent(self) -> Self:
+        micros_of("wait", self.wait)
         if self.start and self.end and self.end < self.start:
             raise fault("end", "this is before `start`. Swap them.")
         return self
@@ -131,6 +141,9 @@ class Splitting(Section):
     dates: Annotated[dict[Literal["validation", "test"], Annotated[str, BeforeValidator(str)]], BUILD] = Field(
         {}, description="Where each split begins: a date, or a distance such as `-14d`."
     )
+    gap: Annotated[str | None, BUILD] = Field(
+        None, description="Filters the rows this long before each date, as in 7d."
+    )
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -138,6 +151,8 @@ class Splitting(Section):
             raise fault((), "give one of `hash`, `column` and `dates`.")
         if "weights" in self.model_fields_set and not self.hash:
             raise fault("weights", "this key needs `hash`.")
+        if micros_of("gap", self.gap) and not self.dates:
+            raise fault("gap", "this key needs `dates`.")
         if not self.weights.get("train") or sum(self.weights.values()) == float("inf"):
             raise fault("weights", "give `train` a weight above 0, and keep all weights finite.")
         order = [_position(name, self.dates[name]) for name in ("validation", "test") if name in self.dates]
@@ -151,7 +166,7 @@ class Splitting(Section):
         return any(map(_RELATIVE.fullmatch, self.dates.values()))
 
     def boundaries(self, partitioning: Partitioning, anchor: datetime | None) -> dict[str, datetime]:
-        """Where the dated splits begin. Relative ones count back from `anchor`, and wait for one."""
+        """Where the dated splits begin, each after its gap. Relative ones count back from `anchor`, and need one."""
         found: dict[str, datetime] = {}
         for name, text in self.dates.items():
             position = _position(name, text)
@@ -160,7 +175,12 @@ class Splitting(Section):
             elif anchor:
                 # Days are counted on the wall clock, so that they end at midnight across a clock change.
                 found[name] = (anchor if text[-1] == "h" else anchor.astimezone(partitioning.zone)) + position
-        return {name: found[name] for name in SPLITS if name in found}
+        gap, starts = micros_of("gap", self.gap), {}
+        for split in filter(found.__contains__, SPLITS):
+            if gap:
+                starts[f"{GAP} before {split}"] = earlier_by(found[split], gap, partitioning.zone)
+            starts[split] = found[split]
+        return starts
 
 
 def _position(name: str, text: str) -> date | timedelta:

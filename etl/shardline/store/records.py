@@ -256,6 +256,7 @@ class Part(Record):
     fingerprint: str
     splits: dict[str, int]
     bytes: int  # of the values, uncompressed
+    gap: int = 0  # the rows that `split.gap` filters. Only its profile has them
 
 
 class Check(Record):
@@ -354,6 +355,11 @@ class Staging(Record):
 
     def count(self, split: str) -> int:
         return sum(part.splits.get(split, 0) for part in self.parts)
+
+    @property
+    def passed(self) -> int:
+        """The rows by which it is judged: those written, and those that a split's gap keeps out for now."""
+        return self.rows.written + sum(part.gap for part in self.parts)
 
 
 class Baseline(Record):

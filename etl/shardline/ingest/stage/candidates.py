@@ -136,6 +136,10 @@ class Candidates:
     def drop_duplicates(self, lost: Mask) -> None:
         self.fates[lost] = _DUPLICATE
 
+    def drop_live_duplicates(self, lost: Mask) -> None:
+        """The mask covers the live rows."""
+        self.fates[np.flatnonzero(self.fates == _LIVE)[lost]] = _DUPLICATE
+
     def quarantine(self, failures: Iterable[Failure]) -> None:
         """Rejects rows. Each mask covers the rows that were live before this call, and a row keeps its first reason."""
         live = self.fates == _LIVE

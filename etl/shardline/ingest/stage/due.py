@@ -82,6 +82,7 @@ class StageResult:
     notes: list[str] = field(default_factory=list)
     blocked: dict[str, str] = field(default_factory=dict)
     """Every blocked partition, whichever run blocked it."""
+    waiting: list[str] = field(default_factory=list)
 
     def add(self, swap: Swap) -> None:
         staging, before = swap.attempt, swap.expected
@@ -129,9 +130,13 @@ def stage_due_partitions(
         hold_releases(context.dataset, {})
     approve_losses(context.dataset, current, approvals)
     _release_overwritten(context, current)
-    relevant = (status for status in current.partitions if status.in_window or status.name in dated)
+    relevant = (
+        status for status in current.partitions if status.in_window or (status.name in dated and not status.waiting)
+    )
     result.blocked = {status.name: status.blocked for status in relevant if status.blocked}
     result.notes += stray_notes(context.spec, current)
+    result.waiting = current.waiting
+    context.dataset.update_state("outcome", {"waiting": result.waiting or None})
     return result
 
 
@@ -144,7 +149,8 @@ def named(approvals: Approvals, current: DatasetStatus) -> Approvals:
 
 
 def _is_blocked_as_odd(status: PartitionStatus) -> bool:
-    return bool(status.state and any(one.blocks and one.column for one in status.state.attempt.findings))
+    findings = status.state.attempt.findings if status.state and not status.waiting else []
+    return any(one.blocks and one.column for one in findings)
 
 
 def _release_overwritten(context: RunContext, current: DatasetStatus) -> None:
@@ -170,6 +176,8 @@ def due_partitions(
         )
 
     def is_wanted(status: PartitionStatus) -> bool:
+        if status.waiting:
+            return False
         # A stray's old rows would go on counting towards the anchor.
         if status.due and (status.in_window or (status.stray and status.good)):
             return True

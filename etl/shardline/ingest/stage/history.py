@@ -71,8 +71,8 @@ class HistoryReader:
         )
 
     def passed(self, status: PartitionStatus, staging: Staging | None) -> None:
-        is_whole = staging and staging.rows.written and status.ended and not (staging.unended or staging.reason)
-        if self._peers and staging and status.window and is_whole and not status.stray:
+        is_whole = staging and staging.passed and status.ended and not (staging.unended or staging.reason)
+        if self._peers and staging and status.window and is_whole and not (status.stray or status.waiting):
             self._peers.add(status.window, staging)
 
     def rollback_of(self, status: PartitionStatus) -> Finding | None:

@@ -21,10 +21,11 @@ from shardline.ingest.stage.candidates import Candidates, Deduplicator, gather_c
 from shardline.ingest.stage.classes import misspelled
 from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import Joins, JoinTally, save_joined_drops
-from shardline.ingest.stage.parts import PartSorter, RepeatedRows, assign_splits, prefix_bits, store_part
+from shardline.ingest.stage.parts import PartSorter, RepeatedRows, prefix_bits, store_part
+from shardline.ingest.stage.splits import assign_splits, copy_columns, held_out_copies
 from shardline.lookups.state import LookupState
 from shardline.profiles.sketches import ColumnSketch
-from shardline.spec import Spec
+from shardline.spec.settings import BuildSettings
 from shardline.store import Store
 from shardline.store.records import Check, Drop, Measurements, Part, Record, Staging, new_id
 from shardline.workers.job import Outcome
@@ -147,9 +148,12 @@ def build_partition(store: Store, context: BuildContext, plan: StagingPlan) -> B
         validation = validate_rows(
             store, context if plan.drops else None, candidates, keys, paths.validation(staging_id)
         )
+        if context.settings.unites_copies:
+            rows = candidates.columns(copy_columns(context.settings))
+            candidates.drop_live_duplicates(held_out_copies(rows, context.settings))
         sorter = PartSorter(spec, prefix_bits(size), scratch / "sorted")
         counts = sort_rows(
-            store, spec, candidates, sorter, names, plan.split_starts, scratch, paths.quarantine(staging_id)
+            store, context.settings, candidates, sorter, names, plan.split_starts, scratch, paths.quarantine(staging_id)
         )
         repeats = RepeatedRows(names)
         parts = [
@@ -178,7 +182,7 @@ def validate_rows(
 
 def sort_rows(
     store: Store,
-    spec: Spec,
+    settings: BuildSettings,
     candidates: Candidates,
     sorter: PartSorter,
     drops: Sequence[str],
@@ -187,11 +191,13 @@ def sort_rows(
     rejected: str,
 ) -> RowCounts:
     """Gives the sorter the rows that stay, each with its split, and stores the quarantined ones at `rejected`."""
-    quarantine = Quarantine(list(spec.columns), drops, scratch / "quarantine")
+    quarantine = Quarantine(list(settings.spec.columns), drops, scratch / "quarantine")
     for table in candidates.outcome():
-        sorter.add(quarantine.take(assign_splits(table, spec, split_starts)))
+        sorter.add(quarantine.take(assign_splits(table, settings, split_starts)))
     return RowCounts(
-        rows=Rows(candidates.read, sorter.rows, quarantine.rows, candidates.filtered, candidates.duplicate),
+        rows=Rows(
+            candidates.read, sorter.rows, quarantine.rows, candidates.filtered + sorter.gap, candidates.duplicate
+        ),
         bytes=sorter.bytes,
         training=sorter.training,
         reasons=quarantine.reasons,

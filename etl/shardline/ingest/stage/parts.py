@@ -16,52 +16,19 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import combined, is_bytes, mask_of, value_bytes
-from shardline.columns.expression_syntax import lookups_behind
-from shardline.columns.hashing import ORDER_SEED, SPLIT_SEED, Hashes, row_hashes
-from shardline.columns.scalars import epoch_seconds
-from shardline.columns.schema import FILE, HASH, SPLIT, reject, staged_schema, with_column
+from shardline.columns.arrays import combined, is_bytes, value_bytes
+from shardline.columns.hashing import ORDER_SEED, Hashes, row_hashes
+from shardline.columns.schema import FILE, HASH, SPLIT, staged_schema
 from shardline.columns.spill import SpillBuffer
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
+from shardline.ingest.stage.splits import STAGED_SPLITS
 from shardline.profiles.stored import save_profile
 from shardline.spec import Column, Spec
+from shardline.spec.windows import GAP
 from shardline.store import Store
 from shardline.store.records import Part, Record, Repeat
-
-# Gives each row its split, from that row alone.
-
-
-def assign_splits(table: pa.Table, spec: Spec, starts: Mapping[str, int | None]) -> pa.Table:
-    """Fills the split of the rows whose source gave none.
-
-    `starts` has the epoch second at which each dated split begins, or None if before the partition.
-    """
-    split = spec.split
-    codes = np.zeros(len(table), np.int8)
-    if split and split.hash:
-        names = set(split.hash)
-        if split.hash == ["all"]:  # or a corrected lookup would move rows between the splits
-            names = {name for name in spec.columns if not lookups_behind(spec, name)}
-        # Hashed as staged, so that a float gives one split whichever precision its source has.
-        staged = staged_schema({name: spec.columns[name] for name in names})
-        hashes = row_hashes(table.select(staged.names).cast(staged, safe=False), names, SPLIT_SEED)
-        weights = np.array([split.weights.get(name, 0) for name in SPLITS], np.float64)
-        edges = np.cumsum(weights)[:-1] / weights.sum()
-        codes = np.searchsorted(edges, (hashes >> np.uint64(11)) / 2.0**53, side="right").astype(np.int8)
-    elif split and split.column:
-        values = combined(table[split.column])
-        found = pc.index_in(pc.utf8_lower(values), pa.array(SPLITS))
-        unknown = mask_of(pc.and_(found.is_null(), table[SPLIT].is_null()))
-        table = reject(table, unknown, f"{split.column}: not train, validation or test", values)
-        codes = found.fill_null(0).to_numpy().astype(np.int8)
-    elif starts and spec.partition:
-        seconds = epoch_seconds(combined(table[spec.partition.column]), spec.partition.timezone)
-        for name, start in starts.items():
-            codes[slice(None) if start is None else seconds >= start] = SPLITS.index(name)
-    return with_column(table, SPLIT, pc.coalesce(table[SPLIT], pa.array(codes)))
-
 
 # Finds two drops that bring a partition the same rows, although their contents differ.
 
@@ -137,14 +104,15 @@ class PartSorter:
         self._bits = bits
         traced = self._schema.append(pa.field(HASH, pa.uint64())).append(pa.field(FILE, pa.int32()))
         self.buffer: SpillBuffer[int] = SpillBuffer(file, traced, compressed=False)
-        self.rows = self.bytes = 0
+        self.rows = self.gap = self.bytes = 0
         self.training = 0
         """The sum of the training rows' hashes."""
 
     def add(self, table: pa.Table) -> None:
         drops, table = table[FILE], table.select(self._schema.names).cast(self._schema, safe=False)
         hashes = row_hashes(table, self._columns, ORDER_SEED)
-        self.rows += len(table)
+        gap = int((table[SPLIT].to_numpy() == len(SPLITS)).sum())
+        self.rows, self.gap = self.rows + len(table) - gap, self.gap + gap
         self.bytes += table_bytes(table, self._file_sizes)
         self.training = (self.training + int(hashes[table[SPLIT].to_numpy() == 0].sum())) % 2**64
         table = table.append_column(HASH, pa.array(hashes)).append_column(FILE, drops)
@@ -180,10 +148,12 @@ def store_part(
     order = order[np.argsort(splits[order], kind="stable")]
     table = table.drop_columns([HASH, FILE]).take(order)
     kinds = {name: column.settings("type", "shape") for name, column in spec.columns.items()}
-    counts = {name: int(n) for name, n in zip(SPLITS, np.bincount(splits), strict=False) if n}
+    counts = {name: int(n) for name, n in zip(STAGED_SPLITS, np.bincount(splits), strict=False) if n}
     fingerprint = digest(kinds, counts, hashlib.sha256(hashes[order].astype("<u8")).hexdigest())
-    part = Part(fingerprint=fingerprint, splits=counts, bytes=table_bytes(table, spec.file_sizes))
-    _write_part(located(table), scratch / "part")
+    gap = counts.pop(GAP, 0)
+    written = table.slice(0, len(table) - gap)
+    part = Part(fingerprint=fingerprint, splits=counts, gap=gap, bytes=table_bytes(written, spec.file_sizes))
+    _write_part(located(written), scratch / "part")
     store.put(paths.part(fingerprint), scratch / "part")
     save_profile(store, part, table, counted)
     return part

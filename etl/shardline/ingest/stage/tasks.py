@@ -295,6 +295,6 @@ def _sort(store: Store, context: BuildContext, rows: Candidates, size: int, rule
     bits = prefix_bits(size * rules.slices * 5 // 4)
     sorter = PartSorter(context.spec, bits, scratch / "sorted")
     counts = partition.sort_rows(
-        store, context.spec, rows, sorter, rules.drops, rules.split_starts, scratch, _temporary()
+        store, context.settings, rows, sorter, rules.drops, rules.split_starts, scratch, _temporary()
     )
     return Sorted(counts=counts, rows=sorter.buffer.put(store, _temporary()), bits=bits)

@@ -77,6 +77,7 @@ def item_id(partition: str, parts: list[Part], transform: str, output: Output | 
 
 def grouped(parts: list[Part], output: Output) -> list[list[Part]]:
     """A partition's parts by item. Their number is a power of two, which a few changed rows seldom move."""
+    parts = [part for part in parts if part.splits]
     step, mean = 1, sum(part.bytes for part in parts) / max(len(parts), 1)
     while step < len(parts) and 2 * step * mean <= max(output.shard_size, _LEAST_BYTES):
         step *= 2

@@ -1,7 +1,7 @@
 """A plan as people read it: each piece of work with its reason, and what a trained model would notice."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from shardline.formats.transform import FittedTransform
@@ -25,6 +25,7 @@ class PartitionCounts:
     converted: int
     reused: int
     blocked: list[str]
+    waiting: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,14 @@ def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], 
         refit=bool(reasons),
         work=steps,
         partitions=PartitionCounts(
-            len(plan.convert), len(contents.stagings) - len(plan.convert), list(contents.blocked)
+            len(plan.convert), len(contents.stagings) - len(plan.convert), list(contents.blocked), contents.waiting
         ),
         shards=ShardCounts(sum(_shards_of(item) for item, _ in plan.shards.conversions), len(reused)),
         reuse=reused if plan.refit else [],
         model=model,
-        findings=Findings(plan.notes, blocked=contents.blocked, anomalies=plan.anomalies, held=plan.held),
+        findings=Findings(
+            plan.notes, blocked=contents.blocked, anomalies=plan.anomalies, held=plan.held, waiting=contents.waiting
+        ),
     )
 
 

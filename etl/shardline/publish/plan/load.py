@@ -7,7 +7,8 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.status import load_status, stray_notes
 from shardline.formats.transform import FittedTransform
 from shardline.gate.approvals import Approvals
-from shardline.gate.release import all_filtered, choose_contents, release_finding, with_restored_tables
+from shardline.gate.empty_release import all_filtered, emptied_split
+from shardline.gate.release import choose_contents, release_finding, with_restored_tables
 from shardline.gate.rollbacks import rollback_hold
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import preprocess_hashes
@@ -31,7 +32,7 @@ def load_inputs(
     if last and verdict is None:
         verdict = release_finding(context, status, contents, last, Approvals(allow_shrink))
     if not (inputs.holds_erased or (verdict and verdict.blocks)):
-        verdict = all_filtered(spec, contents) or verdict
+        verdict = emptied_split(spec, status, contents) or all_filtered(spec, contents) or verdict
     inputs = replace(inputs, verdict=verdict)
     if (verdict and verdict.blocks) or not (contents.publishable or (contents.due and last)):
         return inputs

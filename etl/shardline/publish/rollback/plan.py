@@ -77,7 +77,7 @@ def plan_rollback(dataset: Dataset, target: Manifest, partitions: Collection[str
     chosen = known if is_whole else set(partitions)
     held = [one for one in dataset.stagings(target) if one.partition in chosen]
     held += [one for one in dataset.stagings(newest) if one.partition not in chosen]
-    if not any(staging.parts for staging in held):
+    if not any(staging.rows.written for staging in held):
         raise DataError(f"{dataset.name} would have no rows left, so nothing was rolled back.")
     stagings = {staging.partition: staging for staging in sorted(held, key=lambda staging: staging.partition)}
     _check_unforgotten(dataset, target, chosen, stagings)

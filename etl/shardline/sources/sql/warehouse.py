@@ -148,13 +148,14 @@ class Warehouse(ParquetCopies):
         reasons = wanted_windows(
             self.spec, self._reading, request.known, request.windows, request.now, backfill=request.backfill
         )
+        reasons = dict.fromkeys(request.settled, "its wait has ended") or reasons
         due = [window for window in reasons if request.only is None or window.name in request.only]
         probe = partial(plan_probe, partitioning, self._reading, due, request)
         selection = Selection(self.spec, self._source, client, probe)
         placer = Placer(self.spec, partitioning, selection, request.scratch)
         # A lookup's windows are those that rows can reach, and no dates that a user wants replaced.
         dated = None if self._is_lookup else request.windows
-        again, purgeable = [window for window in due if reasons[window] == MAY_BE_LATE], list[Window]()
+        again, purgeable = [window for window in due if reasons[window] == MAY_BE_LATE], list(request.settled)
         if again:
             older = [window for window in stored_windows(self.spec, known, due) if window < again[0]]
             one_by_one = SpanFetcher(client, selection, placer, 1)
