@@ -99,7 +99,7 @@ def run(
     """A `trial` keeps to the dates, where any other run builds them again."""
 
     def build(context: RunContext) -> BuildResult:
-        extracted = ingest_steps.extract(context, dates if trial is None else Dates())
+        extracted = ingest_steps.extract(context, dates if trial is None else Dates(), allow_shrink=allow_shrink)
         publish_steps.warm_up(context)
         approvals = ingest_steps.within_dates(spec, Approvals(allow_shrink, frozenset(accept)), extracted.partitions)
         ingested = ingest_steps.validate(context, extracted, approvals)
@@ -144,8 +144,8 @@ def plan(
 # Building step by step, as a scheduler's tasks do
 
 
-def extract(spec: Spec, caller: Caller, period: Dates | Interval) -> ExtractResult:
-    return record_run(spec, "extract", caller, partial(ingest_steps.extract, period=period))
+def extract(spec: Spec, caller: Caller, period: Dates | Interval, *, allow_shrink: bool = False) -> ExtractResult:
+    return record_run(spec, "extract", caller, partial(ingest_steps.extract, period=period, allow_shrink=allow_shrink))
 
 
 def validate(

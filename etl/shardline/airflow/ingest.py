@@ -26,13 +26,17 @@ def extract(spec: str) -> dict[str, Any]:
     context = get_current_context()
 
     def command(loaded: Spec, caller: api.Caller) -> api.ExtractResult:
-        return api.extract(loaded, caller, period_of(loaded, context["dag_run"], context["params"]))
+        form = context["params"]
+        return api.extract(
+            loaded, caller, period_of(loaded, context["dag_run"], form), allow_shrink=form["allow_shrink"]
+        )
 
     result = call(command, spec, reads_source=True)
     partitions = "whatever is new" if result.partitions is None else partition_ranges(spec, result.partitions)
     log.info("This run's partitions: %s", partitions or "none")
     log.info("%s new or changed. %s", counted(len(result.drops), "drop"), listed(result.drops, 10))
-    return {"partitions": result.partitions, "drops": result.drops, "refused": result.findings.refused}
+    refused = {name: for_dags(reason) for name, reason in result.findings.refused.items()}
+    return {"partitions": result.partitions, "drops": result.drops, "refused": refused}
 
 
 def validate(spec: str, extracted: dict[str, Any]) -> dict[str, list[str]]:

@@ -60,7 +60,7 @@ def plan_run(
         notes = [*findings.notes, *_unserved(context.spec), note]
         return explained(context, due, replace(findings, notes=notes), exact=False)
     with _rehearsal(context) as copy:
-        extracted = ingest_steps.extract(copy, dates)
+        extracted = ingest_steps.extract(copy, dates, allow_shrink=approvals.allow_shrink)
         unstaged = load_status(copy, now).partitions
         ingested = ingest_steps.validate(copy, extracted, approvals)
         tried = {*ingested.ingest.staged, *ingested.ingest.rejected}
@@ -127,7 +127,7 @@ def _bytes_to_read(
 
 
 def _timeless(spec: Spec) -> list[str]:
-    return [name for name, lookup in spec.lookups.items() if not lookup.as_of]
+    return [name for name, lookup in spec.lookups.items() if not lookup.timing]
 
 
 @contextmanager

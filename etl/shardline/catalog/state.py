@@ -21,8 +21,8 @@ class State(DatasetScope):
     def of(self, kind: Kind) -> dict[str, Any]:
         return {row["key"]: row["value"] for row in self.fetch(self.select(tables.state, tables.state.c.kind == kind))}
 
-    def clock(self, name: Literal["ingest", "schedule"]) -> datetime | None:
-        """The time by which partitions count as ended, or the end of the latest interval that a schedule has read."""
+    def clock(self, name: Literal["ingest", "schedule", "settled"]) -> datetime | None:
+        """The time by which partitions count as ended, that a schedule has read, or were read after their wait."""
         moment = self.of("clocks").get(name)
         return datetime.fromisoformat(moment) if moment else None
 

@@ -1,7 +1,7 @@
 """What expressions refer to, as DuckDB parses them, and so the order in which columns are computed."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
@@ -29,7 +29,7 @@ def used_columns(expression: str, columns: Collection[str]) -> list[str]:
     """Those of `columns` that an expression reads."""
     if reads_all_columns(expression):
         return list(columns)
-    nodes = _parse(expression)
+    nodes = parse_expression(expression)
     # In `name.upper()`, the parser takes the column for the function's schema.
     names = {name.casefold() for node in nodes for name in [*node.get("column_names", []), node.get("schema", "")]}
     return [name for name in columns if name.casefold() in names]
@@ -37,14 +37,14 @@ def used_columns(expression: str, columns: Collection[str]) -> list[str]:
 
 def reads_all_columns(expression: str) -> bool:
     """Whether it may read columns that it does not name."""
-    return any(node["class"] in ("STAR", "POSITIONAL_REFERENCE") for node in _parse(expression))
+    return any(node["class"] in ("STAR", "POSITIONAL_REFERENCE") for node in parse_expression(expression))
 
 
 def clock_reads(expression: str, columns: Collection[str] = ()) -> list[str]:
     """The functions and keywords of an expression whose values depend on when it runs."""
     declared = {name.casefold() for name in columns}
     found = []
-    for node in _parse(expression):
+    for node in parse_expression(expression):
         if node["class"] == "FUNCTION":
             name = node["function_name"].casefold()
             arguments = len(node.get("arguments") or node.get("children") or [])
@@ -69,7 +69,7 @@ def _reads_clock(function: str, arguments: int) -> bool:
 @cache
 def _macro_reads_clock(definition: str) -> bool:
     # One level is enough, and a macro may call the function of its own name.
-    names = (node["column_names"][-1] for node in _parse(definition) if node["class"] == "COLUMN_REF")
+    names = (node["column_names"][-1] for node in parse_expression(definition) if node["class"] == "COLUMN_REF")
     return any(map(_is_time_keyword, names))
 
 
@@ -98,7 +98,7 @@ def _is_time_keyword(name: str) -> bool:
 
 
 @cache
-def _parse(expression: str) -> list[Node]:
+def parse_expression(expression: str) -> list[Node]:
     """Every node of an expression's tree. One that does not parse has none."""
     [(tree,)] = _ask("SELECT json_serialize_sql(?)", f"SELECT ({expression}\n)")
     return list(_nodes(json.loads(tree)))
@@ -147,34 +147,65 @@ def computing_order(spec: Spec) -> list[ColumnStep]:
     derived = [ColumnStep(name) for name, column in spec.columns.items() if column.expr]
     if not spec.lookups:
         return derived
-    steps = [*derived, *(ColumnStep(name, is_lookup=True) for name in spec.lookups)]
-    needs = {step: [maker for name in _reads(spec, step) if (maker := _maker(spec, name))] for step in steps}
-    try:
-        order = list(TopologicalSorter(needs).static_order())
-    except CycleError as error:
-        circle = ", which needs ".join(_described(step) for step in reversed(error.args[1]))
-        raise UsageError(
-            f"{spec.file}: columns: there is a circle: {circle}. Match on columns that do not depend on the lookup."
-        ) from None
     if spec.partition and (lookups := lookups_behind(spec, spec.partition.column)):
         raise UsageError(
             f"{spec.file}: partition.column: rows are placed before any lookup, but this column needs the lookup "
             f"{lookups[0]}. Use a time of the source itself."
         )
-    return order
+    steps = [*derived, *(ColumnStep(name, is_lookup=True) for name in spec.lookups)]
+    needs = {step: [maker for name in _reads(spec, step) if (maker := _maker(spec, name))] for step in steps}
+    try:
+        return list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        circle = ", which needs ".join(_described(step) for step in reversed(error.args[1]))
+        raise UsageError(
+            f"{spec.file}: columns: there is a circle: {circle}. Match on columns that do not depend on the lookup."
+        ) from None
 
 
 def lookups_behind(spec: Spec, column: str) -> list[str]:
     """The lookups that a column's values depend on."""
-    steps = list(filter(None, [_maker(spec, column)])) if spec.lookups else []
-    for step in steps:
-        steps += [maker for name in _reads(spec, step) if (maker := _maker(spec, name)) and maker not in steps]
-    return list(dict.fromkeys(step.name for step in steps if step.is_lookup))
+    names = columns_behind(spec, [column]) if spec.lookups else []
+    return list(dict.fromkeys(filter(None, (spec.columns[name].lookup for name in names))))
+
+
+def columns_behind(spec: Spec, columns: Iterable[str]) -> list[str]:
+    """The columns, and all that they are derived from or looked up by."""
+    names = list(columns)
+    seen = set(names)
+    for name in names:
+        if maker := _maker(spec, name):
+            names += (fresh := [read for read in dict.fromkeys(_reads(spec, maker)) if read not in seen])
+            seen.update(fresh)
+    return names
+
+
+def only_for_labels(spec: Spec, lookup: str) -> list[str]:
+    """Those of the lookup's columns that go into a label, and into no feature."""
+    labels, features = (
+        set(columns_behind(spec, (name for name, column in spec.columns.items() if column.role == role)))
+        for role in ("label", "feature")
+    )
+    return sorted((labels - features).intersection(spec.looked_up(lookup)))
+
+
+def check_foresight(spec: Spec) -> None:
+    """Raises UsageError for a feature that depends on what comes after its row."""
+    ahead = {name for name, lookup in spec.lookups.items() if lookup.after}
+    for name in (name for name, column in spec.columns.items() if ahead and column.role == "feature"):
+        for source in (one for one in columns_behind(spec, [name]) if spec.columns[one].lookup in ahead):
+            through = "" if source == name else f", through {source}"
+            raise UsageError(
+                f"{spec.file}: columns.{name}: this feature would see the future, since it depends on the `after` "
+                f"lookup {spec.columns[source].lookup}{through}. Give it `role: label`, `weight` or `ignore`, or look "
+                "it up with `as_of`."
+            )
 
 
 def _reads(spec: Spec, step: ColumnStep) -> list[str]:
     if step.is_lookup:
-        return [*spec.lookups[step.name].match, *filter(None, [spec.time_of(step.name)])]
+        time = spec.time_of(step.name) or (spec.partition.column if spec.partition else None)
+        return [*spec.lookups[step.name].match, *filter(None, [time])]
     return used_columns(spec.columns[step.name].expr or "", visible_to(spec, step.name))
 
 

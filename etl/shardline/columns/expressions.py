@@ -28,15 +28,15 @@ _BEYOND_THE_ROW = {
 class Expressions:
     """A spec's expressions, checked when this is made. `visible_to` tells which columns each may use."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, where_key: str = "where") -> None:
         self._spec = spec
         self._derived = {name: column for name, column in spec.columns.items() if column.expr}
         empty = traced_schema(spec.underived_columns).empty_table()
         for name, column in self._derived.items():
             self._check(empty, f"columns.{name}.expr", column.expr or "")
             empty = empty.append_column(name, pa.array([], arrow_type(column)))
-        if spec.where and not pa.types.is_boolean(self._check(empty, "where", spec.where)):
-            raise UsageError(f"{spec.file}: where: this must be true or false for a row. Add a comparison.")
+        if spec.where and not pa.types.is_boolean(self._check(empty, where_key, spec.where)):
+            raise UsageError(f"{spec.file}: {where_key}: this must be true or false for a row. Add a comparison.")
         self.order = computing_order(spec)
 
     @cached_property

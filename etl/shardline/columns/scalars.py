@@ -111,7 +111,7 @@ def _without_marks(text: pa.Array, options: CellOptions) -> pa.Array:
 
 _NAIVE = pa.timestamp("us")
 _YEAR_FIRST = r"^[0-9]{4}([-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{4})($|[T ])"
-_ZONED = r"[T ][0-9:.,]+ ?(Z|[+-][0-9]{2}(:?[0-9]{2})?)$"
+ZONED = r"[T ][0-9:.,]+ ?(Z|[+-][0-9]{2}(:?[0-9]{2})?)$"
 _END_OF_ARROWS_RULES = datetime(2038, 1, 1, tzinfo=UTC).timestamp() * SECOND
 _FIRST, _LAST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (USABLE_YEARS.start, USABLE_YEARS.stop))
 
@@ -182,12 +182,12 @@ def _past_arrows_rules(
 def _iso(text: pa.Array, zone: str) -> pa.Array:
     first = text.drop_null()[:1]
     try:
-        zoned = pc.any(pc.match_substring_regex(first, _ZONED)).as_py()
+        zoned = pc.any(pc.match_substring_regex(first, ZONED)).as_py()
         return _in_utc(text.cast(TIMESTAMP if zoned else _NAIVE), zone)
     except pa.ArrowInvalid:
         text = pc.replace_substring_regex(pc.ascii_upper(text), " (UTC|GMT)$", "Z")
         text = null_unless(pc.match_substring_regex(text, _YEAR_FIRST), text)
-        has_zone = pc.match_substring_regex(text, _ZONED)
+        has_zone = pc.match_substring_regex(text, ZONED)
         return pc.coalesce(
             _by_pandas(null_unless(has_zone, text), "ISO8601", "UTC"),
             _by_pandas(null_unless(pc.invert(has_zone), text), "ISO8601", zone),

@@ -68,6 +68,8 @@ class Revocations:
         for name, join in staging.lookups.items() if self._tombstones else ():
             if forgotten_within(own := self.of_lookup(name), join.reach) > join.forgotten:
                 found.append(Revocation("forget", own[-1]))
+            later = (drop for drop in self._tombstones if not drop.lookup and drop.recorded_at > staging.created_at)
+            found += [Revocation("forget", drop) for drop in later if join.reaches_own(drop.fragments)]
         return found
 
     def causes(self, staging: Staging | None) -> set[Cause]:

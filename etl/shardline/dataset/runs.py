@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from typing import Literal, TypeVar
 
 from shardline.catalog import Catalog
+from shardline.columns.lookup_tables import lookup_table
 from shardline.dataset.dataset import Access, Caller, Dataset, open_dataset
+from shardline.dataset.earlier_rows import EarlierRows
 from shardline.dataset.trials import Trial, load_trial
 from shardline.erasures.records import Erasures, check_declared, load_erasures
 from shardline.errors import DataError, ShardlineError, UsageError, message_of
@@ -20,7 +22,7 @@ from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.spec import Spec
 from shardline.spec.runner import Runner
-from shardline.spec.settings import TableSpec, lookup_table
+from shardline.spec.settings import TableSpec
 from shardline.spec.suite import Suite, load_suite
 from shardline.store import Store
 from shardline.store.records import INGESTING, PUBLISHING, Record, Run, SpecDocument, Staging, timestamp
@@ -50,7 +52,7 @@ class LineageEvents:
 
             release, stagings = self._outcome(run) if state == "COMPLETE" else (None, [])
             tables = [self._spec, *(lookup_table(self._spec, name) for name in self._spec.lookups)]
-            sources = [(table, source_name(table)) for table in tables]
+            sources = [(table, source_name(self._spec if getattr(table, "own", None) else table)) for table in tables]
             emit(state, run, sources, stagings, self._dataset.store.url, release)
         except Exception as error:  # its text may hold the server's address, with a key
             self._enabled = False  # or else the run would sit through the transport's retries again
@@ -107,6 +109,7 @@ class RunContext:
     progress: Progress
     writer: RunWriter
     lookups: Mapping[str, Source]
+    """Of those that do not take the dataset's own rows."""
     workers: Workers
     erasures: Erasures
     trial: Trial | None = None
@@ -133,6 +136,10 @@ class RunContext:
         """The same run, with a lookup's table in place of the dataset's own."""
         return replace(self, source=self.lookups[name])
 
+    def of_history(self, name: str) -> "RunContext":
+        """The same, with a lookup's earlier rows."""
+        return replace(self, source=EarlierRows(self.lookups[name]))
+
     def under(self, spec: Spec) -> "RunContext":
         """The same run with another spec of the dataset, and no suite."""
         return replace(self, spec=spec, suite=None, source=open_source(spec), lookups=_lookups(spec))
@@ -151,6 +158,10 @@ class RunContext:
         return [self, *map(self.of_lookup, self.lookups)]
 
     @property
+    def histories(self) -> list["RunContext"]:
+        return list(map(self.of_history, self.lookups))
+
+    @property
     def store(self) -> Store:
         return self.dataset.store
 
@@ -165,6 +176,10 @@ def open_run(
 ) -> Iterator[RunContext]:
     """Opens the spec's dataset for a run that is not recorded. A `suite` stands in for the spec's file."""
     spec.runner.check(caller.location.root_url)
+    if any(lookup.after for lookup in spec.lookups.values()):
+        from shardline.columns.expression_syntax import check_foresight  # DuckDB, which other specs do without
+
+        check_foresight(spec)
     suite = suite or load_suite(spec)
     document = _document(spec, suite)
     run = Run(command=command, spec=document.id, dag_id=caller.dag_id, dag_run_id=caller.dag_run_id)
@@ -240,7 +255,8 @@ def recorded(context: RunContext, step: Callable[[RunContext], R]) -> R:
 
 
 def _lookups(spec: Spec) -> dict[str, Source]:
-    return {name: open_source(lookup_table(spec, name)) for name in spec.lookups}
+    tables = {name: lookup_table(spec, name) for name in spec.lookups}
+    return {name: open_source(table) for name, table in tables.items() if not table.own}
 
 
 def _ended(run: Run, status: str, error: str | None = None) -> Run:

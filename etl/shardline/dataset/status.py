@@ -16,7 +16,7 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.split_columns import split_columns
 from shardline.formats.digest import digest
 from shardline.formats.names import natural_order
-from shardline.lookups.state import LookupState, forgotten_within
+from shardline.lookups.state import LookupState, forgotten_within, refused_within
 from shardline.spec import ALL, Spec
 from shardline.spec.durations import earlier_by
 from shardline.spec.settings import BuildSettings
@@ -175,13 +175,13 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     states, entries = catalog.partitions(), catalog.ledger()
     ledger = entries_of(context, entries)
     revocations = Revocations(ledger.values(), catalog.tombstones(), context.erasures)
-    lookups = lookup_states(context, entries, revocations)
     counting, earlier = without_overwritten(spec, ledger.values())
     undecided = isinstance(spec.source, FileSource) and spec.source.append is None and not spec.source.mirror
     overwritten = _by_partition(earlier if undecided else [])
     ordered = sorted(counting, key=lambda drop: natural_order(drop.name)) if spec.key else counting
     members: dict[str, list[Drop]] = {name: [] for name in (*states, *overwritten)} | _by_partition(ordered)
     windows = _windows(spec, members)
+    lookups = lookup_states(context, entries, revocations, members, states)
     causes = {name: revocations.causes(state.good) for name, state in states.items()}
     for name, one in states.items() if spec.images else ():
         if one.good and one.attempt.reason and forgotten_images(context.dataset, one.good, ledger):
@@ -206,7 +206,7 @@ def load_status(context: RunContext, now: datetime) -> DatasetStatus:
         waiting = bool(window and wait and (settled is None or window > settled))
         key, last_key = InputKey(own, drops_key(own, members[name], settings.rules), {}, False, ended, False), None
         if state:
-            key = key._replace(held=_is_held(spec, state.attempt, overwritten.get(name, [])))
+            key = key._replace(held=_is_held(spec, state.attempt, overwritten.get(name, []), lookups))
             key, last_key = _keys(key, state, lookups, revocations)
         partitions.append(
             PartitionStatus(
@@ -233,10 +233,12 @@ def is_blocking(spec: Spec, anomaly: Finding) -> bool:
     return anomaly.kind == "repeats" or spec.anomalies == "block" or (anomaly.severe and spec.anomalies == "severe")
 
 
-def _is_held(spec: Spec, attempt: Staging, overwritten: list[Drop]) -> bool:
+def _is_held(spec: Spec, attempt: Staging, overwritten: list[Drop], lookups: Mapping[str, LookupState]) -> bool:
     def still_blocks(finding: Finding) -> bool:
         if finding.kind == "overwritten":
             return any(subject_of(drop.name) == finding.subject for drop in overwritten)
+        if finding.kind == "refused":
+            return bool(refused_within(lookups, attempt))
         if finding.kind == "replaced":
             return isinstance(spec.source, FileSource) and spec.source.mirror is None
         return not finding.is_anomaly or is_blocking(spec, finding)
@@ -259,6 +261,8 @@ def _keys(
     attempt, now, then = state.attempt, {}, {}
     for name, join in attempt.lookups.items():
         if lookup := lookups.get(name):
+            if attempt.reason and join.delivered:  # or its being blocked would make it due, again and again
+                lookup, join = lookup.as_delivered, join.model_copy(update={"state": join.delivered})
             rows = lookup.fingerprint(join.reach)
             now[name] = rows, max(forgotten_within(lookup.tombstones, join.reach), join.forgotten)
             then[name] = rows if rows == state.confirmed.get(name) else join.state, join.forgotten

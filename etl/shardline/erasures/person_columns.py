@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import Mask, list_parts, mask_of, segment_sums
 from shardline.columns.expression_syntax import used_columns
+from shardline.columns.lookup_tables import lookup_table
 from shardline.erasures.records import ErasedColumn, Erasures, declared_as, erased_columns
 from shardline.spec import Column, Spec
 from shardline.spec.base import BUILD, PARSE, Effect
-from shardline.spec.settings import lookup_table
 
 # `map` may name other people, and the others cannot hide a value.
 _READING_KEYS = Column.keys_of(PARSE | BUILD) - Column.keys_with(Effect.ROWS) - {"map", "max_length", "cut"}

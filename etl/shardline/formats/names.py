@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from typing import Literal
 
 _ENGINE_PART = re.compile(r"part-([0-9]{5})([^.]*)")  # as Spark and Hadoop name each task's file, with the job's id
 _VERSION = re.compile(r"@[0-9]{8}T[0-9]{6}\.[0-9]{6}Z$")
@@ -27,3 +28,17 @@ def natural_order(name: str) -> tuple[list[str | int], str, str]:
     file = file_of(name)
     words = [int(word) if at % 2 else word for at, word in enumerate(re.split(r"([0-9]+)", file))]
     return words, file, name.removeprefix(file) or "now"
+
+
+Change = Literal["changed", "removed", "returned"]
+
+
+def history_name(lookup: str, read_at: str, change: Change, file: str) -> str:
+    """The name of the rows of a file that one reading of a lookup changed, as in `users@2024...Z/changed/users.csv`."""
+    return f"{version_name(lookup, read_at)}/{change}/{file}"
+
+
+def history_parts(name: str) -> tuple[str, str, str]:
+    """What people call that reading, the change, and the file."""
+    reading, change, file = name.split("/", 2)
+    return reading, change, file

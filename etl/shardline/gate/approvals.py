@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardline.store.records import Finding
 
 LOSSES = ("shrink", "overwritten")
-_SETTLED_BY_ACCEPTING = (*LOSSES, "replaced", "rollback")
+_SETTLED_BY_ACCEPTING = (*LOSSES, "replaced", "rollback", "refused")
 _FARTHER = 3
 """An approval covers a figure up to this many times as far out as the one that was approved."""
 
@@ -31,7 +31,7 @@ class Approvals:
         is_loss = finding.kind in LOSSES or (finding.kind == "rows" and has_fewer_rows)
         if finding.partition in self.accept or (is_loss and self.lets_shrink(finding.partition)):
             return True
-        return finding.kind not in ("shrink", "rollback") and any(is_like(finding, old) for old in earlier)
+        return finding.kind not in ("shrink", "rollback", "refused") and any(is_like(finding, old) for old in earlier)
 
 
 def is_like(finding: Finding, old: Finding) -> bool:

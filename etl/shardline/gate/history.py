@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from shardline.dataset.drop_rows import DropRows
+from shardline.lookups.state import LookupState
 from shardline.profiles.peers import Peers
 from shardline.profiles.sketches import ColumnSketch
 from shardline.store.records import Baseline, Drop, Finding, Staging
@@ -13,6 +14,7 @@ from shardline.store.records import Baseline, Drop, Finding, Staging
 class PartitionHistory:
     """What a partition's new rows are judged by. Few need the functions, so those read only when called."""
 
+    lookups: Mapping[str, LookupState]
     baseline: Baseline | None
     redelivered: bool
     """Whether a drop that the baseline counts has been replaced, or has left a mirror."""

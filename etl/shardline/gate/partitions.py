@@ -12,7 +12,7 @@ from shardline.gate.drops import RAISE_THE_LIMIT, over_limit
 from shardline.gate.files import overwritten, repeats, replaced, ruined_files
 from shardline.gate.history import PartitionHistory
 from shardline.gate.rollbacks import still_rolled_back
-from shardline.lookups.state import LookupState
+from shardline.lookups.state import LookupState, reached_drops, refused_within
 from shardline.profiles.anomalies import FEWEST_PEERS, Comparison
 from shardline.profiles.severe import SevereComparison, biased_quarantine, respelled_class
 from shardline.profiles.sketches import ColumnSketch
@@ -30,6 +30,8 @@ def unusable_inputs(
     """Why a partition cannot even be built. `refused` tells why this run could not read each drop."""
     unreadable = [drop for drop in status.drops if drop.settings != source.settings(drop.name)]
     for name, state in lookups.items() if status.delivered and not unreadable else ():
+        if state.table.own:
+            continue
         if unreadable := state.unreadable:
             break
         if not state.rows:
@@ -66,6 +68,7 @@ def admit(
     findings = []
     for limit in chain(
         still_rolled_back(status, staging, history),
+        _lacking_lookups(status, staging, history),
         _limits(spec, status, staging, measured),
         overwritten(status),
         replaced(spec, status, history),
@@ -92,6 +95,19 @@ def admit(
         is_new = can_block and (history.has_new_rows() or _is_from_changed_lookup(spec, status, staging, anomaly))
         findings.append(judged(anomaly, blocks=is_new))
     return findings
+
+
+def _lacking_lookups(status: PartitionStatus, staging: Staging, history: PartitionHistory) -> Iterator[Finding]:
+    """Rows that were published before a file was refused stay, so that the refusal takes nothing out of a release."""
+    for name, join in staging.lookups.items():
+        for drop in reached_drops(history.lookups[name].unreadable, join.reach)[:1]:
+            text = f"the lookup {name} needs {drop.label}, which cannot be read under the current spec."
+            yield Finding.of("unreadable", text, "Correct either, or `forget` the file.")
+    refused = refused_within(history.lookups, staging)
+    if refused and (status.good is None or history.has_new_rows()):
+        lookup, file = refused[0]
+        remedy = Message("Correct or remove that file. To go without its rows, ", Control("accept", status.name), ".")
+        yield Finding.of("refused", f"the lookup {lookup} may have rows for it in {file}, which was refused.", remedy)
 
 
 def _limits(spec: Spec, status: PartitionStatus, staging: Staging, measured: Measurements) -> Iterator[Finding]:

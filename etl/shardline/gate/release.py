@@ -10,10 +10,10 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import LookupEntry, Manifest, Partition, Rows
 from shardline.gate.approvals import Approvals
-from shardline.lookups.state import EVERYTHING, NOTHING, LookupState, reached_drops
+from shardline.lookups.state import EVERYTHING, NOTHING, LookupState
 from shardline.spec import Spec
 from shardline.spec.base import SpecKeys
-from shardline.spec.settings import lookup_table
+from shardline.spec.settings import TableSpec
 from shardline.store.records import Drop, Finding, Part, Staging
 from shardline.wording import Control, Message, counted, listed
 
@@ -22,6 +22,7 @@ from shardline.wording import Control, Message, counted, listed
 
 @dataclass(frozen=True)
 class ReleasedLookup:
+    spec: TableSpec
     drops: list[Drop]
     """Those from the first time that a partition reaches to the last."""
     table: str | None
@@ -44,9 +45,10 @@ def released_lookups(
         reaches[name] = min(reaches[name][0], join.reach[0]), max(reaches[name][1], join.reach[1])
     released = {}
     for name, state in states.items():
-        table_id = digest(lookup_table(spec, name).parsing(), state.fingerprint(EVERYTHING))
+        table_id = digest(state.table.parsing(), state.fingerprint(EVERYTHING))
         released[name] = ReleasedLookup(
-            drops=reached_drops(state.drops, reaches[name]),
+            spec=state.table,
+            drops=state.own_drops(reaches[name]),
             table=paths.embedded(table_id) if spec.lookups[name].embed else None,
             forgotten=frozenset(drop.name for drop in state.tombstones) - {drop.name for drop in state.drops},
         )

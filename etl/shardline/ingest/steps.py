@@ -7,9 +7,11 @@ from typing import Any
 
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
+from shardline.dataset.split_columns import pin_split
 from shardline.dataset.status import load_status
 from shardline.formats.manifest import Rows
 from shardline.gate.approvals import Approvals
+from shardline.ingest.extract.sync import Wanted
 from shardline.ingest.extract.tables import ExtractResult, sync_tables
 from shardline.ingest.periods import CatchUp, Dates, Interval, catch_up, windows_in
 from shardline.ingest.stage.due import stage_due_partitions
@@ -52,7 +54,7 @@ class ValidateResult(IngestResult):
 
 
 def ingest(context: RunContext, dates: Dates, approvals: Approvals) -> IngestResult:
-    extracted = extract(context, dates)
+    extracted = extract(context, dates, allow_shrink=approvals.allow_shrink)
     return validate(context, extracted, within_dates(context.spec, approvals, extracted.partitions))
 
 
@@ -61,13 +63,18 @@ def within_dates(spec: Spec, approvals: Approvals, dated: list[str] | None) -> A
     return replace(approvals, dated=frozenset(dated)) if spec.partition and dated is not None else approvals
 
 
-def extract(context: RunContext, period: Dates | Interval) -> ExtractResult:
+def extract(context: RunContext, period: Dates | Interval, *, allow_shrink: bool = False) -> ExtractResult:
+    """`allow_shrink` is for the lookups' files. The source's rows are judged by partition, later."""
+    if context.catalog.releases.newest():
+        pin_split(context.spec, context.dataset)
     windows, partitioning, missed = windows_in(context, period), context.spec.partition, CatchUp()
     scheduled = period if isinstance(period, Interval) and period.scheduled else None
     if scheduled and partitioning and isinstance(context.spec.source, SqlSource):
         missed = catch_up(context, context.catalog.state.clock("schedule"), scheduled.start)
         windows = [*missed.windows, *scheduled.windows(partitioning)]
-    result = sync_tables(context, windows, backfill=isinstance(period, Interval) and period.backfill)
+    result = sync_tables(
+        context, Wanted(windows, isinstance(period, Interval) and period.backfill, allow_shrink=allow_shrink)
+    )
     context.dataset.update_state("outcome", {"refused": result.findings.refused or None})
     context.dataset.update_state("clocks", {"schedule": scheduled.end.isoformat()} if scheduled else {})
     return replace(result, findings=Findings(missed.notes).followed_by(result.findings))

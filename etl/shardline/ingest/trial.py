@@ -141,7 +141,11 @@ def _forget_as_in(original: Dataset, context: RunContext) -> None:
     active = [drop for drop in context.catalog.ledger() if drop.state == "active"] if forgotten else []
     for gone in forgotten:
         for drop in [*drops_called(context, gone.label, active), *(one for one in active if one.sha256 == gone.sha256)]:
-            if drop.read_at < gone.read_at and give_same_cells(context.source, drop.name, gone.name):
+            if (
+                not drop.is_history
+                and drop.read_at < gone.read_at
+                and give_same_cells(context.source, drop.name, gone.name)
+            ):
                 forget_content(context, drop)
 
 

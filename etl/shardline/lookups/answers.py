@@ -1,4 +1,5 @@
-"""What a staging asked of a lookup without times, and what it got: for each key's hash, that of its row or 0.
+"""What a staging asked of a lookup without times, and what it got: for each key's hash, that of its row or 0,
+and the last time at which it got that.
 
 Any partition may hold any key of such a lookup. The answers tell which of them a change of it really reaches.
 """
@@ -9,16 +10,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from shardline.columns.schema import HASH
+from shardline.columns.schema import arrow_type
 from shardline.columns.spill import coalesced
 from shardline.formats import paths
-from shardline.lookups.database import KEY_HASH, LookupRows
-from shardline.lookups.state import LookupState
+from shardline.lookups.rows import LookupRows
+from shardline.lookups.state import EVERYTHING
+from shardline.lookups.stored import KEY_HASH, TIME, content_hashes
+from shardline.lookups.versions import Versions
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
 
-_SCHEMA = pa.schema({KEY_HASH: pa.uint64(), "answer": pa.uint64()})
-_CHECKED_AT_ONCE = 2**22
+_SCHEMA = pa.schema({KEY_HASH: pa.uint64(), "answer": pa.uint64(), "moment": pa.int64()})
+_CHECKED_AT_ONCE = 2**20
 
 
 class AnswerWriter:
@@ -26,13 +29,22 @@ class AnswerWriter:
         self._file = file
         self._writer = pa.ipc.new_file(str(file), _SCHEMA)
 
-    def add(self, keys: pa.ChunkedArray, answers: pa.ChunkedArray) -> None:
-        distinct, first = np.unique(keys.to_numpy(), return_index=True)
-        self._writer.write_table(pa.table([distinct, answers.fill_null(0).take(first)], schema=_SCHEMA))
+    def add(self, keys: pa.ChunkedArray, answers: pa.Array | pa.ChunkedArray, moments: object) -> None:
+        asked = pa.table([keys, answers.fill_null(0), moments], schema=_SCHEMA)
+        last = asked.group_by([KEY_HASH, "answer"], use_threads=False).aggregate([("moment", "max")])
+        self._writer.write_table(last.select([KEY_HASH, "answer", "moment_max"]).rename_columns(_SCHEMA.names))
 
     def save(self, store: Store, path: str) -> None:
         self._writer.close()
         store.put(path, self._file)
+
+
+def answers_of(found: pa.Table, rows: LookupRows) -> pa.Array:
+    """The hash of each match's keys and values."""
+    table = rows.table
+    given = zip([*rows.keys, *table.values], [*rows.keys, *rows.values], [*table.keys, *table.values], strict=True)
+    typed = {name: found[sql].cast(arrow_type(table.columns[own])) for name, sql, own in given}
+    return pa.array(content_hashes(pa.table(typed | {TIME: np.zeros(len(found), np.int64)}), table))
 
 
 def join_answers(store: Store, files: Iterable[str], path: str) -> None:
@@ -50,7 +62,7 @@ def _read(store: Store, path: str) -> Iterator[pa.Table]:
         yield from (pa.Table.from_batches([reader.get_batch(index)]) for index in range(reader.num_record_batches))
 
 
-def unreached(rows: LookupRows, state: LookupState, stagings: Mapping[str, str]) -> set[str]:
+def unreached(rows: LookupRows, stagings: Mapping[str, str]) -> set[str]:
     """The partitions to which the lookup would give the same answers now. `stagings` has each one's staging id."""
     database, names = rows.database, list(stagings)
     read: set[int] = set()
@@ -59,18 +71,22 @@ def unreached(rows: LookupRows, state: LookupState, stagings: Mapping[str, str])
         for index, name in enumerate(names):
             try:
                 for table in _read(database.store, paths.answers(stagings[name], rows.table.lookup)):
+                    if "moment" not in table.column_names:  # version 0.1 gave every row the newest values
+                        table = table.append_column("moment", pa.array(np.full(len(table), EVERYTHING[1])))
                     yield table.append_column("partition", pa.array(np.full(len(table), index, np.int32)))
             except (DamagedFileError, pa.ArrowInvalid):  # staging it again mends that
                 continue
             read.add(index)
 
-    rows.load((drop, list(drop.spans)) for drop in state.drops)
+    rows.load()
+    (history := Versions(rows)).load()
     reached: set[int] = set()
     for asked in coalesced(stored(), _CHECKED_AT_ONCE):
-        with database.holding("asked", asked.combine_chunks()):
-            found = database.query(f"""
-                SELECT DISTINCT partition FROM asked LEFT JOIN {rows.name} USING ({KEY_HASH})
-                WHERE answer <> coalesce({HASH}, 0)
-            """)
-        reached.update(found["partition"].to_pylist())
+        ours = asked.select([KEY_HASH, "moment"]).append_column("position", pa.array(np.arange(len(asked))))
+        with database.holding("asked", ours.combine_chunks()):
+            present = f"(FROM {rows.name} SEMI JOIN asked USING ({KEY_HASH}))"
+            found = database.query(history.matches("asked", [KEY_HASH], present))
+        now = np.zeros(len(asked), np.uint64)
+        now[found["position"].to_numpy()] = answers_of(found, rows).to_numpy()
+        reached.update(np.unique(asked["partition"].to_numpy()[now != asked["answer"].to_numpy()]).tolist())
     return {names[index] for index in read - reached}

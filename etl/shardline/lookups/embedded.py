@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -9,17 +10,26 @@ from numpy.typing import NDArray
 
 from shardline.columns.arrays import byte_parts, combined, exact_values, is_bytes, mask_of
 from shardline.columns.schema import HASH
-from shardline.columns.spill import read_stored
 from shardline.errors import DataError
-from shardline.lookups.database import KEY, KEY_HASH
+from shardline.lookups.database import LookupDatabase
+from shardline.lookups.rows import LookupRows
+from shardline.lookups.state import LookupState
+from shardline.lookups.stored import KEY, KEY_HASH, RowFormat
+from shardline.spec.settings import TableSpec
+from shardline.spec.source import SqlSource
 from shardline.store import Store
 from shardline.store.records import Drop
 
 
-def embedded_table(store: Store, drops: Iterable[Drop]) -> bytes:
+def embedded_table(store: Store, table: TableSpec, drops: Iterable[Drop]) -> bytes:
     """The same rows give the same bytes. docs/reference/store.md describes them."""
     drops = list(drops)
-    rows = pa.concat_tables(table for drop in drops for table in read_stored(store, drop.batches_of(drop.fragments)))
+    with closing(LookupDatabase(store)) as database:
+        loaded = LookupRows(database, LookupState(table, drops, ordered=not isinstance(table.source, SqlSource)))
+        loaded.load()
+        names = [*loaded.keys, KEY_HASH, *table.values, HASH]
+        rows = database.query(f"SELECT {', '.join([*loaded.keys, KEY_HASH, *loaded.values, HASH])} FROM {loaded.name}")
+    rows = rows.rename_columns(names).cast(pa.schema(map(RowFormat(table).schema.field, names)))
     rows = rows.take(np.unique(rows[HASH].to_numpy(), return_index=True)[1])
     keys = [name for name in rows.column_names if name.startswith(KEY)]
     if len(rows.group_by([KEY_HASH, *keys], use_threads=False).aggregate([])) < len(rows):

@@ -1,67 +1,27 @@
 """Joins one lookup to the rows of one partition. No row is added or dropped, and their order stays."""
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, combined, cut_lists, mask_of, offsets_of
-from shardline.columns.scalars import micros_before
-from shardline.columns.schema import FILE, HASH, REASON, ROW, arrow_type, traced_schema
+from shardline.columns.scalars import micros_before, to_date
+from shardline.columns.schema import FILE, REASON, TIMESTAMP, arrow_type, traced_schema
 from shardline.columns.spill import BATCH_ROWS, SpillBuffer, coalesced
-from shardline.lookups.answers import AnswerWriter
-from shardline.lookups.database import KEY_HASH, TIME, Conflict, LookupRows, with_key_hash
-from shardline.lookups.state import EVERYTHING, NOTHING, LookupState, overlaps
+from shardline.formats.values import DAY, EPOCH, USABLE_YEARS
+from shardline.lookups.answers import AnswerWriter, answers_of
+from shardline.lookups.rows import Conflict, LookupRows
+from shardline.lookups.state import EVERYTHING, NOTHING, Reach, micros_at
+from shardline.lookups.stored import KEY_HASH, with_key_hash
+from shardline.lookups.timed import reached_rows, timed_matches
+from shardline.lookups.versions import Versions
 from shardline.spec import Spec
-from shardline.spec.lookup import AsOf
-
-# The SQL of a join. `ours` has each asking row's position, its keys, and the earliest and latest time that it sees.
-
-
-def _reached_rows(rows: LookupRows, ours: str) -> str:
-    """The lookup's rows with our keys, between two times that are bound. Those that are the same in all count once."""
-    wanted = f"SEMI JOIN {ours} USING ({', '.join(rows.keys)})" if rows.keys else ""
-    return f"""
-        SELECT {", ".join([*rows.keys, TIME, HASH, *rows.values])}, min({FILE}) AS {FILE}, min({ROW}) AS {ROW}
-        FROM {rows.name} {wanted} WHERE {TIME} BETWEEN ? AND ? GROUP BY ALL
-    """
-
-
-def _matches(rows: LookupRows, as_of: AsOf | None, ours: str, reached: str) -> str:
-    """Each match's `position`, `number` and values. The number orders a history, and is a plain match's row hash."""
-    values, equal = ", ".join(rows.values), [f"ours.{key} = theirs.{key}" for key in rows.keys]
-    if as_of is None:
-        return f"""
-            SELECT position, {HASH} AS number, {values}
-            FROM {ours} AS ours JOIN {reached} AS theirs ON {" AND ".join(equal)}
-        """
-    known = " AND ".join([*equal, f"latest >= {TIME}"])
-    if as_of.last is None:
-        return f"""
-            SELECT position, 0 AS number, {values}
-            FROM {ours} AS ours ASOF JOIN {reached} AS theirs ON {known} WHERE {TIME} >= earliest
-        """
-    # With the lookup's rows numbered by key and time, a history is a range of numbers that ends at the match.
-    moment = ", ".join([*rows.keys, TIME])
-    same_key = f"PARTITION BY {', '.join(rows.keys)}" if rows.keys else ""
-    return f"""
-        WITH numbered AS MATERIALIZED (
-            SELECT {moment}, {values}, row_number() OVER (ORDER BY {moment}, {values}) AS number FROM {reached}
-        ),
-        moments AS (
-            SELECT {moment}, max(number) AS newest, min(min(number)) OVER ({same_key}) AS oldest
-            FROM numbered GROUP BY {moment}
-        ),
-        histories AS (
-            SELECT position, earliest,
-                unnest(generate_series(greatest(oldest, newest - {as_of.last - 1}), newest)) AS number
-            FROM {ours} AS ours ASOF JOIN moments AS theirs ON {known}
-        )
-        SELECT position, number, {values} FROM histories JOIN numbered USING (number) WHERE {TIME} >= earliest
-    """
-
+from shardline.spec.windows import Partitioning
 
 _RESULT_BYTES = 64 * 2**20
 FEW_KEYS = 50
@@ -70,14 +30,16 @@ FEW_KEYS = 50
 class LookupJoin:
     """Only the keys and times go to DuckDB, in one join. The rows wait on disk, and then get their matches in turn."""
 
-    def __init__(self, spec: Spec, rows: LookupRows, state: LookupState, folder: Path) -> None:
+    def __init__(self, spec: Spec, rows: LookupRows, history: Versions | None, folder: Path) -> None:
+        """A lookup has a `history`, though maybe an empty one, unless it has a time."""
         self.name = rows.table.lookup
-        self._spec, self._rows, self._state, self._file = spec, rows, state, folder / rows.name
-        self._as_of, self._last = spec.lookups[self.name].as_of, spec.lookups[self.name].last
+        self._spec, self._rows, self._history, self._file = spec, rows, history, folder / rows.name
+        self._lookup, self._last = spec.lookups[self.name], spec.lookups[self.name].last
         self._asked = [*rows.table.keys.values(), *filter(None, [spec.time_of(self.name)])]
+        self._time = spec.time_of(self.name) or (spec.partition.column if spec.partition else None)
         self._ours, self._found = f"{rows.name}_ours", f"{rows.name}_found"
-        self.reach = NOTHING if self._as_of else EVERYTHING
-        self.answers = None if self._as_of else AnswerWriter(self._file.with_suffix(".answers"))
+        self.reach = EVERYTHING if history else NOTHING
+        self.answers = AnswerWriter(self._file.with_suffix(".answers")) if history else None
         self.unmatched = 0
         self.keys: set[int] = set()
         self.conflict: Conflict | None = None
@@ -101,7 +63,7 @@ class LookupJoin:
         if not waiting.rows:
             return
         self._match()
-        position, step = 0, min(_RESULT_BYTES // (self._rows.row_bytes * (self._last or 1)) + 1, BATCH_ROWS)
+        position, step = 0, min(_RESULT_BYTES // (self._rows.row_bytes * self._longest()) + 1, BATCH_ROWS)
         for table in waiting.read(None):
             for start in range(0, len(table), step):
                 yield self._answered(table.slice(start, step), position + start)
@@ -113,37 +75,77 @@ class LookupJoin:
         asks = np.logical_and.reduce(
             [mask_of(table[REASON].is_null()), *(mask_of(table[n].is_valid()) for n in self._asked)]
         )
-        columns = {"position": np.arange(position, position + len(table))}
-        if self._as_of:
-            times, zone, delay = combined(table[self._asked[-1]]), self._spec.zone.key, self._as_of.delay_micros
-            within, latest = self._as_of.within_micros, micros_before(times, delay, zone)
-            earliest = (
-                np.full(len(table), EVERYTHING[0]) if within is None else micros_before(times, delay + within, zone)
-            )
+        columns: dict[str, NDArray[np.int64]] = {"position": np.arange(position, position + len(table))}
+        columns["moment"] = self._moments(table)
+        if self._time and self._lookup.timing:
+            earliest, latest = self._bounds(combined(table[self._time]))
             columns |= {"earliest": earliest, "latest": latest}
-            first, last = self.reach
-            self.reach = int(earliest[asks].min(initial=first)), int(latest[asks].max(initial=last))
+            self._widen(earliest[asks], latest[asks])
         ours = with_key_hash((table[name] for name in self._rows.table.keys.values()), **columns)
         database, hashes = self._rows.database, ours[KEY_HASH].to_numpy()
         with database.holding("fresh", ours.drop_columns(KEY_HASH).filter(asks)):
             verb = f"INSERT INTO {self._ours}" if position else f"CREATE OR REPLACE TABLE {self._ours} AS"
             database.query(f"{verb} FROM fresh")
-        if self._as_of and len(self.keys) < FEW_KEYS:
+        if self._lookup.timing and len(self.keys) < FEW_KEYS:
             self.keys.update(np.unique(hashes[asks])[:FEW_KEYS].tolist())
         return pa.array(hashes, mask=~asks)
 
+    def _moments(self, table: pa.Table) -> NDArray[np.int64]:
+        if self._time is None:
+            return np.zeros(len(table), np.int64)
+        return micros_before(combined(table[self._time]), 0, self._spec.zone.key)
+
+    def _bounds(self, times: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The first and the last of the lookup's times that each of ours sees."""
+        as_of, after, state, zone = self._lookup.as_of, self._lookup.after, self._rows.state, self._spec.zone.key
+        own, is_date = micros_before(times, 0, zone), pa.types.is_date(times.type)
+        if after:
+            first = micros_before(times, -DAY, zone) if is_date and state.is_strict else own + 1
+            last = micros_before(times, -(after.within_micros or 0) - DAY * is_date, zone) - is_date
+            if state.is_daily and not state.is_strict:  # its day's midnight stands for the day's end
+                first, last = self._midnights(first), self._midnights(last + 1) - 1
+            return first, last
+        assert as_of
+        delay, within = DAY if state.is_daily else as_of.delay_micros, as_of.within_micros
+        last = self._midnights(own) - 1 if state.is_daily else micros_before(times, delay, zone)
+        first = np.full(len(times), EVERYTHING[0]) if within is None else micros_before(times, delay + within, zone)
+        return first, np.minimum(last, own - 1) if state.is_strict else last
+
+    def _midnights(self, micros: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Where the lookup's day of each time begins."""
+        zone = self._rows.table.zone.key
+        return micros_before(to_date(pa.array(micros).cast(TIMESTAMP), [], zone), 0, zone)
+
+    def _widen(self, earliest: NDArray[np.int64], latest: NDArray[np.int64]) -> None:
+        if not len(earliest):
+            return
+        table, first, last = self._rows.table, int(earliest.min()), int(latest.max())
+        last += bool(self._rows.state.is_strict or self._lookup.after)  # a stored time may be rounded up
+        if table.key and table.times and not table.own:  # any row of a window may win over one within reach
+            first, last = _window_around(first - 1, table.times)[0], _window_around(last, table.times)[1]
+        self.reach = min(self.reach[0], first), max(self.reach[1], last)
+
     def _match(self) -> None:
-        rows, reach, query = self._rows, self.reach, self._rows.database.query
-        rows.load(
-            (drop, [name for name, span in drop.spans.items() if overlaps(span, reach)]) for drop in self._state.drops
-        )
-        query(f"CREATE OR REPLACE TABLE reached AS {_reached_rows(rows, self._ours)}", *reach)
+        rows, query = self._rows, self._rows.database.query
+        rows.load(self.reach)
+        if self._history:
+            self._history.load(query(f"SELECT min(moment) FROM {self._ours}")[0][0].as_py() or 0)
+            asked = f"SEMI JOIN {self._ours} USING ({', '.join(rows.keys)})"
+            query(f"CREATE OR REPLACE TABLE reached AS FROM {rows.name} {asked}")
+            found = self._history.matches(self._ours, rows.keys, "reached")
+        else:
+            query(f"CREATE OR REPLACE TABLE reached AS {reached_rows(rows, self._lookup, self._ours)}", *self.reach)
+            found = timed_matches(rows, self._lookup, self._ours, "reached")
         self.conflict = next(iter(rows.conflicts("reached")), None)
-        matches = _matches(rows, self._as_of, self._ours, "reached")
         query(f"""
-            CREATE OR REPLACE TABLE {self._found} AS {matches} ORDER BY position;
+            CREATE OR REPLACE TABLE {self._found} AS {found} ORDER BY position;
             DROP TABLE reached; DROP TABLE {self._ours}
         """)
+
+    def _longest(self) -> int:
+        """The most matches that any row has."""
+        counts = f"SELECT max(n) FROM (SELECT count(*) AS n FROM {self._found} GROUP BY position)"
+        return (self._rows.database.query(counts)[0][0].as_py() or 1) if self._last else 1
 
     def _answered(self, table: pa.Table, first: int) -> pa.Table:
         """The rows from position `first` on, with the lookup's columns."""
@@ -155,7 +157,8 @@ class LookupJoin:
         self._count_unmatched(table, ~matched & mask_of(table[REASON].is_null()))
         if self.answers:
             asks = combined(table[KEY_HASH].is_valid())
-            self.answers.add(table[KEY_HASH].filter(asks), found["number"].take(picks.filter(asks)))
+            answers = answers_of(found, self._rows).take(picks.filter(asks))
+            self.answers.add(table[KEY_HASH].filter(asks), answers, self._moments(table)[mask_of(asks)])
         for name, position in zip(self._rows.table.values, self._rows.values, strict=True):
             values = combined(found[position]).cast(arrow_type(self._rows.table.columns[name]))
             kept = self._spec.columns[name].kept
@@ -169,3 +172,14 @@ class LookupJoin:
         if self.example is None and unmatched.any():
             [row] = table.select(list(dict.fromkeys(self._asked))).slice(int(unmatched.argmax()), 1).to_pylist()
             self.example = ", ".join(f"{name} {'null' if v is None else str(v)[:80]}" for name, v in row.items())
+
+
+def _window_around(micros: int, windows: Partitioning) -> Reach:
+    if (
+        not micros_at(datetime(USABLE_YEARS.start, 1, 2, tzinfo=UTC))
+        < micros
+        < micros_at(datetime(USABLE_YEARS.stop - 1, 1, 1, tzinfo=UTC))
+    ):
+        return micros, micros
+    window = windows.window_at(EPOCH + timedelta(microseconds=micros))
+    return micros_at(window.start), micros_at(window.end)

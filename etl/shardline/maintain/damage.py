@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import BinaryIO
 
+from shardline.columns.lookup_tables import lookup_table
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.lookups import released_drops
 from shardline.errors import DataError, UsageError
@@ -18,6 +19,7 @@ from shardline.publish.fit.archive import unpack
 from shardline.reader.core.records import records_in
 from shardline.runtime import heavy_imports
 from shardline.spec.dataset import Output
+from shardline.spec.load import restore_spec
 from shardline.store import Store
 
 # Checks a release's files against its manifest. A check returns what is wrong, in words that follow the path.
@@ -113,8 +115,12 @@ def items_of_release(dataset: Dataset, manifest: Manifest) -> dict[str, WorkItem
 def _rebuilt_table(dataset: Dataset, manifest: Manifest, lookup: str) -> bytes | None:
     from shardline.lookups.embedded import embedded_table  # Arrow, which a plain check does without
 
+    if not (described := dataset.catalog.history.spec_of(manifest)):
+        return None
     try:
-        return embedded_table(dataset.store, released_drops(dataset, manifest)[lookup])
+        return embedded_table(
+            dataset.store, lookup_table(restore_spec(described), lookup), released_drops(dataset, manifest)[lookup]
+        )
     except UsageError:  # such as a denied bucket
         raise
     except (DataError, ValueError):  # Arrow raises the latter for a damaged file

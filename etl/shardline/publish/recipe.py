@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any, cast
 
+from shardline.columns.lookup_tables import lookup_table
 from shardline.errors import UsageError
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Feature, Role
@@ -12,7 +13,6 @@ from shardline.publish.transforms import BUILT_IN
 from shardline.publish.user_code import source_files
 from shardline.spec import Column, Spec
 from shardline.spec.base import FIT, SERVE
-from shardline.spec.settings import lookup_table
 from shardline.wording import listed
 
 

@@ -85,7 +85,7 @@ def _stored(store: Store, lookup: ReleasedLookup, last: LookupEntry | None) -> L
         return replace(last, drops=drops)
     from shardline.lookups.embedded import embedded_table  # Arrow, which an idle run does without
 
-    content = embedded_table(store, lookup.drops)
+    content = embedded_table(store, lookup.spec, lookup.drops)
     store.write(lookup.table, content)
     return LookupEntry(drops, lookup.table, hashlib.sha256(content).hexdigest())
 

@@ -153,7 +153,7 @@ class Source(ABC):
 
     def read_copy(self, name: str, file: Path) -> Iterator["pa.Table"]:
         """As `read`, for whatever `write_without` may have left of a copy. This and the next two are private."""
-        from shardline.sources import kept_cells
+        from shardline.columns import kept_cells
 
         if kept_cells.holds_cells(file):
             return kept_cells.read_cells(file, self.spec.read_columns)
@@ -164,9 +164,10 @@ class Source(ABC):
 
         A format that Shardline can write keeps all its columns. Any other keeps the declared ones.
         """
-        from shardline.sources.kept_cells import write_cells
+        from shardline.columns.kept_cells import write_cells
+        from shardline.sources.parquet_batches import without_dictionaries
 
-        write_cells(self.read_copy(name, file), self.spec.read_columns, rows, target)
+        write_cells(map(without_dictionaries, self.read_copy(name, file)), self.spec.read_columns, rows, target)
         return True
 
     def has_unread_tables(self, file: Path) -> bool:

@@ -68,7 +68,7 @@ def parse_spec(raw: Any, file: Path, lines: Mapping[Key, int] | None = None, dat
     return spec
 
 
-def restore_spec(described: Mapping[str, Any], like: Spec) -> Spec:
+def restore_spec(described: Mapping[str, Any], like: Spec | None = None) -> Spec:
     """A spec that lineage has kept, to read stored drops with. It has the other's file and runner, and no warehouse."""
 
     def with_address(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,8 +77,8 @@ def restore_spec(described: Mapping[str, Any], like: Spec) -> Spec:
         return {**keys, "source": source | {"url": ""}} if lacks_one else dict(keys)
 
     lookups = {name: with_address(keys) for name, keys in described.get("lookups", {}).items()}
-    spec = parse_spec(with_address(described) | {"lookups": lookups}, like.file)
-    return spec.model_copy(update={"runner": like.runner})
+    spec = parse_spec(with_address(described) | {"lookups": lookups}, like.file if like else Path("spec"))
+    return spec.model_copy(update={"runner": like.runner}) if like else spec
 
 
 def _with_data(raw: dict[str, Any], data: Any) -> dict[str, Any]:

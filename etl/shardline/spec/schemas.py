@@ -32,7 +32,7 @@ def spec_schema() -> str:
         "required": ["kind"],
         "allOf": cases,
     }
-    definitions["Lookup"]["properties"]["source"] = schema["properties"]["source"]
+    definitions["Lookup"]["properties"]["source"] = {"anyOf": [schema["properties"]["source"], {"const": "self"}]}
     column = definitions["Column"]
     column["properties"]["tokens"]["items"] = {"type": ["string", "number", "boolean"]}
     definitions["Column"] = {"anyOf": [column, column["properties"]["type"]]}

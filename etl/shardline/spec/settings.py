@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from shardline.formats.digest import digest
-from shardline.formats.values import TIMES, USABLE_YEARS
 from shardline.spec.base import BUILD, PARSE
 from shardline.spec.column import Column, NullRule
 from shardline.spec.dataset import Spec
 from shardline.spec.images import Measures
 from shardline.spec.kinds import SECTIONS
-from shardline.spec.source import SourceSection, SqlSource
+from shardline.spec.source import SourceSection
 from shardline.spec.suite import Suite
 from shardline.spec.windows import Partitioning
 
@@ -34,6 +32,20 @@ class TableSpec(Spec):
     """Each of a lookup's keys by its name here, and the column of ours that it must equal."""
     values: list[str] = []
     keeps_ties: bool = False
+    dates_end: bool = False
+    """Whether a time without a time of day counts from that day's end."""
+    known: str | None = None
+    """The column that says when a row was written."""
+    condition: str | None = None
+    """A lookup's `where`. Its `key` and `order_by` stand under those names."""
+    named: dict[str, str] = {}
+    """The column that each name in the condition stands for."""
+    untyped: dict[str, list[str]] = {}
+    """Those of `order_by` that the spec gives no type, which are read as text, each with the formats of times."""
+    repeats_source: bool = False
+    """Whether the lookup's rows are the dataset's own, so that each is an event, and none may see itself."""
+    own: dict[str, str] = {}
+    """Where the lookup takes them from the source's fragments, the dataset's column for each of its own."""
 
     @property
     def zone(self) -> ZoneInfo:
@@ -54,6 +66,10 @@ class TableSpec(Spec):
         if self.lookup:
             times = self.times and self.times.settings("column", "grain")
             settings["lookup"] = [list(self.keys), times, self.timezone, self.keeps_ties, self.max_quarantined]
+            if self.times:
+                settings["times"] = [self.dates_end, self.known]
+            if self.condition or self.key:
+                settings["rows"] = [self.condition, self.named, self.key, self.order_by, self.untyped]
         return settings
 
 
@@ -141,61 +157,6 @@ def table_of(spec: Spec) -> TableSpec:
     table = TableSpec.model_construct(**keys, times=spec.partition, timezone=spec.zone.key)
     table._file = spec.file
     return table
-
-
-def lookup_table(spec: Spec, name: str) -> TableSpec:
-    lookup = spec.lookups[name]
-    values = {key: _as_delivered(column, lookup.last) for key, column in spec.looked_up(name).items()}
-    columns, keys = dict(values), {}
-
-    def declare(theirs: str, kind: str) -> str:
-        own = f"{name}.{theirs}"
-        while own in columns:
-            own += "_"
-        columns[own] = Column(**{"type": kind, "from": [theirs], "format": lookup.format if kind in TIMES else []})
-        return own
-
-    for ours, theirs in sorted(lookup.match.items(), key=lambda pair: pair[1]):
-        keys[declare(theirs, spec.columns[ours].type)] = ours
-    times = None
-    if lookup.as_of:
-        column = declare(lookup.as_of.column, "timestamp")
-        grain = spec.partition.grain if spec.partition else "year"
-        times = Partitioning(column=column, grain=grain, timezone=spec.zone.key)
-    table = TableSpec.model_construct(
-        name=spec.name,
-        source=lookup.source,
-        partition=_reading_windows(spec, name, times),
-        columns=columns,
-        max_quarantined=spec.max_quarantined,
-        lookup=name,
-        keys=keys,
-        times=times,
-        values=sorted(values),
-        keeps_ties=bool(lookup.as_of and lookup.as_of.ties == "keep"),
-        timezone=spec.zone.key,
-    )
-    table._file = spec.file
-    return table
-
-
-def _as_delivered(column: Column, last: int | None) -> Column:
-    """The column as the lookup's source has it. With `last`, that is one element of its lists."""
-    single = {"type": column.element, "max_length": None, "cut": "end"} if last else {}
-    return column.only(PARSE).model_copy(update=single)
-
-
-def _reading_windows(spec: Spec, name: str, times: Partitioning | None) -> Partitioning | None:
-    """How a warehouse is asked for the lookup, if a partition's span tells which of its rows are within reach."""
-    lookup, partition = spec.lookups[name], spec.partition
-    if not (isinstance(lookup.source, SqlSource) and lookup.as_of and partition and times):
-        return None
-    if lookup.as_of.within is None or spec.time_of(name) != partition.column:
-        return None
-    # A longer window would be read again, and lose rows, after a warehouse has purged its first days.
-    grain = "hour" if partition.grain == "hour" else "day"
-    lookback = None if partition.lookback is None else 0  # a given one counts the dataset's partitions, and not these
-    return times.model_copy(update={"grain": grain, "start": date(USABLE_YEARS.start, 1, 2), "lookback": lookback})
 
 
 def _timing_columns(spec: Spec) -> dict[str, Column]:

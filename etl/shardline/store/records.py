@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Rows
-from shardline.formats.names import engine_part, file_of
+from shardline.formats.names import engine_part, file_of, history_parts
 from shardline.formats.values import PathValues, agree, path_values
 from shardline.results import Anomaly, AnomalyKind
 from shardline.wording import Control, Message
@@ -52,7 +52,7 @@ ANOMALY_KINDS = get_args(AnomalyKind)
 # "unknown" is that of a staging which has stored only the words for why it is blocked.
 LimitKind = Literal[
     "unreadable", "empty", "conflict", "unmatched", "quarantined", "suite", "shrink", "overwritten", "replaced",
-    "rollback", "unknown",
+    "rollback", "refused", "unknown",
 ]  # fmt: skip
 
 
@@ -148,6 +148,12 @@ class Span(Record):
     last: int
     checksum: int  # the sum of its rows' hashes, so neither their order nor their file matters
     bytes: int
+    zoneless: bool = False  # whether any time of day was given without a zone
+    midnights: bool = False  # whether all its times are typed midnights, as in pandas' daily totals
+
+
+HISTORY = "@history"
+"""The origin of a lookup's earlier rows."""
 
 
 def drop_label(lookup: str | None, name: str, *, queried: bool) -> str:
@@ -199,7 +205,14 @@ class Drop(Record):
 
     @property
     def label(self) -> str:
+        if self.is_history:
+            return history_parts(self.name)[0]
         return drop_label(self.lookup, self.name, queried=self.query is not None)
+
+    @property
+    def is_history(self) -> bool:
+        """Whether it holds the rows that a lookup had until `read_at`, and is no delivery."""
+        return self.origin.endswith(HISTORY)
 
     @property
     def copy_sha256(self) -> str:
@@ -296,6 +309,11 @@ class Join(Record):
     answers: bool = False  # whether the keys that it looked up are stored
     unmatched: int = 0
     few_keys: bool = False  # whether its rows share so few keys of a lookup with times that their values move together
+    own: tuple[str, str] | None = None  # of the dataset's own rows, the first and the last partition within reach
+    delivered: str | None = None  # and what `state` would be if no partition were blocked
+
+    def reaches_own(self, partitions: Iterable[str]) -> bool:
+        return self.own is not None and any(self.own[0] <= name <= self.own[1] for name in partitions)
 
 
 class Staging(Record):

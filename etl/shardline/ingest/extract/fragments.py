@@ -13,18 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import combined, mask_of, value_bytes
+from shardline.columns.arrays import combined
 from shardline.columns.expressions import Expressions
 from shardline.columns.parse import FutureYears, parse_table
 from shardline.columns.scalars import partitions_of
-from shardline.columns.schema import HASH, MAX_CELL_BYTES, REASON, ROW, first_fault, notes_of, reject, traced_schema
+from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, first_fault, notes_of, reject, traced_schema
 from shardline.columns.spill import SpillBuffer, read_batches
 from shardline.errors import DataError
 from shardline.formats.values import USABLE_YEARS
 from shardline.ingest.eraser import RowEraser
 from shardline.ingest.extract.stats import ExtractStats
 from shardline.ingest.quality.quarantine import Quarantine
-from shardline.lookups.database import TIME, as_stored, key_names, stored_schema
+from shardline.lookups.stored import RowFormat, span_of
 from shardline.sources import open_source
 from shardline.sources.base import Source
 from shardline.spec import ALL, Partitioning
@@ -59,6 +59,10 @@ class ParseContext:
     def expressions(self) -> Expressions:
         return Expressions(self.table)
 
+    @cached_property
+    def format(self) -> RowFormat:
+        return RowFormat(self.table)
+
     def close(self) -> None:
         pass
 
@@ -69,6 +73,7 @@ class CellParser:
     def __init__(self, source: Source, name: str) -> None:
         self._rules = source.spec.read_columns, source.options(name), source.spec.zone.key
         self.future = FutureYears(*self._rules)
+        self._format = RowFormat(source.spec) if source.spec.lookup else None
         self.notes: list[str] = []
 
     def parsed(self, cells: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -78,7 +83,7 @@ class CellParser:
                 _check_sizes(batch)
                 table = parse_table(batch, *self._rules)
                 self.future.see(batch, table)
-                yield table
+                yield self._format.prepared(batch, table) if self._format else table
 
 
 def cut_rows(
@@ -87,7 +92,7 @@ def cut_rows(
     """Stores typed rows as fragments in `file`, and in `bad` those that no partition's quarantine will get."""
     table, rows, unparsed, example = context.table, 0, 0, None
     with store.scratch() as scratch:
-        schema = stored_schema(table) if table.lookup else traced_schema(table.read_columns)
+        schema = context.format.schema if table.lookup else traced_schema(table.read_columns)
         buffer: SpillBuffer[str | None] = SpillBuffer(scratch / "fragments", schema)
         quarantine = Quarantine(list(table.read_columns), [name], scratch / "quarantine")
         for parsed in tables:
@@ -95,10 +100,8 @@ def cut_rows(
             rows, unparsed = rows + len(parsed), unparsed + len(parsed) - parsed[REASON].null_count
             if table.lookup:
                 quarantine.take(parsed)
-                usable = np.logical_and.reduce(
-                    [mask_of(parsed[key].is_valid()) for key in table.keys] + [mask_of(parsed[REASON].is_null())]
-                )
-                buffer.scatter(as_stored(parsed.filter(usable), table), codes[usable], windows)
+                usable = context.format.usable(parsed)
+                buffer.scatter(context.format.stored(parsed.filter(usable)), codes[usable], windows)
             elif table.times:
                 buffer.scatter(parsed, codes, windows)
             else:
@@ -155,20 +158,9 @@ def _placed(
 
 
 def _spans(file: Path, fragments: dict[str, Fragment], table: TableSpec) -> dict[str, Span]:
-    columns = [*key_names(len(table.keys)), *table.values]
     with file.open("rb") as opened:
         batches = read_batches(opened, [index for fragment in fragments.values() for index in fragment.batches])
-        return {key: _span(islice(batches, len(fragment.batches)), columns) for key, fragment in fragments.items()}
-
-
-def _span(batches: Iterable[pa.Table], columns: list[str]) -> Span:
-    times: list[int] = []
-    checksum = size = 0
-    for rows in batches:
-        times += pc.min_max(rows[TIME]).as_py().values()
-        checksum += int(rows[HASH].to_numpy().sum())
-        size += sum(value_bytes(combined(rows[name])) for name in columns)
-    return Span(first=min(times), last=max(times), checksum=checksum % 2**64, bytes=size)
+        return {key: span_of(islice(batches, len(fragment.batches)), table) for key, fragment in fragments.items()}
 
 
 def _check_sizes(cells: pa.Table) -> None:

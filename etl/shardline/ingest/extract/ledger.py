@@ -1,7 +1,7 @@
 """Keeps the ledger by content: tells copies, renames, corrections, forgotten drops and files that have gone apart."""
 
 import posixpath
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -124,8 +124,8 @@ class LedgerWriter:
         """Keeps new entries from other runs until `release`, so that none stages a file beside its replacement."""
         self._held = []
 
-    def release(self) -> None:
-        record_entries(self._context, self._held or [])
+    def release(self, along: Sequence[Drop] = ()) -> None:
+        record_entries(self._context, [*along, *(self._held or [])])
         self._held = None
 
     def discard(self) -> None:

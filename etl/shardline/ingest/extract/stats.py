@@ -84,4 +84,6 @@ def _joined_span(spans: list[Span]) -> Span:
         last=max(span.last for span in spans),
         checksum=sum(span.checksum for span in spans) % 2**64,
         bytes=sum(span.bytes for span in spans),
+        zoneless=any(span.zoneless for span in spans),
+        midnights=all(span.midnights for span in spans),
     )

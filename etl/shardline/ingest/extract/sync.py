@@ -4,19 +4,19 @@ import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardline.dataset.ledger import known_drops, new_entry, record_entries
+from shardline.dataset.ledger import known_drops, new_entry, record_entries, without_overwritten
 from shardline.dataset.runs import RunContext
 from shardline.erasures.records import lacking_note
 from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import file_sha256
 from shardline.formats.names import file_of
-from shardline.gate.drops import lookup_refusals
+from shardline.gate.lookups import lookup_refusals
 from shardline.ingest.extract.ledger import (
     Delivery,
     LedgerWriter,
@@ -27,6 +27,7 @@ from shardline.ingest.extract.ledger import (
     withdraw_store_files,
 )
 from shardline.ingest.extract.stats import cutting_seconds
+from shardline.lookups.state import Reach, times_of
 from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.sources.files import Files
 from shardline.sources.kinds import is_built_in
@@ -54,7 +55,7 @@ def outdated_drops(source: Source, drops: Iterable[Drop]) -> list[Drop]:
 
 def _within_dates(context: RunContext, drops: list[Drop]) -> list[Drop]:
     """Leaves out the drops that a trial with dates is known not to need, as their rows were placed as it would."""
-    if context.only is None or context.lookup:
+    if context.only is None or context.lookup or context.spec.lookups.keys() - context.lookups.keys():
         return drops
 
     def placing(spec: SpecKeys) -> object:
@@ -68,22 +69,45 @@ def _within_dates(context: RunContext, drops: list[Drop]) -> list[Drop]:
     return [drop for drop in drops if specs.get(drop.run) not in alike or not context.only.isdisjoint(drop.fragments)]
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What a run asks of a table. `Request` describes the first three."""
+
+    windows: list[Window] | None
+    backfill: bool = False
+    settled: Collection[Window] = ()
+    allow_shrink: bool = False
+
+
 class TableSync:
     """One run's reading of one table, be it the dataset's source or a lookup's."""
 
-    def __init__(self, context: RunContext, windows: list[Window] | None, scratch: Path, *, backfill: bool) -> None:
+    def __init__(self, context: RunContext, wanted: Wanted, scratch: Path) -> None:
         self.changed: dict[str, None] = {}
         """The names of the drops that were new or changed, in order."""
         self.notes: list[str] = []
         self.refused: dict[str, str] = {}
-        self._context = context
-        entries, origin = [drop for drop in context.catalog.ledger() if drop.lookup == context.lookup], context.origin
+        self.refused_times: dict[str, Reach] = {}
+        """Those of a lookup's refused drops that could be read."""
+        self._context, self._allow_shrink, origin = context, wanted.allow_shrink, context.origin
+        entries = [drop for drop in context.catalog.ledger() if drop.lookup == context.lookup and not drop.is_history]
         known = {drop.name: drop for drop in entries if drop.origin == origin}
         self._archive = Archive(context.store, [drop for drop in entries if drop.origin != origin])
         only = None if context.lookup else context.only
         self._request = Request(
-            dict(known), windows, context.now, scratch, self.notes, self.refused, self._archive, only, backfill
+            dict(known),
+            wanted.windows,
+            context.now,
+            scratch,
+            self.notes,
+            self.refused,
+            self._archive,
+            only,
+            wanted.backfill,
+            wanted.settled,
         )
+        self._before = dict(known)
+        self._remembers = bool(context.lookup and context.spec.remembers(context.lookup))
         self._is_first, self._only_erased = not known, 0
         self._lacking: dict[str, list[str]] = {}
         self._ledger = LedgerWriter(context, known, self.notes)
@@ -92,9 +116,10 @@ class TableSync:
 
     def read(self) -> None:
         context = self._context
-        if context.source.mirrors:
+        if context.source.mirrors or self._remembers:
             self._ledger.hold()
-        elif isinstance(context.source, Files):  # first, so that no other run stages a replacement unawares
+        # First, so that no other run stages a replacement unawares.
+        if isinstance(context.source, Files) and not context.source.mirrors:
             mark_gone(context, self._ledger.known)
         try:
             self._take(self._archived_files())
@@ -120,6 +145,7 @@ class TableSync:
         context, ledger = self._context, self._ledger
         self.notes += withdraw_store_files(context.source, ledger)
         if not context.source.mirrors:
+            self._release()
             ledger.save_stamps()
             self.notes += note_gone(context, ledger.known)
         elif unready := unready_mirror(context.source, self._request.known, self.changed, self.refused):
@@ -128,7 +154,7 @@ class TableSync:
             self.changed = {}
         else:
             self.notes += remove_gone(context.source, ledger)
-            ledger.release()
+            self._release()
         ledger.save_stamps()
         files = [drop for drop in self._archive.former if drop.query is None and drop.name in ledger.known]
         replaced = (
@@ -137,6 +163,8 @@ class TableSync:
         record_entries(context, [new_entry(context, drop, state="replaced", stamp="") for drop in replaced])
         if context.lookup and self._is_first:
             self._note_predecessors()
+        if context.lookup and not context.table_spec.times and not context.spec.lookups[context.lookup].embed:
+            self._discard_replaced_fragments()
 
     @property
     def overtaken(self) -> bool:
@@ -145,6 +173,29 @@ class TableSync:
             return False
         ours, entered = self._ledger.known, known_drops(self._context)
         return any(name not in ours or drop.id != ours[name].id for name, drop in entered.items())
+
+    def _release(self) -> None:
+        """Enters the held drops along with the rows that they replace, so that no run sees only the former."""
+        context, earlier = self._context, list[Drop]()
+        before, after = (
+            without_overwritten(context.table_spec, some.values())[0] for some in (self._before, self._ledger.known)
+        )
+        if self._remembers and before and [(d.name, d.sha256) for d in before] != [(d.name, d.sha256) for d in after]:
+            from shardline.ingest.extract.history import remember_changes  # Arrow, which an idle run does without
+
+            earlier, notes = remember_changes(context, before, after)
+            self.notes += notes
+        self._ledger.release(earlier)
+
+    def _discard_replaced_fragments(self) -> None:
+        """An overwritten table would else add all its rows to the store each night. Another run may still read them."""
+        context, known = self._context, self._ledger.known
+        replaced = {old.fragment_file: old for name, old in self._before.items() if known[name].sha256 != old.sha256}
+        if not replaced or any(run.id != context.run.id for run in context.catalog.history.running()):
+            return
+        needed = {drop.fragment_file for drop in context.catalog.ledger() if drop.state == "active"}
+        unneeded = (drop for file, drop in replaced.items() if file not in needed)
+        context.store.delete({path for drop in unneeded for path, _ in drop.batches_of(drop.fragments)})
 
     def _read_offers(self) -> None:
         source, title = self._context.source, f"Extracting {self._context.lookup or ''}".strip()
@@ -244,9 +295,15 @@ class TableSync:
             or context.source.mirrors
         ):
             return
-        newest = {drop.name: drop for drop in context.catalog.ledger() if drop.query is None}
+        delivered = (drop for drop in context.catalog.ledger() if drop.query is None and not drop.is_history)
+        newest = {drop.name: drop for drop in delivered if not (drop.lookup and drop.state == "replaced")}
         for name, drop in newest.items():
-            if drop.state != "active" or (name in known and known[name].sha256 in (drop.sha256, drop.copy_sha256)):
+            is_known = (
+                name in known
+                and known[name].state != "replaced"
+                and known[name].sha256 in (drop.sha256, drop.copy_sha256)
+            )
+            if drop.state != "active" or is_known:
                 continue
             is_wanted = section.append or not drop.is_earlier_version
             if (
@@ -264,26 +321,31 @@ class TableSync:
         if not context.lookup:
             return set()
         waiting, self._waiting = self._waiting, {}
-        refused = lookup_refusals(context.store, context.source, known, waiting)
+        refused = lookup_refusals(context, known, waiting, allow_shrink=self._allow_shrink)
         returning = self.changed.keys() & refused.keys()
         self.changed = {name: None for name in self.changed if name not in refused}
         with self._ledger.in_bulk():
             for name, drop in waiting.items():
                 if name in refused:
-                    self.refused.setdefault(name, str(refused[name].message))
+                    self.refused.setdefault(name, refused[name].message)
+                    if drop.spans and refused[name].kind == "conflict":
+                        self.refused_times[name] = times_of([drop])
                     files = {path for path, _ in drop.batches_of(drop.fragments)}
                     context.store.delete(
                         {*files, paths.fragments(drop.fragment_file), paths.quarantine(drop.fragment_file)}
                     )
                 else:
-                    self.notes += _shrink_note(known.get(name), drop)
                     self._enter(drop)
         return returning
 
     def _note_predecessors(self) -> None:
         """On a lookup's first reading, warns of the drops that it leaves behind if it was renamed or moved."""
         ledger, others = self._context.catalog.ledger(), {None, *self._context.lookups} - {self._context.lookup}
-        unread = [drop for drop in ledger if drop.state == "active" and drop.name not in self._ledger.known]
+        unread = [
+            drop
+            for drop in ledger
+            if drop.state == "active" and drop.name not in self._ledger.known and not drop.is_history
+        ]
         if left := [drop for drop in unread if drop.lookup not in others]:
             names = listed(sorted({drop.label for drop in left}), 2)
             self.notes.append(
@@ -354,12 +416,3 @@ class TableSync:
 
     def _enter(self, drop: Drop) -> None:
         self._ledger.enter(drop, delivered=drop.name in self.changed)
-
-
-def _shrink_note(old: Drop | None, new: Drop) -> list[str]:
-    if old is None or old.state != "active" or not old.fragments or 2 * new.rows >= old.rows:
-        return []
-    return [
-        f"Warning: {new.name} has {counted(new.rows, 'row')}, against {old.rows:,} before. If it was cut short, "
-        "deliver it again. `max_unmatched` blocks the partitions that lose their matches."
-    ]

@@ -1,20 +1,25 @@
 """Syncs the dataset's own table and each lookup's, or tells what that would read."""
 
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from shardline.dataset.ledger import counting_drops, known_drops
+from shardline.dataset.ledger import counting_drops, entries_of, known_drops, new_entry, record_entries
 from shardline.dataset.runs import RunContext
+from shardline.dataset.status import load_status
 from shardline.errors import RetryableError
 from shardline.ingest.extract.ledger import gone_drops
-from shardline.ingest.extract.sync import TableSync, outdated_drops
+from shardline.ingest.extract.sync import TableSync, Wanted, outdated_drops
+from shardline.lookups.state import EVERYTHING, Reach
 from shardline.results import Findings, RunResult
 from shardline.sources import open_source
 from shardline.spec import Partitioning
+from shardline.spec.durations import earlier_by
 from shardline.spec.source import SqlSource
 from shardline.spec.windows import Window
-from shardline.store.records import drop_label
+from shardline.store.records import drop_label, timestamp
+from shardline.wording import Message
 
 # Which windows of a lookup's warehouse a run asks for. The dataset's own partitions decide that.
 
@@ -24,11 +29,14 @@ def _windows_of_lookup(context: RunContext, name: str, dated: list[Window] | Non
 
     None means that the lookup is not read by windows.
     """
-    table, as_of, ours = context.of_lookup(name), context.spec.lookups[name].as_of, context.spec.partition
+    table, lookup, ours = context.of_lookup(name), context.spec.lookups[name], context.spec.partition
     theirs = table.table_spec.partition
-    if ours is None or theirs is None or as_of is None:
+    if ours is None or theirs is None or lookup.timing is None:
         return None
-    delay, within = timedelta(microseconds=as_of.delay_micros), timedelta(microseconds=as_of.within_micros or 0)
+    within = timedelta(microseconds=lookup.timing.within_micros or 0)
+    delay = timedelta(microseconds=lookup.as_of.delay_micros) if lookup.as_of else -within
+    if lookup.as_of and lookup.has_dates_at_their_end:
+        within += timedelta(1)
     held = {key for drop in counting_drops(known_drops(context).values()) for key in drop.fragments}
     held = held if context.only is None else held & context.only
     partitions = {*filter(None, map(ours.window_named, held)), *(dated or ())}
@@ -42,7 +50,7 @@ def _windows_of_lookup(context: RunContext, name: str, dated: list[Window] | Non
     if not (dated or whole):
         return sorted(reached)
     # The rows of a window that has just ended are often not all there yet, so one is always read again.
-    first, last = (dated[0].start - delay, dated[-1].end) if dated else (max(whole).end,) * 2
+    first, last = (dated[0].start - max(delay, timedelta()), dated[-1].end) if dated else (max(whole).end,) * 2
     earlier = [*theirs.before(theirs.window_at(first), 1), *ours.before(ours.window_at(first), ours.lookback or 0)]
     again = _windows(theirs, [(min(earlier).start, last)])
     return sorted((reached - whole) | (reached & again))
@@ -79,22 +87,67 @@ class PendingDrops:
         return {_label(self.table, name): reason for name, reason in self.reasons.items()}
 
 
-def sync_tables(context: RunContext, windows: list[Window] | None, *, backfill: bool = False) -> ExtractResult:
+def sync_tables(context: RunContext, wanted: Wanted) -> ExtractResult:
     """Reads what each table's source offers, and the stored copies that were cut under other settings."""
     changed: list[str] = []
-    findings = Findings()
-    for table, sync in (done for wanted in _tables(context, windows) for done in _syncs(*wanted, backfill=backfill)):
+    findings, unread = Findings(), dict[str, dict[str, Reach]]()
+    for table, sync in _all_syncs(context, wanted):
         changed += [_label(table, name) for name in sync.changed]
         notes = [f"Lookup {table.lookup}: {note}" if table.lookup else note for note in sync.notes]
         prefix = f"in the lookup {table.lookup}, " if table.lookup else ""
-        refused = {_label(table, name): prefix + reason for name, reason in sync.refused.items()}
+        refused = {_label(table, name): Message(prefix, reason) for name, reason in sync.refused.items()}
         findings = Findings(findings.notes + notes, findings.refused | refused | findings.refused)
+        if table.lookup and sync.refused:
+            unread[table.lookup] = {
+                _label(table, name): sync.refused_times.get(name, EVERYTHING) for name in sync.refused
+            }
+    context.dataset.update_state("outcome", {"unread": json.loads(json.dumps(unread)) or None})
+    _retire_second_copies(context)
     return ExtractResult(
         dataset=context.spec.name,
-        partitions=None if windows is None else [window.name for window in windows],
+        partitions=None if wanted.windows is None else [window.name for window in wanted.windows],
         drops=list(dict.fromkeys(changed)),
         findings=findings,
     )
+
+
+def _all_syncs(context: RunContext, wanted: Wanted) -> Iterator[tuple[RunContext, TableSync]]:
+    began = timestamp()
+    for table, windows in _tables(context, wanted.windows):
+        yield from _syncs(table, replace(wanted, windows=windows))
+        if not table.lookup and context.spec.wait and isinstance(context.spec.source, SqlSource):
+            yield from _read_settled(context, began)
+
+
+def _read_settled(context: RunContext, began: str) -> Iterator[tuple[RunContext, TableSync]]:
+    """Reads again the warehouse's partitions whose wait has ended, since their labels have come meanwhile."""
+    spec, clock = context.spec, context.catalog.state.clock("settled")
+    if spec.partition is None or (newest := load_status(context, context.now).anchor.settled(spec)) is None:
+        return
+    stored = (
+        drop for drop in known_drops(context).values() if drop.state == "active" and drop.rows and drop.read_at < began
+    )
+    due = [
+        window
+        for drop in stored
+        if (window := spec.partition.window_named(drop.name)) and window <= newest
+        if (clock and window.end > clock)
+        or datetime.fromisoformat(drop.read_at) < earlier_by(window.end, -spec.wait, spec.zone)
+    ]
+    is_done = True
+    for table, sync in _syncs(context, Wanted([], backfill=True, settled=sorted(due))) if due else ():
+        is_done = not sync.refused
+        yield table, sync
+    context.dataset.update_state("clocks", {"settled": newest.end.isoformat()} if is_done else {})
+
+
+def _retire_second_copies(context: RunContext) -> None:
+    """Lets gc have what version 0.1, or an earlier spec, stored for a lookup that now takes the dataset's own rows."""
+    if own := context.spec.lookups.keys() - context.lookups.keys():
+        ledger = context.catalog.ledger()
+        names = entries_of(context, ledger)
+        copies = (drop for drop in ledger if drop.lookup in own and drop.state == "active" and drop.name in names)
+        record_entries(context, [new_entry(context, drop, state="replaced", stamp="") for drop in copies])
 
 
 def pending_drops(context: RunContext, windows: list[Window] | None) -> list[PendingDrops]:
@@ -115,13 +168,11 @@ def pending_drops(context: RunContext, windows: list[Window] | None) -> list[Pen
     return found
 
 
-def _syncs(
-    table: RunContext, windows: list[Window] | None, *, backfill: bool
-) -> Iterator[tuple[RunContext, TableSync]]:
+def _syncs(table: RunContext, wanted: Wanted) -> Iterator[tuple[RunContext, TableSync]]:
     """Reads one table. A mirror is listed and read again for as long as other runs change its ledger meanwhile."""
     for _ in range(_MOST_READINGS):
         with table.store.scratch() as scratch:
-            sync = TableSync(table, windows, scratch, backfill=backfill)
+            sync = TableSync(table, wanted, scratch)
             sync.read()
             sync.finish()
         yield table, sync

@@ -9,9 +9,12 @@ from shardline.columns.expressions import Expressions
 from shardline.images.join import IndexCache
 from shardline.ingest.quality import open_validator
 from shardline.lookups.database import LookupDatabase
+from shardline.lookups.own import OwnRows
+from shardline.lookups.rows import LookupRows
 from shardline.lookups.state import LookupState
+from shardline.lookups.versions import Versions
 from shardline.spec import Column, Spec
-from shardline.spec.settings import BuildSettings, TableSpec, lookup_table
+from shardline.spec.settings import BuildSettings
 from shardline.store import Store
 
 if TYPE_CHECKING:
@@ -45,8 +48,14 @@ class BuildContext:
         return open_validator(self.settings.suite, self.spec)
 
     @cached_property
-    def tables(self) -> dict[str, TableSpec]:
-        return {name: lookup_table(self.spec, name) for name in self.spec.lookups}
+    def joined(self) -> dict[str, tuple[LookupRows, Versions | None]]:
+        """Each lookup's rows so far, and the earlier ones of one without a time."""
+        found = {}
+        for name, state in self.lookups.items():
+            own = OwnRows(self.store, self.spec, self.expressions, state.table) if state.table.own else None
+            rows = LookupRows(self.database, state, own.read, own.schema) if own else LookupRows(self.database, state)
+            found[name] = rows, None if state.table.times else Versions(rows)
+        return found
 
     @cached_property
     def indexes(self) -> IndexCache:

@@ -15,12 +15,11 @@ from shardline.gate.release import approve_losses
 from shardline.gate.rollbacks import hold_releases, lifts_hold
 from shardline.lookups.state import LookupState, forgotten_within
 from shardline.results import Anomaly
-from shardline.spec import ALL, Spec
-from shardline.spec.settings import lookup_table
+from shardline.spec import ALL
 from shardline.store.records import Staging
-from shardline.wording import Control, Message, counted
+from shardline.wording import Control, Message
 
-# Finds the partitions that a change of a plain lookup does not reach, and tells of those that it does.
+# Finds the partitions that a change of a plain lookup does not reach.
 
 
 def _skip_unaffected_partitions(context: RunContext, current: DatasetStatus) -> bool:
@@ -33,31 +32,20 @@ def _skip_unaffected_partitions(context: RunContext, current: DatasetStatus) -> 
         # These import Arrow and DuckDB, which an idle run does without.
         from shardline.lookups.answers import unreached
         from shardline.lookups.database import LookupDatabase
+        from shardline.lookups.rows import LookupRows
 
         with (
             context.progress.step(f"Finding what the change of {name} reaches"),
             closing(LookupDatabase(context.store)) as database,
         ):
-            rows = database.rows(lookup_table(context.spec, name))
-            spared = unreached(rows, lookup, {partition: state.attempt.id for partition, state in doubtful.items()})
+            spared = unreached(
+                LookupRows(database, lookup), {partition: state.attempt.id for partition, state in doubtful.items()}
+            )
         for state in map(doubtful.__getitem__, spared):
             known = confirmed.setdefault(state.attempt.id, dict(state.confirmed))
             known[name] = lookup.fingerprint(state.attempt.lookups[name].reach)
     context.dataset.record(confirmed=confirmed)
     return bool(confirmed)
-
-
-def _history_notes(spec: Spec, due: list[PartitionStatus]) -> list[str]:
-    """Says that earlier partitions get a plain lookup's present values, which leaks if those change with time."""
-    notes = []
-    for name, lookup in spec.lookups.items():
-        reached = [status.name for status in due if status.publishable and name in status.changed_lookups]
-        if reached and spec.partition and not lookup.as_of:
-            notes.append(
-                f"Lookup {name}: its change reaches {counted(len(reached), 'earlier partition')}, from {reached[0]} "
-                "on. If its values change with time, use `as_of`, or old rows will see the future."
-            )
-    return notes
 
 
 def _may_be_spared(status: PartitionStatus, name: str, lookup: LookupState) -> bool:
@@ -119,7 +107,7 @@ def stage_due_partitions(
         from shardline.ingest.stage.rounds import stage_round  # Arrow and DuckDB, which an idle run does without
 
         staged = stage_round(context, current, due, approvals, refused)
-        result.notes += [*staged.notes, *_history_notes(context.spec, due)]
+        result.notes += staged.notes
         for swap in staged.won:
             result.add(swap)
     else:

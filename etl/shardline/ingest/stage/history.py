@@ -53,6 +53,7 @@ class HistoryReader:
         self._given, baseline = {built.id: sketches}, self._by_name.get(status.name)
         is_comparable = baseline is not None and baseline.origin == self._context.origin
         return PartitionHistory(
+            lookups=self._current.lookups,
             baseline=baseline,
             redelivered=bool(baseline and is_comparable and not self._present.issuperset(baseline.copies)),
             transactional=self._context.source.transactional,

@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardline.formats import paths
 from shardline.ingest.stage.context import BuildContext
 from shardline.lookups.join import FEW_KEYS, LookupJoin
-from shardline.lookups.state import LookupState, Reach, reached_drops
+from shardline.lookups.state import LookupState, Reach
 from shardline.store import Store
 from shardline.store.records import Finding, Join, Record
 
@@ -45,8 +45,7 @@ class Joins:
     def __init__(self, context: BuildContext, scratch: Path) -> None:
         self._context, self._store = context, context.store
         self._joins = {
-            name: LookupJoin(context.spec, context.database.rows(table), context.lookups[name], scratch)
-            for name, table in context.tables.items()
+            name: LookupJoin(context.spec, rows, history, scratch) for name, (rows, history) in context.joined.items()
         }
 
     def completed(self, tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
@@ -84,7 +83,7 @@ class Joins:
     def _conflict(self, name: str) -> Finding | None:
         if (conflict := self._joins[name].conflict) is None:
             return None
-        found = conflict.finding(self._context.tables[name])
+        found = conflict.finding(self._context.lookups[name].table)
         return Finding.of(found.kind, f"in {conflict.second.label} of the lookup {name}, {found.text}", found.remedy)
 
     def _derived(self, tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
@@ -95,7 +94,5 @@ def save_joined_drops(
     store: Store, states: Mapping[str, LookupState], joins: Mapping[str, JoinTally], staging_id: str
 ) -> None:
     if joins:
-        ids = {
-            name: [drop.id for drop in reached_drops(states[name].drops, join.reach)] for name, join in joins.items()
-        }
+        ids = {name: [drop.id for drop in states[name].own_drops(join.reach)] for name, join in joins.items()}
         store.write(paths.joined_drops(staging_id), json.dumps(ids).encode())

@@ -38,13 +38,18 @@ def stage_round(
     approvals: Approvals,
     refused: Mapping[str, str],
 ) -> Round:
+    judged_now = [status.name for status in due]
+    current = replace(current, lookups={name: state.judging(judged_now) for name, state in current.lookups.items()})
     spec, history = context.spec, HistoryReader(context, current, due)
     sketched = spec.written_columns if spec.partition and spec.anomalies != "ignore" else {}
     tools = BuildContext(
         context.store, current.settings, current.lookups, spec.token_columns, sketched, history.classes
     )
     result = Round(notes=list(tools.expressions.warnings))
-    lookups = [[drop.id for drop in (*state.drops, *state.tombstones)] for state in current.lookups.values()]
+    lookups = [
+        [state.fingerprint(EVERYTHING), *(drop.id for drop in (*state.drops, *state.tombstones))]
+        for state in current.lookups.values()
+    ]
     # Profiles and sketches go by roles and transforms too.
     shared = digest(lookups, spec.settings("columns"), history.classes)
     unusable = {status.name: unusable_inputs(context.source, status, current.lookups, refused) for status in due}

@@ -125,7 +125,8 @@ def _cut_again(table: RunContext, drops: Collection[Drop]) -> list[Drop]:
                 fields = reader.fields(drop.name, reading, stats) | {"content": stored_content(table, drop)}
             except DataError as error:
                 raise DataError(f"{drop.label}: {error} Or `forget` it. Nothing was erased.") from None
-            cut[drop.name] = drop.model_copy(update=fields)
+            # A history keeps its span even without rows, so that to forget it reaches the stagings.
+            cut[drop.name] = drop.model_copy(update=fields | ({"spans": drop.spans} if drop.is_history else {}))
             advance(1)
     return index_drops(table, known, cut).drops if table.table_spec.images else list(cut.values())
 
@@ -134,7 +135,7 @@ class _Readers:
     """Finds the spec under which a drop was read. That of an older drop, or of another origin, may be an older one."""
 
     def __init__(self, context: RunContext) -> None:
-        self._context, self._present = context, context.tables
+        self._context, self._present = context, [*context.tables, *context.histories]
         self._tables_under = cache(self._restored)
 
     def table_of(self, drop: Drop) -> RunContext:
@@ -153,5 +154,6 @@ class _Readers:
     def _restored(self, spec_id: str) -> list[RunContext]:
         context = self._context
         with suppress(UsageError):  # as when its plug-in is no longer installed
-            return context.under(restore_spec(context.catalog.history.spec(spec_id).spec, context.spec)).tables
+            earlier = context.under(restore_spec(context.catalog.history.spec(spec_id).spec, context.spec))
+            return [*earlier.tables, *earlier.histories]
         return []

@@ -14,7 +14,7 @@ from shardline.formats.manifest import Manifest
 from shardline.formats.transform import FittedTransform
 from shardline.ingest.eraser import RowEraser
 from shardline.maintain.erase.copies import SearchedDrop, search_copies
-from shardline.maintain.erase.stagings import StagedSearch, holding_stagings, rows_with_erased_keys
+from shardline.maintain.erase.stagings import StagedSearch, holding_stagings, lookups_by_person, rows_with_erased_keys
 from shardline.maintain.erase.tokens import StagedParts, TokenSets, erased_tokens, values_elsewhere
 from shardline.maintain.gc import records_in_use
 from shardline.publish import id_table
@@ -135,6 +135,7 @@ def plan_erasure(
     )
     rows = _counted_rows(context, by_id)
     changing = {one.drop.lookup for one in searched if one.is_active and one.found and one.found.reaches_others}
+    changing |= context.spec.lookups.keys() - context.lookups.keys() - lookups_by_person(context)
     cleaned = [name for name in context.spec.columns if changing.intersection(lookups_behind(context.spec, name))]
     return ErasurePlan(
         drops=searched,

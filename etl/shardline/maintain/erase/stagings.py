@@ -9,12 +9,13 @@ import pyarrow.parquet as pq
 
 from shardline.columns.arrays import Mask, combined
 from shardline.columns.hashing import KEY_SEED, row_hashes
+from shardline.columns.lookup_tables import lookup_table
 from shardline.columns.schema import VALUE
 from shardline.dataset.lookups import joined_ids
 from shardline.dataset.runs import RunContext
 from shardline.erasures.mentions import cells_in, redactor_of
 from shardline.erasures.person_columns import rows_with
-from shardline.erasures.records import declared_as
+from shardline.erasures.records import declared_as, erased_columns
 from shardline.formats import paths
 from shardline.maintain.erase.copies import SearchedDrop
 from shardline.publish.staged_rows import StagedRows
@@ -67,6 +68,8 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
     names = {one.drop.name for one in searched if one.is_active and one.holds_only_erased_rows and not one.drop.lookup}
     shared = [one.drop for one in searched if one.drop.lookup and _reaches_others(context, one)]
     lookups, shared_ids = {drop.lookup for drop in shared}, {drop.id for drop in shared}
+    with_erased = {name for one in searched if one.found and not one.drop.lookup for name in one.found.partitions}
+    by_person = lookups_by_person(context)
     history, redactor = context.catalog.history, redactor_of(context.spec, context.erasures)
     runs = history.runs(staging.run for staging in stagings)
 
@@ -82,6 +85,8 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
             return True
         if names.intersection(staging.drops) or (staging.run in runs and suite_names_one(runs[staging.run].spec)):
             return True
+        if any(join.reaches_own(with_erased) for name, join in staging.lookups.items() if name not in by_person):
+            return True
         # A staging outlives the drops of a plain lookup whose change did not reach it.
         joins = [join for name, join in staging.lookups.items() if name in lookups]
         if joins and (
@@ -92,6 +97,17 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
 
     known = set(context.erasures.pending.stagings)
     return {staging.id for staging in stagings if staging.id in known or holds(staging)}
+
+
+def lookups_by_person(context: RunContext) -> set[str]:
+    """The lookups of the dataset's own rows in which only an erased person's rows can have found that person's."""
+    spec, erased = context.spec, erased_columns(context.spec, context.erasures)
+    tables = (lookup_table(spec, name) for name in spec.lookups.keys() - context.lookups.keys())
+    return {
+        table.lookup
+        for table in tables
+        if erased.keys() <= {ours for key, ours in table.keys.items() if table.own[key] == ours}
+    }
 
 
 def rows_with_erased_keys(context: RunContext) -> Counter[str]:

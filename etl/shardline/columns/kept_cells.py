@@ -1,4 +1,4 @@
-"""A copy that holds a drop's cells, and not its bytes: all that can be kept of a plug-in's format without some rows."""
+"""A copy that holds cells, and not a file's bytes: a plug-in's drop without some rows, or a lookup's earlier rows."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from shardline.columns.schema import ROW
 from shardline.errors import DataError
-from shardline.sources.parquet_batches import without_dictionaries
 from shardline.spec import Column
 from shardline.spec.column import source_names
 
 _MARK = b"shardline cells\n"
+_PACKED = pa.ipc.IpcWriteOptions(compression="zstd")
 
 
 def holds_cells(file: Path) -> bool:
@@ -28,24 +28,33 @@ def write_cells(tables: Iterable[pa.Table], columns: Mapping[str, Column], rows:
         names = {name: source_names(name, column) for name, column in columns.items()}
         sink.write(_MARK + json.dumps(names).encode() + b"\n")
         for table in tables:
-            kept = without_dictionaries(table).filter(~np.isin(table[ROW].to_numpy(), rows))
-            with pa.ipc.new_stream(sink, kept.schema.remove_metadata()) as writer:
+            kept = table.filter(~np.isin(table[ROW].to_numpy(), rows))
+            with pa.ipc.new_stream(sink, kept.schema.remove_metadata(), options=_PACKED) as writer:
                 writer.write_table(kept.replace_schema_metadata())
 
 
-def read_cells(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+def kept_as(file: Path, columns: Mapping[str, Column]) -> dict[str, str]:
+    """Those of the columns that were declared when the copy was made, with their names in it."""
     with file.open("rb") as stream:
         stream.readline()
-        kept, stored_as = json.loads(stream.readline()), {}
-        for name, column in columns.items():
-            given = set(source_names(name, column))
-            if found := [stored for stored, names in kept.items() if given.intersection(names)]:
-                stored_as[name] = found[0]
-            elif not column.optional:
-                raise DataError(
-                    f"since rows of it were erased, its stored copy has only the columns that were declared then, and "
-                    f"no {name!r}. Set `optional: true` on that column, or deliver the file again without those rows."
-                )
+        kept = json.loads(stream.readline())
+    found = {
+        name: [stored for stored, names in kept.items() if set(names).intersection(source_names(name, column))]
+        for name, column in columns.items()
+    }
+    return {name: stored[0] for name, stored in found.items() if stored}
+
+
+def read_cells(file: Path, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+    stored_as = kept_as(file, columns)
+    for name in (name for name, column in columns.items() if name not in stored_as and not column.optional):
+        raise DataError(
+            f"since rows of it were erased, its stored copy has only the columns that were declared then, and "
+            f"no {name!r}. Set `optional: true` on that column, or deliver the file again without those rows."
+        )
+    with file.open("rb") as stream:
+        stream.readline()
+        stream.readline()
         while stream.peek(1):
             table = pa.ipc.open_stream(stream).read_all()
             traces = {name: name for name in table.column_names if name.startswith("__")}

@@ -1,0 +1,115 @@
+"""The SQL of a join by time.
+
+`ours` has each asking row's `position` and keys, its `moment`, and the `earliest` and `latest` time that it sees.
+"""
+
+from shardline.columns.schema import HASH
+from shardline.lookups.rows import DELIVERY, UNTIL, LookupRows
+from shardline.lookups.stored import KNOWN, NANOS, TIME
+from shardline.spec.lookup import Lookup
+
+_SEEN = "seen"
+"""A lookup's time as it is compared with ours."""
+
+
+def reached_rows(rows: LookupRows, lookup: Lookup, ours: str) -> str:
+    """The lookup's rows with our keys, between two times that are bound."""
+    wanted = f"SEMI JOIN {ours} USING ({', '.join(rows.keys)})" if rows.keys else ""
+    # Stored times are rounded up. Where our own time is out of reach, what lies just before it is not.
+    seen = f"{TIME} - ({NANOS} < 0)::BIGINT" if rows.state.is_strict or lookup.after else TIME
+    return f"SELECT *, {seen} AS {_SEEN} FROM {rows.name} {wanted} WHERE {TIME} BETWEEN ? AND ?"
+
+
+def timed_matches(rows: LookupRows, lookup: Lookup, ours: str, reached: str) -> str:
+    """Each match's `position`, `number` and values. The number orders a history."""
+    if lookup.known and (lookup.last or rows.table.key):
+        return _among_versions(rows, lookup.last or 1, ours, _events(rows, reached))
+    if lookup.last:
+        return _histories(rows, lookup.last, ours, _events(rows, reached))
+    values, order = ", ".join(rows.values), [TIME, NANOS, *([KNOWN] if lookup.known else []), *rows.values]
+    if lookup.after:
+        theirs, nearest, within = (
+            _one_for_each(rows, reached, order, "ASC"),
+            f"earliest <= {_SEEN}",
+            f"{_SEEN} <= latest",
+        )
+    else:
+        theirs, nearest, within = (
+            _one_for_each(rows, reached, order, "DESC"),
+            f"latest >= {_SEEN}",
+            f"{TIME} >= earliest",
+        )
+    if lookup.as_of and lookup.known:
+        # In the order in which rows become visible, a row counts if it is the newest so far.
+        delay, same_key = lookup.as_of.delay_micros, _partition_by(rows.keys)
+        ranked = f"""
+            SELECT * REPLACE (greatest({_SEEN}, {KNOWN} - {delay}) AS {_SEEN}),
+                row_number() OVER ({same_key} ORDER BY {", ".join(order)}) AS newness
+            FROM {reached}
+        """
+        theirs = f"FROM ({ranked}) QUALIFY newness = max(newness) OVER ({same_key} ORDER BY {_SEEN})"
+    return f"""
+        SELECT position, 0 AS number, {values}
+        FROM {ours} AS ours ASOF JOIN ({theirs}) AS theirs ON {_on(rows, nearest)} WHERE {within}
+    """
+
+
+def _one_for_each(rows: LookupRows, reached: str, order: list[str], direction: str) -> str:
+    """One row of each key and time, since an ASOF join would take any."""
+    ordering = ", ".join(f"{name} {direction}" for name in order)
+    return f"FROM {reached} QUALIFY row_number() OVER ({_partition_by([*rows.keys, _SEEN])} ORDER BY {ordering}) = 1"
+
+
+def _events(rows: LookupRows, reached: str) -> str:
+    """The rows that a history counts. Deliveries may overlap, so equal rows count as often as one delivery has them."""
+    table = rows.table
+    if table.repeats_source or table.key:
+        return reached
+    alike = [*rows.keys, TIME, NANOS, HASH, *([KNOWN, UNTIL] if table.known else [])]
+    if table.keeps_ties:
+        reached = f"(SELECT *, row_number() OVER ({_partition_by([*alike, DELIVERY])}) AS occurrence FROM {reached})"
+        alike.append("occurrence")
+    return f"(SELECT DISTINCT {', '.join([*alike, _SEEN, *rows.values])} FROM {reached})"
+
+
+def _histories(rows: LookupRows, last: int, ours: str, events: str) -> str:
+    """With the lookup's rows numbered by key and time, a history is a range of numbers."""
+    values, keys = ", ".join(rows.values), "".join(f"{key}, " for key in rows.keys)
+    return f"""
+        WITH numbered AS MATERIALIZED (
+            SELECT {keys} {TIME}, {_SEEN}, {values},
+                row_number() OVER (ORDER BY {keys} {TIME}, {NANOS}, {values}) AS number
+            FROM {events}
+        ),
+        ends AS (
+            SELECT ours.*, newest FROM {ours} AS ours
+            ASOF JOIN (SELECT {keys} {_SEEN}, max(number) AS newest FROM numbered GROUP BY ALL) AS theirs
+                ON {_on(rows, f"latest >= {_SEEN}")}
+        ),
+        histories AS (
+            SELECT position, unnest(generate_series(greatest(oldest, newest - {last - 1}), newest)) AS number
+            FROM ends AS ours
+            ASOF JOIN (SELECT {keys} {TIME}, min(number) AS oldest FROM numbered GROUP BY ALL) AS theirs
+                ON {_on(rows, f"earliest <= {TIME}")}
+        )
+        SELECT position, number, {values} FROM histories JOIN numbered USING (number)
+    """
+
+
+def _among_versions(rows: LookupRows, last: int, ours: str, events: str) -> str:
+    """Where a correction takes the place of a row, what is visible is no range, so each pair is looked at."""
+    visible = f"{_SEEN} <= latest AND {TIME} >= earliest AND {KNOWN} <= moment AND coalesce({UNTIL} > moment, true)"
+    newest_first = ", ".join(f"{name} DESC NULLS FIRST" for name in (TIME, NANOS, *rows.values))
+    return f"""
+        SELECT position, -row_number() OVER (PARTITION BY position ORDER BY {newest_first}) AS number,
+            {", ".join(rows.values)}
+        FROM {ours} AS ours JOIN {events} AS theirs ON {_on(rows, visible)} QUALIFY number >= -{last}
+    """
+
+
+def _on(rows: LookupRows, condition: str) -> str:
+    return " AND ".join([*(f"ours.{key} = theirs.{key}" for key in rows.keys), condition])
+
+
+def _partition_by(names: list[str]) -> str:
+    return f"PARTITION BY {', '.join(names)}" if names else ""
