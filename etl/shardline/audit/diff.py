@@ -7,8 +7,10 @@ from typing import Any
 
 from shardline.audit.moves import Move, moves_between
 from shardline.audit.releases import LoadedRelease
+from shardline.dataset.split_columns import pinned_columns
 from shardline.formats.manifest import SPLITS
 from shardline.formats.transform import FittedTransform
+from shardline.lookups.answers import same_answers
 from shardline.profiles.profile import Profile, Summary
 from shardline.profiles.stored import entry_of, load_columns
 from shardline.profiles.totals import ColumnDrift, compare
@@ -141,6 +143,7 @@ def compare_releases(old: LoadedRelease, new: LoadedRelease, *, with_drift: bool
     if not all(specs):  # a transform's recipe holds most of a lost spec's columns
         specs = ({"columns": old.fitted.recipe.columns}, {"columns": new.fitted.recipe.columns})
     features = compare_features(old.manifest.features, new.manifest.features, old_ids, new_ids)
+    hashed = pinned_columns(new.dataset, after.spec)
     return DiffResult(
         from_=old.name,
         to=new.name,
@@ -154,7 +157,10 @@ def compare_releases(old: LoadedRelease, new: LoadedRelease, *, with_drift: bool
         drift=_drift(old, new) if with_drift else {},
         vocabularies=_vocabulary_changes(old_ids, new_ids),
         model=_model_verdict(
-            old.fitted, new.fitted, features.with_edits(*specs, old.fitted.needs), reread=bool(source_edits(*specs))
+            old.fitted,
+            new.fitted,
+            features.with_edits(*specs, old.fitted.needs, hashed),
+            reread=bool(source_edits(*specs)),
         ),
         lookups=_lookup_changes(old, new),
     )
@@ -202,6 +208,16 @@ def _partition_changes(old: LoadedRelease, new: LoadedRelease) -> PartitionChang
     shared = [name for name in after if name in before]
     changed = [name for name in shared if before[name].fingerprint != after[name].fingerprint]
     old_drops, new_drops = old.drops_of(changed), new.drops_of(changed)
+
+    def differing(name: str) -> list[str]:
+        """Without the files of a lookup that gave the partition the same values."""
+        was, now = (
+            {(drop.lookup, drop.label, drop.sha256) for drop in drops[name]} for drops in (old_drops, new_drops)
+        )
+        lookups = {lookup for lookup, _, _ in was ^ now if lookup}
+        idle = {one for one in lookups if same_answers(new.dataset.store, one, old.stagings[name], new.stagings[name])}
+        return sorted({label for lookup, label, _ in was ^ now if lookup not in idle})
+
     other_shards = {name for name, _ in _hashes(old) ^ _hashes(new)}
     return PartitionChanges(
         added=[name for name in after if name not in before],
@@ -209,7 +225,7 @@ def _partition_changes(old: LoadedRelease, new: LoadedRelease) -> PartitionChang
         changed={
             name: ChangedPartition(
                 written=(before[name].rows.written, after[name].rows.written),
-                drops=sorted({drop for drop, _ in old_drops[name] ^ new_drops[name]}),
+                drops=differing(name),
             )
             for name in changed
         },

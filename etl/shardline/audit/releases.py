@@ -44,14 +44,13 @@ class LoadedRelease:
     def ids(self) -> dict[str, list[str | None]]:
         return self.fitted.recipe.ids(load_tokens(self.dataset.store, self.fitted))
 
-    def drops_of(self, partitions: list[str]) -> dict[str, set[tuple[str, str]]]:
-        """The name and hash of each drop of these partitions, with those of their lookups."""
+    def drops_of(self, partitions: list[str]) -> dict[str, list[Drop]]:
+        """The drops of each of these partitions, with those of their lookups."""
         stagings = [self.stagings[name] for name in partitions]
         drops = self.dataset.catalog.history.drops(drop for staging in stagings for drop in staging.drops.values())
         joined = drops_by_partition(self.dataset, self.manifest, stagings)
         return {
-            staging.partition: _named([*(drops[drop] for drop in staging.drops.values()), *joined[staging.partition]])
-            for staging in stagings
+            one.partition: [*map(drops.__getitem__, one.drops.values()), *joined[one.partition]] for one in stagings
         }
 
     def lookup_drops(self, partitions: list[str]) -> dict[str, set[tuple[str, str]]]:

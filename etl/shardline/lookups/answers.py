@@ -19,6 +19,7 @@ from shardline.lookups.stored import KEY_HASH, TIME, content_hashes
 from shardline.lookups.versions import Versions
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
+from shardline.store.records import Staging
 
 _SCHEMA = pa.schema({KEY_HASH: pa.uint64(), "answer": pa.uint64(), "moment": pa.int64()})
 _CHECKED_AT_ONCE = 2**20
@@ -90,3 +91,17 @@ def unreached(rows: LookupRows, stagings: Mapping[str, str]) -> set[str]:
         now[found["position"].to_numpy()] = answers_of(found, rows).to_numpy()
         reached.update(np.unique(asked["partition"].to_numpy()[now != asked["answer"].to_numpy()]).tolist())
     return {names[index] for index in read - reached}
+
+
+def same_answers(store: Store, lookup: str, one: Staging, other: Staging) -> bool:
+    """Whether two stagings are known to have taken the same values from a lookup."""
+    if lookup not in one.lookups or lookup not in other.lookups:
+        return False
+    if one.lookups[lookup].state == other.lookups[lookup].state:
+        return True
+    files = [paths.answers(staging.id, lookup) for staging in (one, other)]
+    if not all(map(store.exists, files)):
+        return False
+    found = ([np.zeros(0, np.uint64), *(table["answer"].to_numpy() for table in _read(store, file))] for file in files)
+    before, after = (np.unique(np.concatenate(answers)) for answers in found)
+    return np.array_equal(before, after)

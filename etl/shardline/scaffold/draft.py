@@ -66,8 +66,9 @@ def _draft_table_spec(name: str, sampled: SampledSource, file: Path, suite: Path
     drafts, left_out = draft_columns(sample, spec.source, nulls)
     if not drafts:
         raise DataError(f"No column type holds any of the source's columns: {listed(left_out)}. Convert them.")
-    drafts, split = _with_roles(sampled, with_date(drafts), nulls)
+    drafts = with_date(drafts)
     partition = draft_partition(spec, sample, drafts)
+    drafts, split = _with_roles(sampled, drafts, nulls, partition)
     last_resort = _keep_one(drafts)
 
     source, password_notes = portable_keys(sampled.keys | guessed, name, file.parent)
@@ -92,7 +93,7 @@ def _draft_table_spec(name: str, sampled: SampledSource, file: Path, suite: Path
 
 
 def _with_roles(
-    sampled: SampledSource, drafts: list[ColumnDraft], nulls: NullGuess
+    sampled: SampledSource, drafts: list[ColumnDraft], nulls: NullGuess, partition: SpecKeys | None
 ) -> tuple[list[ColumnDraft], SplitDraft]:
     """The columns with their roles, transforms and derived features, and the split, on which the roles depend."""
     has_images = any(draft.type == "image" for draft in drafts)
@@ -102,7 +103,7 @@ def _with_roles(
     if label:
         make_label(label)
     ignore_useless(drafts)
-    split = draft_split(sampled, drafts)
+    split = draft_split(sampled, drafts, partition)
     ignore_unseen(drafts, split)
     if label:
         ignore_leaks(drafts, label)

@@ -1,11 +1,15 @@
 """Drafts the split, and finds the features whose values training would then never see."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardline.columns.arrays import mask_of
+from shardline.columns.scalars import epoch_seconds, partitions_of
+from shardline.dataset.status import find_anchor
 from shardline.scaffold.columns import ColumnDraft
 from shardline.scaffold.reading import IDENTIFIER, PERSON, Remark
 from shardline.scaffold.roles import names_rows
@@ -13,6 +17,7 @@ from shardline.scaffold.sampling import SPLIT_WORDS, SampledSource
 from shardline.scaffold.transforms import is_free_text, takes_vocabulary
 from shardline.spec.base import SpecKeys
 from shardline.spec.images import Measures
+from shardline.spec.windows import Partitioning
 
 _ENOUGH_PEOPLE = 30  # for each split to get some
 _LARGEST_PERSON = 0.2
@@ -34,7 +39,7 @@ def hash_split(columns: list[str] | str) -> SpecKeys:
     return {"hash": columns, "weights": {"train": 80, "validation": 10, "test": 10}}
 
 
-def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
+def draft_split(source: SampledSource, drafts: list[ColumnDraft], partition: SpecKeys | None) -> SplitDraft:
     """Also ignores the column that decides the split."""
     if source.splits:
         note = f"The files' names fix the split: {', '.join(source.splits)}."
@@ -48,6 +53,8 @@ def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
         return _by_column(column)
     if image := next((draft for draft in drafts if draft.type == "image"), None):
         return _by_hash([Measures.of(image.name).sha256], "by the image's content, so that copies are in one split")
+    if partition and (dated := _by_date(next(d for d in drafts if d.name == partition["column"]), partition)):
+        return dated
     people = [d for d in drafts if d.role == "feature" and d.type in ("int", "string") and PERSON.search(d.name)]
     # A bare id comes last, since it may be that of an order, of which a person has several.
     people = sorted(filter(_repeats, people), key=lambda draft: draft.name == "id")
@@ -56,7 +63,7 @@ def draft_split(source: SampledSource, drafts: list[ColumnDraft]) -> SplitDraft:
         person.facts.append("decides the split, so validation has only new ones")
         how = (
             f"by {person.name}, so that each one's rows are in one split. That makes it no feature: to learn an "
-            "embedding of it, split by `dates` or hash `all`"
+            "embedding of it, hash `all`"
         )
         return _by_hash([person.name], how, person.codes)
     caveat = f". Rows of one {people[0].name} may be in several: there are too few to split by" if people else ""
@@ -91,6 +98,32 @@ def _unseen_share(codes: NDArray[np.intp], split: SplitDraft) -> float:
 def _by_hash(columns: list[str] | str, how: str, groups: NDArray[np.intp] | None = None) -> SplitDraft:
     keys = hash_split(columns)
     return SplitDraft(keys, f"Rows are split 80/10/10 {how}.", groups)
+
+
+def _by_date(time: ColumnDraft, partition: SpecKeys) -> SplitDraft | None:
+    """Gives validation and test about a tenth of the sample each. None if its times are too few for that."""
+    partitioning, seconds = Partitioning(**partition), epoch_seconds(time.values, "UTC")
+    present = np.sort(seconds[mask_of(time.values.is_valid())])
+    codes, names = partitions_of(time.values, partitioning)
+    windows = (partitioning.window_named(name) if name else None for name in names)
+    rows = {window: int(count) for window, count in zip(windows, np.bincount(codes), strict=False) if window}
+    anchor = find_anchor(rows, datetime.now(UTC)).window
+    for unit, length in (("d", 86_400), ("h", 3600)):
+        test = present[len(present) * 9 // 10] // length * length
+        earlier = present[present < test]
+        validation = earlier[len(earlier) * 8 // 9] // length * length if len(earlier) else test
+        if 2 * (present < validation).sum() < len(present):
+            continue
+        starts = {"validation": int(validation), "test": int(test)}
+        if anchor and (end := int(anchor.end.timestamp())) >= test:  # then the splits move on as rows arrive
+            dates = {name: f"-{(end - start) // length}{unit}" for name, start in starts.items()}
+        elif unit == "d":
+            dates = {name: str(datetime.fromtimestamp(start, UTC).date()) for name, start in starts.items()}
+        else:
+            break
+        note = f"Rows are split by {time.name}: the newest are for test, and those before them for validation."
+        return SplitDraft({"dates": dates}, note, held_out=seconds >= validation)
+    return None
 
 
 def _by_column(column: ColumnDraft) -> SplitDraft:

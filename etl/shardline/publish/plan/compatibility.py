@@ -8,6 +8,7 @@ from shardline.formats.transform import keeps_ids
 from shardline.formats.values import TIMES, element_of
 from shardline.spec import Column
 from shardline.spec.base import BUILD, FIT, PARSE, SERVE, Effect, SpecKeys
+from shardline.spec.images import Measures
 from shardline.spec.kinds import SECTIONS
 from shardline.spec.lookup import Lookup
 from shardline.spec.source import FileEntry
@@ -19,6 +20,7 @@ from shardline.wording import listed
 _HARMLESS = Column.keys_with(Effect.ROWS) | Column.keys_with(Effect.IDS)
 _AFTER_EXPRESSIONS = Column.keys_of(FIT) - Column.keys_of(PARSE | BUILD | SERVE)
 _JOINING = sorted(Lookup.keys_of(BUILD) - Lookup.keys_with(Effect.ROWS))
+_READING = {key.rstrip("_") for key in Column.keys_of(PARSE | BUILD) - _HARMLESS}
 _PLACING = FileEntry.keys_with(Effect.PLACE).union(*(section.keys_with(Effect.PLACE) for section in SECTIONS.values()))
 
 
@@ -40,6 +42,27 @@ def source_edits(old: SpecKeys, new: SpecKeys) -> list[str]:
         before, after = map(_reading, pair)
         keys += [f"{place}.{key}" for key in before | after if before.get(key) != after.get(key)]
     return [f"any value may change, by {listed(keys)}"] if keys else []
+
+
+def _split_edits(old: SpecKeys, new: SpecKeys, pinned: list[str]) -> list[str]:
+    """A sentence if rows may have another split. `pinned` has the columns that `hash` stands for, if it names others."""
+    was, now = old.get("split", {}), new.get("split", {})
+    keys = [f"split.{key}" for key in ("hash", "weights", "column", "dates") if was.get(key) != now.get(key)]
+    places = [
+        {file["path"]: file.get("split") for file in spec.get("source", {}).get("files", [])} for spec in (old, new)
+    ]
+    keys += ["source.files"] if any(places[1].get(path, split) != split for path, split in places[0].items()) else []
+    deciding = [*(pinned or now.get("hash", [])), *filter(None, [now.get("column")])]
+    images = (name for name, column in old["columns"].items() if column["type"] == "image")
+    deciding += [name for name in images if Measures.of(name).sha256 in deciding]
+    for name in (name for name in _with_sources(deciding, old) if name in old["columns"] and name in new["columns"]):
+        before, after = old["columns"][name], new["columns"][name]
+        keys += [
+            f"columns.{name}.{key}" for key in before | after if key in _READING and _differs(name, key, before, after)
+        ]
+    if not keys:
+        return []
+    return [f"rows move between the splits, by {listed(keys)}, so a trained model may have seen the new test rows"]
 
 
 def _reading(source: SpecKeys) -> dict[str, set[str]]:
@@ -120,10 +143,12 @@ class FeatureChanges:
     meanings_change: bool = False
     """Whether an edit of the spec gives a feature other values for the same source row."""
 
-    def with_edits(self, old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]]) -> "FeatureChanges":
+    def with_edits(
+        self, old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]], hashed: Iterable[str] = ()
+    ) -> "FeatureChanges":
         """Adds what two spec documents show. `needs` has the columns of each feature that the model knows."""
         redefined = _redefined_features(old, new, needs)
-        changes = [*self.changes, *redefined, *source_edits(old, new)]
+        changes = [*self.changes, *redefined, *source_edits(old, new), *_split_edits(old, new, list(hashed))]
         return replace(self, meanings_change=bool(redefined), changes=changes)
 
 

@@ -77,7 +77,7 @@ def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], 
         steps.append(PlannedStep("commit", f"release {(version or 0) + 1}", reason))
     model = _feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges()
     if inputs.fitted and inputs.last_spec and (plan.publishes or contents.due):
-        model = model.with_edits(inputs.last_spec, inputs.spec.describe(), inputs.fitted.needs)
+        model = model.with_edits(inputs.last_spec, inputs.spec.describe(), inputs.fitted.needs, inputs.hashed)
     reused = list(_reused(plan))
     return PlanResult(
         dataset=inputs.spec.name,

@@ -35,6 +35,8 @@ class PlanInputs:
     last: Manifest | None
     verdict: Finding | None = None
     """What the gate found of the release as a whole."""
+    hashed: list[str] = field(default_factory=list)
+    """The columns that `split.hash` stands for."""
     notes: list[str] = field(default_factory=list)
     """What the partitions' status has to tell."""
     fitted: FittedTransform | None = None

@@ -25,7 +25,15 @@ def load_inputs(
     status = load_status(context, context.catalog.state.clock("ingest") or context.now)
     check_embeddable(spec, status.lookups)
     contents = with_restored_tables(context.dataset, status, choose_contents(spec, status), last)
-    inputs = PlanInputs(spec, request, contents, last, notes=stray_notes(spec, status), erasures=context.erasures)
+    inputs = PlanInputs(
+        spec,
+        request,
+        contents,
+        last,
+        notes=stray_notes(spec, status),
+        erasures=context.erasures,
+        hashed=status.settings.hashed,
+    )
     fitted = context.dataset.fitted(last) if last else None
     preprocess = preprocess_key(context, fitted, save=save_profiles)
     verdict = rollback_hold(context, preprocess)
