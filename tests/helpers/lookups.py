@@ -1,8 +1,9 @@
 """A project whose trips look up their planes and their weather, and an oracle of joins in plain Python."""
 
+from shardline.ingest.extract import history
 from tests.helpers.project import AT_AND_ID, DAILY
 
-PLANES = {"source": {"kind": "csv", "path": "drops/planes/*.csv"}, "match": ["plane"]}
+PLANES = {"source": {"kind": "csv", "path": "drops/planes/*.csv"}, "match": ["plane"], "on_change": "rewrite"}
 WEATHER = {
     "source": {"kind": "csv", "path": "drops/weather/*.csv"},
     "match": ["city"],
@@ -48,8 +49,17 @@ def weather_rows(day, add=0):
     return [f"Bern,2024-01-{day:02d}T{hour}:00,{100 * day + hour + add}" for hour in (11, 23)]
 
 
-def seen_by(time, rows, *, delay=0, within=None, last=1):
+def seen_by(time, rows, *, delay=0, within=None, last=1, repeats=False):
     """Of (time, value) pairs of one key, the newest values that a row at `time` may see, oldest first."""
     latest = time - delay
-    visible = [value for at, value in sorted(set(rows)) if at <= latest and (within is None or at >= latest - within)]
+    visible = [
+        value
+        for at, value in sorted(rows if repeats else set(rows))
+        if at <= latest and (within is None or at >= latest - within)
+    ]
     return visible[-last:]
+
+
+def read_at(monkeypatch, moment):
+    """Has the next changes of a lookup read at a time such as 2024-01-02T02:00."""
+    monkeypatch.setattr(history, "timestamp", lambda: f"{moment}:00.000000Z")

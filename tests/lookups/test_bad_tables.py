@@ -21,15 +21,18 @@ BAD = {
 
 
 @pytest.mark.parametrize(("lines", "words"), BAD.values(), ids=BAD)
-def test_a_bad_file_is_refused_and_new_days_get_its_last_good_rows(project, lines, words):
+def test_a_bad_file_is_refused_and_new_days_get_its_last_good_rows_only_if_accepted(project, lines, words):
     trips = Trips(project, days=[1])
     project.ingest()
     project.drop("planes/all.csv", *lines)
     trips.trips(2)
     for _ in range(2):
-        [problem] = project.ingest()["problems"]
-        assert problem.startswith("drops/planes/all.csv was refused: in the lookup planes, ")
-        assert words in problem
+        refusal, block = project.ingest()["problems"]
+        assert refusal.startswith("drops/planes/all.csv was refused: in the lookup planes, ")
+        assert words in refusal
+        assert block.startswith("2024-01-02 is blocked: the lookup planes may have rows for it in drops/planes/all.csv")
+    assert trips.values("seats") == {11: 101, 12: 101}
+    assert project.ingest(accept=["2024-01-02"])["partitions"]["blocked"] == []
     assert trips.values("seats") == {11: 101, 12: 101, 21: 102, 22: 102}
 
 
@@ -97,7 +100,7 @@ def test_a_file_that_contradicts_only_a_refused_one_is_taken(project):
 
 def test_a_conflict_that_overlapping_extracts_let_in_blocks_the_partitions_with_its_key(project, monkeypatch):
     Trips(project).planes("P2,7", name="b.csv")
-    monkeypatch.setattr(sync, "lookup_refusals", lambda *_: {})
+    monkeypatch.setattr(sync, "lookup_refusals", lambda *_, **__: {})
     [problem] = project.ingest()["problems"]
     assert problem.startswith("2024-01-02 is blocked: in drops/planes/b.csv of the lookup planes, row 2, and row 3 of")
 
@@ -132,13 +135,6 @@ def test_a_few_bad_rows_are_quarantined(project):
     [row] = api.quarantine("data", project.location).rows
     assert (row.partition, row.file, row.row, row.value) == ("lookup:planes", "drops/planes/all.csv", 2, "many")
     assert trips.values("seats")[11] is None
-
-
-def test_a_table_that_loses_most_rows_gets_a_warning(project):
-    trips = Trips(project)
-    project.ingest()
-    trips.planes("P1,101")
-    assert "Warning: drops/planes/all.csv has 1 row, against 9 before." in project.ingest()["notes"][0]
 
 
 @pytest.mark.parametrize("limit", ["MAX_EMBEDDED_ROWS", "MAX_EMBEDDED_BYTES"])

@@ -49,9 +49,7 @@ def test_a_change_of_planes_restages_the_days_that_hold_them(project):
     trips.planes("P1,101", "P2,0", "P3,103", "P4,104", "P6,106", "new,1")
     assert (staged(project), staged(project)) == ([2, 5], [])
     trips.planes(*(f"P{day},{100 + day}" for day in DAYS))
-    assert project.ingest()["notes"][0].startswith(
-        "Lookup planes: its change reaches 2 earlier partitions, from 2024-01-02"
-    )
+    assert staged(project) == [2, 5]
     assert set(trips.values("seats").values()) == {100 + day for day in DAYS}
 
 

@@ -51,6 +51,8 @@ class Histories(RuleBasedStateMachine):
         }
         lookups = {name: {"source": {"kind": "csv", "path": f"drops/{name}"}, "match": "k"} for name in HEADERS}
         lookups["events"] |= {"as_of": as_of | {"column": "hour"}, "format": "epoch"}
+        lookups["sizes"]["on_change"] = "rewrite"
+        lookups["events"]["source"]["append"] = False
         self.project.declare(
             columns,
             source=lookups.pop("rows")["source"],

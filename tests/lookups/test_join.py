@@ -1,7 +1,10 @@
 """The values that rows get."""
 
 import random
+from collections import Counter
 from datetime import date
+from functools import reduce
+from operator import or_
 
 import pandas as pd
 import pytest
@@ -64,7 +67,8 @@ def test_a_join_in_small_batches_equals_a_search_row_by_row(project, monkeypatch
     limits = {key: value for key, value in as_of.items() if key != "ties"}
     expected = []
     for a, b, at in ours:
-        found = seen_by(at, [(t, v) for *key, t, v in theirs if not match or key == [a, b]], **limits)
+        files = (Counter((t, v) for *key, t, v in theirs[n::3] if not match or key == [a, b]) for n in range(3))
+        found = seen_by(at, reduce(or_, files).elements(), repeats="ties" in as_of, **limits)
         expected.append((found if "last" in as_of else found[0]) if found else None)
     assert [value for _, value in project.staged("id", "v")] == expected
     assert any(expected)

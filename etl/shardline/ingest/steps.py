@@ -107,7 +107,7 @@ def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals
         differing=sum(staging.differing for staging in good),
         unmatched={name: sum(s.lookups[name].unmatched for s in good) for name in context.spec.lookups} or None,
     )
-    notes = [*staged.notes, *_unmatched_notes(summary), *_notes(good)]
+    notes = [*staged.notes, *_unmatched_notes(context.spec, summary), *_notes(good)]
     findings = extracted.findings.followed_by(
         Findings(notes, blocked=staged.blocked, anomalies=anomalies, waiting=staged.waiting)
     )
@@ -148,12 +148,13 @@ def validate_scheduled(
     )
 
 
-def _unmatched_notes(summary: IngestSummary) -> list[str]:
+def _unmatched_notes(spec: Spec, summary: IngestSummary) -> list[str]:
+    """That nothing follows a row is a label like any other."""
     read = summary.rows.read
     return [
         f"Lookup {name}: {count:,} of {counted(read, 'row')} ({count / read:.1%}) found no match."
         for name, count in (summary.unmatched or {}).items()
-        if count
+        if count and not spec.lookups[name].after
     ]
 
 

@@ -45,7 +45,7 @@ def source_edits(old: SpecKeys, new: SpecKeys) -> list[str]:
 
 
 def _split_edits(old: SpecKeys, new: SpecKeys, pinned: list[str]) -> list[str]:
-    """A sentence if rows may have another split. `pinned` has the columns that `hash` stands for, if it names others."""
+    """A sentence if rows may have another split. `pinned` has the columns that `hash` stands for, if known."""
     was, now = old.get("split", {}), new.get("split", {})
     keys = [f"split.{key}" for key in ("hash", "weights", "column", "dates") if was.get(key) != now.get(key)]
     places = [
