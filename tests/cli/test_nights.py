@@ -46,7 +46,7 @@ def test_nights(nightly):
     report = json.loads(blocked.stdout)
     assert blocked.returncode == 3
     assert "2024-01-04 is blocked" in blocked.stderr
-    assert report["partitions"] == {"converted": 1, "reused": 2, "blocked": ["2024-01-04"]}
+    assert report["partitions"] == {"converted": 1, "reused": 2, "blocked": ["2024-01-04"], "waiting": []}
     assert report["rows"] == {
         "read": 30,
         "written": 30,

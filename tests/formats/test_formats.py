@@ -67,7 +67,7 @@ def test_unchanged_sources_publish_nothing_also_after_recover_and_gc(name):
 @pytest.mark.heavy
 def test_new_rows_join_the_old_under_the_same_ids_and_splits(expected):
     Path("orders/5.csv").write_text("at,id,amount,city,note\n2024-01-05T12:00:00,500,5,Oslo,new\n")
-    assert run("orders")["partitions"] == {"converted": 1, "reused": 3, "blocked": ["2024-01-04"]}
+    assert run("orders")["partitions"] == {"converted": 1, "reused": 3, "blocked": ["2024-01-04"], "waiting": []}
     restaged = shardline.run("orders.yaml", root="store", start="2024-01-01", end="2024-01-05")
     assert (len(restaged["ingest"]["staged"]), restaged["published"]) == (4, False)
     assert shardline.run("orders.yaml", root="store", refit=True)["refit"]

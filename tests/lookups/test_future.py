@@ -144,8 +144,9 @@ def test_times_without_a_zone_beside_ours_with_one_are_refused_until_it_is_named
     assert problem.endswith("Give the lookup `timezone: UTC` or `timezone: Asia/Tokyo`.")
     assert project.staged() == []
     assert values(declare(project, kind, partition=tokyo, timezone="UTC")) == [1]
-    ours(project, "2024-01-01T03:00")
-    assert values(declare(project, kind, partition=tokyo)) == [1]
+    ours(project, "2024-01-01T12:00")
+    project.ingest()
+    assert values(declare(project, kind, partition=tokyo)) == [2]
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])

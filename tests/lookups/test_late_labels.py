@@ -195,7 +195,7 @@ def test_hash_all_keeps_to_the_first_releases_source_columns(project):
     with pytest.raises(UsageError, match=r"split\.hash: .* column 'x', which is no longer in `columns`"):
         project.declare({"id": "int", "y": "int"}).run()
     project.declare({"id": "int", "x": "float", "y": "int"}, split={"hash": "all", "weights": {"train": 1, "test": 1}})
-    moving = "rows move between the splits, by split.weights and columns.x.type"
+    moving = "rows move between the splits, by split.weights, columns.x.type"
     assert any(change.startswith(moving) for change in project.plan()["model"]["changes"])
     project.run()
     assert any(change.startswith(moving) for change in api.diff("data@2", "data@3", project.location).model.changes)

@@ -119,11 +119,11 @@ def test_nothing_that_comes_later_changes_a_feature_and_all_equals_the_model(pro
             features = [name for name in FEATURES if name != "level" or user not in late]  # a late key fills its misses
             assert [found[number][name] for name in features] == [published[number][name] for name in features]
         published = found
-    assert all(any(row[name] for row in published.values()) for name in (*FEATURES, "banned", "loss"))
+    assert all(any(row[name] is not None for row in published.values()) for name in (*FEATURES, "banned", "loss"))
     project.gc()
     world.declare("double")
     assert world.found() == published
-    (project.root / "catalog.db").unlink()
+    (project.root / "catalog.sqlite").unlink()
     api.recover("data", project.location)
     assert project.ingest()["ingest"]["staged"] == []
     world.declare("int")

@@ -1,6 +1,7 @@
 """A table that is overwritten leaves the rows of earlier times alone."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -184,4 +185,4 @@ def test_a_night_adds_about_what_changed_besides_the_copy(project, monkeypatch):
         shop.night(day, *(f"u{n},{count}" for n, count in enumerate(orders)))
         sizes.append(sum(map(len, project.files().values())))
     copy = (project.folder / "drops/users/all.csv").stat().st_size
-    assert all(copy < later - earlier < 1.08 * copy for earlier, later in zip(sizes, sizes[1:], strict=False))
+    assert all(copy < later - earlier < 1.08 * copy for earlier, later in pairwise(sizes))

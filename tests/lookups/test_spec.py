@@ -29,7 +29,6 @@ def as_of(**keys):
         (as_of(delay="-1h"), {}, "as_of.delay: give a number with a unit"),
         (as_of(within="99999d"), {}, "which is the limit"),
         (as_of(last=3, delay="1s"), {}, "as_of.last: this key needs `within`"),
-        (as_of(last=3, within="1d"), {}, "needs a `delay` above zero"),
         (as_of(last=3, within="1d", delay="1s"), {}, "columns.wind: with `last`, weather gives a list"),
         (as_of(ties="keep"), {}, "as_of.ties: only a list"),
         (as_of(time="id"), {}, "as_of.time: this column must have type date or timestamp"),

@@ -40,7 +40,7 @@ def test_correcting_one_plane_converts_only_the_partitions_that_hold_it(trips, p
     file = trips.planes("P1,101", "P2,7", *PLANES[2:])
     report = project.run()
     assert (report["refit"], report["ingest"]["staged"]) == (False, ["2024-01-02"])
-    assert report["partitions"] == {"converted": 1, "reused": 2, "blocked": []}
+    assert report["partitions"] == {"converted": 1, "reused": 2, "blocked": [], "waiting": []}
     assert project.column("seats") == [101, 101, 7, 7, 103, 103]
     assert {names(project, f"2024-01-0{day}")["planes/all.csv"] for day in (1, 2, 3)} == {("planes", sha256(file))}
     assert names(project, "2024-01-01", "@1")["planes/all.csv"] != ("planes", sha256(file))
@@ -96,7 +96,7 @@ def test_gc_frees_a_tables_earlier_versions_and_recover_finds_the_rest(trips, pr
 def test_a_blocked_partition_keeps_its_values_and_the_drop_that_gave_them(trips, project):
     old = sha256(project.folder / "drops/planes/all.csv")
     trips.planes("P1,1", *PLANES[2:])
-    assert project.run()["partitions"] == {"converted": 1, "reused": 2, "blocked": ["2024-01-02"]}
+    assert project.run()["partitions"] == {"converted": 1, "reused": 2, "blocked": ["2024-01-02"], "waiting": []}
     project.gc()
     assert (project.dataset / f"sources/{old}").exists()
     assert [names(project, f"2024-01-0{day}")["planes/all.csv"][1] == old for day in (1, 2, 3)] == [False, True, False]

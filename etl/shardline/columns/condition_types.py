@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from shardline.columns.expression_syntax import Node, parse_expression
 from shardline.errors import UsageError
 
-_OF_SQL = {"BOOLEAN": "bool", "VARCHAR": "string", "DATE": "date"}
+_OF_LITERALS = {"BOOLEAN": "bool", "STRING": "string", "INTEGER": "double", "NUMERIC": "double"}
+_OF_CASTS = {"bool": "bool", "boolean": "bool", "varchar": "string", "text": "string", "date": "date", "bigint": "int"}
 _ORDERING = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN")
 _ARITHMETIC = ("+", "-", "*", "/", "//", "%", "abs", "round", "floor", "ceil")
 _TIME_PARTS = ("year", "month", "day", "hour", "weekday", "dayofweek")
@@ -21,6 +22,7 @@ def types_in(condition: str, declared: Callable[[str], str | None], place: str) 
     for node in nodes:
         operands = [
             *node.get("children", []),
+            *(argument["expression"] for argument in node.get("arguments", [])),
             *filter(None, map(node.get, ("left", "right", "input", "lower", "upper"))),
         ]
         open_names = [key for one in operands if (key := _column(one).casefold()) and not types[key]]
@@ -50,11 +52,11 @@ def _operand_type(node: Node, operands: list[Node], types: Mapping[str, str | No
 def _type_of(node: Node, types: Mapping[str, str | None]) -> str | None:
     if node["class"] == "FUNCTION":
         return "double" if node["function_name"] in _ARITHMETIC else None
-    if node["class"] not in ("CONSTANT", "CAST"):
+    if node["class"] == "CAST":
+        name = node["type_expr"]["type_name"].lower()
+        return "timestamp" if name.startswith(("timestamp", "datetime")) else _OF_CASTS.get(name, "double")
+    if node["class"] != "CONSTANT":
         return types.get(_column(node).casefold())
-    sql = node["cast_type"] if node["class"] == "CAST" else node["value"]["type"]
-    name = str((sql.get("type_info") or {}).get("name") or sql["id"]).upper()
-    if name == "NULL":
-        return None
-    # A whole number of more than 32 bits is taken for an id, which a double would round.
-    return "timestamp" if name.startswith("TIMESTAMP") else "int" if name == "BIGINT" else _OF_SQL.get(name, "double")
+    kind, text = node["literal"]["kind"], node["literal"]["text"]
+    # A whole number of ten digits or more is taken for an id, which a double would round.
+    return "int" if kind == "INTEGER" and len(text) > 9 else _OF_LITERALS.get(kind)

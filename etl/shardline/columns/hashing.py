@@ -50,7 +50,7 @@ def _hashes(array: pa.Array) -> Hashes:
         hashes = _mix(bits.view(np.uint64))
     else:
         numbers = array.cast(pa.int32()) if pa.types.is_date(array.type) else array
-        hashes = _mix(numbers.cast(pa.int64()).fill_null(0).to_numpy().view(np.uint64))
+        hashes = _mix(numbers.cast(pa.int64(), safe=False).fill_null(0).to_numpy().view(np.uint64))
     return np.where(mask_of(array.is_null()), _NULL, hashes) if array.null_count else hashes
 
 

@@ -33,7 +33,7 @@ def lookup_refusals(
         drops = [*_staying(source, known, accepted), *counting_drops(accepted.values())]
         if any(drop.fragments for drop in drops):
             with _loading(context, drops) as rows:
-                found = _losses(context, rows, known, accepted, allow_shrink=allow_shrink) or _conflicts(rows, accepted)
+                found = _conflicts(rows, accepted) or _losses(context, rows, known, accepted, allow_shrink=allow_shrink)
         else:
             found = dict.fromkeys(_emptied(source.spec, known, accepted), EMPTIED_LOOKUP)
         if not found:
