@@ -14,7 +14,7 @@ from benchmarks.alarms import alarms
 from benchmarks.builds import large, last_release, long_ledger, many_files, rivals, writing
 from benchmarks.growth import many_partitions, many_tokens, plan_memory
 from benchmarks.images import images
-from benchmarks.lookups import large_lookups, lookup_nights
+from benchmarks.lookups import large_lookups, lookup_nights, overwritten_lookup
 from benchmarks.measure import (
     NIGHTS,
     ROOT,
@@ -84,7 +84,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
     for group in (
         (writing, rivals, last_release, many_files, long_ledger),
         (ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
-        (reading, lists, images, large, large_lookups, lookup_nights, serving, tab, alarms),
+        (reading, lists, images, large, large_lookups, lookup_nights, overwritten_lookup, serving, tab, alarms),
     )
     for f in group
 }

@@ -87,3 +87,37 @@ def lookup_nights(folder: Path, times: int) -> Ratios:
             costs[length].append(cost := build(file))
             require(cost.printed["ingest"]["staged"] == [f"2014-01-{day:02d}"], "a night staged more than its day")
     return {"with lookups, one new day on 365 days against 30": compare_nights("one new day on {} days", costs)}
+
+
+def overwritten_lookup(folder: Path, times: int) -> Ratios:
+    """Each night brings 10,000 rows, and a table of a million users in which 1% have changed."""
+    heading("A night with an overwritten lookup of a million keys")
+    random, count = np.random.default_rng(0), 1_000_000
+    users = pc.binary_join_element_wise("user", pa.array(np.arange(count)).cast(pa.string()), "-")
+    orders, spent = random.integers(500, size=count), random.integers(10**6, size=count) / 100
+    spec = {
+        "name": "visits",
+        "source": {"kind": "csv", "path": "visits"},
+        "partition": {"column": "at"},
+        "lookups": {"users": {"source": {"kind": "csv", "path": "users.csv"}, "match": "user"}},
+        "columns": {name: {"type": kind, "role": "ignore"} for name, kind in (("at", "timestamp"), ("user", "string"))}
+        | {name: {"type": "float", "lookup": "users"} for name in ("orders", "spent")},
+    }
+    (file := folder / "visits.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+    (folder / "visits").mkdir()
+    costs, sizes = [], []
+    for day in range(6):
+        orders[random.choice(count, count // 100, replace=False)] += 1
+        pyarrow.csv.write_csv(pa.table({"user": users, "orders": orders, "spent": spent}), folder / "users.csv")
+        moments = _START + day * 86400 + random.integers(86400, size=10_000)
+        visits = pa.table({"at": moments, "user": users.take(random.integers(count, size=10_000))})
+        pyarrow.csv.write_csv(visits, folder / f"visits/{day}.csv")
+        costs.append(build(file))
+        require(len(costs[-1].printed["ingest"]["staged"]) == 1, "a night staged more than its day")
+        sizes.append(sum(one.stat().st_size for one in (folder / "store").rglob("*") if one.is_file()))
+    show("the first build", costs[0])
+    show("a night", median(costs[1:]))
+    copy, added = (folder / "users.csv").stat().st_size, (sizes[-1] - sizes[0]) / (len(sizes) - 1)
+    return {
+        "MB that a night adds to the store": f"{copy / 1e6:.1f} for the table's copy, and {(added - copy) / 1e6:.2f}"
+    }

@@ -23,9 +23,9 @@ source: {kind: csv, path: views/*.csv}
 partition: {column: viewed_at, grain: day}
 lookups:
   seen:                                     # the viewer's last 20 views, from the same log
-    source: {kind: csv, path: views/*.csv}
+    source: self
     match: [viewer]
-    as_of: {column: viewed_at, within: 14d, delay: 1s, last: 20, ties: keep}
+    as_of: {column: viewed_at, within: 14d, last: 20}
   films:
     source: {kind: csv, path: films.csv}
     match: [film]

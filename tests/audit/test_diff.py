@@ -31,12 +31,14 @@ def test_diff(history):
 def test_an_edit_that_keeps_the_transform_can_still_spoil_a_model(history):
     history.declare(COLUMNS | {"id": {"type": "int", "from": "x"}}, split={"hash": "all"}, refit="never")
     change = "id changes its meaning, by columns.id.from"
-    assert history.plan()["model"]["changes"] == [change]  # before an ingest, and after
+    moves = "rows move between the splits, by split.hash, columns.id.from, so a trained model may have seen the new "
+    moves += "test rows"
+    assert history.plan()["model"]["changes"] == [change, moves]  # before an ingest, and after
     history.ingest()
     assert "meanings CHANGE" in history.cli("plan", history.spec).stdout
     assert not history.run()["refit"]
     model = api.diff("data@3", "4", history.location).model
-    assert (model.compatible, model.can_read[:3], model.changes) == (False, "no:", [change])
+    assert (model.compatible, model.can_read[:3], model.changes) == (False, "no:", [change, moves])
 
 
 def test_an_inverted_label_a_reset_vocabulary_and_a_moved_boundary(project):

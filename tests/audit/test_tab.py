@@ -14,7 +14,7 @@ from shardline.spec import load_spec
 from tests.helpers import tab
 from tests.helpers.history import SCRIPT, deliver
 from tests.helpers.nights import Payments, payments
-from tests.helpers.project import DAILY
+from tests.helpers.project import AT_AND_ID, DAILY
 
 pytestmark = pytest.mark.heavy
 
@@ -178,3 +178,16 @@ def test_a_first_backfill_calls_no_day_unusual_against_one_and_a_blocked_one_com
     project.run()
     shown = tab.text(project)
     assert shown.index("2024-01-07 is blocked") < shown.index("2024-01-08 is unusual")
+
+
+def test_waiting_partitions_are_listed_and_are_no_problem(project):
+    for day in range(1, 6):
+        project.day(day)
+    project.declare(AT_AND_ID, partition=DAILY | {"wait": "2d"}).run()
+    shown = tab.text(project)
+    assert ("2024-01-04" in shown, "2024-01-05" in shown, "wait" in shown, "blocked" in shown) == (
+        True,
+        True,
+        True,
+        False,
+    )

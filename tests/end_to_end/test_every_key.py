@@ -36,6 +36,11 @@ IDS = {"id": {"type": "int"}, "x": {"type": "float"}}
 SIZES = {"columns.size": {"type": "int", "lookup": "l", "fill": 0}}
 PLAIN = SIZES | {"lookups.l": {"source": {"kind": "csv", "path": "sizes.csv"}, "match": {"id": "id"}}}
 TIMED = SIZES | {"lookups.l": {"source": {"kind": "csv", "path": "prices.csv"}, "as_of": {"column": "since"}}}
+LATER = TIMED | {
+    "columns.size.role": "label",
+    "lookups.l.as_of": None,
+    "lookups.l.after": {"column": "since", "within": "1d"},
+}
 HISTORY = TIMED | {
     "columns.size": {"type": "list[int]", "lookup": "l"},
     "lookups.l.as_of": {"column": "since", "within": "9d", "delay": "1s", "last": 2},
@@ -112,6 +117,8 @@ EDITS = {
     "Partitioning.start": (DAYS, {"partition.start": "2024-01-01"}),
     "Partitioning.end": (DAYS, {"partition.end": "2024-01-03"}),
     "Partitioning.lookback": (DAYS, {"partition.lookback": 1}, SAME),
+    "Partitioning.wait": ({}, {"partition.wait": "1d"}),
+    "Splitting.gap": ({"split.dates": {"test": "2024-01-03"}}, {"split.gap": "12h"}),
     "Splitting.hash": ({"split": {"hash": "id", "weights": {"train": 1, "test": 1}}}, {"split.hash": "x"}),
     "Splitting.weights": ({"split": {"hash": "id"}}, {"split.weights": {"train": 1, "validation": 2}}),
     "Splitting.column": ({"columns.part": {"type": "string", "role": "ignore"}}, {"split.column": "part"}),
@@ -165,10 +172,21 @@ EDITS = {
     ),
     "Lookup.max_unmatched": (PLAIN, {"lookups.l.max_unmatched": 0.1}),
     "Lookup.embed": (PLAIN, {"lookups.l.embed": True}),
-    "AsOf.column": (TIMED, {"lookups.l.as_of.column": "seen"}),
-    "AsOf.time": (TIMED | {"columns.sent": {"type": "timestamp", "role": "ignore"}}, {"lookups.l.as_of.time": "sent"}),
-    "AsOf.within": (TIMED, {"lookups.l.as_of.within": "12h"}),
-    "AsOf.delay": (TIMED, {"lookups.l.as_of.delay": "1d"}),
+    "Lookup.after": (LATER, {"lookups.l.after": None, "lookups.l.as_of": {"column": "since"}}),
+    "Lookup.on_change": (PLAIN, {"lookups.l.on_change": "rewrite"}, SAME),
+    "Lookup.where": (PLAIN, {"lookups.l.where": "x > 5"}),
+    "Lookup.key": (PLAIN, {"lookups.l.key": "since"}),
+    "Lookup.order_by": (PLAIN | {"lookups.l.key": "since"}, {"lookups.l.order_by": "size"}),
+    "Lookup.timezone": (TIMED, {"lookups.l.timezone": "Pacific/Honolulu"}),
+    "Timing.column": (TIMED, {"lookups.l.as_of.column": "seen"}),
+    "Timing.time": (
+        TIMED | {"columns.sent": {"type": "timestamp", "role": "ignore"}},
+        {"lookups.l.as_of.time": "sent"},
+    ),
+    "Timing.within": (TIMED, {"lookups.l.as_of.within": "12h"}),
+    "After.within": (LATER, {"lookups.l.after.within": "2d"}),
+    "AsOf.delay": (TIMED, {"lookups.l.as_of.delay": "0s"}),
+    "AsOf.known": (TIMED, {"lookups.l.as_of.known": "seen"}),
     "AsOf.last": (HISTORY, {"lookups.l.as_of.last": 3}),
     "AsOf.ties": (HISTORY, {"lookups.l.as_of.ties": "keep"}, SAME),
     "CellOptions.null_values": ({}, {"source.null_values": ["9"]}),

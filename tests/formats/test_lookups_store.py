@@ -59,17 +59,18 @@ def test_releases_read_as_they_did(expected):
     assert [name for name in newest if not api.verify(name, Caller(STORE), deep=True).ok] == []
 
 
-def test_unchanged_sources_stage_convert_and_publish_nothing_also_after_gc_and_recover(catalog):
+def test_unchanged_sources_are_staged_once_and_publish_nothing_also_after_gc_and_recover(catalog):
     assert not api.plan(load_spec("shop.yaml"), Caller(STORE), api.Dates(), api.RefitRequest()).publish
-    for _ in range(2):
+    for is_first in (True, False):  # the first run reads the times of the lookups by the present rules
         results = [run("shop"), run("wider", trial="try"), run("lake")]
         assert [(one["version"], one["published"], problems(one)) for one in results] == [
             (6, False, [TRUNCATED]),
             (2, False, [TRUNCATED]),
             (2, False, []),
         ]
-        assert [one["ingest"][key] for one in results for key in ("drops", "staged")] == [[]] * 6
-        assert results[0]["ingest"]["rejected"] == []
+        assert [one["ingest"]["drops"] for one in results] == [[]] * 3
+        assert [len(one["ingest"]["staged"]) for one in results] == [7 * is_first, 7 * is_first, 0]
+        assert results[0]["ingest"]["rejected"] == ["2024-03-08"] * is_first
         for name in ("shop", "try", "lake"):
             api.gc(name, STORE, keep=1, grace_days=0)
             api.recover(name, STORE)
@@ -86,7 +87,7 @@ def test_a_restage_converts_nothing_and_keeps_the_acceptance_and_the_last_good_r
 
 @pytest.mark.parametrize("catalog", ["sqlite", "postgres"], indirect=True)
 def test_what_only_the_old_catalog_knew_reaches_the_store_with_the_first_write(catalog):
-    assert not api.publish(load_spec("shop.yaml"), Caller(STORE), api.RefitRequest()).published
+    assert not run("shop")["published"]
     api.mark_announced("cut", STORE, [1])
     for name in ("shop", "cut"):
         api.recover(name, STORE)
@@ -110,3 +111,5 @@ def test_its_open_erasure_can_be_purged():
     assert traces("store", ["user18"])
     result = api.erase(load_spec("shop.yaml"), Caller(STORE), ["user"], ["user18"], purge=True)
     assert (result.holding, traces("store", ["user18", "user19"])) == ([], [])
+    assert api.verify("shop", Caller(STORE), deep=True).ok
+    assert run("shop", start="2024-03-01", end="2024-03-07")["partitions"]["blocked"] == ["2024-03-08"]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from shardline.errors import UsageError
+from shardline.reader import open_release
 from tests.helpers.lookups import KEY
 from tests.helpers.project import AT_AND_ID, DAILY
 
@@ -294,3 +295,24 @@ def test_a_refused_file_holds_back_only_the_days_that_it_may_reach_and_only_whil
     assert declare(project).ingest()["partitions"]["blocked"] == ["2024-01-02"]
     bad.unlink()
     assert values(project) == [1, 1]
+
+
+def test_no_history_is_published_without_a_refused_file_of_the_source(project):
+    declare(project, value=VALUE | {"from": "id"}, source="self", as_of={"column": "at"})
+    project.drop("1.csv", "at,id,user", "2024-01-01T10:00,1,u")
+    project.ingest()
+    project.drop("2.csv", "at,number,user", "2024-01-02T10:00,2,u")
+    project.drop("3.csv", "at,id,user", "2024-01-03T10:00,3,u")
+    assert (project.ingest()["partitions"]["blocked"], project.releasable("id")) == (["2024-01-03"], [1])
+    project.drop("2.csv", "at,id,user", "2024-01-02T10:00,2,u")
+    assert values(project) == [None, 1, 2]
+
+
+@pytest.mark.heavy
+def test_an_embedded_table_has_the_rows_that_count(project):
+    project.drop("t/a.csv", "user,v,version,open", "u,1,1,true", "u,2,2,true", "w,3,1,true", "w,4,2,false")
+    ours(project, "2024-01-01T12:00")
+    value = VALUE | {"role": "feature", "fill": -1}
+    declare(project, value=value, as_of=None, embed=True, key="user", order_by="version", where="open").run()
+    served = open_release(project.dataset).transform({"id": [1, 2], "user": ["u", "w"]})
+    assert served["v"].numpy().tolist() == [2, -1]

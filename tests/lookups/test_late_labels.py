@@ -3,7 +3,7 @@
 import io
 import random
 import sqlite3
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import pytest
 from PIL import Image
@@ -88,6 +88,39 @@ def test_a_feature_that_depends_on_later_rows_is_refused_before_anything_is_stor
     assert not project.dataset.exists()
 
 
+@pytest.mark.heavy
+def test_nor_may_preprocess_make_such_a_feature(project):
+    (project.folder / "own.py").write_text("def preprocessing_fn(raw): return {'told': raw['reason'] != ''}")
+    project.drop("disputes/a.csv", "id,on,reason", "1000,2024-01-02T00:00,fraud")
+    with_days(project, 4).declare(AT_AND_ID | DISPUTED, partition=DAILY, lookups={"disputes": DISPUTES})
+    with pytest.raises(UsageError, match=r"preprocess: told: this feature would see the future.* through reason"):
+        project.declare(preprocess="own.py").run()
+
+
+def test_a_warehouses_later_rows_are_read_as_they_come(project):
+    database = sqlite3.connect(project.folder / "w.db", isolation_level=None)
+    database.execute('create table disputes (id int, "on" text, reason text)')
+    database.execute("insert into disputes values (1000, '2024-01-03 09:00:00', 'stolen')")
+    source = {"kind": "sql", "url": f"sqlite:///{project.folder}/w.db", "table": "disputes"}
+    with_days(project, 4).declare(
+        AT_AND_ID | DISPUTED, partition=DAILY, lookups={"disputes": DISPUTES | {"source": source}}
+    )
+    project.ingest()
+    database.execute("insert into disputes values (2000, '2024-01-05 09:00:00', 'lost')")
+    project.day(5)
+    assert project.ingest()["problems"] == []
+    assert [row for row in project.staged("id", "reason") if row[1]] == [(1000, "stolen"), (2000, "lost")]
+
+
+def test_init_splits_timed_readings_by_date(project):
+    times = (datetime(2024, 1, 1) + timedelta(hours=n) for n in range(2400))
+    project.drop("a.csv", "taken_at,level", *(f"{time},{n % 97}.5" for n, time in enumerate(times)))
+    api.init(str(project.folder / "drops"), name="data", output=project.spec)
+    project.ingest()
+    splits = [split for _, split in project.staged("taken_at", "split")]
+    assert splits == ["train"] * 1920 + ["validation"] * 240 + ["test"] * 240
+
+
 def test_window_and_relative_dates_count_from_the_newest_partition_that_no_longer_waits(project):
     split = {"dates": {"validation": "-3d", "test": "-1d"}, "gap": "12h"}
     with_days(project, 12, partition=DAILY | {"wait": "2d"}, window=6, split=split).ingest()
@@ -123,7 +156,7 @@ def test_a_day_in_the_gap_is_judged_like_any_other(project):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("gap", ["1d", "36h"])
+@pytest.mark.parametrize("gap", ["1d", pytest.param("36h", marks=pytest.mark.system)])
 def test_a_day_moves_through_every_stage_unremarked_and_only_moved_days_are_converted(project, gap):
     generator, disputes = random.Random(gap), []
     split = {"dates": {"validation": "-6d", "test": "-2d"}, "gap": gap}

@@ -1,7 +1,7 @@
 """What expressions refer to, as DuckDB parses them, and so the order in which columns are computed."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
@@ -189,16 +189,20 @@ def only_for_labels(spec: Spec, lookup: str) -> list[str]:
     return sorted((labels - features).intersection(spec.looked_up(lookup)))
 
 
-def check_foresight(spec: Spec) -> None:
-    """Raises UsageError for a feature that depends on what comes after its row."""
+def check_foresight(spec: Spec, outputs: Mapping[str, list[str]] | None = None) -> None:
+    """Raises UsageError for a feature that depends on what comes after its row.
+
+    `outputs` has the columns of each feature that is no column itself, by its place in the spec.
+    """
     ahead = {name for name, lookup in spec.lookups.items() if lookup.after}
-    for name in (name for name, column in spec.columns.items() if ahead and column.role == "feature"):
-        for source in (one for one in columns_behind(spec, [name]) if spec.columns[one].lookup in ahead):
-            through = "" if source == name else f", through {source}"
+    columns = {f"columns.{name}": [name] for name, column in spec.columns.items() if column.role == "feature"}
+    for place, names in (outputs or columns).items() if ahead else ():
+        for source in (one for one in columns_behind(spec, names) if spec.columns[one].lookup in ahead):
+            through = "" if place == f"columns.{source}" else f", through {source}"
             raise UsageError(
-                f"{spec.file}: columns.{name}: this feature would see the future, since it depends on the `after` "
-                f"lookup {spec.columns[source].lookup}{through}. Give it `role: label`, `weight` or `ignore`, or look "
-                "it up with `as_of`."
+                f"{spec.file}: {place}: this feature would see the future, since it depends on the `after` "
+                f"lookup {spec.columns[source].lookup}{through}. Make it a label, a weight or an ignored column, or "
+                "look it up with `as_of`."
             )
 
 

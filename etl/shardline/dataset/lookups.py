@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from shardline.catalog.dataset import PartitionState
 from shardline.columns.lookup_tables import lookup_table
@@ -38,9 +39,11 @@ def lookup_states(
     refused = context.catalog.state.of("outcome").get("unread", {}) if spec.lookups else {}
     copies = {drop.sha256 for drops in delivered.values() for drop in drops} if spec.lookups else set()
     for name in spec.lookups:
+        unread = {label: (first, last) for label, (first, last) in refused.get(name, {}).items()}
         if (source := context.lookups.get(name)) is None:
             passed = _passed_drops(context, revocations, delivered, partitions)
-            states[name] = _own_state(context, lookup_table(spec, name).without_secrets(), delivered, passed)
+            own = _own_state(context, lookup_table(spec, name).without_secrets(), delivered, passed)
+            states[name] = replace(own, refused=unread)
             continue
         drops, _ = without_overwritten(source.spec, entries_of(context.of_lookup(name), ledger).values())
         unreadable = {drop.id: drop for drop in drops if drop.settings != source.settings(drop.name)}
@@ -52,7 +55,7 @@ def lookup_states(
             tombstones=revocations.of_lookup(name),
             history=history,
             newest=label_columns(spec, name) if history else [],
-            refused={label: (first, last) for label, (first, last) in refused.get(name, {}).items()},
+            refused=unread,
             shares_files=bool(source.spec.times) and any(drop.rows and drop.sha256 in copies for drop in drops),
             ordered=source.ordered,
         )

@@ -66,7 +66,7 @@ class Revocations:
         """Those of its drops, of its rows, and of the drops in which it may have looked values up."""
         found = [*self.of_drops(staging).values(), *([Revocation("erase")] if self.have_erased_from(staging) else [])]
         for name, join in staging.lookups.items() if self._tombstones else ():
-            if forgotten_within(own := self.of_lookup(name), join.reach) > join.forgotten:
+            if not join.own and forgotten_within(own := self.of_lookup(name), join.reach) > join.forgotten:
                 found.append(Revocation("forget", own[-1]))
             later = (drop for drop in self._tombstones if not drop.lookup and drop.recorded_at > staging.created_at)
             found += [Revocation("forget", drop) for drop in later if join.reaches_own(drop.fragments)]

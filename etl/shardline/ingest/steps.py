@@ -12,7 +12,7 @@ from shardline.dataset.status import load_status
 from shardline.formats.manifest import Rows
 from shardline.gate.approvals import Approvals
 from shardline.ingest.extract.sync import Wanted
-from shardline.ingest.extract.tables import ExtractResult, sync_tables
+from shardline.ingest.extract.tables import ExtractResult, recut_lookups, sync_tables
 from shardline.ingest.periods import CatchUp, Dates, Interval, catch_up, windows_in
 from shardline.ingest.stage.due import stage_due_partitions
 from shardline.results import Findings, RunResult, optional
@@ -116,6 +116,7 @@ def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals
 
 def restage(context: RunContext, notes: Sequence[str] = ()) -> IngestResult:
     """Stages what is due, without reading any source. The `notes` come first in the result."""
+    recut_lookups(context)
     nothing_new = ExtractResult(dataset=context.spec.name, partitions=None, drops=[], findings=Findings(list(notes)))
     return validate(context, nothing_new, Approvals())
 

@@ -140,6 +140,12 @@ class TableSync:
         if context.table_spec.images:
             self._index_images()
 
+    def recut(self) -> None:
+        """In place of `read` and `finish`: parses again the copies that were cut by other rules, and asks no source."""
+        with self._ledger.in_bulk():
+            self._read_outdated_copies()
+        self._admit_lookup_drops()
+
     def finish(self) -> None:
         """Sees to the files that have gone, and retires the drops of other origins that the present ones replace."""
         context, ledger = self._context, self._ledger
@@ -177,10 +183,9 @@ class TableSync:
     def _release(self) -> None:
         """Enters the held drops along with the rows that they replace, so that no run sees only the former."""
         context, earlier = self._context, list[Drop]()
-        before, after = (
-            without_overwritten(context.table_spec, some.values())[0] for some in (self._before, self._ledger.known)
-        )
-        if self._remembers and before and [(d.name, d.sha256) for d in before] != [(d.name, d.sha256) for d in after]:
+        ledgers = (self._before, self._ledger.known) if self._remembers else ({}, {})
+        before, after = (without_overwritten(context.table_spec, some.values())[0] for some in ledgers)
+        if before and [(d.name, d.sha256) for d in before] != [(d.name, d.sha256) for d in after]:
             from shardline.ingest.extract.history import remember_changes  # Arrow, which an idle run does without
 
             earlier, notes = remember_changes(context, before, after)

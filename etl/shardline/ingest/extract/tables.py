@@ -11,7 +11,7 @@ from shardline.dataset.status import load_status
 from shardline.errors import RetryableError
 from shardline.ingest.extract.ledger import gone_drops
 from shardline.ingest.extract.sync import TableSync, Wanted, outdated_drops
-from shardline.lookups.state import EVERYTHING, Reach
+from shardline.lookups.state import EVERYTHING, Reach, micros_at
 from shardline.results import Findings, RunResult
 from shardline.sources import open_source
 from shardline.spec import Partitioning
@@ -97,10 +97,7 @@ def sync_tables(context: RunContext, wanted: Wanted) -> ExtractResult:
         prefix = f"in the lookup {table.lookup}, " if table.lookup else ""
         refused = {_label(table, name): Message(prefix, reason) for name, reason in sync.refused.items()}
         findings = Findings(findings.notes + notes, findings.refused | refused | findings.refused)
-        if table.lookup and sync.refused:
-            unread[table.lookup] = {
-                _label(table, name): sync.refused_times.get(name, EVERYTHING) for name in sync.refused
-            }
+        unread |= _unread(table, sync)
     context.dataset.update_state("outcome", {"unread": json.loads(json.dumps(unread)) or None})
     _retire_second_copies(context)
     return ExtractResult(
@@ -109,6 +106,27 @@ def sync_tables(context: RunContext, wanted: Wanted) -> ExtractResult:
         drops=list(dict.fromkeys(changed)),
         findings=findings,
     )
+
+
+def recut_lookups(context: RunContext) -> None:
+    """Brings the lookups' stored drops under the present rules."""
+    for table in map(context.of_lookup, context.lookups):
+        with table.store.scratch() as scratch:
+            TableSync(table, Wanted([]), scratch).recut()
+
+
+def _unread(table: RunContext, sync: TableSync) -> dict[str, dict[str, Reach]]:
+    """For each lookup, the refused drops whose rows it lacks, with the times that each may hold."""
+    if table.lookup:
+        times = {_label(table, name): sync.refused_times.get(name, EVERYTHING) for name in sync.refused}
+        return {table.lookup: times} if times else {}
+    own, partitioning = table.spec.lookups.keys() - table.lookups.keys(), table.spec.partition
+    known = known_drops(table) if own and sync.refused else {}
+    # A lookup of the dataset's own rows has a file's last good rows, as the dataset does.
+    lacking = (name for name in sync.refused if name not in known or known[name].state != "active")
+    windows = {name: partitioning and partitioning.window_named(name) for name in lacking}
+    times = {name: (micros_at(one.start), micros_at(one.end)) if one else EVERYTHING for name, one in windows.items()}
+    return dict.fromkeys(own, times) if times else {}
 
 
 def _all_syncs(context: RunContext, wanted: Wanted) -> Iterator[tuple[RunContext, TableSync]]:

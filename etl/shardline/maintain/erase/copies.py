@@ -142,6 +142,12 @@ class _Readers:
         for table in self._tables(drop):
             if table.origin == drop.origin and table.source.settings(drop.name) == drop.settings:
                 return table
+        # An earlier version cut it by other rules. Its own run's spec still tells how to read its cells.
+        for run in self._context.catalog.history.runs([drop.run]).values():
+            for table in (
+                table for table in self._tables_under(run.spec) if drop.lookup and table.origin == drop.origin
+            ):
+                return table
         raise DataError("the spec that it was read with is not known. Run with a spec under which it can be read.")
 
     def _tables(self, drop: Drop) -> Iterator[RunContext]:

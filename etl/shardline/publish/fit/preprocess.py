@@ -12,6 +12,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tensorflow_transform import impl_helper
 
+from shardline.columns.expression_syntax import check_foresight
 from shardline.errors import ShardlineError, UsageError, suggest
 from shardline.formats.manifest import TARGETS, Feature
 from shardline.publish.fit.builtins import without_null_ints
@@ -75,6 +76,8 @@ class Preprocess:
             roles = {spec.columns[source].role for source in needs[name]}
             shape = [None] if isinstance(tensor, tf.RaggedTensor) else tensor.shape.as_list()[1:]
             features[name] = Feature(tensor.dtype.name, shape, next((r for r in TARGETS if r in roles), "feature"))
+            if features[name].role == "feature":
+                check_foresight(spec, {f"preprocess: {name}": needs[name]})
         analyzes = graph.get_collection(tft.analyzer_nodes.TENSOR_REPLACEMENTS)
         return features, needs, sorted(tft.get_analyze_input_columns(self, specs)) if analyzes else []
 
