@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import yaml
 
-from benchmarks.measure import NIGHTS, ROOT, Cost, Ratios, build, compare_nights, heading, require, show
+from benchmarks.measure import NIGHTS, ROOT, Cost, Ratios, build, compare_nights, heading, median, require, show
 from examples.flights_data import daily_flights, write_all_drops
 
 _START = np.datetime64("2024-01-01", "s")

@@ -185,9 +185,5 @@ def test_waiting_partitions_are_listed_and_are_no_problem(project):
         project.day(day)
     project.declare(AT_AND_ID, partition=DAILY | {"wait": "2d"}).run()
     shown = tab.text(project)
-    assert ("2024-01-04" in shown, "2024-01-05" in shown, "wait" in shown, "blocked" in shown) == (
-        True,
-        True,
-        True,
-        False,
-    )
+    assert "Nothing is blocked, missing or unusual\n2 partitions wait for labels" in shown
+    assert "\n2024-01-04, 2024-01-05\n" in shown
