@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks import tables
+from benchmarks.aggregates import aggregate_nights, aggregates, one_key
 from benchmarks.alarms import alarms
 from benchmarks.builds import large, last_release, long_ledger, many_files, rivals, writing
 from benchmarks.growth import many_partitions, many_tokens, plan_memory
@@ -85,6 +86,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
         (writing, rivals, last_release, many_files, long_ledger),
         (ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
         (reading, lists, images, large, large_lookups, lookup_nights, overwritten_lookup, serving, tab, alarms),
+        (aggregates, aggregate_nights, one_key),
     )
     for f in group
 }

@@ -5,13 +5,14 @@ Public: the names in `__all__` here, in `shardline.errors`, `shardline.reader`, 
 """
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 __version__ = "0.1.0"
-__all__ = ["run"]
+__all__ = ["apply", "run"]
 
 
 def run(
@@ -49,3 +50,17 @@ def run(
     accepted = [accept] if isinstance(accept, str) else accept
     loaded = loaded.with_runner(runner, beam_options)
     return api.run(loaded, caller, dates, request, allow_shrink=allow_shrink, accept=accepted, trial=trial).as_json()
+
+
+def apply(reference: str, rows: Any, *, root: str | os.PathLike[str] | None = None, catalog: str | None = None) -> Any:
+    """Gives new rows their features and ids, as `shardline apply` does, and returns them as an Arrow table.
+
+    `reference` is `NAME`, `NAME@VERSION` or `NAME@TAG`. `rows` is a DataFrame, an Arrow table or a dict of arrays, with
+    the source's columns. Labels may be absent. A bad row raises a `shardline.errors.DataError`.
+    """
+    from shardline import api
+
+    table, notes = api.apply_to_table(reference, rows, api.Caller(api.Location(root, catalog)))
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return table

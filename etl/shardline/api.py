@@ -42,6 +42,8 @@ from shardline.telemetry.progress import quiet_libraries
 from shardline.wording import Message
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from shardline.audit.diff import DiffResult as DiffResult
     from shardline.audit.file_lineage import FileLineageResult as FileLineageResult
     from shardline.audit.inspect import InspectResult as InspectResult
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from shardline.maintain.recover import RecoverResult as RecoverResult
     from shardline.maintain.tag import TagResult as TagResult
     from shardline.maintain.verify import VerifyResult as VerifyResult
+    from shardline.offline.output import WrittenResult as WrittenResult
     from shardline.publish.rollback.steps import RollbackResult as RollbackResult
     from shardline.scaffold.writing import InitResult as InitResult
 
@@ -262,6 +265,50 @@ def report(reference: str, location: Location, output: Path | None, data_docs: P
 
     with open_named(reference, location) as dataset:
         return write_report(dataset, release_of(dataset, reference), output, data_docs)
+
+
+# Features and rows as Parquet
+
+
+def apply(reference: str, files: Sequence[str], caller: Caller, output: str) -> "WrittenResult":
+    from shardline.offline.apply import Applier
+    from shardline.offline.features import open_for_features
+    from shardline.offline.output import WrittenResult, write_parquet
+
+    with open_for_features(reference, "apply", caller) as release:
+        applier = Applier(release)
+        rows = write_parquet(output, applier.schema, applier.apply(files))
+        name, version = release.context.dataset.name, release.manifest.version
+        return WrittenResult(name, version, output, rows, applier.schema.names, release.notes)
+
+
+def apply_to_table(reference: str, rows: Any, caller: Caller) -> "tuple[pa.Table, list[str]]":
+    """With the notes."""
+    import pyarrow as pa
+
+    from shardline.offline.apply import Applier
+    from shardline.offline.features import open_for_features
+
+    with open_for_features(reference, "apply", caller) as release:
+        applier = Applier(release)
+        return pa.concat_tables([applier.schema.empty_table(), *applier.apply([rows])]), release.notes
+
+
+def snapshot(reference: str, caller: Caller, lookup: str, at: str | None, output: str) -> "WrittenResult":
+    from shardline.offline.features import open_for_features
+    from shardline.offline.snapshot import write_snapshot
+
+    with open_for_features(reference, "snapshot", caller) as release:
+        return write_snapshot(release, lookup, at, output)
+
+
+def dump(
+    reference: str, location: Location, output: str, *, raw: bool = False, split: str | None = None
+) -> "WrittenResult":
+    from shardline.offline.dump import dump_release
+
+    with open_named(reference, location) as dataset:
+        return dump_release(dataset, release_of(dataset, reference), output, raw=raw, split=split)
 
 
 # What Airflow's tab and logs show

@@ -272,6 +272,7 @@ def _model_verdict(old: FittedTransform, new: FittedTransform, found: FeatureCha
         name not in new.features
         or (feature.dtype, feature.shape) != (new.features[name].dtype, new.features[name].shape)
         for name, feature in old.features.items()
+        if feature.role != "id"
     )
     fitted = [name for name in new.recipe.written if new.recipe.columns[name].get("transform") in FITTED]
     kept = [name for name in old.recipe.written if name in fitted]

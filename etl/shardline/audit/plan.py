@@ -1,14 +1,9 @@
 """Tells what a run would do. Its ingest is rehearsed, on a scratch copy, where that is cheap."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
-from shardline.catalog import open_database
-from shardline.dataset.dataset import Dataset
-from shardline.dataset.runs import RunContext, RunWriter, open_workers
+from shardline.dataset.rehearsal import rehearsal
+from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus, load_status
 from shardline.gate.approvals import Approvals
 from shardline.ingest import steps as ingest_steps
@@ -22,8 +17,6 @@ from shardline.publish.plan.load import load_inputs
 from shardline.publish.recipe import column_settings
 from shardline.results import Findings
 from shardline.spec import Spec
-from shardline.spec.runner import Runner
-from shardline.store.local import OverlayStore
 
 REHEARSED_BYTES = 256_000_000
 
@@ -59,7 +52,7 @@ def plan_run(
         note = f"The ingest was not rehearsed, since {obstacle} What it stages may add to this plan."
         notes = [*findings.notes, *_unserved(context.spec), note]
         return explained(context, due, replace(findings, notes=notes), exact=False)
-    with _rehearsal(context) as copy:
+    with rehearsal(context) as copy:
         extracted = ingest_steps.extract(copy, dates, allow_shrink=approvals.allow_shrink)
         unstaged = load_status(copy, now).partitions
         ingested = ingest_steps.validate(copy, extracted, approvals)
@@ -128,16 +121,3 @@ def _bytes_to_read(
 
 def _timeless(spec: Spec) -> list[str]:
     return [name for name, lookup in spec.lookups.items() if not lookup.timing]
-
-
-@contextmanager
-def _rehearsal(context: RunContext) -> Iterator[RunContext]:
-    """The same run on a copy of the catalog in memory, and a store whose writes are thrown away."""
-    with tempfile.TemporaryDirectory(prefix="shardline-") as folder, open_database(None, create=False) as database:
-        store = OverlayStore(context.store, Path(folder))
-        dataset = Dataset(context.dataset.name, store, context.catalog.copy_to(database))
-        writer = RunWriter(store, context.run, context.writer.document)
-        # A cluster cannot reach the scratch folder, and a plan should cost nothing there.
-        runner = context.spec.runner if context.spec.runner.in_process else Runner()
-        with open_workers(dataset, runner, context.progress, context.run) as workers:
-            yield replace(context, dataset=dataset, writer=writer, workers=workers)

@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from shardline import __version__
-from shardline.cli import audit, build, init, maintain
+from shardline.cli import audit, build, init, maintain, offline
 
 
 def _with_bare_flags(parameters: list[Any]) -> list[Any]:
@@ -37,7 +37,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_PANELS = {"Build": init.COMMANDS + build.COMMANDS, "Look": audit.COMMANDS, "Maintain": maintain.COMMANDS}
+_PANELS = {
+    "Build": init.COMMANDS + build.COMMANDS,
+    "Use": offline.COMMANDS,
+    "Look": audit.COMMANDS,
+    "Maintain": maintain.COMMANDS,
+}
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(cls=_Command, rich_help_panel=panel)(command)

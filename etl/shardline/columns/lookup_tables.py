@@ -7,7 +7,7 @@ from typing import Any
 from shardline.errors import UsageError
 from shardline.formats.values import FLOATS, TIMES, USABLE_YEARS
 from shardline.spec.base import PARSE
-from shardline.spec.column import Column, source_names
+from shardline.spec.column import OF_NUMBERS, Column, source_names
 from shardline.spec.dataset import Spec
 from shardline.spec.lookup import OwnSource
 from shardline.spec.settings import TableSpec
@@ -15,6 +15,7 @@ from shardline.spec.source import CellOptions, SourceSection, SqlSource
 from shardline.spec.windows import Partitioning
 
 _WHEN_WHOLE = {"settle", "marker", "mirror", "append"}
+_INPUT_TYPES = ("int", "double", "string")
 _NUMBERS = ("int", *FLOATS)
 
 
@@ -28,6 +29,7 @@ def lookup_table(spec: Spec, name: str) -> TableSpec:
         grain = spec.partition.grain if spec.partition else "year"
         times = Partitioning(column=columns.declare(lookup.timing.column, "timestamp"), grain=grain, timezone=zone)
         known = lookup.known and columns.declare(lookup.known, "timestamp")
+    inputs, matched = columns.of_aggregates(), sorted(spec.matched(name))
     named = columns.in_condition(lookup.where) if lookup.where else {}
     key, order_by = [columns.called(one) for one in lookup.key], [columns.called(one) for one in lookup.order_by]
     repeats_source = bool(lookup.timing) and _names_the_source(spec, lookup.source)
@@ -44,8 +46,9 @@ def lookup_table(spec: Spec, name: str) -> TableSpec:
         lookup=name,
         keys=keys,
         times=times,
-        values=sorted(spec.looked_up(name)),
-        keeps_ties=keeps_ties or repeats_source or bool(key and lookup.last),
+        values=list(dict.fromkeys([*matched, *sorted(inputs.values())])),
+        inputs=inputs,
+        keeps_ties=keeps_ties or repeats_source or bool(key and lookup.last) or bool(spec.aggregated(name)),
         timezone=zone,
         dates_end=lookup.has_dates_at_their_end,
         known=known,
@@ -61,13 +64,25 @@ def lookup_table(spec: Spec, name: str) -> TableSpec:
     return table
 
 
+def judged_columns(spec: Spec) -> dict[str, Column]:
+    """Those that are checked for anomalies: what a model gets, and the dataset's own numbers that it gets summed up."""
+    tables = (lookup_table(spec, name) for name in spec.lookups if spec.aggregated(name))
+    summed = {
+        table.own[own]
+        for table in tables
+        for name, own in table.inputs.items()
+        if table.own and spec.columns[name].aggregate in OF_NUMBERS
+    }
+    return {name: one for name, one in spec.columns.items() if one.role not in ("id", "ignore") or name in summed}
+
+
 class _Columns:
     """The looked-up columns, under their names in the spec, and the others that the lookup's keys name."""
 
     def __init__(self, spec: Spec, name: str) -> None:
         self._spec, self._name, self._lookup = spec, name, spec.lookups[name]
         self._is_own = isinstance(self._lookup.source, OwnSource)
-        self.declared = {key: _as_delivered(one, self._lookup.last) for key, one in spec.looked_up(name).items()}
+        self.declared = {key: _as_delivered(one, self._lookup.last) for key, one in spec.matched(name).items()}
         self.untyped: set[str] = set()
 
     def declare(self, theirs: str, kind: str) -> str:
@@ -86,6 +101,23 @@ class _Columns:
             self.untyped.add(added := self.declare(theirs, "string"))
             return added
         return self.declare(theirs, kind)
+
+    def of_aggregates(self) -> dict[str, str]:
+        """The column that each reads. An undeclared one is an int or a double if any needs a number, or else text."""
+        aggregates, found = self._spec.aggregated(self._name), {}
+        for name, column in sorted(aggregates.items(), key=lambda pair: _INPUT_TYPES.index(_input_type(pair[1]))):
+            if column.reads_no_column:
+                continue
+            theirs, wanted = source_names(name, column)[0], _input_type(column)
+            found[name] = self.called(theirs, wanted)
+            given = self.declared[found[name]].type
+            if wanted != "string" and given not in ("int", "bool", *(FLOATS if wanted == "double" else ())):
+                cure = "Declare the aggregate a float." if given in FLOATS else "Name a number in `from`."
+                raise UsageError(
+                    f"{self._spec.file}: columns.{name}: `aggregate: {column.aggregate}` cannot make a number of type "
+                    f"{column.type} from {theirs!r}, which has type {given}. {cure}"
+                )
+        return found
 
     def in_condition(self, condition: str) -> dict[str, str]:
         from shardline.columns.condition_types import types_in  # DuckDB, which other specs do without
@@ -149,6 +181,10 @@ class _Columns:
         return own
 
 
+def _input_type(aggregate: Column) -> str:
+    return "string" if aggregate.aggregate not in OF_NUMBERS else "int" if aggregate.type == "int" else "double"
+
+
 def gives_the_same(ours: Column, theirs: Column) -> bool:
     """Whether the values of one column are those that another would read from the same cells, but for a cast."""
     types = {ours.type, theirs.type}
@@ -181,7 +217,7 @@ def _reading_windows(spec: Spec, name: str, times: Partitioning | None) -> Parti
     lookup, partition = spec.lookups[name], spec.partition
     if not (isinstance(lookup.source, SqlSource) and lookup.timing and partition and times):
         return None
-    if lookup.timing.within is None or spec.time_of(name) != partition.column:
+    if spec.reach_of(name) is None or spec.time_of(name) != partition.column:
         return None
     # A longer window would be read again, and lose rows, after a warehouse has purged its first days.
     grain = "hour" if partition.grain == "hour" else "day"

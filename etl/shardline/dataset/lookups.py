@@ -126,6 +126,12 @@ def _own_state(
     )
 
 
+def with_own_rows(context: RunContext, state: LookupState, drop: Drop) -> LookupState:
+    """A lookup of the dataset's own rows, with those of a drop that the ledger lacks."""
+    added = _own_state(context, state.table, {name: [drop] for name in drop.fragments}, {})
+    return replace(state, drops=[*state.drops, *added.drops])
+
+
 def check_embeddable(spec: Spec, lookups: Mapping[str, LookupState]) -> None:
     for name, state in lookups.items():
         if spec.lookups[name].embed and (state.rows > MAX_EMBEDDED_ROWS or state.bytes > MAX_EMBEDDED_BYTES):

@@ -16,7 +16,7 @@ SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 Layout = Literal["examples", "packed"]
 Compression = Literal["gzip", "zlib", "none"]
 Content = Literal["image", "pixel_values", "boxes", "per_box"]
-Role = Literal["feature", "label", "weight"]
+Role = Literal["feature", "label", "weight", "id"]
 TARGETS: tuple[Role, ...] = ("label", "weight")
 """The roles that go to the loss, and are no input of the model."""
 

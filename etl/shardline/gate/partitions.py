@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
 
-from shardline.columns.expression_syntax import lookups_behind
+from shardline.columns.expression_syntax import columns_behind, lookups_behind
 from shardline.dataset.status import PartitionStatus, is_blocking
 from shardline.gate.approvals import Approvals, is_like
 from shardline.gate.drops import RAISE_THE_LIMIT, over_limit
 from shardline.gate.files import overwritten, repeats, replaced, ruined_files
 from shardline.gate.history import PartitionHistory
 from shardline.gate.rollbacks import still_rolled_back
-from shardline.lookups.state import LookupState, reached_drops, refused_within
+from shardline.lookups.state import LookupState, micros_at, reached_drops, refused_within
 from shardline.profiles.anomalies import FEWEST_PEERS, Comparison
 from shardline.profiles.severe import SevereComparison, biased_quarantine, respelled_class
 from shardline.profiles.sketches import ColumnSketch
@@ -91,7 +91,7 @@ def admit(
             anomalies += [one for one in ruined_files(spec, status, history) if one.column not in named]
     # Rows that were let through once stay, whatever an edit of the spec or a revocation makes of them.
     for anomaly in anomalies:
-        can_block = is_blocking(spec, anomaly) and not is_same
+        can_block = is_blocking(spec, anomaly) and not is_same and not _is_from_own_rows(spec, anomaly, history)
         is_new = can_block and (history.has_new_rows() or _is_from_changed_lookup(spec, status, staging, anomaly))
         findings.append(judged(anomaly, blocks=is_new))
     return findings
@@ -190,7 +190,10 @@ def _odd_columns(spec: Spec, status: PartitionStatus, staging: Staging, history:
     were_odd = {finding.column for finding in good.findings if not finding.accepted} if good else set()
     few_keys = {name for name, join in staging.lookups.items() if join.few_keys}
     for name, own in history.sketches(staging).items():
-        column, usual = spec.columns[name], _usual(name, others)
+        if _is_warming_up(spec, name, staging, history):
+            continue
+        whole = [(peer, sketches) for peer, sketches in others if not _is_warming_up(spec, name, peer, history)]
+        column, usual = spec.columns[name], _usual(name, whole)
         shared = bool(few_keys) and column.role != "label" and not few_keys.isdisjoint(lookups_behind(spec, name))
         comparisons = [Comparison(name, column, own, usual, unended=not status.ended, shared=shared)]
         if good and name in before and name not in were_odd:
@@ -218,6 +221,24 @@ def _odd_classes(spec: Spec, status: PartitionStatus, staging: Staging, history:
             found = respelled_class(name, own.tokens.counts, {*history.classes[name], *usual})
         if found:
             yield found
+
+
+def _is_warming_up(spec: Spec, column: str, staging: Staging, history: PartitionHistory) -> bool:
+    """Whether the column has an aggregate whose window begins before the lookup's first row, so that it still grows."""
+    window = spec.partition.window_named(staging.partition) if spec.partition and spec.lookups else None
+    for one in (spec.columns[name] for name in (columns_behind(spec, [column]) if window else ())):
+        if window and one.aggregate and one.lookup and (as_of := spec.lookups[one.lookup].as_of):
+            start = micros_at(window.start) - as_of.delay_micros - spec.lookups[one.lookup].window_of(one)
+            if start < history.lookups[one.lookup].first_time:
+                return True
+    return False
+
+
+def _is_from_own_rows(spec: Spec, anomaly: Finding, history: PartitionHistory) -> bool:
+    """Such a feature blocks nothing. The rows that it comes from are judged themselves, and leave it if they fail."""
+    if anomaly.column not in spec.columns or spec.columns[anomaly.column].role == "label":
+        return False
+    return any(history.lookups[name].table.own for name in lookups_behind(spec, anomaly.column))
 
 
 def _is_odd(peer: Staging, column: str) -> bool:

@@ -12,7 +12,7 @@ from shardline.dataset.status import load_status
 from shardline.formats.manifest import Rows
 from shardline.gate.approvals import Approvals
 from shardline.ingest.extract.sync import Wanted
-from shardline.ingest.extract.tables import ExtractResult, recut_lookups, sync_tables
+from shardline.ingest.extract.tables import ExtractResult, recut, sync_tables
 from shardline.ingest.periods import CatchUp, Dates, Interval, catch_up, windows_in
 from shardline.ingest.stage.due import stage_due_partitions
 from shardline.results import Findings, RunResult, optional
@@ -116,7 +116,7 @@ def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals
 
 def restage(context: RunContext, notes: Sequence[str] = ()) -> IngestResult:
     """Stages what is due, without reading any source. The `notes` come first in the result."""
-    recut_lookups(context)
+    recut(context.tables[1:])
     nothing_new = ExtractResult(dataset=context.spec.name, partitions=None, drops=[], findings=Findings(list(notes)))
     return validate(context, nothing_new, Approvals())
 
@@ -150,12 +150,12 @@ def validate_scheduled(
 
 
 def _unmatched_notes(spec: Spec, summary: IngestSummary) -> list[str]:
-    """That nothing follows a row is a label like any other."""
+    """That nothing follows a row, or lies in its window, is a value like any other."""
     read = summary.rows.read
     return [
         f"Lookup {name}: {count:,} of {counted(read, 'row')} ({count / read:.1%}) found no match."
         for name, count in (summary.unmatched or {}).items()
-        if count and not spec.lookups[name].after
+        if count and not (spec.lookups[name].after or spec.aggregated(name))
     ]
 
 

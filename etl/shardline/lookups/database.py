@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -26,9 +27,12 @@ class LookupDatabase:
         self._names = (f"table{number}" for number in count())
 
     @cached_property
+    def folder(self) -> Path:
+        return self._open.enter_context(self.store.scratch())
+
+    @cached_property
     def engine(self) -> duckdb.DuckDBPyConnection:
-        folder = self._open.enter_context(self.store.scratch())
-        settings = {"memory_limit": MEMORY, "temp_directory": str(folder / "spill")}
+        settings = {"memory_limit": MEMORY, "temp_directory": str(self.folder / "spill")}
         return self._open.enter_context(open_engine("UTC", preserve_insertion_order="false", **settings))
 
     def close(self) -> None:
@@ -54,14 +58,24 @@ class LookupDatabase:
             self.engine.unregister(name)
 
     def query(self, text: str, *parameters: object) -> pa.Table:
-        try:
+        with _worded_faults():
             return self.engine.execute(text, parameters).to_arrow_table()
-        except duckdb.IOException as error:
-            raise RetryableError(
-                f"A lookup could not spill to disk ({error}). Free some space, and run again."
-            ) from None
-        except duckdb.OutOfMemoryException:
-            raise DataError(
-                f"A lookup does not fit its {MEMORY} of memory and the free disk. Look up fewer or smaller columns, "
-                "or free some space."
-            ) from None
+
+    @contextmanager
+    def streaming(self, text: str, rows: int) -> Iterator[pa.RecordBatchReader]:
+        """A result in batches. No other query may run meanwhile."""
+        with _worded_faults():
+            yield self.engine.execute(text).to_arrow_reader(rows)
+
+
+@contextmanager
+def _worded_faults() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.IOException as error:
+        raise RetryableError(f"A lookup could not spill to disk ({error}). Free some space, and run again.") from None
+    except duckdb.OutOfMemoryException:
+        raise DataError(
+            f"A lookup does not fit its {MEMORY} of memory and the free disk. Look up fewer or smaller columns, "
+            "or free some space."
+        ) from None

@@ -1,44 +1,55 @@
 """Joins one lookup to the rows of one partition. No row is added or dropped, and their order stays."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, combined, cut_lists, mask_of, offsets_of
-from shardline.columns.scalars import micros_before, to_date
-from shardline.columns.schema import FILE, REASON, TIMESTAMP, arrow_type, traced_schema
+from shardline.columns.scalars import micros_before
+from shardline.columns.schema import FILE, REASON, arrow_type, traced_schema
 from shardline.columns.spill import BATCH_ROWS, SpillBuffer, coalesced
-from shardline.formats.values import DAY, EPOCH, USABLE_YEARS
+from shardline.lookups.aggregates import Aggregator
 from shardline.lookups.answers import AnswerWriter, answers_of
+from shardline.lookups.reach import bounds, joined, reach_of, sees_rounded_up
 from shardline.lookups.rows import Conflict, LookupRows
-from shardline.lookups.state import EVERYTHING, NOTHING, Reach, micros_at
-from shardline.lookups.stored import KEY_HASH, with_key_hash
+from shardline.lookups.state import EVERYTHING, NOTHING
+from shardline.lookups.stored import KEY_HASH, all_valid, with_key_hash
 from shardline.lookups.timed import reached_rows, timed_matches
 from shardline.lookups.versions import Versions
 from shardline.spec import Spec
-from shardline.spec.windows import Partitioning
 
 _RESULT_BYTES = 64 * 2**20
 FEW_KEYS = 50
 
 
+class OpenLookup(NamedTuple):
+    """What the joins of a run share."""
+
+    rows: LookupRows
+    history: Versions | None
+    """There is one, though maybe an empty one, unless the lookup has a time."""
+    aggregator: Aggregator | None
+
+
 class LookupJoin:
     """Only the keys and times go to DuckDB, in one join. The rows wait on disk, and then get their matches in turn."""
 
-    def __init__(self, spec: Spec, rows: LookupRows, history: Versions | None, folder: Path) -> None:
-        """A lookup has a `history`, though maybe an empty one, unless it has a time."""
+    def __init__(self, spec: Spec, opened: OpenLookup, folder: Path) -> None:
+        rows, history, self._aggregator = opened
         self.name = rows.table.lookup
         self._spec, self._rows, self._history, self._file = spec, rows, history, folder / rows.name
         self._lookup, self._last = spec.lookups[self.name], spec.lookups[self.name].last
+        self._matched = spec.matched(self.name)
         self._asked = [*rows.table.keys.values(), *filter(None, [spec.time_of(self.name)])]
         self._time = spec.time_of(self.name) or (spec.partition.column if spec.partition else None)
         self._ours, self._found = f"{rows.name}_ours", f"{rows.name}_found"
-        self.reach = EVERYTHING if history else NOTHING
+        self.reach = self._own_reach = EVERYTHING if history else NOTHING
+        """Of all its columns, and of those that are no aggregates."""
         self.answers = AnswerWriter(self._file.with_suffix(".answers")) if history else None
         self.unmatched = 0
         self.keys: set[int] = set()
@@ -47,7 +58,22 @@ class LookupJoin:
         self.example: str | None = None
         """The key of a row that found no match."""
 
-    def apply(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    def apply(self, tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
+        tables = self._with_matches(tables) if self._matched else tables
+        return map(self._with_aggregates, coalesced(tables, BATCH_ROWS)) if self._aggregator else tables
+
+    def _with_aggregates(self, table: pa.Table) -> pa.Table:
+        assert self._aggregator
+        asks, keys = self._asking(table), [table[name] for name in self._rows.table.keys.values()]
+        hashes = with_key_hash(keys, asks=asks)[KEY_HASH].to_numpy()
+        found = self._aggregator.apply(table, hashes, asks)
+        self.reach = joined(self.reach, found.reach)
+        if not self._matched:
+            self._note_keys(hashes[asks])
+            self._count_unmatched(table, ~found.matched & mask_of(table[REASON].is_null()))
+        return found.rows
+
+    def _with_matches(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         tables = iter(tables)
         if (first := next(tables, None)) is None:
             return
@@ -72,69 +98,47 @@ class LookupJoin:
 
     def _ask(self, table: pa.Table, position: int) -> pa.Array:
         """Gives DuckDB the rows that can match. Returns the hashes of their keys, with nulls for the other rows."""
-        asks = np.logical_and.reduce(
-            [mask_of(table[REASON].is_null()), *(mask_of(table[n].is_valid()) for n in self._asked)]
-        )
+        asks = self._asking(table)
         columns: dict[str, NDArray[np.int64]] = {"position": np.arange(position, position + len(table))}
         columns["moment"] = self._moments(table)
         if self._time and self._lookup.timing:
-            earliest, latest = self._bounds(combined(table[self._time]))
+            state, within = self._rows.state, self._lookup.timing.within_micros
+            earliest, latest = bounds(self._spec, state, combined(table[self._time]), within)
             columns |= {"earliest": earliest, "latest": latest}
-            self._widen(earliest[asks], latest[asks])
+            if asks.any():
+                self._own_reach = joined(self._own_reach, reach_of(self._spec, state, earliest[asks], latest[asks]))
         ours = with_key_hash((table[name] for name in self._rows.table.keys.values()), **columns)
         database, hashes = self._rows.database, ours[KEY_HASH].to_numpy()
         with database.holding("fresh", ours.drop_columns(KEY_HASH).filter(asks)):
             verb = f"INSERT INTO {self._ours}" if position else f"CREATE OR REPLACE TABLE {self._ours} AS"
             database.query(f"{verb} FROM fresh")
-        if self._lookup.timing and len(self.keys) < FEW_KEYS:
-            self.keys.update(np.unique(hashes[asks])[:FEW_KEYS].tolist())
+        self._note_keys(hashes[asks])
         return pa.array(hashes, mask=~asks)
+
+    def _asking(self, table: pa.Table) -> Mask:
+        return mask_of(table[REASON].is_null()) & all_valid(table, self._asked)
+
+    def _note_keys(self, hashes: NDArray[np.uint64]) -> None:
+        if self._lookup.timing and len(self.keys) < FEW_KEYS:
+            self.keys.update(np.unique(hashes)[:FEW_KEYS].tolist())
 
     def _moments(self, table: pa.Table) -> NDArray[np.int64]:
         if self._time is None:
             return np.zeros(len(table), np.int64)
         return micros_before(combined(table[self._time]), 0, self._spec.zone.key)
 
-    def _bounds(self, times: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The first and the last of the lookup's times that each of ours sees."""
-        as_of, after, state, zone = self._lookup.as_of, self._lookup.after, self._rows.state, self._spec.zone.key
-        own, is_date = micros_before(times, 0, zone), pa.types.is_date(times.type)
-        if after:
-            first = micros_before(times, -DAY, zone) if is_date and state.is_strict else own + 1
-            last = micros_before(times, -(after.within_micros or 0) - DAY * is_date, zone) - is_date
-            if state.is_daily and not state.is_strict:  # its day's midnight stands for the day's end
-                first, last = self._midnights(first), self._midnights(last + 1) - 1
-            return first, last
-        assert as_of
-        delay, within = DAY if state.is_daily else as_of.delay_micros, as_of.within_micros
-        last = self._midnights(own) - 1 if state.is_daily else micros_before(times, delay, zone)
-        first = np.full(len(times), EVERYTHING[0]) if within is None else micros_before(times, delay + within, zone)
-        return first, np.minimum(last, own - 1) if state.is_strict else last
-
-    def _midnights(self, micros: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Where the lookup's day of each time begins."""
-        zone = self._rows.table.zone.key
-        return micros_before(to_date(pa.array(micros).cast(TIMESTAMP), [], zone), 0, zone)
-
-    def _widen(self, earliest: NDArray[np.int64], latest: NDArray[np.int64]) -> None:
-        if not len(earliest):
-            return
-        table, first, last = self._rows.table, int(earliest.min()), int(latest.max())
-        last += bool(self._rows.state.is_strict or self._lookup.after)  # a stored time may be rounded up
-        if table.key and table.times and not table.own:  # any row of a window may win over one within reach
-            first, last = _window_around(first - 1, table.times)[0], _window_around(last, table.times)[1]
-        self.reach = min(self.reach[0], first), max(self.reach[1], last)
-
     def _match(self) -> None:
         rows, query = self._rows, self._rows.database.query
-        rows.load(self.reach)
+        rows.load(self._own_reach)
+        self.reach = joined(self.reach, self._own_reach)
         if self._history:
             self._history.load(query(f"SELECT min(moment) FROM {self._ours}")[0][0].as_py() or 0)
             asked = f"SEMI JOIN {self._ours} USING ({', '.join(rows.keys)})"
             query(f"CREATE OR REPLACE TABLE reached AS FROM {rows.name} {asked}")
             found = self._history.matches(self._ours, rows.keys, "reached")
         else:
-            query(f"CREATE OR REPLACE TABLE reached AS {reached_rows(rows, self._lookup, self._ours)}", *self.reach)
+            reached = reached_rows(rows, self._ours, rounded_up=sees_rounded_up(self._spec, rows.state))
+            query(f"CREATE OR REPLACE TABLE reached AS {reached}", *self._own_reach)
             found = timed_matches(rows, self._lookup, self._ours, "reached")
         self.conflict = next(iter(rows.conflicts("reached")), None)
         query(f"""
@@ -159,7 +163,7 @@ class LookupJoin:
             asks = combined(table[KEY_HASH].is_valid())
             answers = answers_of(found, self._rows).take(picks.filter(asks))
             self.answers.add(table[KEY_HASH].filter(asks), answers, self._moments(table)[mask_of(asks)])
-        for name, position in zip(self._rows.table.values, self._rows.values, strict=True):
+        for name, position in zip(sorted(self._matched), self._rows.values, strict=False):
             values = combined(found[position]).cast(arrow_type(self._rows.table.columns[name]))
             kept = self._spec.columns[name].kept
             table = table.append_column(
@@ -172,14 +176,3 @@ class LookupJoin:
         if self.example is None and unmatched.any():
             [row] = table.select(list(dict.fromkeys(self._asked))).slice(int(unmatched.argmax()), 1).to_pylist()
             self.example = ", ".join(f"{name} {'null' if v is None else str(v)[:80]}" for name, v in row.items())
-
-
-def _window_around(micros: int, windows: Partitioning) -> Reach:
-    if (
-        not micros_at(datetime(USABLE_YEARS.start, 1, 2, tzinfo=UTC))
-        < micros
-        < micros_at(datetime(USABLE_YEARS.stop - 1, 1, 1, tzinfo=UTC))
-    ):
-        return micros, micros
-    window = windows.window_at(EPOCH + timedelta(microseconds=micros))
-    return micros_at(window.start), micros_at(window.end)

@@ -66,6 +66,10 @@ class LookupState:
     def bytes(self) -> int:
         return sum(span.bytes for drop in self.drops for span in drop.spans.values())
 
+    @cached_property
+    def first_time(self) -> int:
+        return times_of(self.drops)[0]
+
     @property
     def is_strict(self) -> bool:
         """Whether a row may find itself here, so that it sees none of its own time."""
@@ -96,9 +100,11 @@ class LookupState:
 
     def fingerprint(self, reach: Reach) -> str:
         """Of the rows within reach. Without `key`, it stays if they move to other files, or come in another order."""
-        first, last = reach
-        checksum = self._begun.before(last + 1) - self._ended.before(first) if first <= last else 0
-        return digest(checksum % 2**64, [drop.sha256 for drop in self.unreadable], *self._rules)
+        return digest(self._checksums.within(reach) % 2**64, [drop.sha256 for drop in self.unreadable], *self._rules)
+
+    def rows_within(self, reach: Reach) -> int:
+        """Of the fragments that it touches."""
+        return self._sizes.within(reach)
 
     def join(self, reach: Reach) -> Join:
         """The record of a join with the lookup as it is now, before any row has passed."""
@@ -116,19 +122,15 @@ class LookupState:
         return [rule for rule, holds in rules.items() if holds]
 
     @cached_property
-    def _checksums(self) -> list[tuple[Span, int]]:
+    def _checksums(self) -> "_SumByTime":
         def weight(drop: Drop) -> int:  # under `key`, the names decide which row wins
             return int(digest(drop.name), 16) | 1 if self.table.key else 1
 
-        return [(span, span.checksum * weight(drop)) for drop in self.drops for span in drop.spans.values()]
+        return _SumByTime([(span, span.checksum * weight(drop)) for drop in self.drops for span in drop.spans.values()])
 
     @cached_property
-    def _begun(self) -> "_RunningSum":
-        return _RunningSum((span.first, checksum) for span, checksum in self._checksums)
-
-    @cached_property
-    def _ended(self) -> "_RunningSum":
-        return _RunningSum((span.last, checksum) for span, checksum in self._checksums)
+    def _sizes(self) -> "_SumByTime":
+        return _SumByTime([(span, one.fragments[name].rows) for one in self.drops for name, span in one.spans.items()])
 
 
 def micros_at(moment: datetime) -> int:
@@ -152,16 +154,18 @@ def forgotten_within(tombstones: Iterable[Drop], reach: Reach) -> int:
     return len({drop.identity for drop in reached_drops(tombstones, reach)})
 
 
-class _RunningSum:
-    """Checksums added up by time, so that no partition's fingerprint takes a pass over the lookup's history."""
+class _SumByTime:
+    """A number for each span, added up by time, so that no partition takes a pass over the lookup's history."""
 
-    def __init__(self, pairs: Iterable[tuple[int, int]]) -> None:
-        ordered = sorted(pairs)
-        self._times = [time for time, _ in ordered]
-        self._sums = [0, *accumulate(checksum for _, checksum in ordered)]
+    def __init__(self, numbers: list[tuple[Span, int]]) -> None:
+        begun, ended = sorted((one.first, n) for one, n in numbers), sorted((one.last, n) for one, n in numbers)
+        self._firsts, self._lasts = ([time for time, _ in pairs] for pairs in (begun, ended))
+        self._begun, self._ended = ([0, *accumulate(n for _, n in pairs)] for pairs in (begun, ended))
 
-    def before(self, time: int) -> int:
-        return self._sums[bisect_left(self._times, time)]
+    def within(self, reach: Reach) -> int:
+        first, last = reach
+        total = self._begun[bisect_left(self._firsts, last + 1)] - self._ended[bisect_left(self._lasts, first)]
+        return total if first <= last else 0
 
 
 def refused_within(lookups: Mapping[str, LookupState], staging: Staging) -> list[tuple[str, str]]:

@@ -9,23 +9,24 @@ from shardline.lookups.stored import KNOWN, NANOS, TIME
 from shardline.spec.lookup import Lookup
 
 _SEEN = "seen"
-"""A lookup's time as it is compared with ours."""
+"""A lookup's time as it is compared with the latest that we see."""
+_FLOOR = f"{TIME} - ({NANOS} < 0)::BIGINT"
+"""And with the earliest."""
 
 
-def reached_rows(rows: LookupRows, lookup: Lookup, ours: str) -> str:
+def reached_rows(rows: LookupRows, ours: str, *, rounded_up: bool) -> str:
     """The lookup's rows with our keys, between two times that are bound."""
     wanted = f"SEMI JOIN {ours} USING ({', '.join(rows.keys)})" if rows.keys else ""
-    # Stored times are rounded up. Where our own time is out of reach, what lies just before it is not.
-    seen = f"{TIME} - ({NANOS} < 0)::BIGINT" if rows.state.is_strict or lookup.after else TIME
+    seen = _FLOOR if rounded_up else TIME
     return f"SELECT *, {seen} AS {_SEEN} FROM {rows.name} {wanted} WHERE {TIME} BETWEEN ? AND ?"
 
 
 def timed_matches(rows: LookupRows, lookup: Lookup, ours: str, reached: str) -> str:
     """Each match's `position`, `number` and values. The number orders a history."""
     if lookup.known and (lookup.last or rows.table.key):
-        return _among_versions(rows, lookup.last or 1, ours, _events(rows, reached))
+        return _among_versions(rows, lookup.last or 1, ours, distinct_events(rows, reached))
     if lookup.last:
-        return _histories(rows, lookup.last, ours, _events(rows, reached))
+        return _histories(rows, lookup.last, ours, distinct_events(rows, reached))
     values, order = ", ".join(rows.values), [TIME, NANOS, *([KNOWN] if lookup.known else []), *rows.values]
     if lookup.after:
         theirs, nearest, within = (
@@ -37,7 +38,7 @@ def timed_matches(rows: LookupRows, lookup: Lookup, ours: str, reached: str) -> 
         theirs, nearest, within = (
             _one_for_each(rows, reached, order, "DESC"),
             f"latest >= {_SEEN}",
-            f"{TIME} >= earliest",
+            f"{_FLOOR} >= earliest",
         )
     if lookup.as_of and lookup.known:
         # In the order in which rows become visible, a row counts if it is the newest so far.
@@ -60,7 +61,7 @@ def _one_for_each(rows: LookupRows, reached: str, order: list[str], direction: s
     return f"FROM {reached} QUALIFY row_number() OVER ({_partition_by([*rows.keys, _SEEN])} ORDER BY {ordering}) = 1"
 
 
-def _events(rows: LookupRows, reached: str) -> str:
+def distinct_events(rows: LookupRows, reached: str) -> str:
     """The rows that a history counts. Deliveries may overlap, so equal rows count as often as one delivery has them."""
     table = rows.table
     if table.repeats_source or table.key:
@@ -69,7 +70,7 @@ def _events(rows: LookupRows, reached: str) -> str:
     if table.keeps_ties:
         reached = f"(SELECT *, row_number() OVER ({_partition_by([*alike, DELIVERY])}) AS occurrence FROM {reached})"
         alike.append("occurrence")
-    return f"(SELECT DISTINCT {', '.join([*alike, _SEEN, *rows.values])} FROM {reached})"
+    return f"(SELECT DISTINCT ON ({', '.join(alike)}) * FROM {reached})"
 
 
 def _histories(rows: LookupRows, last: int, ours: str, events: str) -> str:
@@ -77,7 +78,7 @@ def _histories(rows: LookupRows, last: int, ours: str, events: str) -> str:
     values, keys = ", ".join(rows.values), "".join(f"{key}, " for key in rows.keys)
     return f"""
         WITH numbered AS MATERIALIZED (
-            SELECT {keys} {TIME}, {_SEEN}, {values},
+            SELECT {keys} {_FLOOR} AS since, {_SEEN}, {values},
                 row_number() OVER (ORDER BY {keys} {TIME}, {NANOS}, {values}) AS number
             FROM {events}
         ),
@@ -89,8 +90,8 @@ def _histories(rows: LookupRows, last: int, ours: str, events: str) -> str:
         histories AS (
             SELECT position, unnest(generate_series(greatest(oldest, newest - {last - 1}), newest)) AS number
             FROM ends AS ours
-            ASOF JOIN (SELECT {keys} {TIME}, min(number) AS oldest FROM numbered GROUP BY ALL) AS theirs
-                ON {_on(rows, f"earliest <= {TIME}")}
+            ASOF JOIN (SELECT {keys} since, min(number) AS oldest FROM numbered GROUP BY ALL) AS theirs
+                ON {_on(rows, "earliest <= since")}
         )
         SELECT position, number, {values} FROM histories JOIN numbered USING (number)
     """
@@ -98,7 +99,7 @@ def _histories(rows: LookupRows, last: int, ours: str, events: str) -> str:
 
 def _among_versions(rows: LookupRows, last: int, ours: str, events: str) -> str:
     """Where a correction takes the place of a row, what is visible is no range, so each pair is looked at."""
-    visible = f"{_SEEN} <= latest AND {TIME} >= earliest AND {KNOWN} <= moment AND coalesce({UNTIL} > moment, true)"
+    visible = f"{_SEEN} <= latest AND {_FLOOR} >= earliest AND {KNOWN} <= moment AND coalesce({UNTIL} > moment, true)"
     newest_first = ", ".join(f"{name} DESC NULLS FIRST" for name in (TIME, NANOS, *rows.values))
     return f"""
         SELECT position, -row_number() OVER (PARTITION BY position ORDER BY {newest_first}) AS number,

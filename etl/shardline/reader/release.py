@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardline.errors import UsageError
 from shardline.formats.manifest import Feature, Manifest
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from shardline.reader.serving.transform import ServingTransform
     from shardline.reader.tf.pipeline import DatasetPipeline
     from shardline.reader.tf.threaded import ImageArrayPipeline
+
+_COUNTED_AT_ONCE = 16_384
 
 # What `Release.batches` returns.
 
@@ -173,6 +176,16 @@ class Release:
     def vocabulary(self, name: str) -> list[Any]:
         """A list whose index is the id, with None at reserved ids."""
         return read_vocabulary(self._folder, self._manifest, *known_names(name, self.features))
+
+    def counts(self, name: str) -> NDArray[np.int64]:
+        """How often each id occurs in the training split. The index is the id. It reads that split once."""
+        [name] = known_names(name, self.features)
+        if (size := self.features[name].vocabulary_size) is None:
+            raise UsageError(f"{name!r} holds no ids. Give it `transform: vocabulary`, `hash` or `bucketize`.")
+        counts = np.zeros(size, np.int64)
+        for batch in self.batches("train", _COUNTED_AT_ONCE, columns=name, shuffle=False):
+            np.add.at(counts, np.concatenate(batch[name]) if self.features[name].ragged else batch[name], 1)
+        return counts
 
     def transform(
         self,

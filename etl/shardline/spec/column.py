@@ -21,6 +21,7 @@ from shardline.formats.values import (
     text_of,
 )
 from shardline.spec.base import BUILD, CONVERT, FIT, PARSE, SERVE, Effect, Section, Texts, fault
+from shardline.spec.durations import micros_of
 
 Type = Literal[
     "int", "float", "double", "bool", "string", "bytes", "date", "timestamp", "image",
@@ -29,6 +30,8 @@ Type = Literal[
 Value = bool | int | float | str
 NullRule = Literal["fill", "drop", "quarantine", "quarantine_elements"]
 
+Aggregate = Literal["count", "sum", "mean", "stddev", "min", "max", "distinct", "seconds_since"]
+OF_NUMBERS = ("sum", "mean", "stddev", "min", "max")
 SCALED = ("zscore", "minmax", "log")
 FITTED = (*SCALED, "bucketize")
 _TAKES = {
@@ -37,15 +40,17 @@ _TAKES = {
     "vocabulary": ("string", "int"),
 }
 IMAGE_KEYS = ("path", "mode", "max_side", "max_pixels")
+_IDS = ("int", "string", "bytes", *TIMES)
 _MODES = {"rgb": "RGB", "rgba": "RGBA", "l": "L", "gray": "L", "grey": "L"}
 _YAML_SWITCHES = {"on": True, "off": False}
+_NOT_FOR_AGGREGATES = "belongs on the column that `from` names, which you can declare with `role: ignore`"
 _LARGEST_FLOAT = 3.4e38
 
 
 class Column(Section):
     type: Annotated[Type, PARSE | FIT | SERVE | CONVERT]
-    role: Annotated[Literal["feature", "label", "weight", "ignore"], FIT | CONVERT, Effect.ROWS] = Field(
-        "feature", description="`weight` is a row's weight in the loss. `ignore` is read and checked, but not written."
+    role: Annotated[Literal["feature", "label", "weight", "id", "ignore"], FIT | CONVERT, Effect.ROWS] = Field(
+        "feature", description="`weight` weighs a row's loss. `id` names a row. `ignore` is checked, but not written."
     )
     from_: Annotated[Texts, PARSE] = Field([], alias="from", description="The source's name or names for it.")
     optional: Annotated[bool, PARSE, Effect.ROWS] = Field(False, description="A file may lack the column.")
@@ -63,6 +68,12 @@ class Column(Section):
     )
     lookup: Annotated[str | None, BUILD | FIT | SERVE] = Field(
         None, description="The entry of `lookups` that gives the column."
+    )
+    aggregate: Annotated[Aggregate | None, BUILD | FIT] = Field(
+        None, description="Sums up the lookup's rows within `over`."
+    )
+    over: Annotated[str | None, BUILD | FIT] = Field(
+        None, description="An aggregate's window, as in 7d. Default: the lookup's `within`."
     )
     shape: Annotated[list[PositiveInt] | None, PARSE | FIT | SERVE | CONVERT] = Field(
         None, min_length=1, description="Fixes a list's shape."
@@ -127,6 +138,11 @@ class Column(Section):
         return self.type != self.element
 
     @property
+    def reads_no_column(self) -> bool:
+        """Whether it is an aggregate of the lookup's rows as such."""
+        return self.aggregate in ("count", "seconds_since") and not self.from_
+
+    @property
     def raw_dtype(self) -> Dtype:
         """The type in which the graph takes it."""
         return dtype_of(self.element)
@@ -155,6 +171,11 @@ class Column(Section):
             return "fill"
         # A null ragged list is an empty one, so only its null elements lack a value.
         return "quarantine_elements" if self.raw_shape == [None] and self.role != "label" else "quarantine"
+
+    @property
+    def takes_null(self) -> bool:
+        """Whether the transform has a value for a null, whatever `on_null` does with the row."""
+        return self.model_copy(update={"on_null": None}).null_rule == "fill"
 
     @property
     def reserved_ids(self) -> int:
@@ -225,6 +246,9 @@ class Column(Section):
             (("fill", "expr", "lookup"), self.type != "image", "is not for images (to build a path, use `path`)"),
             (("from_", "optional", "null_values", "map", "format", "lookup"), not self.expr, "cannot go with `expr`"),
             (("min_count", "top_k", "count"), self.reserved_ids > 0, "needs `oov_buckets` on a label"),
+            (("aggregate",), self.lookup, "needs `lookup`"),
+            (("over",), self.aggregate, "needs `aggregate`"),
+            (("optional", "null_values", "map"), not self.aggregate, _NOT_FOR_AGGREGATES),
             (("fill",), self.on_null in (None, "fill"), f"cannot go with `on_null: {self.on_null}`"),
         ]
         for keys, allowed, message in rules:
@@ -233,6 +257,10 @@ class Column(Section):
                     raise fault(key.rstrip("_"), f"this key {message}. Remove it, or change the column.")
         if self.role == "weight":
             self._check_weight()
+        if self.role == "id" and (self.type not in _IDS or self.transform != "keep" or self.tokenize):
+            raise fault("role", "an id is written as it is: an int, text, bytes or time without a `transform`.")
+        if self.aggregate:
+            self._check_aggregate()
         if "{}" not in self.path:
             raise fault("path", "put {} where the cell goes, as in `photos/{}.jpg`.")
         if self.on_null == "fill" and self.type == "image" and self.role != "ignore":
@@ -252,6 +280,15 @@ class Column(Section):
             raise fault("on_null", "a null weight would spoil the loss. Give a value with `fill:`.")
         if str(self.fill).startswith("-"):
             raise fault("fill", "a weight cannot be negative.")
+
+    def _check_aggregate(self) -> None:
+        types = FLOATS if self.aggregate in ("mean", "stddev") else ("int", *FLOATS)
+        if self.type not in types:
+            raise fault("type", f"`aggregate: {self.aggregate}` gives a number. Declare {' or '.join(types)}.")
+        if len(self.from_) > 1:
+            raise fault("from", "an aggregate takes one column. Declare that with these names, and name it here.")
+        if self.over is not None and not micros_of("over", self.over):
+            raise fault("over", "give a time above zero, such as 7d.")
 
     def check_values(self, name: str, zone: ZoneInfo) -> None:
         """Checks the values that the spec gives for this column. Times need the dataset's zone."""

@@ -156,6 +156,22 @@ class Spec(Section):
     def looked_up(self, lookup: str) -> dict[str, Column]:
         return {name: column for name, column in self.columns.items() if column.lookup == lookup}
 
+    def matched(self, lookup: str) -> dict[str, Column]:
+        """The columns that take the values of single rows of the lookup."""
+        return {name: column for name, column in self.looked_up(lookup).items() if not column.aggregate}
+
+    def aggregated(self, lookup: str) -> dict[str, Column]:
+        return {name: column for name, column in self.looked_up(lookup).items() if column.aggregate}
+
+    def reach_of(self, lookup: str) -> int | None:
+        """How many microseconds of the lookup's times a row can see. None stands for all."""
+        one = self.lookups[lookup]
+        windows = [one.window_of(column) for column in self.aggregated(lookup).values()]
+        if not self.matched(lookup):
+            return max(windows)
+        within = one.timing.within_micros if one.timing else None
+        return None if within is None else max([within, *windows])
+
     def time_of(self, lookup: str) -> str | None:
         """Our column that the lookup's times are compared with, if it has any."""
         if (timing := self.lookups[lookup].timing) is None:

@@ -73,8 +73,6 @@ class AsOf(Timing):
         micros_of("delay", self.delay)
         if self.within_micros is None and self.last:
             raise fault("last", "this key needs `within`, such as `within: 90d`.")
-        if self.ties == "keep" and not self.last:
-            raise fault("ties", "only a list can keep several rows of one time. Add `last`, or remove this key.")
         return self
 
 
@@ -185,10 +183,38 @@ class Lookup(Section):
                 raise fault((*key, "time"), f"{time!r} is not in `columns`. {suggest(time, columns)}")
             if columns[time].type not in TIMES:
                 raise fault((*key, "time"), "this column must have type date or timestamp.")
+        for column_name, column in own.items():
+            if column.aggregate:
+                self._check_window(name, column_name, column)
+        if self.as_of and self.as_of.ties == "keep" and not (self.last or any(one.aggregate for one in own.values())):
+            raise fault(
+                ("lookups", name, "as_of", "ties"),
+                "only a list or an aggregate can keep several rows of one time. Add `last`, or remove this key.",
+            )
         for column_name, column in own.items() if self.last else ():
+            if column.aggregate:
+                continue
             if not column.is_list or column.shape or column.separator:
                 raise fault(
                     ("columns", column_name),
                     f"with `last`, {name} gives a list of single values. Declare a type such as "
                     '"list[string]", without `shape` or `separator`.',
                 )
+
+    def window_of(self, aggregate: Column) -> int:
+        """In microseconds."""
+        assert self.timing
+        return micros_of("over", aggregate.over or self.timing.within)
+
+    def _check_window(self, name: str, column_name: str, column: Column) -> None:
+        if self.timing is None:
+            raise fault(
+                ("columns", column_name, "aggregate"),
+                f"an aggregate takes the rows of a window in time. Give the lookup {name} `as_of` or `after`.",
+            )
+        if not (window := self.window_of(column)):
+            raise fault(
+                ("columns", column_name, "aggregate"), "an aggregate needs a window. Add one, as in `over: 7d`."
+            )
+        if self.after and window > (self.after.within_micros or 0):
+            raise fault(("columns", column_name, "over"), f"rows wait only for `after.within` of {name}. Raise that.")

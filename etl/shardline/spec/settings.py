@@ -31,6 +31,9 @@ class TableSpec(Spec):
     keys: dict[str, str] = {}
     """Each of a lookup's keys by its name here, and the column of ours that it must equal."""
     values: list[str] = []
+    """The columns that our rows take, and then those that only aggregates read."""
+    inputs: dict[str, str] = {}
+    """For each aggregate that reads a column, the one among `values`."""
     keeps_ties: bool = False
     dates_end: bool = False
     """Whether a time without a time of day counts from that day's end."""
@@ -63,6 +66,8 @@ class TableSpec(Spec):
         }
         if timing := _timing_columns(self):
             settings["derived"] = [[name, column.settings_of(PARSE | BUILD)] for name, column in timing.items()]
+        if self.inputs:
+            settings["aggregated"] = sorted(set(self.inputs.values()))
         if self.lookup:
             times = self.times and self.times.settings("column", "grain")
             settings["lookup"] = [list(self.keys), times, self.timezone, self.keeps_ties, self.max_quarantined]

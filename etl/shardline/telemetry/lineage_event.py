@@ -110,8 +110,11 @@ def _output(spec: Spec, store_url: str, sources: dict[str | None, DatasetName], 
     fields = {}
     for name in release.features.keys() & spec.columns.keys():  # what `preprocess` reads is not known
         column = spec.columns[name]
-        how = ", ".join(filter(None, [column.expr, None if column.transform == "keep" else column.transform]))
-        step = columns.Transformation("DIRECT", "TRANSFORMATION" if how else "IDENTITY", how or None)
+        timing = spec.lookups[column.lookup].timing if column.lookup and column.aggregate else None
+        summed = f"{column.aggregate} over {column.over or timing.within}" if timing else None
+        how = ", ".join(filter(None, [column.expr, summed, None if column.transform == "keep" else column.transform]))
+        kind = "AGGREGATION" if summed else "TRANSFORMATION" if how else "IDENTITY"
+        step = columns.Transformation("DIRECT", kind, how or None)
         origins = [(spec.columns[origin].lookup, origin, step) for origin in _origins(spec, name)]
         keys = (key for lookup, _, _ in origins if lookup for key in _asked(spec, lookup))
         join = columns.Transformation("INDIRECT", "JOIN")
@@ -136,7 +139,9 @@ def _schema(types: dict[str, Any]) -> schema_dataset.SchemaDatasetFacet:
 
 
 def _source_field(spec: Spec, name: str) -> str:
-    return source_names(name, spec.columns[name])[0]
+    column = spec.columns[name]
+    timing = spec.lookups[column.lookup].timing if column.lookup and column.reads_no_column else None
+    return timing.column if timing else source_names(name, column)[0]
 
 
 def _asked(spec: Spec, lookup: str) -> list[str]:

@@ -94,7 +94,7 @@ def _date(seconds: float) -> str:
     return datetime.fromtimestamp(min(max(seconds, -6e10), 2.5e11), UTC).date().isoformat()
 
 
-_ABOUT = ("type", "tokenize", "transform", "role")
+_ABOUT = ("type", "aggregate", "over", "tokenize", "transform", "role")
 _LEADING_CARDS = 6
 
 

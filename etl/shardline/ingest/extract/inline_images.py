@@ -51,6 +51,15 @@ class InlineImages:
                     table = with_column(table, column, pa.array(names, pa.binary()))
             yield table
 
+    def bytes_of(self, cell: str) -> bytes | None:
+        """Of an image that it has set aside."""
+        if cell not in self._ranges:
+            return None
+        with self._file.open("rb") as file:
+            start, stop = self._ranges[cell]
+            file.seek(start)
+            return file.read(stop - start)
+
     def save(self, store: Store, path: str) -> list[str]:
         """Returns the files that it stored: the images and their listing, or none."""
         if not self._ranges:

@@ -143,7 +143,7 @@ class TableSync:
     def recut(self) -> None:
         """In place of `read` and `finish`: parses again the copies that were cut by other rules, and asks no source."""
         with self._ledger.in_bulk():
-            self._read_outdated_copies()
+            self._read_again(outdated_drops(self._context.source, self._ledger.known.values()))
         self._admit_lookup_drops()
 
     def finish(self) -> None:
@@ -281,10 +281,13 @@ class TableSync:
         drops = (drop for name, drop in (self._ledger.known | self._waiting).items() if name not in skipped)
         if context.source.mirrors:
             drops = (drop for drop in drops if not context.source.vanished(drop.name))
-        if not (outdated := _within_dates(context, outdated_drops(context.source, drops))):
+        self._read_again(_within_dates(context, outdated_drops(context.source, drops)))
+
+    def _read_again(self, outdated: list[Drop]) -> None:
+        if not outdated:
             return
         tasks = [self._reader.recut_task(drop) for drop in outdated]
-        with context.progress.step("Reading stored copies again", len(outdated)) as advance:
+        with self._context.progress.step("Reading stored copies again", len(outdated)) as advance:
             for drop, reading in zip(outdated, self._reader.copies(tasks), strict=True):
                 with self._refusing(drop.name):
                     self._enter_when_ready(

@@ -33,7 +33,7 @@ def _windows_of_lookup(context: RunContext, name: str, dated: list[Window] | Non
     theirs = table.table_spec.partition
     if ours is None or theirs is None or lookup.timing is None:
         return None
-    within = timedelta(microseconds=lookup.timing.within_micros or 0)
+    within = timedelta(microseconds=context.spec.reach_of(name) or 0)
     delay = timedelta(microseconds=lookup.as_of.delay_micros) if lookup.as_of else -within
     if lookup.as_of and lookup.has_dates_at_their_end:
         within += timedelta(1)
@@ -108,9 +108,9 @@ def sync_tables(context: RunContext, wanted: Wanted) -> ExtractResult:
     )
 
 
-def recut_lookups(context: RunContext) -> None:
-    """Brings the lookups' stored drops under the present rules."""
-    for table in map(context.of_lookup, context.lookups):
+def recut(tables: Iterable[RunContext]) -> None:
+    """Brings their stored drops under the present rules."""
+    for table in tables:
         with table.store.scratch() as scratch:
             TableSync(table, Wanted([]), scratch).recut()
 

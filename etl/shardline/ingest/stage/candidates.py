@@ -186,7 +186,7 @@ def gather_candidates(
             add_keys(_key_rows(spec, table.filter(sound), read + np.flatnonzero(sound)))
         # Dropping comes first, since an unwanted row is no fault of the data.
         for name, rule in sorted(settings.nulls.items(), key=lambda item: item[1] != "drop"):
-            fate[_nulls(table[name], rule) & (fate == _LIVE)] = _FILTERED if rule == "drop" else codes[name, "null"]
+            fate[null_rows(table[name], rule) & (fate == _LIVE)] = _FILTERED if rule == "drop" else codes[name, "null"]
         for name in settings.weights:
             fate[mask_of(pc.less(table[name], 0)) & (fate == _LIVE)] = codes[name, "negative"]
         fates.append(fate)
@@ -213,7 +213,7 @@ def _own_reasons(settings: BuildSettings) -> dict[tuple[str, str], Reason]:
     return reasons
 
 
-def _nulls(values: pa.ChunkedArray, rule: NullRule) -> Mask:
+def null_rows(values: pa.ChunkedArray, rule: NullRule) -> Mask:
     """The rows that a column's rule applies to."""
     null = mask_of(values.is_null())
     if not is_list(values.type):

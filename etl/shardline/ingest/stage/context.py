@@ -1,17 +1,19 @@
 """What the work items of a build share. It travels to the workers, and has no password."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from shardline.columns.expressions import Expressions
 from shardline.images.join import IndexCache
 from shardline.ingest.quality import open_validator
+from shardline.lookups.aggregates import Aggregator
 from shardline.lookups.database import LookupDatabase
+from shardline.lookups.join import OpenLookup
 from shardline.lookups.own import OwnRows
 from shardline.lookups.rows import LookupRows
-from shardline.lookups.state import LookupState
+from shardline.lookups.state import LookupState, Reach
 from shardline.lookups.versions import Versions
 from shardline.spec import Column, Spec
 from shardline.spec.settings import BuildSettings
@@ -31,9 +33,11 @@ class BuildContext:
     """These two name the statistics to make while the rows are at hand. Any that are missing are made later."""
     classes: Mapping[str, list[str]]
     """For each of `BuildSettings.classes`, those that are listed or have an id."""
+    spans: Sequence[Reach] = ()
+    """Those of the partitions that are to be built, in order."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BuildContext, (self.store, self.settings, self.lookups, self.counted, self.sketched, self.classes)
+        return BuildContext, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def spec(self) -> Spec:
@@ -48,13 +52,13 @@ class BuildContext:
         return open_validator(self.settings.suite, self.spec)
 
     @cached_property
-    def joined(self) -> dict[str, tuple[LookupRows, Versions | None]]:
-        """Each lookup's rows so far, and the earlier ones of one without a time."""
+    def joined(self) -> dict[str, OpenLookup]:
         found = {}
         for name, state in self.lookups.items():
             own = OwnRows(self.store, self.spec, self.expressions, state.table) if state.table.own else None
             rows = LookupRows(self.database, state, own.read, own.schema) if own else LookupRows(self.database, state)
-            found[name] = rows, None if state.table.times else Versions(rows)
+            aggregator = Aggregator(self.spec, rows, self.spans) if self.spec.aggregated(name) else None
+            found[name] = OpenLookup(rows, None if state.table.times else Versions(rows), aggregator)
         return found
 
     @cached_property

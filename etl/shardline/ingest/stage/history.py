@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardline.catalog import PartitionState
 from shardline.columns.expressions import Expressions
+from shardline.columns.lookup_tables import judged_columns
 from shardline.dataset.baselines import baselines_of, stored_baselines
 from shardline.dataset.drop_rows import DropRows
 from shardline.dataset.runs import RunContext
@@ -35,7 +36,7 @@ class HistoryReader:
     def __init__(self, context: RunContext, current: DatasetStatus, due: Sequence[PartitionStatus]) -> None:
         self._context, self._current = context, current
         self.classes = _known_classes(context, current)
-        self._rows = DropRows(context)
+        self._rows, self._judged = DropRows(context), judged_columns(context.spec)
         self._of_files: dict[str, dict[str, ColumnSketch]] = {}
         self._stored = stored_baselines(context.dataset)
         own = self._baselines(status.state for status in due if status.state and status.good)
@@ -167,7 +168,7 @@ class HistoryReader:
         return self._cached_sketches(staging.id)
 
     def _load_sketches(self, staging_id: str) -> dict[str, ColumnSketch]:
-        store, columns = self._context.store, self._context.spec.written_columns
+        store, columns = self._context.store, self._judged
         try:
             return self._given.pop(staging_id, None) or sketch_staging(store, self._stagings[staging_id], columns)
         except (DamagedFileError, pa.ArrowInvalid):  # staging that partition again must stay possible, to mend it

@@ -1,7 +1,7 @@
 """Gives a partition's rows their derived and looked-up columns, each after those that it reads."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -44,16 +44,15 @@ class JoinTally(Record):
 class Joins:
     def __init__(self, context: BuildContext, scratch: Path) -> None:
         self._context, self._store = context, context.store
-        self._joins = {
-            name: LookupJoin(context.spec, rows, history, scratch) for name, (rows, history) in context.joined.items()
-        }
+        self._joins = {name: LookupJoin(context.spec, opened, scratch) for name, opened in context.joined.items()}
 
-    def completed(self, tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
+    def completed(self, tables: Iterable[pa.Table], only: Collection[str] | None = None) -> Iterable[pa.Table]:
+        """With `only`, it derives no other columns than those, and joins only the lookups that the context has."""
         expressions: list[str] = []
         for step in self._context.expressions.order:
-            if step.is_lookup:
+            if step.is_lookup and step.name in self._joins:
                 tables, expressions = self._joins[step.name].apply(self._derived(tables, expressions)), []
-            else:
+            elif not step.is_lookup and (only is None or step.name in only):
                 expressions.append(step.name)
         return self._derived(tables, expressions)
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from shardline.catalog.database import PendingWrites
 from shardline.catalog.dataset import Swap
+from shardline.columns.lookup_tables import judged_columns
 from shardline.dataset.keys import drops_key
 from shardline.dataset.runs import RunContext
 from shardline.dataset.status import DatasetStatus, PartitionStatus
@@ -18,7 +19,7 @@ from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.dispatch import build_partitions
 from shardline.ingest.stage.history import HistoryReader
 from shardline.ingest.stage.partition import Built, StagingPlan
-from shardline.lookups.state import EVERYTHING
+from shardline.lookups.state import EVERYTHING, micros_at
 from shardline.profiles.anomalies import FEWEST_PEERS
 from shardline.spec import Spec
 from shardline.store.records import Drop, Finding, Staging, timestamp
@@ -41,9 +42,10 @@ def stage_round(
     judged_now = [status.name for status in due]
     current = replace(current, lookups={name: state.judging(judged_now) for name, state in current.lookups.items()})
     spec, history = context.spec, HistoryReader(context, current, due)
-    sketched = spec.written_columns if spec.partition and spec.anomalies != "ignore" else {}
+    sketched = judged_columns(spec) if spec.partition and spec.anomalies != "ignore" else {}
+    spans = [(micros_at(one.window.start), micros_at(one.window.end)) for one in due if one.window]
     tools = BuildContext(
-        context.store, current.settings, current.lookups, spec.token_columns, sketched, history.classes
+        context.store, current.settings, current.lookups, spec.token_columns, sketched, history.classes, spans
     )
     result = Round(notes=list(tools.expressions.warnings))
     lookups = [

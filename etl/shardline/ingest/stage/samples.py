@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from shardline.columns.expression_syntax import lookups_behind
 from shardline.columns.expressions import Expressions
+from shardline.columns.lookup_tables import judged_columns
 from shardline.columns.schema import REASON, staged_schema
 from shardline.columns.spill import read_stored
 from shardline.profiles.profile import Profile
@@ -17,7 +18,7 @@ _MOST_ROWS = 200_000
 
 def sketch_drop(store: Store, spec: Spec, expressions: Expressions, drop: Drop) -> dict[str, ColumnSketch]:
     """Of a large drop it takes batches from all over. Lookups are not joined, so nothing uses their columns."""
-    columns = {name: one for name, one in spec.written_columns.items() if not lookups_behind(spec, name)}
+    columns = {name: one for name, one in judged_columns(spec).items() if not lookups_behind(spec, name)}
     batches = drop.batches_of(drop.fragments)
     tables = []
     for rows in read_stored(store, batches[:: drop.rows // _MOST_ROWS + 1]):

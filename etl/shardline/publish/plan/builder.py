@@ -189,7 +189,7 @@ def _empty_split_notes(inputs: PlanInputs) -> list[str]:
 
 def serving_notes(inputs: Mapping[str, Mapping[str, Any]], derivation: Derivation | None) -> list[str]:
     """Names the derived columns that a request must hold. `inputs` has the keys of each input of the graph."""
-    wanted = [name for name, keys in inputs.items() if keys.get("role") not in TARGETS]
+    wanted = [name for name, keys in inputs.items() if keys.get("role") not in (*TARGETS, "id")]
     if derivation is None:
         derived = [name for name in wanted if "expr" in inputs[name]]
         cause = f"{listed(derived, 8)}: {_GIVEN} the transform was fitted without the `expr`. "

@@ -28,7 +28,8 @@ def _redefined_features(old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[s
     """A sentence for each feature that two spec documents compute differently. `needs` has each one's columns."""
     if old == new:
         return []
-    edits = {feature: _feature_edits(old, new, columns) for feature, columns in needs.items()}
+    taken = (name for name in needs if old["columns"].get(name, {}).get("role") != "id")
+    edits = {feature: _feature_edits(old, new, needs[feature]) for feature in taken}
     return [f"{name} changes its meaning, by {listed(keys)}" for name, keys in edits.items() if keys]
 
 
@@ -159,6 +160,7 @@ def compare_features(
     new_ids: Mapping[str, list[str | None]],
 ) -> FeatureChanges:
     """What a model trained on `old` would notice. The ids are lists whose index is the id."""
+    old, new = ({name: one for name, one in some.items() if one.role != "id"} for some in (old, new))
     shapes = [f"{name} is removed" for name in old if name not in new]
     grown: list[str] = []
     renumbered: list[str] = []

@@ -105,7 +105,8 @@ class BatchFormat:
         self._label, self._weight = label, weight
         self._labels = [] if label is None else known_names(label, features)
         targets = [*self._labels, *_checked_weight(features, weight, label)]
-        chosen = list(features) if columns is None else known_names(columns, features)
+        unasked = [name for name, feature in features.items() if feature.role != "id"]
+        chosen = unasked if columns is None else known_names(columns, features)
         if not chosen and not self._labels:
             raise UsageError("`columns` is empty. Name a feature, or leave it out to get all.")
         # A label or weight that was not asked for must not reach the model as an input.

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from shardline.buckets import is_url
 from shardline.errors import UsageError
-from shardline.formats.manifest import TARGETS
 from shardline.formats.values import TIMES
 from shardline.reader.core.options import Lists, Names, known_names, padding
 from shardline.reader.core.zones import zone_table
@@ -189,9 +188,11 @@ def export_model(
         raise UsageError("The transform is a TensorFlow graph. Export with KERAS_BACKEND=tensorflow.")
     if columns is None:
         inputs = getattr(model, "input", None)
-        unlabelled = [name for name, feature in transform.outputs.items() if feature.role not in TARGETS]
+        unlabelled = [name for name, feature in transform.outputs.items() if feature.role == "feature"]
         columns = list(inputs) if isinstance(inputs, Mapping) else unlabelled
     form = TensorFormat(transform.outputs, known_names(columns, transform.outputs), None, lists, images)
+    for name in (name for name, feature in form.features.items() if feature.role == "id"):
+        raise UsageError(f"{name!r} is an id, which no model takes. Leave it out, or make it a feature in the spec.")
     padded = [name for name, shape in form.lists.items() if shape == "padded"]
     needed = transform.needs(form.features)
     graph_inputs, sources = ([transform.columns[n] for n in names] for names in (needed, transform.sources(needed)))

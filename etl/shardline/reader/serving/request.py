@@ -131,7 +131,8 @@ def transform_request(
         columns = [
             name
             for name, feature in transform.outputs.items()
-            if feature.role not in TARGETS or all(_has_values(given.get(need)) for need in transform.needs([name]))
+            if feature.role == "feature"
+            or (feature.role in TARGETS and all(_has_values(given.get(need)) for need in transform.needs([name])))
         ]
     form = TensorFormat(transform.outputs, columns, None, lists, images)
     groups = {} if hasattr(raw, "keys") else _by_lacking_columns(transform, raw, given)

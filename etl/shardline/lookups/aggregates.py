@@ -1,0 +1,198 @@
+"""Gives our rows the aggregates of one lookup. All its windows, and the partitions of a run, share one sort."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardline.columns.arrays import Mask, combined
+from shardline.columns.parse import PLAIN, parse_cells
+from shardline.columns.scalars import micros_before, to_date
+from shardline.columns.schema import TIMESTAMP, reject
+from shardline.formats.values import FLOATS, SECOND
+from shardline.lookups import events as stored_events
+from shardline.lookups.events import Events, Runs
+from shardline.lookups.exact import Ints
+from shardline.lookups.reach import bounds, joined, midnights, reach_of, sees_rounded_up
+from shardline.lookups.rows import UNTIL, LookupRows
+from shardline.lookups.state import EVERYTHING, NOTHING, Reach
+from shardline.lookups.stored import KEY_HASH, KNOWN, NANOS, TIME
+from shardline.lookups.timed import distinct_events
+from shardline.lookups.times import DAYS_END
+from shardline.spec import Column, Spec
+from shardline.spec.column import OF_NUMBERS
+
+# A tick is a quarter of a microsecond. A time that was rounded up lies one tick early, and a day's end two.
+_TICK = f"4 * {TIME} - ({NANOS} < 0)::BIGINT - ({NANOS} = {DAYS_END})::BIGINT"
+
+
+class Window(NamedTuple):
+    """Of one length, for each of our rows."""
+
+    runs: Runs
+    ticks: Ints
+    """Its length, which a clock change varies if our times are dates."""
+
+
+class Aggregated(NamedTuple):
+    rows: pa.Table
+    matched: Mask
+    """Which rows have any event in their longest window."""
+    reach: Reach
+
+
+class Aggregator:
+    def __init__(self, spec: Spec, rows: LookupRows, upcoming: Sequence[Reach]) -> None:
+        """`upcoming` has the spans of the partitions that are to be built, in order."""
+        name = rows.table.lookup
+        self._spec, self._rows, self._lookup, self._columns = spec, rows, spec.lookups[name], spec.aggregated(name)
+        self._upcoming = upcoming if spec.partition and spec.time_of(name) == spec.partition.column else ()
+        self._inputs = {name: rows.values[rows.table.values.index(own)] for name, own in rows.table.inputs.items()}
+        self._lengths = sorted({self._lookup.window_of(column) for column in self._columns.values()})
+        self._sorted: tuple[Reach, Events] | None = None
+
+    def apply(self, table: pa.Table, keys: NDArray[np.uint64], asks: Mask) -> Aggregated:
+        """`keys` has the hashes of the rows' keys, and `asks` the rows that can match. The others find no event."""
+        spec, state = self._spec, self._rows.state
+        order = np.argsort(keys)  # so that the events are read in their own order
+        times, keys, asks = combined(table[spec.time_of(state.table.lookup)]).take(order), keys[order], asks[order]
+        moments = micros_before(times, 0, spec.zone.key)
+        spans = {length: bounds(spec, state, times, length) for length in self._lengths}
+        first, last = spans[self._lengths[-1]]
+        reach = reach_of(spec, state, first[asks], last[asks]) if asks.any() else NOTHING
+        ticks = {length: (4 * a, 4 * b + 3 * sees_rounded_up(spec, state)) for length, (a, b) in spans.items()}
+        if self._lookup.known:
+            ours = {"key": keys, "moment": moments} | dict(zip(("low", "high"), ticks[self._lengths[-1]], strict=True))
+            keys = np.arange(len(keys), dtype=np.uint64)
+            events = self._known_by(pa.table(ours | {"position": keys}).filter(asks), reach)
+        else:
+            events = self._covering(reach)
+        windows = _windows(events, keys, asks, ticks)
+        back = np.empty_like(order)
+        back[order] = np.arange(len(order))
+        for name, column in self._columns.items():
+            window = windows[self._lookup.window_of(column)]
+            values, too_large = self._values(events, name, column, window, moments)
+            parsed, bad = parse_cells(values.take(back), Column(type=column.type), PLAIN, spec.zone.key)
+            why = f"{name}: the {column.aggregate} is too large for type {column.type}"
+            table = reject(table.append_column(name, parsed), bad | too_large[back], why)
+        longest = windows[self._lengths[-1]].runs
+        return Aggregated(table, (longest.start < longest.stop)[back], reach)
+
+    def _values(
+        self, events: Events, name: str, column: Column, window: Window, moments: Ints
+    ) -> tuple[pa.Array, Mask]:
+        """With the rows whose value is too large for an int."""
+        runs, own = window.runs, self._inputs.get(name)
+        counts = events.count(own, runs)
+        is_empty, too_large = counts == 0, np.zeros(len(counts), bool)
+        if column.aggregate == "count":
+            return pa.array(counts), too_large
+        if column.aggregate == "seconds_since":
+            micros = self._distance(events.tick_at_end(own, runs, last=not self._lookup.after), moments)
+            return pa.array(micros // SECOND if column.type == "int" else micros / SECOND, mask=is_empty), too_large
+        assert own
+        if column.aggregate == "distinct":
+            for length in np.unique(window.ticks[~is_empty]).tolist():
+                rows = np.flatnonzero(~is_empty & (window.ticks == length))
+                counts[rows] -= events.repeats(f"{own}_before", f"{own}_after", Runs(*(e[rows] for e in runs)), length)
+            return pa.array(counts), too_large
+        if column.aggregate in ("min", "max"):
+            found = events.extreme(own, runs, np.minimum if column.aggregate == "min" else np.maximum)
+            return pa.array(found, mask=is_empty), too_large
+        total, divisors = events.total(own, runs), np.maximum(counts, 1)
+        if column.aggregate == "sum":
+            sums, too_large = total.as_ints() if column.type == "int" else (total.rounded(), too_large)
+            return pa.array(sums), too_large
+        if column.aggregate == "mean":
+            return pa.array(total.rounded() / divisors, mask=is_empty), too_large
+        spread = events.total(own, runs, of_squares=True).times(counts) - total.squared()
+        return pa.array(np.sqrt(spread.rounded()) / divisors, mask=is_empty), too_large
+
+    def _distance(self, ticks: Ints, moments: Ints) -> Ints:
+        """In microseconds. A date counts from its midnight, so that yesterday lies a day back."""
+        times, is_date = ticks >> 2, ticks & 3 == 2
+        if is_date.any():
+            times[is_date] = midnights(times[is_date], self._rows.state)
+        return np.maximum(times - moments, 0) if self._lookup.after else moments - times
+
+    def _covering(self, reach: Reach) -> Events:
+        if self._sorted is None or joined(self._sorted[0], reach) != self._sorted[0]:
+            reach, self._sorted = self._with_upcoming(reach), None
+            self._sorted = reach, self._in_order(f"SELECT {KEY_HASH} AS key, * FROM {self._within(reach)}")
+        return self._sorted[1]
+
+    def _with_upcoming(self, reach: Reach) -> Reach:
+        """Goes on to what the next partitions will need, for as long as that is worth sorting at once."""
+        if reach == NOTHING:
+            return reach
+        if not self._upcoming:  # our rows come in any order, so a second sort had better be the last
+            return EVERYTHING if self._sorted and self._sorted[0] != NOTHING else reach
+        state = self._rows.state
+        most, wider = max(2 * state.rows_within(reach), stored_events.RESIDENT_ROWS), reach
+        for need in (need for need in self._needs if need[1] >= reach[1]):
+            if wider != reach and (need[0] > wider[1] or state.rows_within(joined(wider, need)) > most):
+                break
+            wider = joined(wider, need)
+        return wider
+
+    @cached_property
+    def _needs(self) -> list[Reach]:
+        """What each upcoming partition can reach."""
+        spec, state = self._spec, self._rows.state
+        times = pa.array([time for first, end in self._upcoming for time in (first, end - 1)]).cast(TIMESTAMP)
+        if spec.columns[spec.time_of(state.table.lookup) or ""].type == "date":
+            times = to_date(times, [], spec.zone.key)
+        first, last = (ends.reshape(-1, 2) for ends in bounds(spec, state, times, self._lengths[-1]))
+        return [reach_of(spec, state, *ends) for ends in zip(first, last, strict=True)]
+
+    def _known_by(self, ours: pa.Table, reach: Reach) -> Events:
+        """Where rows are written late, one of ours sees no run of them. So each gets a copy, under its number."""
+        with self._rows.database.holding("asking", ours):
+            return self._in_order(f"""
+                SELECT position AS key, theirs.* FROM asking JOIN {self._within(reach)} AS theirs
+                ON asking.key = {KEY_HASH} AND tick BETWEEN low AND high
+                    AND {KNOWN} <= moment AND coalesce({UNTIL} > moment, true)
+            """)
+
+    def _within(self, reach: Reach) -> str:
+        rows = self._rows
+        rows.load(reach)
+        reached = f"(FROM {rows.name} WHERE {TIME} BETWEEN {reach[0]} AND {reach[1]})"
+        return f"(SELECT {_TICK} AS tick, * FROM {distinct_events(rows, reached)})"
+
+    def _in_order(self, relation: str) -> Events:
+        table, selected = self._rows.table, {"key": "key", "tick": "tick"}
+        for name, own in self._inputs.items():
+            kind, is_float = self._columns[name].aggregate, table.columns[table.inputs[name]].type in FLOATS
+            if kind in OF_NUMBERS:
+                selected[own] = f"{own}::{'DOUBLE' if is_float else 'BIGINT'}"
+            selected.setdefault(own, f"if({own} IS NULL, NULL, 0)::TINYINT")
+            if kind == "distinct":
+                same = f"OVER (PARTITION BY key, {own} ORDER BY tick)"
+                selected[f"{own}_before"] = f"if({own} IS NULL, NULL, tick - lag(tick) {same})"
+                selected[f"{own}_after"] = f"if({own} IS NULL, NULL, lead(tick) {same} - tick)"
+        columns = ", ".join(f'{sql} AS "{name} "' for name, sql in selected.items())
+        query = f"SELECT {columns} FROM ({relation}) ORDER BY 1, 2"
+        with self._rows.database.streaming(query, stored_events.CHUNK_ROWS) as reader:
+            schema = pa.schema(zip(selected, reader.schema.types, strict=True))
+            return Events(reader, schema, self._rows.database.folder)
+
+
+def _windows(
+    events: Events, keys: NDArray[np.uint64], asks: Mask, ticks: Mapping[int, tuple[Ints, Ints]]
+) -> dict[int, Window]:
+    """`ticks` has the first and the last of each window, by its length."""
+    start, stop = events.of_keys(keys)
+    runs, windows = Runs(start, np.where(asks, stop, start)), dict[int, Window]()
+    for length in sorted(ticks, reverse=True):  # each lies within the longer one, and shares an end with it
+        (low, high), longer = ticks[length], ticks[min(windows)] if windows else None
+        if longer is None or not np.array_equal(high, longer[1]):
+            runs = Runs(runs.start, events.first_from(runs, high + 1))
+        if longer is None or not np.array_equal(low, longer[0]):
+            runs = Runs(events.first_from(runs, low), runs.stop)
+        windows[length] = Window(runs, high - low)
+    return windows
