@@ -88,10 +88,7 @@ def aggregates(folder: Path, times: int) -> Ratios:
     show("DuckDB, from CSV to Parquet on one thread", median(theirs))
     store, dumped = ("--root", folder / "2/store"), folder / "ours.parquet"
     show("`dump`", python("-m", "shardline", "dump", "payments", "--output", dumped, *store))
-    alike = " AND ".join(
-        f"coalesce(abs(a.{n} - b.{n}) <= 1e-5 * (1 + b.{n}), a.{n} IS NOT DISTINCT FROM b.{n} OR isnan(a.{n}))"
-        for n in _AGGREGATES
-    )
+    alike = " AND ".join(f"coalesce(abs(a.{n} - b.{n}) <= 1e-5 * (1 + b.{n}), isnan(a.{n}))" for n in _AGGREGATES)
     agreeing = f"SELECT count(*) FROM '{dumped}' AS a JOIN '{answer}' AS b USING (payment) WHERE {alike}"
     require(duckdb.sql(agreeing).fetchall() == [(rows,)], "the aggregates")
     _write(file := folder / "tomorrow.csv", range(120, 121), rows // 120, rows // 20)

@@ -41,6 +41,7 @@ LATER = TIMED | {
     "lookups.l.as_of": None,
     "lookups.l.after": {"column": "since", "within": "1d"},
 }
+SUMMED = TIMED | {"columns.size.aggregate": "sum", "columns.size.over": "9d"}
 HISTORY = TIMED | {
     "columns.size": {"type": "list[int]", "lookup": "l"},
     "lookups.l.as_of": {"column": "since", "within": "9d", "delay": "1s", "last": 2},
@@ -138,6 +139,8 @@ EDITS = {
         PLAIN | {"columns.other": {"type": "int", "from": "x", "fill": 0}},
         {"columns.other.lookup": "l"},
     ),
+    "Column.aggregate": (SUMMED, {"columns.size.aggregate": "max"}),
+    "Column.over": (SUMMED, {"columns.size.over": "1d"}),
     "Column.shape": (LISTS, {"columns.tags.shape": [3]}),
     "Column.max_length": (LISTS, {"columns.tags.max_length": 2}),
     "Column.cut": (LISTS | {"columns.tags.max_length": 2}, {"columns.tags.cut": "start"}),

@@ -7,11 +7,12 @@ from fractions import Fraction
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from shardline import api
 from shardline.errors import UsageError
-from shardline.lookups import events, join
+from shardline.lookups import events, file_arrays, join
 from shardline.lookups.exact import Exact
 from tests.helpers.lookups import KEY
 from tests.helpers.project import AT_AND_ID, DAILY
@@ -139,13 +140,13 @@ def test_every_aggregate_equals_a_plain_loop(project, monkeypatch, seed, case):
             deliver(project, f"theirs/{name}", [row | {"id": -row["id"]} for row in some], dated)
         check(rows[: some[-1]["id"] + 1], "day")
         monkeypatch.setattr(events, "CHUNK_ROWS", 8)
-        monkeypatch.setattr(events, "RESIDENT_ROWS", 10)
+        monkeypatch.setattr(file_arrays, "RESIDENT_ROWS", 10)
     monkeypatch.setattr(
         join, "coalesced", lambda tables, _: (t.slice(n, 16) for t in tables for n in range(0, len(t), 16))
     )
     if case["mode"] != "after":
         timing["time"] = "at"
-        check(rows, None)
+        check(rows, "year" if dated else None)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -222,6 +223,42 @@ def test_within_is_the_default_window_and_aggregates_go_with_a_history_and_where
     last = {"last": {"type": "list[int]", "lookup": "past", "from": "id", "role": "ignore"}}
     spending(project, {"over": None}, lookup=lookup).declare(project.raw["columns"] | last).ingest()
     assert project.staged("spent", "last") == [(0, None), (10, [1]), (110, [2]), (110, [2]), (10_100, [4])]
+
+
+def theirs(project, name, rows, kind="csv"):
+    """Each row is an hour of 1 January, an amount, and a column that the spec does not declare."""
+    table = pd.DataFrame([(f"2024-01-01T{hour:02d}:00", "u", *rest) for hour, *rest in rows])
+    table.columns = ["at", "user", "amount", "order"]
+    written = {"csv": table.to_csv(index=False).encode(), "parquet": table.to_parquet()}
+    project.drop(f"t/{name}.{kind}", written.get(kind) or table.to_json(orient="records", lines=True).encode())
+
+
+def spent_in_theirs(project, kind="csv", **keys):
+    project.drop("a.csv", "at,id,user,amount", "2024-01-02T10:00,1,u,0")
+    report = spending(project, {}, lookup=PAST | {"source": {"kind": kind, "path": "drops/t"}} | keys).ingest()
+    return report["problems"][0] if report["problems"] else project.releasable("spent")
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl"])
+def test_files_may_overlap_and_events_that_only_look_alike_all_count(project, kind):
+    theirs(project, "1", [(1, 1, "a"), (2, 10, "b"), (3, 100, "c"), (3, 100, "c")], kind)
+    theirs(project, "2", [(2, 10, "b"), (3, 100, "c"), (3, 100, "d"), (4, 1000, "e")], kind)
+    assert spent_in_theirs(project, kind) == [1311]
+
+
+def test_a_file_that_seems_to_correct_another_is_refused_until_the_spec_tells(project):
+    theirs(project, "1", [(hour, 1, f"o{hour}") for hour in range(12)])
+    theirs(project, "2", [(5, 100, "o5")])
+    assert spent_in_theirs(project).startswith("drops/t/2.csv was refused: in the lookup past, the key and time of 1")
+    assert spent_in_theirs(project, as_of={"column": "at", "ties": "keep"}) == [112]
+    assert spent_in_theirs(project, key="order") == [111]
+
+
+def test_so_is_a_row_that_was_written_again(project):
+    theirs(project, "1", [(1, 1, "2024-01-01T02:00"), (1, 5, "2024-01-01T09:00")])
+    as_of = {"column": "at", "known": "order"}
+    assert "If they are corrections, give the lookup `key`" in spent_in_theirs(project, as_of=as_of)
+    assert spent_in_theirs(project, as_of=as_of, key=["user", "at"]) == [5]
 
 
 def payments(project, day, scale=1, count=200):

@@ -83,8 +83,8 @@ def test_the_own_rows_are_stored_once_and_a_night_stages_only_its_day(project, s
 def test_three_equal_charges_in_one_second_are_three(project, source):
     rows = [*(f"2024-01-01T10:00:00,{n},u,5" for n in range(3)), "2024-01-01T11:00,3,u,9"]
     project.drop("a.csv", "at,id,user,amount", *rows)
-    for name in ("t/a.csv", "t/again.csv"):
-        project.drop(name, "at,id,user,amount,note", *(f"{row},{name}" for row in rows))
+    for name, some in (("t/a.csv", rows[:2]), ("t/overlapping.csv", rows[1:])):
+        project.drop(name, "at,id,user,amount", *some)
     as_of = {"column": "at", "within": "1d", "last": 9, "ties": "keep", "delay": "1s"}
     declare(project, value=HISTORY | {"from": "amount"}, columns={"amount": "int"}, source=source, as_of=as_of)
     assert values(project) == [None, None, None, [5, 5, 5]]

@@ -122,3 +122,17 @@ def test_the_loop_goes_on_with_fewer_workers(flights, tmp_path):
     position = json.loads((tmp_path / "checkpoint.json").read_text())["position"]
     unread = open_release(flights.dataset).splits["train"] - 50 * 2 * 64
     assert (position["epoch"], position["step"]) == (1, 50 + -(-unread // 64))
+
+
+def test_the_fraud_example_scores_tomorrow_with_the_features_of_a_later_release(tmp_path):
+    from examples import train_fraud
+
+    outcome = train_fraud.main(tmp_path)
+    assert outcome.auc > 0.9
+    assert outcome.answer == pytest.approx(outcome.scored.score[0], rel=1e-4)
+    train_fraud.deliver(tmp_path, range(train_fraud.DAYS, train_fraud.DAYS + 31))
+    later, scored = train_fraud.publish(tmp_path), outcome.scored.drop(columns="score").set_index("payment")
+    [rows] = later.batches("test", 999, partitions=later.partitions[-1], columns=["payment", *scored])
+    assert len(rows["payment"]) == len(scored)
+    for name, values in scored.loc[[payment.decode() for payment in rows["payment"]]].items():
+        assert values.tolist() == rows[name].tolist()

@@ -49,6 +49,7 @@ def lookup_table(spec: Spec, name: str) -> TableSpec:
         values=list(dict.fromkeys([*matched, *sorted(inputs.values())])),
         inputs=inputs,
         keeps_ties=keeps_ties or repeats_source or bool(key and lookup.last) or bool(spec.aggregated(name)),
+        doubts_ties=bool(spec.aggregated(name)) and not (keeps_ties or repeats_source or key),
         timezone=zone,
         dates_end=lookup.has_dates_at_their_end,
         known=known,

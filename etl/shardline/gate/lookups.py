@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from shardline.dataset.ledger import counting_drops, known_drops, readable_drops
 from shardline.dataset.lookups import label_columns
 from shardline.dataset.runs import RunContext
+from shardline.formats.names import natural_order
 from shardline.lookups.state import LookupState, times_of
 from shardline.sources.base import Source
 from shardline.sources.kinds import open_source
@@ -69,6 +70,11 @@ def _emptied(table: TableSpec, known: Mapping[str, Drop], new: Mapping[str, Drop
 
 def _conflicts(rows: "LookupRows", new: Mapping[str, Drop]) -> dict[str, Finding]:
     rows.load_windows({name for drop in new.values() for name in drop.fragments})
+    if corrections := {name: count for name, count in rows.corrections().items() if name in new}:
+        name = max(corrections, key=natural_order)  # the others are judged again without it
+        text = f"the key and time of {counted(corrections[name], 'row')} are those of other rows, so both would count."
+        remedy = "If they are corrections, give the lookup `key` and `order_by`. If not, set `ties: keep` or a `key`."
+        return {name: Finding.of("conflict", text, remedy)}
     conflicts = [found for found in rows.conflicts(rows.name) if found.second.name in new]
     blamed = {found.second.name for found in conflicts}
     # One that conflicts only with a refused drop is judged again without it.

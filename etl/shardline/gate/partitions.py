@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import timedelta
 from itertools import chain
 from operator import attrgetter
 
 from shardline.columns.expression_syntax import columns_behind, lookups_behind
 from shardline.dataset.status import PartitionStatus, is_blocking
+from shardline.formats.values import END_OF_TIME, EPOCH, SECOND
 from shardline.gate.approvals import Approvals, is_like
 from shardline.gate.drops import RAISE_THE_LIMIT, over_limit
 from shardline.gate.files import overwritten, repeats, replaced, ruined_files
 from shardline.gate.history import PartitionHistory
 from shardline.gate.rollbacks import still_rolled_back
-from shardline.lookups.state import LookupState, micros_at, reached_drops, refused_within
+from shardline.lookups.state import LookupState, reached_drops, refused_within
 from shardline.profiles.anomalies import FEWEST_PEERS, Comparison
 from shardline.profiles.severe import SevereComparison, biased_quarantine, respelled_class
 from shardline.profiles.sketches import ColumnSketch
@@ -190,9 +192,9 @@ def _odd_columns(spec: Spec, status: PartitionStatus, staging: Staging, history:
     were_odd = {finding.column for finding in good.findings if not finding.accepted} if good else set()
     few_keys = {name for name, join in staging.lookups.items() if join.few_keys}
     for name, own in history.sketches(staging).items():
-        if _is_warming_up(spec, name, staging, history):
+        if staging.partition < (first := _first_whole_partition(spec, name, history)):
             continue
-        whole = [(peer, sketches) for peer, sketches in others if not _is_warming_up(spec, name, peer, history)]
+        whole = [(peer, sketches) for peer, sketches in others if peer.partition >= first]
         column, usual = spec.columns[name], _usual(name, whole)
         shared = bool(few_keys) and column.role != "label" and not few_keys.isdisjoint(lookups_behind(spec, name))
         comparisons = [Comparison(name, column, own, usual, unended=not status.ended, shared=shared)]
@@ -223,15 +225,16 @@ def _odd_classes(spec: Spec, status: PartitionStatus, staging: Staging, history:
             yield found
 
 
-def _is_warming_up(spec: Spec, column: str, staging: Staging, history: PartitionHistory) -> bool:
-    """Whether the column has an aggregate whose window begins before the lookup's first row, so that it still grows."""
-    window = spec.partition.window_named(staging.partition) if spec.partition and spec.lookups else None
-    for one in (spec.columns[name] for name in (columns_behind(spec, [column]) if window else ())):
-        if window and one.aggregate and one.lookup and (as_of := spec.lookups[one.lookup].as_of):
-            start = micros_at(window.start) - as_of.delay_micros - spec.lookups[one.lookup].window_of(one)
-            if start < history.lookups[one.lookup].first_time:
-                return True
-    return False
+def _first_whole_partition(spec: Spec, column: str, history: PartitionHistory) -> str:
+    """Before it, the window of one of the column's aggregates begins before the lookup's rows do, so it still grows."""
+    starts = [
+        history.lookups[one.lookup].first_time + as_of.delay_micros + spec.lookups[one.lookup].window_of(one)
+        for one in map(spec.columns.__getitem__, columns_behind(spec, [column]) if spec.lookups else ())
+        if one.aggregate and one.lookup and (as_of := spec.lookups[one.lookup].as_of)
+    ]
+    if not (spec.partition and starts and 0 < max(starts) < END_OF_TIME * SECOND // 2):
+        return ""
+    return spec.partition.window_at(spec.partition.window_at(EPOCH + timedelta(microseconds=max(starts) - 1)).end).name
 
 
 def _is_from_own_rows(spec: Spec, anomaly: Finding, history: PartitionHistory) -> bool:

@@ -1,7 +1,10 @@
 """Gives our rows the aggregates of one lookup. All its windows, and the partitions of a run, share one sort."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from functools import cached_property
+from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +12,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, combined
-from shardline.columns.parse import PLAIN, parse_cells
 from shardline.columns.scalars import micros_before, to_date
-from shardline.columns.schema import TIMESTAMP, reject
-from shardline.formats.values import FLOATS, SECOND
-from shardline.lookups import events as stored_events
-from shardline.lookups.events import Events, Runs
+from shardline.columns.schema import TIMESTAMP, arrow_type, reject
+from shardline.formats.digest import digest
+from shardline.formats.values import FLOATS, NULL_INT, SECOND
+from shardline.lookups import file_arrays
+from shardline.lookups.events import CHUNK_ROWS, Events, Runs
 from shardline.lookups.exact import Ints
+from shardline.lookups.file_arrays import ArrayFolder
 from shardline.lookups.reach import bounds, joined, midnights, reach_of, sees_rounded_up
 from shardline.lookups.rows import UNTIL, LookupRows
 from shardline.lookups.state import EVERYTHING, NOTHING, Reach
@@ -45,14 +49,21 @@ class Aggregated(NamedTuple):
 
 
 class Aggregator:
-    def __init__(self, spec: Spec, rows: LookupRows, upcoming: Sequence[Reach]) -> None:
-        """`upcoming` has the spans of the partitions that are to be built, in order."""
+    def __init__(self, spec: Spec, rows: LookupRows, upcoming: Sequence[Reach], shared: Path | None) -> None:
+        """`upcoming` has the spans of the partitions to build, in order. Other workers use the folder `shared` too."""
+        self._shared = shared
         name = rows.table.lookup
         self._spec, self._rows, self._lookup, self._columns = spec, rows, spec.lookups[name], spec.aggregated(name)
         self._upcoming = upcoming if spec.partition and spec.time_of(name) == spec.partition.column else ()
         self._inputs = {name: rows.values[rows.table.values.index(own)] for name, own in rows.table.inputs.items()}
         self._lengths = sorted({self._lookup.window_of(column) for column in self._columns.values()})
-        self._sorted: tuple[Reach, Events] | None = None
+        self._events: Events | None = None
+        self._covered = NOTHING
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+        self._events = None
 
     def apply(self, table: pa.Table, keys: NDArray[np.uint64], asks: Mask) -> Aggregated:
         """`keys` has the hashes of the rows' keys, and `asks` the rows that can match. The others find no event."""
@@ -76,16 +87,16 @@ class Aggregator:
         for name, column in self._columns.items():
             window = windows[self._lookup.window_of(column)]
             values, too_large = self._values(events, name, column, window, moments)
-            parsed, bad = parse_cells(values.take(back), Column(type=column.type), PLAIN, spec.zone.key)
+            values = values.take(back).cast(arrow_type(column), safe=False)
             why = f"{name}: the {column.aggregate} is too large for type {column.type}"
-            table = reject(table.append_column(name, parsed), bad | too_large[back], why)
+            table = reject(table.append_column(name, values), too_large[back], why)
         longest = windows[self._lengths[-1]].runs
         return Aggregated(table, (longest.start < longest.stop)[back], reach)
 
     def _values(
         self, events: Events, name: str, column: Column, window: Window, moments: Ints
     ) -> tuple[pa.Array, Mask]:
-        """With the rows whose value is too large for an int."""
+        """With the rows whose value no record can hold."""
         runs, own = window.runs, self._inputs.get(name)
         counts = events.count(own, runs)
         is_empty, too_large = counts == 0, np.zeros(len(counts), bool)
@@ -105,8 +116,10 @@ class Aggregator:
             return pa.array(found, mask=is_empty), too_large
         total, divisors = events.total(own, runs), np.maximum(counts, 1)
         if column.aggregate == "sum":
-            sums, too_large = total.as_ints() if column.type == "int" else (total.rounded(), too_large)
-            return pa.array(sums), too_large
+            if column.type == "int":
+                whole, too_large = total.as_ints()
+                return pa.array(whole), too_large | (whole == NULL_INT)
+            return pa.array(sums := total.rounded()), np.abs(sums) > np.finfo(np.float32).max
         if column.aggregate == "mean":
             return pa.array(total.rounded() / divisors, mask=is_empty), too_large
         spread = events.total(own, runs, of_squares=True).times(counts) - total.squared()
@@ -120,26 +133,29 @@ class Aggregator:
         return np.maximum(times - moments, 0) if self._lookup.after else moments - times
 
     def _covering(self, reach: Reach) -> Events:
-        if self._sorted is None or joined(self._sorted[0], reach) != self._sorted[0]:
-            reach, self._sorted = self._with_upcoming(reach), None
-            self._sorted = reach, self._in_order(f"SELECT {KEY_HASH} AS key, * FROM {self._within(reach)}")
-        return self._sorted[1]
-
-    def _with_upcoming(self, reach: Reach) -> Reach:
-        """Goes on to what the next partitions will need, for as long as that is worth sorting at once."""
-        if reach == NOTHING:
-            return reach
-        if not self._upcoming:  # our rows come in any order, so a second sort had better be the last
-            return EVERYTHING if self._sorted and self._sorted[0] != NOTHING else reach
-        state = self._rows.state
-        most, wider = max(2 * state.rows_within(reach), stored_events.RESIDENT_ROWS), reach
-        for need in (need for need in self._needs if need[1] >= reach[1]):
-            if wider != reach and (need[0] > wider[1] or state.rows_within(joined(wider, need)) > most):
-                break
-            wider = joined(wider, need)
-        return wider
+        if self._events and joined(self._covered, reach) == self._covered:
+            return self._events
+        block = next((block for block in self._blocks if joined(block, reach) == block), None)
+        if block is None:  # our rows come in any order, so a second sort had better be the last
+            block = EVERYTHING if self._covered != NOTHING or not self._spec.partition else reach
+        self._covered = block
+        place = (self._shared or self._rows.database.folder) / digest(self._rows.table.lookup, block)
+        return self._sorted(place, lambda: f"SELECT {KEY_HASH} AS key, * FROM {self._within(block)}")
 
     @cached_property
+    def _blocks(self) -> list[Reach]:
+        """What neighbouring partitions can reach together. Twice the rows of one window halve the repeated work."""
+        rows_within, blocks, most = self._rows.state.rows_within, list[Reach](), 0
+        for need in self._needs if self._upcoming else ():
+            if blocks and need[0] <= blocks[-1][1] + 1 and rows_within(joined(blocks[-1], need)) <= most:
+                blocks[-1] = joined(blocks[-1], need)
+            else:
+                blocks.append(need)
+                most = 0
+            most = max(most, 2 * rows_within(need), file_arrays.RESIDENT_ROWS)
+        return blocks
+
+    @property
     def _needs(self) -> list[Reach]:
         """What each upcoming partition can reach."""
         spec, state = self._spec, self._rows.state
@@ -152,11 +168,16 @@ class Aggregator:
     def _known_by(self, ours: pa.Table, reach: Reach) -> Events:
         """Where rows are written late, one of ours sees no run of them. So each gets a copy, under its number."""
         with self._rows.database.holding("asking", ours):
-            return self._in_order(f"""
+            return self._sorted(
+                self._rows.database.folder / self._rows.name,
+                lambda: (
+                    f"""
                 SELECT position AS key, theirs.* FROM asking JOIN {self._within(reach)} AS theirs
                 ON asking.key = {KEY_HASH} AND tick BETWEEN low AND high
                     AND {KNOWN} <= moment AND coalesce({UNTIL} > moment, true)
-            """)
+            """
+                ),
+            )
 
     def _within(self, reach: Reach) -> str:
         rows = self._rows
@@ -164,7 +185,15 @@ class Aggregator:
         reached = f"(FROM {rows.name} WHERE {TIME} BETWEEN {reach[0]} AND {reach[1]})"
         return f"(SELECT {_TICK} AS tick, * FROM {distinct_events(rows, reached)})"
 
-    def _in_order(self, relation: str) -> Events:
+    def _sorted(self, place: Path, relation: Callable[[], str]) -> Events:
+        self.close()
+        with ExitStack() as stack:
+            folder = stack.enter_context(closing(ArrayFolder(place)))
+            self._events = Events(folder, lambda: self._in_order(relation()))
+            stack.pop_all()
+        return self._events
+
+    def _in_order(self, relation: str) -> Iterator[pa.RecordBatch]:
         table, selected = self._rows.table, {"key": "key", "tick": "tick"}
         for name, own in self._inputs.items():
             kind, is_float = self._columns[name].aggregate, table.columns[table.inputs[name]].type in FLOATS
@@ -177,9 +206,9 @@ class Aggregator:
                 selected[f"{own}_after"] = f"if({own} IS NULL, NULL, lead(tick) {same} - tick)"
         columns = ", ".join(f'{sql} AS "{name} "' for name, sql in selected.items())
         query = f"SELECT {columns} FROM ({relation}) ORDER BY 1, 2"
-        with self._rows.database.streaming(query, stored_events.CHUNK_ROWS) as reader:
-            schema = pa.schema(zip(selected, reader.schema.types, strict=True))
-            return Events(reader, schema, self._rows.database.folder)
+        with self._rows.database.streaming(query, CHUNK_ROWS) as reader:
+            for batch in chain([pa.RecordBatch.from_pylist([], reader.schema)], reader):
+                yield batch.rename_columns(list(selected))
 
 
 def _windows(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, combined, cut_lists, mask_of, offsets_of
@@ -120,7 +121,7 @@ class LookupJoin:
 
     def _note_keys(self, hashes: NDArray[np.uint64]) -> None:
         if self._lookup.timing and len(self.keys) < FEW_KEYS:
-            self.keys.update(np.unique(hashes)[:FEW_KEYS].tolist())
+            self.keys.update(pc.unique(hashes)[:FEW_KEYS].to_pylist())
 
     def _moments(self, table: pa.Table) -> NDArray[np.int64]:
         if self._time is None:

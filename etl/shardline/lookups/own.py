@@ -63,7 +63,8 @@ class OwnRows:
         prepared = self._format.prepared(cells, parsed)
         usable = self._format.usable(prepared)
         if not spec.key:
-            return self._format.stored(prepared.filter(usable))
+            # Each row is an event of its own, so only a `key` could ask for its hash.
+            return self._format.stored(prepared if usable.all() else prepared.filter(usable), hashed=bool(table.key))
         wanted = usable & mask_of(prepared[WANTED]) if WANTED in prepared.column_names else usable
         stored = self._format.stored(with_column(prepared, WANTED, pa.array(wanted)))
         for at, name in enumerate(spec.order_by):

@@ -15,7 +15,19 @@ from shardline.formats.names import engine_part, natural_order
 from shardline.lookups.database import LookupDatabase
 from shardline.lookups.own import OWN_IDENTITY, OWN_RANK
 from shardline.lookups.state import EVERYTHING, LookupState, Reach, overlaps, times_of
-from shardline.lookups.stored import FORM, IDENTITY, KEY_HASH, KNOWN, NANOS, RANK, TIME, WANTED, RowFormat, key_names
+from shardline.lookups.stored import (
+    FORM,
+    IDENTITY,
+    KEY_HASH,
+    KNOWN,
+    NANOS,
+    RANK,
+    TIME,
+    WANTED,
+    WHOLE,
+    RowFormat,
+    key_names,
+)
 from shardline.lookups.times import DAYS_END
 from shardline.spec.settings import TableSpec
 from shardline.store.records import Drop, Finding
@@ -24,6 +36,8 @@ UNTIL = "__until"
 """When another version of a row takes its place."""
 PLACE, DELIVERY = "__place", "__delivery"
 """The place of a row's drop in the natural order of names, and a number that the parts of one job share."""
+
+_FEWEST_ROWS = 10
 
 FragmentReader = Callable[[Drop, list[str]], Iterator[pa.Table]]
 
@@ -134,6 +148,36 @@ class LookupRows:
             for row in found.to_pylist()
         ]
 
+    def corrections(self) -> dict[str, int]:
+        """The drops that seem to correct rows which would then count twice, each with the number of those.
+
+        Such a row has the key and time of one that was written at another time. Or it has those of a row in another
+        file, where that is true of a tenth of its file's rows, though rows hardly ever tie within a file.
+        """
+        group, drops = f"{KEY_HASH}, {TIME}, {NANOS}", self.state.drops
+        if not self.table.doubts_ties:
+            return {}
+        if self.table.known:
+            later = f"FROM {self.name} QUALIFY {KNOWN} > min({KNOWN}) OVER (PARTITION BY {group})"
+            found = self.database.query(f"SELECT {FILE}, count(*) AS rows FROM ({later}) GROUP BY ALL")
+        elif self.table.may_repeat_events and len(self._jobs) > 2:  # besides that of no drop
+            found = self.database.query(f"""
+                SELECT {FILE}, count(*) FILTER (is_shared AND NOT is_repeated) AS rows
+                FROM (
+                    SELECT {FILE}, count(*) OVER (PARTITION BY {group}, {DELIVERY}) = 1 AS is_alone,
+                        min({DELIVERY}) OVER same < max({DELIVERY}) OVER same AS is_shared,
+                        min({DELIVERY}) OVER equal < max({DELIVERY}) OVER equal AS is_repeated
+                    FROM {self.name}
+                    WINDOW same AS (PARTITION BY {group}), equal AS (PARTITION BY {group}, {HASH}, {WHOLE})
+                )
+                GROUP BY {FILE}
+                QUALIFY 10 * rows > count(*) AND sum(count(*)) OVER () >= {_FEWEST_ROWS}
+                    AND 10 * sum(count(*) FILTER (NOT is_alone)) OVER () < sum(count(*)) OVER ()
+            """)
+        else:
+            return {}
+        return {drops[row[FILE]].name: row["rows"] for row in found.to_pylist()}
+
     def lost_from(self, old: Drop) -> LostRows:
         """The rows of a file's earlier version whose key and time the lookup no longer has."""
         earlier = LookupRows(self.database, replace(self.state, drops=[old]))
@@ -201,7 +245,7 @@ class LookupRows:
         marks = {FILE: index or 0}
         if self.table.key or OWN_IDENTITY in rows.column_names:
             marks[PLACE] = self._places.get(name, 0)
-        if self.table.keeps_ties:
+        if self.table.may_repeat_events:
             marks[DELIVERY] = self._jobs.setdefault(job, len(self._jobs))
         rows = rows.select([column for column in rows.column_names if column != FORM])
         for column, mark in marks.items():

@@ -25,6 +25,8 @@ TIME = "__time"
 NANOS, FORM = "__nanos", "__form"
 """As `StoredTimes` has them."""
 KNOWN = "__known"
+WHOLE = "__whole"
+"""A hash of all the cells that a row has in its file."""
 WANTED = "__wanted"
 """A row that `where` leaves out still wins over others of its `key`."""
 IDENTITY, RANK = "__identity", "__rank"
@@ -85,6 +87,8 @@ class RowFormat:
             written = moments(table.known)
             added[KNOWN] = np.where(all_valid(parsed, [table.known]), written.micros, added[TIME])
             added[FORM] |= written.form & ZONELESS
+        if table.may_repeat_events:
+            added[WHOLE] = combined(cells[WHOLE]) if WHOLE in cells.column_names else np.zeros(len(parsed), np.uint64)
         if table.key or table.condition:
             added[WANTED] = all_valid(parsed, table.keys)
         if self._condition:
@@ -110,15 +114,19 @@ class RowFormat:
         needed = [*([table.times.column] if table.times else []), *([] if table.key else table.keys)]
         return mask_of(prepared[REASON].is_null()) & all_valid(prepared, needed)
 
-    def stored(self, prepared: pa.Table) -> pa.Table:
+    def stored(self, prepared: pa.Table, *, hashed: bool = True) -> pa.Table:
         table = self._table
         rows = with_key_hash((prepared[name] for name in table.keys), **{TIME: prepared[TIME], ROW: prepared[ROW]})
         extras = (
-            name for name in prepared.column_names if name.startswith((NANOS, FORM, KNOWN, WANTED, IDENTITY, RANK))
+            name
+            for name in prepared.column_names
+            if name.startswith((NANOS, FORM, KNOWN, WHOLE, WANTED, IDENTITY, RANK))
         )
         for name in (*table.values, *extras):
             rows = rows.append_column(name, prepared[name])
-        return rows.append_column(HASH, pa.array(content_hashes(rows, table)))
+        return rows.append_column(
+            HASH, pa.array(content_hashes(rows, table) if hashed else np.zeros(len(rows), np.uint64))
+        )
 
 
 def span_of(batches: Iterable[pa.Table], table: TableSpec) -> Span:
@@ -130,7 +138,7 @@ def span_of(batches: Iterable[pa.Table], table: TableSpec) -> Span:
         times += pc.min_max(rows[TIME]).as_py().values()
         hashes, deciding = (
             rows[HASH].to_numpy(),
-            [n for n in rows.column_names if n.startswith((KNOWN, WANTED, IDENTITY, RANK))],
+            [n for n in rows.column_names if n.startswith((KNOWN, WHOLE, WANTED, IDENTITY, RANK))],
         )
         if deciding:
             hashes = row_hashes(rows, [HASH, *deciding, *([ROW] if table.key else [])], ORDER_SEED)

@@ -5,7 +5,7 @@
 
 from shardline.columns.schema import HASH
 from shardline.lookups.rows import DELIVERY, UNTIL, LookupRows
-from shardline.lookups.stored import KNOWN, NANOS, TIME
+from shardline.lookups.stored import KNOWN, NANOS, TIME, WHOLE
 from shardline.spec.lookup import Lookup
 
 _SEEN = "seen"
@@ -62,12 +62,13 @@ def _one_for_each(rows: LookupRows, reached: str, order: list[str], direction: s
 
 
 def distinct_events(rows: LookupRows, reached: str) -> str:
-    """The rows that a history counts. Deliveries may overlap, so equal rows count as often as one delivery has them."""
+    """The rows that count. Files may overlap, so rows that are equal in every cell count as often as one has them."""
     table = rows.table
-    if table.repeats_source or table.key:
+    if (table.keeps_ties and not table.may_repeat_events) or table.key:
         return reached
     alike = [*rows.keys, TIME, NANOS, HASH, *([KNOWN, UNTIL] if table.known else [])]
     if table.keeps_ties:
+        alike.append(WHOLE)
         reached = f"(SELECT *, row_number() OVER ({_partition_by([*alike, DELIVERY])}) AS occurrence FROM {reached})"
         alike.append("occurrence")
     return f"(SELECT DISTINCT ON ({', '.join(alike)}) * FROM {reached})"

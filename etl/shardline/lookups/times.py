@@ -37,7 +37,7 @@ def stored_times(cells: pa.Array, times: pa.Array, column: Column, table: TableS
     micros, form = times.cast(pa.int64()).fill_null(0).to_numpy(), np.zeros(len(times), np.int8)
     is_date, is_zoneless, nanos = written_forms(cells, column.format, zone)
     form[is_zoneless] = ZONELESS
-    if pa.types.is_timestamp(cells.type):
+    if pa.types.is_timestamp(cells.type) and not table.own:
         is_midnight = micros == micros_before(to_date(times, [], zone), 0, zone)
         form[is_midnight] |= TYPED_MIDNIGHT
     micros, nanos = micros + (nanos > 0), np.where(nanos > 0, nanos - 1000, nanos)

@@ -170,6 +170,10 @@ class Source(ABC):
         write_cells(map(without_dictionaries, self.read_copy(name, file)), self.spec.read_columns, rows, target)
         return True
 
+    def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        """The rows of `read` with every column that the copy has, where its format can tell. This is private."""
+        return iter(())
+
     def has_unread_tables(self, file: Path) -> bool:
         """Whether a copy may hold rows that `read` does not give, and that `write_without` would leave out."""
         return False

@@ -77,6 +77,9 @@ class ParquetFiles(Files, ParquetCopies):
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
         return self._placed(name, lambda own: read_parquet(file, own.spec.read_columns, own.options(name), piece))
 
+    def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        return open_for_sample(file).tables
+
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.sample import sample_files
 

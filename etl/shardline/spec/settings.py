@@ -12,7 +12,7 @@ from shardline.spec.column import Column, NullRule
 from shardline.spec.dataset import Spec
 from shardline.spec.images import Measures
 from shardline.spec.kinds import SECTIONS
-from shardline.spec.source import SourceSection
+from shardline.spec.source import FileSource, SourceSection
 from shardline.spec.suite import Suite
 from shardline.spec.windows import Partitioning
 
@@ -35,6 +35,8 @@ class TableSpec(Spec):
     inputs: dict[str, str] = {}
     """For each aggregate that reads a column, the one among `values`."""
     keeps_ties: bool = False
+    doubts_ties: bool = False
+    """Whether it keeps them only for its aggregates, so that one may as well be a correction."""
     dates_end: bool = False
     """Whether a time without a time of day counts from that day's end."""
     known: str | None = None
@@ -53,6 +55,11 @@ class TableSpec(Spec):
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.timezone)
+
+    @property
+    def may_repeat_events(self) -> bool:
+        """Whether two files may hold one event, with no `key` to tell that from two events that look alike."""
+        return self.keeps_ties and not (self.key or self.repeats_source) and isinstance(self.source, FileSource)
 
     @property
     def source_place(self) -> str:

@@ -15,6 +15,7 @@ from shardline.ingest.extract import fragments
 from shardline.ingest.extract.fragments import ParseContext
 from shardline.ingest.extract.inline_images import InlineImages
 from shardline.ingest.extract.stats import ExtractStats, cutting_seconds
+from shardline.ingest.extract.whole_rows import with_whole_hashes
 from shardline.sources.base import MOST_PIECES, Divisible, Piece
 from shardline.sources.listing import Listing
 from shardline.store import Store
@@ -73,12 +74,14 @@ class DropTask(Task[DropReading]):
     def _cut(self, store: Store, context: ParseContext, copy: Path, reading: DropReading) -> DropReading:
         """Raises DataError to refuse the drop."""
         source, file_id = context.source, new_id()
-        if self.piece_bytes and isinstance(source, Divisible):
+        if self.piece_bytes and isinstance(source, Divisible) and not context.table.may_repeat_events:
             pieces = source.pieces(self.name, copy, max(self.piece_bytes, self.bytes // MOST_PIECES))
             if len(pieces) > 1:
                 return reading.model_copy(update={"file_id": file_id, "pieces": pieces})
         targets = _Targets(paths.fragments(file_id), paths.quarantine(file_id), paths.inline_images(file_id))
         cells = renumbered(source.read_copy(self.name, copy), reading.erased)
+        if context.table.may_repeat_events:
+            cells = with_whole_hashes(cells, source, self.name, copy)
         stats = _cut_cells(store, context, self.name, cells, targets)
         return reading.model_copy(update={"file_id": file_id, "stats": stats})
 

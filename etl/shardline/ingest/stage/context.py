@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardline.columns.expressions import Expressions
@@ -35,6 +36,8 @@ class BuildContext:
     """For each of `BuildSettings.classes`, those that are listed or have an id."""
     spans: Sequence[Reach] = ()
     """Those of the partitions that are to be built, in order."""
+    shared: Path | None = None
+    """A folder that lasts as long as the build, if all workers are on this machine."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BuildContext, tuple(getattr(self, field.name) for field in fields(self))
@@ -57,7 +60,7 @@ class BuildContext:
         for name, state in self.lookups.items():
             own = OwnRows(self.store, self.spec, self.expressions, state.table) if state.table.own else None
             rows = LookupRows(self.database, state, own.read, own.schema) if own else LookupRows(self.database, state)
-            aggregator = Aggregator(self.spec, rows, self.spans) if self.spec.aggregated(name) else None
+            aggregator = Aggregator(self.spec, rows, self.spans, self.shared) if self.spec.aggregated(name) else None
             found[name] = OpenLookup(rows, None if state.table.times else Versions(rows), aggregator)
         return found
 
@@ -70,4 +73,7 @@ class BuildContext:
         return LookupDatabase(self.store)
 
     def close(self) -> None:
+        for opened in vars(self).get("joined", {}).values():
+            if opened.aggregator:
+                opened.aggregator.close()
         self.database.close()

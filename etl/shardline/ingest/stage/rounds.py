@@ -1,7 +1,7 @@
 """Builds some partitions, has the gate judge each, and swaps them into the catalog."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -78,7 +78,8 @@ def stage_round(
     swaps = PendingWrites(partial(_swap_in, context, result))
     first: dict[str, tuple[PartitionStatus, Built, Staging]] = {}
     stale: list[tuple[PartitionStatus, Staging, list[Drop]]] = []
-    with context.progress.step("Validating", len(due)) as advance, closing(tools), swaps:
+    sharing = context.store.scratch() if spec.lookups and not context.workers.remote else nullcontext()
+    with context.progress.step("Validating", len(due)) as advance, sharing as tools.shared, closing(tools), swaps:
         outcomes = build_partitions(context.workers, tools, plans)
         for status in due:
             staging = blanks[status.name]

@@ -47,6 +47,11 @@ class CsvFiles(Files, Divisible):
         write_csv_without(file, cast(CsvSource, self.options(name)), self._in_file(name).read_columns, rows, target)
         return True
 
+    def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        from shardline.sources.csv.cells import open_for_sample
+
+        return open_for_sample(file, cast(CsvSource, self.options(name))).tables
+
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.csv.cells import open_for_sample
         from shardline.sources.sample import sample_files

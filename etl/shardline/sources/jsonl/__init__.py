@@ -49,6 +49,12 @@ class JsonLinesFiles(Files, Divisible):
         write_lines_without(file, cast(JsonLinesSource, self.options(name)).encoding, TABLE_SUFFIXES, rows, target)
         return True
 
+    def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        from shardline.sources.jsonl.cells import file_lines, open_for_sample
+
+        encoding = cast(JsonLinesSource, self.options(name)).encoding
+        return open_for_sample(file_lines(file, encoding, TABLE_SUFFIXES)).tables
+
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.jsonl.cells import file_lines, open_for_sample
         from shardline.sources.sample import sample_files
