@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import pyarrow.parquet as pq
 import yaml
 
 from benchmarks.measure import NIGHTS, Cost, Ratios, build, compare_nights, heading, median, python, require, show
@@ -88,9 +88,9 @@ def aggregates(folder: Path, times: int) -> Ratios:
     show("DuckDB, from CSV to Parquet on one thread", median(theirs))
     store, dumped = ("--root", folder / "2/store"), folder / "ours.parquet"
     show("`dump`", python("-m", "shardline", "dump", "payments", "--output", dumped, *store))
-    alike = " AND ".join(f"coalesce(abs(a.{n} - b.{n}) <= 1e-5 * (1 + b.{n}), isnan(a.{n}))" for n in _AGGREGATES)
-    agreeing = f"SELECT count(*) FROM '{dumped}' AS a JOIN '{answer}' AS b USING (payment) WHERE {alike}"
-    require(duckdb.sql(agreeing).fetchall() == [(rows,)], "the aggregates")
+    one, other = (pq.read_table(file).sort_by("payment") for file in (dumped, answer))
+    for name in _AGGREGATES:
+        require(np.allclose(one[name].to_numpy(), other[name].to_numpy(), 1e-5, 1e-5, equal_nan=True), name)
     _write(file := folder / "tomorrow.csv", range(120, 121), rows // 120, rows // 20)
     show("`apply`, for the next day", python("-m", "shardline", "apply", "payments", file, "-o", dumped, *store))
     asked = ("--lookup", "past", "--at", "2024-04-30", "-o", dumped)

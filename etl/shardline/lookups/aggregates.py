@@ -18,7 +18,7 @@ from shardline.formats.digest import digest
 from shardline.formats.values import FLOATS, NULL_INT, SECOND
 from shardline.lookups import file_arrays
 from shardline.lookups.events import CHUNK_ROWS, Events, Runs
-from shardline.lookups.exact import Ints
+from shardline.lookups.exact import Exact, Floats, Ints
 from shardline.lookups.file_arrays import ArrayFolder
 from shardline.lookups.reach import bounds, joined, midnights, reach_of, sees_rounded_up
 from shardline.lookups.rows import UNTIL, LookupRows
@@ -39,6 +39,8 @@ class Window(NamedTuple):
     runs: Runs
     ticks: Ints
     """Its length, which a clock change varies if our times are dates."""
+    totals: dict[str, tuple[Exact, Floats]]
+    """Of each column that has been added up in it, also rounded."""
 
 
 class Aggregated(NamedTuple):
@@ -114,14 +116,16 @@ class Aggregator:
         if column.aggregate in ("min", "max"):
             found = events.extreme(own, runs, np.minimum if column.aggregate == "min" else np.maximum)
             return pa.array(found, mask=is_empty), too_large
-        total, divisors = events.total(own, runs), np.maximum(counts, 1)
+        if own not in window.totals:
+            window.totals[own] = (total := events.total(own, runs).carried()), total.rounded()
+        (total, rounded), divisors = window.totals[own], np.maximum(counts, 1)
+        if column.aggregate == "sum" and column.type == "int":
+            whole, too_large = total.as_ints()
+            return pa.array(whole), too_large | (whole == NULL_INT)
         if column.aggregate == "sum":
-            if column.type == "int":
-                whole, too_large = total.as_ints()
-                return pa.array(whole), too_large | (whole == NULL_INT)
-            return pa.array(sums := total.rounded()), np.abs(sums) > np.finfo(np.float32).max
+            return pa.array(rounded), np.abs(rounded) > np.finfo(np.float32).max
         if column.aggregate == "mean":
-            return pa.array(total.rounded() / divisors, mask=is_empty), too_large
+            return pa.array(rounded / divisors, mask=is_empty), too_large
         spread = events.total(own, runs, of_squares=True).times(counts) - total.squared()
         return pa.array(np.sqrt(spread.rounded()) / divisors, mask=is_empty), too_large
 
@@ -223,5 +227,5 @@ def _windows(
             runs = Runs(runs.start, events.first_from(runs, high + 1))
         if longer is None or not np.array_equal(low, longer[0]):
             runs = Runs(events.first_from(runs, low), runs.stop)
-        windows[length] = Window(runs, high - low)
+        windows[length] = Window(runs, high - low, {})
     return windows

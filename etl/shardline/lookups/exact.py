@@ -23,6 +23,7 @@ class Exact:
     size: int
     digits: Mapping[int, Ints]
     """By place. One that is missing has zeros."""
+    is_carried: bool = False
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> "Exact":
@@ -33,9 +34,9 @@ class Exact:
         digits, rest = {}, values.astype(np.float64)
         while largest := max(rest.max(initial=0), -rest.min(initial=0)):
             place = (int(np.frexp(largest)[1]) - 1) // _BITS
-            whole = np.trunc(np.ldexp(rest, -_BITS * place))
+            whole = np.trunc(_scaled(rest, -place))
             digits[place] = whole.astype(np.int64)
-            rest -= np.ldexp(whole, _BITS * place)
+            rest -= _scaled(whole, place)
         return cls(len(values), digits)
 
     def __sub__(self, other: "Exact") -> "Exact":
@@ -53,12 +54,14 @@ class Exact:
 
     def carried(self) -> "Exact":
         """With digits of `_BITS` bits, of which only the highest may be negative."""
+        if self.is_carried:
+            return self
         digits, carry = {}, np.zeros(self.size, np.int64)
         place, highest = min(self.digits, default=0), max(self.digits, default=0)
         while place <= highest or (carry.size and not -_MASK <= carry.min() <= carry.max() <= _MASK):
             carry = carry + self.digits.get(place, 0)
             digits[place], carry, place = carry & _MASK, carry >> _BITS, place + 1
-        return Exact(self.size, {place: one for place, one in (digits | {place: carry}).items() if one.any()})
+        return Exact(self.size, {at: one for at, one in (digits | {place: carry}).items() if one.any()}, True)
 
     def rounded(self) -> Floats:
         """The nearest doubles, as `math.fsum` gives them."""
@@ -68,7 +71,7 @@ class Exact:
             digits = Exact(self.size, {place: digit * sign for place, digit in digits.items()}).carried().digits
         total, error, is_more = np.zeros(self.size), np.zeros(self.size), np.zeros(self.size, bool)
         for place in sorted(digits, reverse=True):
-            term, is_exact = np.ldexp(digits[place].astype(np.float64), _BITS * place), error == 0
+            term, is_exact = _scaled(digits[place].astype(np.float64), place), error == 0
             is_more |= ~is_exact & (term > 0)
             term *= is_exact
             added = total + term
@@ -83,3 +86,9 @@ class Exact:
         for place, digit in self.digits.items():
             total += digit << _BITS * place  # it wraps around, which leaves a sum that fits right
         return total, np.abs(self.rounded() - total) > 2.0**62
+
+
+def _scaled(values: Floats, places: int) -> Floats:
+    """A product is several times as fast as `ldexp`, but its factor must be a double."""
+    bits = _BITS * places
+    return values * 2.0**bits if abs(bits) < 1000 else np.ldexp(values, bits)
