@@ -16,7 +16,7 @@ SOURCE = REPOSITORY / "etl/shardline"
 # Importing the package would import Airflow, which takes over logging.
 IN_AIRFLOW = runpy.run_path(str(SOURCE / "airflow/words.py"))["words_of_dags"]("a")
 COMMAND_LINE_ONLY = (
-    *("cli/", "scaffold/", "audit/", "sources/sample", "wording", "__init__"),
+    *("cli/", "offline/", "scaffold/", "audit/", "sources/sample", "wording", "__init__"),
     *("maintain/verify", "maintain/erase/", "maintain/discard"),
 )
 

@@ -83,7 +83,8 @@ def is_seen(case, ours, theirs, hours):
     delay = case["delay"] or 0
     within = shifted(at, -delay - hours, dated) <= other <= shifted(at, -delay, dated)
     is_strict = case["own"] or (dated and case["delay"] is None)
-    return within and not (is_strict and other == at) and (mode != "known" or theirs["written"] <= at)
+    is_known = mode == "as_of" or theirs["written"] <= at < theirs.get("until", at + timedelta(1))
+    return within and is_known and not (is_strict and other == at)
 
 
 CASES = [
@@ -100,6 +101,7 @@ CASES = [
         ("after", True, False, None),
         ("after", True, True, None),
         ("after", False, False, None),
+        ("corrected", False, False, None),
     ]
 ]
 
@@ -109,7 +111,7 @@ def test_every_aggregate_equals_a_plain_loop(project, monkeypatch, seed, case):
     generator, dated = random.Random(seed), case["dated"]
     rows, windows = list(drawn(generator, 90, dated)), (24, 48) if dated else (3, 24, 48)
     timing = {"column": "at"} | ({} if case["delay"] is None else {"delay": f"{case['delay']}h"})
-    timing |= {"after": {"within": "2d"}, "known": {"known": "written", "ties": "keep"}}.get(case["mode"], {})
+    timing |= {"as_of": {}, "after": {"within": "2d"}}.get(case["mode"], {"known": "written", "ties": "keep"})
     source = "self" if case["own"] else {"kind": "csv", "path": "drops/theirs"}
     lookup = {"source": source, "match": "user", "after" if case["mode"] == "after" else "as_of": timing}
     read = {"at": "date" if dated else "timestamp", "written": "timestamp", "x": "double", "n": "int", "shop": "string"}
@@ -144,6 +146,14 @@ def test_every_aggregate_equals_a_plain_loop(project, monkeypatch, seed, case):
     monkeypatch.setattr(
         join, "coalesced", lambda tables, _: (t.slice(n, 16) for t in tables for n in range(0, len(t), 16))
     )
+    if case["mode"] == "corrected":
+        lookup["key"] = "id"
+        others = zip(rows[::2], drawn(generator, 45, dated), strict=True)
+        again = [row | {name: other[name] for name in ("x", "n", "shop")} for row, other in others]
+        for row, correction in zip(rows[::2], again, strict=True):
+            row["until"] = correction["written"] = row["written"] + timedelta(hours=generator.choice([2, 9, 20]))
+        deliver(project, "theirs/3.csv", [row | {"id": -row["id"]} for row in again], dated)
+        rows += again
     if case["mode"] != "after":
         timing["time"] = "at"
         check(rows, "year" if dated else None)

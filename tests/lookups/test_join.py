@@ -67,8 +67,8 @@ def test_a_join_in_small_batches_equals_a_search_row_by_row(project, monkeypatch
     limits = {key: value for key, value in as_of.items() if key != "ties"}
     expected = []
     for a, b, at in ours:
-        files = (Counter((t, v) for *key, t, v in theirs[n::3] if not match or key == [a, b]) for n in range(3))
-        found = seen_by(at, reduce(or_, files).elements(), repeats="ties" in as_of, **limits)
+        files = (Counter(row for row in theirs[n::3] if not match or row[:2] == (a, b)) for n in range(3))
+        found = seen_by(at, (row[2:] for row in reduce(or_, files).elements()), repeats="ties" in as_of, **limits)
         expected.append((found if "last" in as_of else found[0]) if found else None)
     assert [value for _, value in project.staged("id", "v")] == expected
     assert any(expected)

@@ -185,7 +185,10 @@ def test_the_serving_guides_export_predicts_as_its_model_does(page, flights):
 @for_page("docs/guides/scoring.md")
 def test_the_scoring_guide_prints_what_it_says(page):
     write("payments.yaml", first_block(page.with_name("aggregates.md"), "yaml"))
-    write("payments/a.csv", "payment,at,customer,shop,amount\np1,2024-03-01T09:00,ann,s1,3\np2,2024-03-02T09:00,ann,s2,4\n")
+    write(
+        "payments/a.csv",
+        "payment,at,customer,shop,amount\np1,2024-03-01T09:00,ann,s1,3\np2,2024-03-02T09:00,ann,s2,4\n",
+    )
     shardline.run("payments.yaml")
     assert len(run_page(page).features) == 2
 

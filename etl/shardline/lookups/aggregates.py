@@ -1,7 +1,7 @@
 """Gives our rows the aggregates of one lookup. All its windows, and the partitions of a run, share one sort."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -26,21 +26,12 @@ from shardline.lookups.state import EVERYTHING, NOTHING, Reach
 from shardline.lookups.stored import KEY_HASH, KNOWN, NANOS, TIME
 from shardline.lookups.timed import distinct_events
 from shardline.lookups.times import DAYS_END
+from shardline.lookups.windows import KnownWindows, Windows
 from shardline.spec import Column, Spec
 from shardline.spec.column import OF_NUMBERS
 
 # A tick is a quarter of a microsecond. A time that was rounded up lies one tick early, and a day's end two.
 _TICK = f"4 * {TIME} - ({NANOS} < 0)::BIGINT - ({NANOS} = {DAYS_END})::BIGINT"
-
-
-class Window(NamedTuple):
-    """Of one length, for each of our rows."""
-
-    runs: Runs
-    ticks: Ints
-    """Its length, which a clock change varies if our times are dates."""
-    totals: dict[str, tuple[Exact, Floats]]
-    """Of each column that has been added up in it, also rounded."""
 
 
 class Aggregated(NamedTuple):
@@ -77,48 +68,53 @@ class Aggregator:
         first, last = spans[self._lengths[-1]]
         reach = reach_of(spec, state, first[asks], last[asks]) if asks.any() else NOTHING
         ticks = {length: (4 * a, 4 * b + 3 * sees_rounded_up(spec, state)) for length, (a, b) in spans.items()}
-        if self._lookup.known:
-            ours = {"key": keys, "moment": moments} | dict(zip(("low", "high"), ticks[self._lengths[-1]], strict=True))
-            keys = np.arange(len(keys), dtype=np.uint64)
-            events = self._known_by(pa.table(ours | {"position": keys}).filter(asks), reach)
-        else:
-            events = self._covering(reach)
-        windows = _windows(events, keys, asks, ticks)
+        windows = _windows(self._covering(reach), keys, asks, ticks)
         back = np.empty_like(order)
         back[order] = np.arange(len(order))
+        found = {}
+        for length in self._lengths:
+            with self._as_known(windows[length], moments) as window:
+                totals: dict[str, tuple[Exact, Floats]] = {}
+                for name, column in self._columns.items():
+                    if self._lookup.window_of(column) == length:
+                        found[name] = self._values(name, column, window, totals, moments)
+                matched = window.count(None) > 0
         for name, column in self._columns.items():
-            window = windows[self._lookup.window_of(column)]
-            values, too_large = self._values(events, name, column, window, moments)
+            values, too_large = found.pop(name)
             values = values.take(back).cast(arrow_type(column), safe=False)
             why = f"{name}: the {column.aggregate} is too large for type {column.type}"
             table = reject(table.append_column(name, values), too_large[back], why)
-        longest = windows[self._lengths[-1]].runs
-        return Aggregated(table, (longest.start < longest.stop)[back], reach)
+        return Aggregated(table, matched[back], reach)
+
+    @contextmanager
+    def _as_known(self, windows: Windows, moments: Ints) -> Iterator[Windows]:
+        if self._lookup.known:
+            with closing(ArrayFolder(self._rows.database.folder / self._rows.name)) as folder:
+                yield KnownWindows(windows, moments, folder)
+        else:
+            yield windows
 
     def _values(
-        self, events: Events, name: str, column: Column, window: Window, moments: Ints
+        self, name: str, column: Column, window: Windows, totals: dict[str, tuple[Exact, Floats]], moments: Ints
     ) -> tuple[pa.Array, Mask]:
-        """With the rows whose value no record can hold."""
-        runs, own = window.runs, self._inputs.get(name)
-        counts = events.count(own, runs)
-        is_empty, too_large = counts == 0, np.zeros(len(counts), bool)
+        """With the rows whose value no record can hold. `totals` keeps each column's sums, also rounded."""
+        own, too_large = self._inputs.get(name), np.zeros(len(moments), bool)
+        if own and column.aggregate == "distinct":
+            return pa.array(window.distinct(own)), too_large
+        is_empty = (counts := window.count(own)) == 0
         if column.aggregate == "count":
             return pa.array(counts), too_large
         if column.aggregate == "seconds_since":
-            micros = self._distance(events.tick_at_end(own, runs, last=not self._lookup.after), moments)
+            ticks = window.tick_at_end(own, last=not self._lookup.after)
+            micros = self._distance(np.where(is_empty, 0, ticks), moments)
             return pa.array(micros // SECOND if column.type == "int" else micros / SECOND, mask=is_empty), too_large
         assert own
-        if column.aggregate == "distinct":
-            for length in np.unique(window.ticks[~is_empty]).tolist():
-                rows = np.flatnonzero(~is_empty & (window.ticks == length))
-                counts[rows] -= events.repeats(f"{own}_before", f"{own}_after", Runs(*(e[rows] for e in runs)), length)
-            return pa.array(counts), too_large
         if column.aggregate in ("min", "max"):
-            found = events.extreme(own, runs, np.minimum if column.aggregate == "min" else np.maximum)
+            found = window.extreme(own, np.minimum if column.aggregate == "min" else np.maximum)
             return pa.array(found, mask=is_empty), too_large
-        if own not in window.totals:
-            window.totals[own] = (total := events.total(own, runs).carried()), total.rounded()
-        (total, rounded), divisors = window.totals[own], np.maximum(counts, 1)
+        if own not in totals:
+            totals[own] = (total := window.total(own).carried()), total.rounded()
+        (total, rounded), divisors = totals[own], np.maximum(counts, 1)
         if column.aggregate == "sum" and column.type == "int":
             whole, too_large = total.as_ints()
             return pa.array(whole), too_large | (whole == NULL_INT)
@@ -126,7 +122,7 @@ class Aggregator:
             return pa.array(rounded), np.abs(rounded) > np.finfo(np.float32).max
         if column.aggregate == "mean":
             return pa.array(rounded / divisors, mask=is_empty), too_large
-        spread = events.total(own, runs, of_squares=True).times(counts) - total.squared()
+        spread = window.total(own, of_squares=True).times(counts) - total.squared()
         return pa.array(np.sqrt(spread.rounded()) / divisors, mask=is_empty), too_large
 
     def _distance(self, ticks: Ints, moments: Ints) -> Ints:
@@ -143,8 +139,12 @@ class Aggregator:
         if block is None:  # our rows come in any order, so a second sort had better be the last
             block = EVERYTHING if self._covered != NOTHING or not self._spec.partition else reach
         self._covered = block
+        self.close()
         place = (self._shared or self._rows.database.folder) / digest(self._rows.table.lookup, block)
-        return self._sorted(place, lambda: f"SELECT {KEY_HASH} AS key, * FROM {self._within(block)}")
+        with ExitStack() as stack:
+            self._events = Events(stack.enter_context(closing(ArrayFolder(place))), lambda: self._in_order(block))
+            stack.pop_all()
+        return self._events
 
     @cached_property
     def _blocks(self) -> list[Reach]:
@@ -169,42 +169,21 @@ class Aggregator:
         first, last = (ends.reshape(-1, 2) for ends in bounds(spec, state, times, self._lengths[-1]))
         return [reach_of(spec, state, *ends) for ends in zip(first, last, strict=True)]
 
-    def _known_by(self, ours: pa.Table, reach: Reach) -> Events:
-        """Where rows are written late, one of ours sees no run of them. So each gets a copy, under its number."""
-        with self._rows.database.holding("asking", ours):
-            return self._sorted(
-                self._rows.database.folder / self._rows.name,
-                lambda: (
-                    f"""
-                SELECT position AS key, theirs.* FROM asking JOIN {self._within(reach)} AS theirs
-                ON asking.key = {KEY_HASH} AND tick BETWEEN low AND high
-                    AND {KNOWN} <= moment AND coalesce({UNTIL} > moment, true)
-            """
-                ),
-            )
-
-    def _within(self, reach: Reach) -> str:
-        rows = self._rows
+    def _in_order(self, reach: Reach) -> Iterator[pa.RecordBatch]:
+        rows, table, selected = self._rows, self._rows.table, {"key": "key", "tick": "tick"}
         rows.load(reach)
         reached = f"(FROM {rows.name} WHERE {TIME} BETWEEN {reach[0]} AND {reach[1]})"
-        return f"(SELECT {_TICK} AS tick, * FROM {distinct_events(rows, reached)})"
-
-    def _sorted(self, place: Path, relation: Callable[[], str]) -> Events:
-        self.close()
-        with ExitStack() as stack:
-            folder = stack.enter_context(closing(ArrayFolder(place)))
-            self._events = Events(folder, lambda: self._in_order(relation()))
-            stack.pop_all()
-        return self._events
-
-    def _in_order(self, relation: str) -> Iterator[pa.RecordBatch]:
-        table, selected = self._rows.table, {"key": "key", "tick": "tick"}
+        relation = f"SELECT {KEY_HASH} AS key, {_TICK} AS tick, * FROM {distinct_events(rows, reached)}"
+        if table.known:
+            selected |= {"known": KNOWN, "until": f"coalesce({UNTIL}, {EVERYTHING[1]})"}
         for name, own in self._inputs.items():
             kind, is_float = self._columns[name].aggregate, table.columns[table.inputs[name]].type in FLOATS
             if kind in OF_NUMBERS:
                 selected[own] = f"{own}::{'DOUBLE' if is_float else 'BIGINT'}"
             selected.setdefault(own, f"if({own} IS NULL, NULL, 0)::TINYINT")
-            if kind == "distinct":
+            if kind == "distinct" and table.known:
+                selected[f"{own}_rank"] = f"dense_rank() OVER (PARTITION BY key ORDER BY {own})"
+            elif kind == "distinct":
                 same = f"OVER (PARTITION BY key, {own} ORDER BY tick)"
                 selected[f"{own}_before"] = f"if({own} IS NULL, NULL, tick - lag(tick) {same})"
                 selected[f"{own}_after"] = f"if({own} IS NULL, NULL, lead(tick) {same} - tick)"
@@ -217,15 +196,15 @@ class Aggregator:
 
 def _windows(
     events: Events, keys: NDArray[np.uint64], asks: Mask, ticks: Mapping[int, tuple[Ints, Ints]]
-) -> dict[int, Window]:
+) -> dict[int, Windows]:
     """`ticks` has the first and the last of each window, by its length."""
     start, stop = events.of_keys(keys)
-    runs, windows = Runs(start, np.where(asks, stop, start)), dict[int, Window]()
+    runs, windows = Runs(start, np.where(asks, stop, start)), dict[int, Windows]()
     for length in sorted(ticks, reverse=True):  # each lies within the longer one, and shares an end with it
         (low, high), longer = ticks[length], ticks[min(windows)] if windows else None
         if longer is None or not np.array_equal(high, longer[1]):
             runs = Runs(runs.start, events.first_from(runs, high + 1))
         if longer is None or not np.array_equal(low, longer[0]):
             runs = Runs(events.first_from(runs, low), runs.stop)
-        windows[length] = Window(runs, high - low, {})
+        windows[length] = Windows(events, runs, high - low)
     return windows
