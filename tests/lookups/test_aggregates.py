@@ -1,5 +1,6 @@
 """Every aggregate equals a plain loop, however the work is divided."""
 
+import io
 import math
 import random
 from datetime import UTC, datetime, time, timedelta
@@ -16,6 +17,7 @@ from shardline.lookups import events, file_arrays, join
 from shardline.lookups.exact import Exact
 from tests.helpers.lookups import KEY
 from tests.helpers.project import AT_AND_ID, DAILY
+from tests.helpers.record_files import record_file
 
 BERLIN = ZoneInfo("Europe/Berlin")
 NUMBERS = [0.1, 0.2, -0.3, 19.99, 1e15 + 1, 1e15 + 2, 1e36, -1e36, 1e-30, 0, None, None]
@@ -239,8 +241,12 @@ def theirs(project, name, rows, kind="csv"):
     """Each row is an hour of 1 January, an amount, and a column that the spec does not declare."""
     table = pd.DataFrame([(f"2024-01-01T{hour:02d}:00", "u", *rest) for hour, *rest in rows])
     table.columns = ["at", "user", "amount", "order"]
+    if kind == "excel":
+        table.to_excel(workbook := io.BytesIO(), index=False)
+        return project.drop(f"t/{name}.xlsx", workbook.getvalue())
     written = {"csv": table.to_csv(index=False).encode(), "parquet": table.to_parquet()}
-    project.drop(f"t/{name}.{kind}", written.get(kind) or table.to_json(orient="records", lines=True).encode())
+    written["tfrecord"] = record_file("tfrecord", table.to_dict("records"))
+    return project.drop(f"t/{name}.{kind}", written.get(kind) or table.to_json(orient="records", lines=True).encode())
 
 
 def spent_in_theirs(project, kind="csv", **keys):
@@ -249,7 +255,7 @@ def spent_in_theirs(project, kind="csv", **keys):
     return report["problems"][0] if report["problems"] else project.releasable("spent")
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl"])
+@pytest.mark.parametrize("kind", ["csv", "parquet", "jsonl", "excel", "tfrecord"])
 def test_files_may_overlap_and_events_that_only_look_alike_all_count(project, kind):
     theirs(project, "1", [(1, 1, "a"), (2, 10, "b"), (3, 100, "c"), (3, 100, "c")], kind)
     theirs(project, "2", [(2, 10, "b"), (3, 100, "c"), (3, 100, "d"), (4, 1000, "e")], kind)

@@ -36,6 +36,11 @@ class ExcelFiles(Files):
         write_sheet_without(file, options, self._in_file(name).read_columns, rows, target)
         return True
 
+    def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        from shardline.sources.excel.cells import read_all_cells
+
+        return read_all_cells(file, cast(ExcelSource, self.options(name)), self._in_file(name).read_columns)
+
     def has_unread_tables(self, file: Path) -> bool:
         return kept_sheet(file) is None
 

@@ -33,6 +33,11 @@ def read_workbook(file: Path, options: ExcelOptions, columns: Mapping[str, Colum
             notes = []
 
 
+def read_all_cells(file: Path, options: ExcelOptions, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from open_for_sample(_chosen_sheet(file, options, columns, Path(folder))[1], _as_csv(options)).tables
+
+
 def write_sheet_without(
     file: Path, options: ExcelOptions, columns: Mapping[str, Column], rows: NDArray[np.int64], target: Path
 ) -> None:

@@ -58,6 +58,11 @@ class RecordFiles(Files, Divisible):
             self.framing.copy_other_records(stream, set(rows.tolist()), sink)
         return False
 
+    def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
+        from shardline.sources.records.cells import open_for_sample
+
+        return open_for_sample(self.framing, file).tables
+
     def sample(self, scratch: Path) -> "Sample":
         from shardline.sources.records.cells import open_for_sample, with_types
         from shardline.sources.sample import sample_files
