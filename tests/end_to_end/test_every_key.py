@@ -380,7 +380,7 @@ def built(tmp_path_factory):
     return lambda spec: build(specs.setdefault(repr(spec), spec) and repr(spec))
 
 
-@pytest.mark.heavy
+@pytest.mark.system
 @pytest.mark.parametrize("key", [key for key, edit in EDITS.items() if edit])
 def test_after_an_edit_a_run_gives_what_a_fresh_build_gives(built, tmp_path, key):
     changes, edit, *same = EDITS[key]
