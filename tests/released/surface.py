@@ -38,9 +38,9 @@ REQUIRES = " requires "
 """Marks the facts that bind the caller. Such a fact may go, but no released name may gain one."""
 # Shardline's own sources use these. Their names have no underscore, but plug-ins are promised nothing about them.
 PRIVATE = re.compile(
-    r"shardline\.sources\.(Request(\.| takes )(archive|backfill|only)|(Source|Files)\.(content_hash|copied_files"
-    r"|found_names|has_unread_tables|is_being_replaced|is_part|job_of|mirrors|out_of_reach|path_cells|read_copy"
-    r"|ready_files|transactional|waiting|wanted_bytes|wanted_drops|write_without))\b"
+    r"shardline\.sources\.(Request(\.| takes )(archive|backfill|only|settled)|(Source|Files)\.(all_cells|content_hash"
+    r"|copied_files|found_names|has_unread_tables|is_being_replaced|is_part|job_of|mirrors|out_of_reach|path_cells"
+    r"|read_copy|ready_files|transactional|waiting|wanted_bytes|wanted_drops|write_without))\b"
 )
 
 COMMANDS = (
