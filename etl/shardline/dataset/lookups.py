@@ -14,7 +14,7 @@ from shardline.errors import UsageError
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Manifest
-from shardline.lookups.state import EVERYTHING, LookupState, Superseded, micros_at, reached_drops
+from shardline.lookups.state import LookupState, Superseded, reached_drops, times_in
 from shardline.spec import Spec
 from shardline.spec.settings import TableSpec
 from shardline.store.records import Drop, Span, Staging
@@ -104,7 +104,7 @@ def _own_state(
 
     def narrowed(name: str, drops: list[Drop]) -> list[Drop]:
         window = partitioning.window_named(name) if partitioning and time == partitioning.column else None
-        first, last = (micros_at(window.start), micros_at(window.end)) if window else EVERYTHING
+        first, last = times_in(window)
         last -= context.spec.columns[time].type != "date"  # a date's end is stored as the next midnight
         found = []
         for drop in drops:

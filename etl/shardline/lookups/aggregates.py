@@ -78,7 +78,8 @@ class Aggregator:
                 for name, column in self._columns.items():
                     if self._lookup.window_of(column) == length:
                         found[name] = self._values(name, column, window, totals, moments)
-                matched = window.count(None) > 0
+                if length == self._lengths[-1]:
+                    matched = window.count(None) > 0
         for name, column in self._columns.items():
             values, too_large = found.pop(name)
             values = values.take(back).cast(arrow_type(column), safe=False)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardline.columns.scalars import micros_before, to_date
 from shardline.columns.schema import TIMESTAMP
 from shardline.formats.values import DAY, EPOCH, USABLE_YEARS
-from shardline.lookups.state import EVERYTHING, LookupState, Reach, micros_at
+from shardline.lookups.state import EVERYTHING, LookupState, Reach, micros_at, times_in
 from shardline.spec import Spec
 from shardline.spec.windows import Partitioning
 
@@ -62,5 +62,4 @@ def _window_around(micros: int, windows: Partitioning) -> Reach:
     first, last = datetime(USABLE_YEARS.start, 1, 2, tzinfo=UTC), datetime(USABLE_YEARS.stop - 1, 1, 1, tzinfo=UTC)
     if not micros_at(first) < micros < micros_at(last):
         return micros, micros
-    window = windows.window_at(EPOCH + timedelta(microseconds=micros))
-    return micros_at(window.start), micros_at(window.end)
+    return times_in(windows.window_at(EPOCH + timedelta(microseconds=micros)))

@@ -11,6 +11,7 @@ from shardline.formats.digest import digest
 from shardline.formats.names import history_parts
 from shardline.spec.settings import TableSpec
 from shardline.spec.source import CellOptions
+from shardline.spec.windows import Window
 from shardline.store.records import Drop, Join, Span, Staging
 
 Reach = tuple[int, int]
@@ -135,6 +136,11 @@ class LookupState:
 
 def micros_at(moment: datetime) -> int:
     return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
+
+
+def times_in(window: Window | None) -> Reach:
+    """From its start to its end. Without one it is all times."""
+    return (micros_at(window.start), micros_at(window.end)) if window else EVERYTHING
 
 
 def meet(one: Reach, other: Reach) -> bool:

@@ -15,9 +15,9 @@ from shardline.lookups.file_arrays import ArrayFolder, Chunks
 class Windows:
     """One of the same length for each of our rows. Each is a run of events, so its two ends tell all."""
 
-    def __init__(self, events: Events, runs: Runs, ticks: Ints) -> None:
-        """`ticks` has their lengths, which a clock change varies if our times are dates."""
-        self._events, self._runs, self._ticks = events, runs, ticks
+    def __init__(self, events: Events, runs: Runs, lengths: Ints) -> None:
+        """`lengths` is in ticks. A clock change varies them if our times are dates."""
+        self._events, self._runs, self._lengths = events, runs, lengths
 
     def count(self, name: str | None) -> Ints:
         """How many values are not null."""
@@ -49,8 +49,8 @@ class Windows:
         not begin before it, and each of those is one value less.
         """
         counts = self.count(name)
-        for length in np.unique(self._ticks[counts > 0]).tolist():
-            rows = np.flatnonzero((counts > 0) & (self._ticks == length))
+        for length in np.unique(self._lengths[counts > 0]).tolist():
+            rows = np.flatnonzero((counts > 0) & (self._lengths == length))
             ends, starts = (self._events.counts_up_to(f"{name}_{side}", length) for side in ("before", "after"))
             counts[rows] -= ends[self._runs.stop[rows]] - starts[self._runs.start[rows]]
         return counts
@@ -73,7 +73,7 @@ class KnownWindows(Windows):
 
     def __init__(self, windows: Windows, moments: Ints, folder: ArrayFolder) -> None:
         """`windows` would hold if all events were known in time. `folder` is for this object alone."""
-        super().__init__(windows._events, runs := windows._runs, windows._ticks)
+        super().__init__(windows._events, runs := windows._runs, windows._lengths)
         rows = np.flatnonzero(runs.start < runs.stop)
         self._order = rows[np.lexsort((moments[rows], runs.start[rows]))]
         self._seen = folder.arrays((), lambda: self._find_runs(moments[self._order]))
@@ -89,7 +89,7 @@ class KnownWindows(Windows):
         for events, rows in self._with_values(name):
             for place, digits in self._events.terms(name, events, of_squares).digits.items():
                 _add(steps.setdefault(place, self._no_steps()), rows, digits)
-        return Exact(len(self._ticks), {place: self._in_our_order(one.cumsum()) for place, one in steps.items()})
+        return Exact(len(self._lengths), {place: self._in_our_order(one.cumsum()) for place, one in steps.items()})
 
     def extreme(self, name: str, choose: np.ufunc) -> NDArray[Any]:
         return self._chosen(name, name, choose)
@@ -145,7 +145,7 @@ class KnownWindows(Windows):
         return np.zeros(len(self._order) + 1, np.int64)
 
     def _in_our_order(self, values: NDArray[Any]) -> NDArray[Any]:
-        found = np.zeros(len(self._ticks), values.dtype)
+        found = np.zeros(len(self._lengths), values.dtype)
         found[self._order] = values[:-1]
         return found
 

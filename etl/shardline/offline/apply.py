@@ -15,7 +15,7 @@ from shardline.dataset.lookups import with_own_rows
 from shardline.errors import DataError
 from shardline.formats.manifest import TARGETS
 from shardline.ingest.stage.candidates import null_rows
-from shardline.lookups.state import micros_at
+from shardline.lookups.state import times_in
 from shardline.offline.features import OpenRelease
 from shardline.offline.new_history import as_drop, missing_partitions
 from shardline.offline.new_rows import NewRows
@@ -43,7 +43,10 @@ class Applier:
         self._needed = set(columns_behind(self._spec, self._inputs))
         used = {self._spec.columns[name].lookup for name in self._needed}
         self._lookups = {name: state for name, state in release.status.lookups.items() if name in used}
-        self._rows = NewRows(release.context, self._read_columns(), release.scratch)
+        columns = self._read_columns()
+        self._rows = NewRows(release.context, columns, release.scratch)
+        self._identifying = [name for name, one in columns.items() if not one.optional and one.type != "image"]
+        """The columns by which a row is known again in the store."""
 
     def apply(self, given: Sequence[Any]) -> Iterator[pa.Table]:
         """`given` has paths, or a table in memory."""
@@ -56,17 +59,12 @@ class Applier:
         if own := [name for name, state in lookups.items() if state.table.own]:
             drop, windows = as_drop(release, waiting, self._rows.files, self._identifying)
             lookups |= {name: with_own_rows(release.context, lookups[name], drop) for name in own}
-            spans = [(micros_at(window.start), micros_at(window.end)) for window in windows]
+            spans = list(map(times_in, windows))
             release.notes.extend(missing_partitions(release, windows))
         for rows in release.completed(waiting.read(None), lookups, self._needed, spans):
             rows = self._sound(self._checked(rows))
             step = _IMAGES_AT_ONCE if self._rows.images.measures else len(rows) * _BLOCK_BYTES // (rows.nbytes + 1) + 1
             yield from (self._features(rows.slice(start, step)) for start in range(0, len(rows), step))
-
-    @property
-    def _identifying(self) -> list[str]:
-        """The columns by which a row is known again in the store."""
-        return [name for name, column in self._read_columns().items() if not column.optional and column.type != "image"]
 
     def _read_columns(self) -> dict[str, Column]:
         """Those that only labels and `key` need may be absent, though a later row would look back at them."""

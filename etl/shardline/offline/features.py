@@ -83,5 +83,6 @@ def open_for_features(reference: str, command: str, caller: Caller) -> Iterator[
 
 def _outdated(context: RunContext) -> list[RunContext]:
     """The tables behind the lookups that have drops which were parsed by other rules."""
-    tables = context.tables[context.spec.lookups.keys() == context.lookups.keys() :]
+    reads_own_rows = context.spec.lookups.keys() != context.lookups.keys()
+    tables = context.tables if reads_own_rows else context.tables[1:]
     return [table for table in tables if outdated_drops(table.source, known_drops(table).values())]

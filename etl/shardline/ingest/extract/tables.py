@@ -11,7 +11,7 @@ from shardline.dataset.status import load_status
 from shardline.errors import RetryableError
 from shardline.ingest.extract.ledger import gone_drops
 from shardline.ingest.extract.sync import TableSync, Wanted, outdated_drops
-from shardline.lookups.state import EVERYTHING, Reach, micros_at
+from shardline.lookups.state import EVERYTHING, Reach, times_in
 from shardline.results import Findings, RunResult
 from shardline.sources import open_source
 from shardline.spec import Partitioning
@@ -124,8 +124,7 @@ def _unread(table: RunContext, sync: TableSync) -> dict[str, dict[str, Reach]]:
     known = known_drops(table) if own and sync.refused else {}
     # A lookup of the dataset's own rows has a file's last good rows, as the dataset does.
     lacking = (name for name in sync.refused if name not in known or known[name].state != "active")
-    windows = {name: partitioning and partitioning.window_named(name) for name in lacking}
-    times = {name: (micros_at(one.start), micros_at(one.end)) if one else EVERYTHING for name, one in windows.items()}
+    times = {name: times_in(partitioning.window_named(name) if partitioning else None) for name in lacking}
     return dict.fromkeys(own, times) if times else {}
 
 

@@ -19,7 +19,7 @@ from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.dispatch import build_partitions
 from shardline.ingest.stage.history import HistoryReader
 from shardline.ingest.stage.partition import Built, StagingPlan
-from shardline.lookups.state import EVERYTHING, micros_at
+from shardline.lookups.state import EVERYTHING, times_in
 from shardline.profiles.anomalies import FEWEST_PEERS
 from shardline.spec import Spec
 from shardline.store.records import Drop, Finding, Staging, timestamp
@@ -43,7 +43,7 @@ def stage_round(
     current = replace(current, lookups={name: state.judging(judged_now) for name, state in current.lookups.items()})
     spec, history = context.spec, HistoryReader(context, current, due)
     sketched = judged_columns(spec) if spec.partition and spec.anomalies != "ignore" else {}
-    spans = [(micros_at(one.window.start), micros_at(one.window.end)) for one in due if one.window]
+    spans = [times_in(one.window) for one in due if one.window]
     tools = BuildContext(
         context.store, current.settings, current.lookups, spec.token_columns, sketched, history.classes, spans
     )

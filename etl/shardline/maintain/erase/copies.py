@@ -143,19 +143,20 @@ class _Readers:
             if table.origin == drop.origin and table.source.settings(drop.name) == drop.settings:
                 return table
         # An earlier version cut it by other rules. Its own run's spec still tells how to read its cells.
-        for run in self._context.catalog.history.runs([drop.run]).values():
-            for table in (
-                table for table in self._tables_under(run.spec) if drop.lookup and table.origin == drop.origin
-            ):
+        for table in self._tables_of_its_run(drop) if drop.lookup else ():
+            if table.origin == drop.origin:
                 return table
         raise DataError("the spec that it was read with is not known. Run with a spec under which it can be read.")
 
     def _tables(self, drop: Drop) -> Iterator[RunContext]:
         yield from self._present
-        for run in self._context.catalog.history.runs([drop.run]).values():
-            yield from self._tables_under(run.spec)
+        yield from self._tables_of_its_run(drop)
         for name in self._context.store.names(paths.SPECS):
             yield from self._tables_under(name.removesuffix(".json"))
+
+    def _tables_of_its_run(self, drop: Drop) -> Iterator[RunContext]:
+        for run in self._context.catalog.history.runs([drop.run]).values():
+            yield from self._tables_under(run.spec)
 
     def _restored(self, spec_id: str) -> list[RunContext]:
         context = self._context
