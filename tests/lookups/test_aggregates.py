@@ -270,7 +270,21 @@ def test_a_file_that_seems_to_correct_another_is_refused_until_the_spec_tells(pr
     assert spent_in_theirs(project, key="order") == [111]
 
 
-def test_so_is_a_row_that_was_written_again(project):
+@pytest.mark.parametrize("first", [0, 6], ids=["among repeated rows", "among newer rows"])
+def test_so_is_one_correction_in_a_long_file(project, first):
+    theirs(project, "1", [(hour, 1, f"o{hour}") for hour in range(6)])
+    theirs(project, "2", [(5, 100, "o5"), *((hour, 1, f"o{hour}") for hour in range(first, 24) if hour != 5)])
+    assert spent_in_theirs(project).startswith("drops/t/2.csv was refused: in the lookup past, the key and time of 1")
+    assert spent_in_theirs(project, key="order") == [123]
+
+
+def test_late_events_are_no_corrections_though_one_meets_another_by_chance(project):
+    theirs(project, "1", [(hour, 1, f"o{hour}") for hour in range(1, 24, 2)])
+    theirs(project, "2", [(hour, 10, f"p{hour}") for hour in (5, *range(0, 24, 2))])
+    assert spent_in_theirs(project) == [142]
+
+
+def test_a_row_that_was_written_again_is_refused_too(project):
     theirs(project, "1", [(1, 1, "2024-01-01T02:00"), (1, 5, "2024-01-01T09:00")])
     as_of = {"column": "at", "known": "order"}
     assert "If they are corrections, give the lookup `key`" in spent_in_theirs(project, as_of=as_of)

@@ -122,3 +122,15 @@ def test_each_lookup_is_an_input_of_the_columns_that_it_gives(project, events):
         ("drops", "at", "JOIN"),
         ("drops", "city", "JOIN"),
     ]
+
+
+@pytest.mark.heavy
+def test_an_aggregate_comes_from_the_column_that_it_sums_up(project, events):
+    project.drop("a.csv", "at,amount", "2024-01-01T10:00,5")
+    spent = {"type": "float", "lookup": "past", "aggregate": "sum", "from": "amount", "over": "7d"}
+    past = {"source": "self", "as_of": {"column": "at"}}
+    columns = {"at": "timestamp", "amount": "float", "spent": spent}
+    project.declare(columns, partition=DAILY, lookups={"past": past}).run()
+    origin = events()[1]["outputs"][0]["facets"]["columnLineage"]["fields"]["spent"]["inputFields"][0]
+    [step] = origin["transformations"]
+    assert (origin["field"], step["subtype"], step["description"]) == ("amount", "AGGREGATION", "sum over 7d")

@@ -152,7 +152,8 @@ class LookupRows:
         """The drops that seem to correct rows which would then count twice, each with the number of those.
 
         Such a row has the key and time of one that was written at another time. Or it has those of a row in another
-        file, where that is true of a tenth of its file's rows, though rows hardly ever tie within a file.
+        file, where that is true of a tenth of its file's late rows, though rows hardly ever tie within a file. A late
+        row is no newer than the newest of the other files, and repeats none of theirs.
         """
         group, drops = f"{KEY_HASH}, {TIME}, {NANOS}", self.state.drops
         if not self.table.doubts_ties:
@@ -162,16 +163,24 @@ class LookupRows:
             found = self.database.query(f"SELECT {FILE}, count(*) AS rows FROM ({later}) GROUP BY ALL")
         elif self.table.may_repeat_events and len(self._jobs) > 2:  # besides that of no drop
             found = self.database.query(f"""
+                WITH others AS (
+                    SELECT {DELIVERY}, max(max({TIME})) OVER (
+                        ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE CURRENT ROW
+                    ) AS newest
+                    FROM {self.name} GROUP BY {DELIVERY}
+                )
                 SELECT {FILE}, count(*) FILTER (is_shared AND NOT is_repeated) AS rows
                 FROM (
-                    SELECT {FILE}, count(*) OVER (PARTITION BY {group}, {DELIVERY}) = 1 AS is_alone,
+                    SELECT {FILE}, {TIME} <= newest AS is_late,
+                        count(*) OVER (PARTITION BY {group}, {DELIVERY}) = 1 AS is_alone,
                         min({DELIVERY}) OVER same < max({DELIVERY}) OVER same AS is_shared,
                         min({DELIVERY}) OVER equal < max({DELIVERY}) OVER equal AS is_repeated
-                    FROM {self.name}
+                    FROM {self.name} JOIN others USING ({DELIVERY})
                     WINDOW same AS (PARTITION BY {group}), equal AS (PARTITION BY {group}, {HASH}, {WHOLE})
                 )
                 GROUP BY {FILE}
-                QUALIFY 10 * rows > count(*) AND sum(count(*)) OVER () >= {_FEWEST_ROWS}
+                QUALIFY 10 * rows > count(*) FILTER (is_late AND NOT is_repeated)
+                    AND sum(count(*)) OVER () >= {_FEWEST_ROWS}
                     AND 10 * sum(count(*) FILTER (NOT is_alone)) OVER () < sum(count(*)) OVER ()
             """)
         else:
