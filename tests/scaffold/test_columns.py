@@ -11,6 +11,7 @@ from PIL import Image
 
 from shardline.errors import DataError
 from shardline.scaffold.types import guess_type
+from shardline.spec import load_spec
 from shardline.spec.source import CellOptions
 
 IGNORED = {"type": "int", "role": "ignore"}
@@ -94,6 +95,14 @@ def test_birthdays_give_a_year_and_no_partitions(table, drafted):
     report = drafted()
     assert (report["partition"], report["columns"]["born_year"]["expr"]) == (None, "year(born)")
     assert "do not partition the rows: born (it spans decades)" in report["said"]
+
+
+def test_readings_of_many_decades_are_split_by_date(project, drafted):
+    months = [f"{1970 + n // 12}-{n % 12 + 1:02d}-01" for n in range(600)]
+    lines = (f"{station},{month},{noise(n)}" for station in "ab" for n, month in enumerate(months))
+    project.drop("a.csv", "station,month,rain", *lines)
+    assert drafted()["partition"] == {"column": "month", "grain": "year", "timezone": "UTC"}
+    assert list(load_spec(project.spec).split.dates) == ["validation", "test"]
 
 
 @pytest.mark.parametrize(

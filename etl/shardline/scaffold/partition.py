@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -52,6 +53,13 @@ def with_features(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
     return result
 
 
+def _look_like_birthdays(times: pa.Array) -> bool:
+    """Readings may span as long, but each lies within a month of the row before it."""
+    if _years_spanned(times) <= _LIFETIME_YEARS:
+        return False
+    return bool(np.median(np.abs(np.diff(days_of(times).cast(pa.int32()).to_numpy()))) > 31)
+
+
 def _years_spanned(times: pa.Array) -> int:
     years = pc.min_max(pc.year(days_of(times))).as_py()
     return (years["max"] or 0) - (years["min"] or 0)
@@ -67,7 +75,7 @@ def _parts(draft: ColumnDraft) -> dict[str, pa.Array]:
     times, days = draft.values, days_of(draft.values).unique()
     if _stand_for_months(days):
         parts = {"year": pc.year(times), "month": pc.month(times)}
-    elif _years_spanned(times) > _LIFETIME_YEARS:
+    elif _look_like_birthdays(times):
         parts = {"year": pc.year(times)}
     else:
         parts = {"hour": pc.hour(times)} if draft.type == "timestamp" else {}
@@ -116,7 +124,7 @@ def _objection(draft: ColumnDraft, *, warehouse: bool) -> str | None:
     days = days_of(draft.values)
     if draft.values.null_count > _MOST_MISSING * len(draft.values) or draft.keys.get("optional"):
         return "too often missing"
-    if _years_spanned(draft.values) > _LIFETIME_YEARS:
+    if _look_like_birthdays(draft.values):
         return "it spans decades"
     if len(days) < len(draft.values) - draft.values.null_count or days[0].as_py().year not in USABLE_YEARS:
         return "its years are out of range"
