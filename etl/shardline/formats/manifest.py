@@ -51,6 +51,7 @@ class Feature:
     role: Role
     vocabulary_size: int | None = None
     content: Content | None = None  # an encoded image, one of ids or depths, its boxes, or a value for each box
+    cut: Literal["start"] | None = None  # if a list that is too long loses its first values, and not its last
 
     @property
     def ragged(self) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from shardline.reader.image.steps import Steps
+    from shardline.reader.pytorch import Loader
     from shardline.reader.serving.transform import ServingTransform
     from shardline.reader.tf.pipeline import DatasetPipeline
     from shardline.reader.tf.threaded import ImageArrayPipeline
@@ -45,7 +46,7 @@ class Batches:
         reading.mark(self)
 
     def __len__(self) -> int:
-        if (length := self._reading.schedule.length(self._worker)) is None:
+        if (length := self._reading.length(self._worker)) is None:
             raise TypeError("Batches with epochs=None are endless, and have no length.")
         return length
 
@@ -80,7 +81,7 @@ class ReadKeywords(TypedDict, total=False):
     partitions: Names | None
     since: int | None
     start_step: int
-    resume: Mapping[str, Any] | None
+    resume: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
     buffer_bytes: int
     parallel_reads: int | None
     cache: bool | str | os.PathLike[str]
@@ -96,6 +97,7 @@ class FeatureEntry(dict[str, Any]):
     role: str
     vocabulary_size: int | None
     content: str | None
+    cut: str | None
 
     def __init__(self, feature: Feature) -> None:
         super().__init__({key: value for key, value in vars(feature).items() if value is not None})
@@ -139,6 +141,27 @@ class Release:
         index, workers = _worker(worker)
         return Batches(self._reading(split, batch_size, workers, keywords, processes=workers), index)
 
+    def dataloader(
+        self,
+        split: str,
+        batch_size: int | None,
+        *,
+        worker: tuple[int, int] | None = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        **keywords: Unpack[ReadKeywords],
+    ) -> Loader:
+        """The batches of `batches` as PyTorch tensors, with lists padded. Each rank is a worker."""
+        if importlib.util.find_spec("torch") is None:
+            raise UsageError("`dataloader` needs PyTorch, which is not installed. Run: pip install torch")
+        from shardline.reader.pytorch import Loader, own_rank
+
+        keywords.setdefault("lists", "padded")
+        keywords.setdefault("parallel_reads", checked_int("num_workers", num_workers, 0) or None)
+        index, workers = _worker(worker or own_rank())
+        reading = self._reading(split, batch_size, workers, keywords, processes=workers)
+        return reading.mark(Loader(Batches(reading, index), pin_memory=pin_memory))
+
     def distribute(
         self, strategy: tf.distribute.Strategy, split: str, batch_size: int, **keywords: Unpack[ReadKeywords]
     ) -> tf.distribute.DistributedDataset:
@@ -165,13 +188,15 @@ class Release:
     def position(self, source: Any, step: int) -> dict[str, Any]:
         """JSON to save with a checkpoint, and to pass as `resume`.
 
-        `source` is what `dataset`, `batches` or `distribute` returned. `step` counts each worker's steps since
-        training began, those before a resumption too.
+        `source` is what `dataset`, `batches`, `dataloader` or `distribute` returned. `step` counts each worker's steps
+        since training began, those before a resumption too.
         """
         if (reading := Reading.of(source)) is None:
-            raise UsageError("Pass what `dataset`, `batches` or `distribute` returned, before any step of your own.")
+            raise UsageError(
+                "Pass what `dataset`, `batches`, `dataloader` or `distribute` returned, before any step of your own."
+            )
         number = np.asarray(step.numpy() if hasattr(step, "numpy") else step).tolist()
-        return reading.schedule.at(checked_int("step", number, 0)).position()
+        return reading.position(checked_int("step", number, 0))
 
     def vocabulary(self, name: str) -> list[Any]:
         """A list whose index is the id, with None at reserved ids."""
@@ -227,10 +252,9 @@ class Release:
     ) -> Reading:
         options = ReadOptions.of(keywords)
         if processes > 1 and not self._pinned and options.resume is None:
-            warnings.warn(
-                "Several workers read the newest release, which is not pinned: a publish between their starts would "
-                f"give them different ones. Pin it by opening '{self._folder.url}@{self.version}'.",
-                stacklevel=3,
+            raise UsageError(
+                "Several workers cannot divide the newest release, since one may be published between their starts. "
+                f"Give all of them a number or a tag, as in '{self._folder.url}@{self.version}'."
             )
         division = _division(workers, batch_size, options.drop_remainder)
         return Reading.planned(self._folder, self._manifest, split, division, options)

@@ -44,20 +44,22 @@ class ReadOptions:
     partitions: Names | None = None
     since: int | None = None
     start_step: int = 0
-    resume: Mapping[str, Any] | None = None
+    resume: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None
     buffer_bytes: int = 64 * 2**20
     parallel_reads: int | None = None
     cache: bool | str | os.PathLike[str] = False
     verify: bool = False
     native: bool = False
+    in_passes: bool = False
+    """Whether `epochs` was left out. It is no keyword."""
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> "ReadOptions":
-        known = [field.name for field in fields(cls)]
+        known = [field.name for field in fields(cls) if field.name != "in_passes"]
         for key in keywords:
             if key not in known:
                 raise UsageError(f"There is no argument {key!r}. {suggest(key, known)}")
-        return cls(**keywords)
+        return cls(**keywords, in_passes="epochs" not in keywords)
 
     def __post_init__(self) -> None:
         checked_int("seed", self.seed, None)

@@ -155,6 +155,7 @@ def _row(bound: str, rows: int, split: str) -> int:
 # Shards are permuted and laid end to end, and each worker that starts the epoch gets an equal range. It deals its
 # shards into lanes, and reads pools: each takes the next stretch of every lane, and is permuted as a whole. So shards
 # far larger than a pool still mix, each is read once and front to back, and any place is found without reading.
+# A later pass permutes the pieces of each range again, and its pools, so no row changes its worker.
 # Saved positions rely on this order: it must never change.
 
 _LANES = 16
@@ -207,8 +208,8 @@ class Order:
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
 
-    def pools(self, epoch: int, workers: int, span: range) -> Iterator[Pool]:
-        """The pools that hold a span of places, in an epoch that `workers` started."""
+    def pools(self, epoch: int, passes: Sequence[int], span: range) -> Iterator[Pool]:
+        """The pools that hold a span of places. `passes` has a number for each worker that started the epoch."""
         rows, pieces = self.rows, self.pieces
         if not self.shuffle:
             place, size = span.start, min(self.buffer_bytes, _UNSHUFFLED_POOL_BYTES)
@@ -221,18 +222,21 @@ class Order:
                 place += len(picks)
             return
         pieces = [pieces[index] for index in self._permutation(len(pieces), epoch)]
-        for worker in range(workers):
-            start, stop = bound(rows, workers, worker), bound(rows, workers, worker + 1)
+        for worker, number in enumerate(passes):
+            start, stop = bound(rows, len(passes), worker), bound(rows, len(passes), worker + 1)
             if max(start, span.start) < min(stop, span.stop):
-                yield from self._mixed(cut(pieces, start, stop), start, epoch, span)
+                share, keys = cut(pieces, start, stop), (epoch, number) if number else (epoch,)
+                if number:
+                    share = [share[index] for index in self._permutation(len(share), *keys, -1)]
+                yield from self._mixed(share, start, keys, span)
 
-    def _mixed(self, pieces: list[ShardRange], place: int, epoch: int, span: range) -> Iterator[Pool]:
+    def _mixed(self, pieces: list[ShardRange], place: int, keys: tuple[int, ...], span: range) -> Iterator[Pool]:
         lanes = [_Lane(pieces[index::_LANES], self.row_size) for index in range(min(_LANES, len(pieces)))]
         pools = -(-sum(lane.bytes for lane in lanes) // self.buffer_bytes)
         sizes = np.diff(np.sum([lane.rows_before(np.arange(pools + 1), pools) for lane in lanes], axis=0))
         for index, size in enumerate(sizes.tolist()):
             if wanted := range(max(place, span.start), min(place + size, span.stop)):
-                picks = self._permutation(size, epoch, place)[wanted.start - place : wanted.stop - place]
+                picks = self._permutation(size, *keys, place)[wanted.start - place : wanted.stop - place]
                 yield Pool([piece for lane in lanes for piece in lane.stretch(index, pools)], picks, wanted.start)
             place += size
 

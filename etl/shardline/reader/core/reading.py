@@ -1,6 +1,6 @@
 """One call's reading of a split, whichever pipeline carries it out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from shardline.errors import UsageError
@@ -8,6 +8,7 @@ from shardline.formats.manifest import Manifest
 from shardline.reader.core.folder import Folder
 from shardline.reader.core.options import ReadOptions, checked_int
 from shardline.reader.core.order import Division, Order, RowSize, ShardRange, select
+from shardline.reader.core.passes import PassCounter
 from shardline.reader.core.schedule import Schedule
 from shardline.reader.core.shards import check_sizes
 
@@ -22,6 +23,8 @@ class Reading:
     manifest: Manifest
     options: ReadOptions
     schedule: Schedule
+    counters: dict[int, PassCounter] = field(default_factory=dict)
+    """Those of the workers that this process reads for."""
 
     @classmethod
     def planned(
@@ -40,10 +43,22 @@ class Reading:
                 f"{division.workers} workers. Use fewer workers, a smaller batch, or drop_remainder=False."
             )
         release = f"{manifest.dataset}@{manifest.version}"
-        start = Schedule(release, split, order, division, options.epochs, bool(options.native))
+        start = Schedule(release, split, order, division, options.epochs, bool(options.native), options.in_passes)
         schedule = start.at(int(options.start_step)) if options.resume is None else start.resumed(options.resume)
         check_sizes(folder, (piece.shard for piece in pieces))
         return cls(folder, manifest, options, schedule)
+
+    def counter(self, worker: int, kind: type[PassCounter] = PassCounter) -> PassCounter:
+        if worker not in self.counters:
+            self.counters[worker] = kind(self.schedule, worker)
+        return self.counters[worker]
+
+    def length(self, worker: int) -> int | None:
+        """How many batches the worker's next iteration has. None is endless."""
+        return self.schedule.length(worker, self.counter(worker).counted)
+
+    def position(self, step: int) -> dict[str, Any]:
+        return self.schedule.position(step, max((counter.latest for counter in self.counters.values()), default=0))
 
     def mark(self, given: Marked) -> Marked:
         """Ties what the user gets to this reading, so that `of` finds it again."""

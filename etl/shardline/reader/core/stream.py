@@ -28,7 +28,7 @@ _MOST_CURSORS = 64
 class BatchBlock(NamedTuple):
     rows: RowBuffer
     batch_size: int
-    epoch: int
+    draw: int
     places: NDArray[np.int64]
     """Position in the epoch of each batch's first row."""
 
@@ -38,16 +38,14 @@ def blocks(epochs: Iterable[WorkerEpoch], shards: ShardReader, order: Order, thr
     try:
         # One stream for all epochs, so that the next epoch's first pool is read ahead like any other.
         epochs, ahead = itertools.tee(epochs)
-        pools = (
-            pool for epoch, starters, spans, _ in ahead for span in spans for pool in order.pools(epoch, starters, span)
-        )
+        pools = (pool for part in ahead for span in part.spans for pool in order.pools(part.epoch, part.passes, span))
         stream = _Stream(_loaded(pools, shards, executor), order.row_size)
-        for epoch, _, _, batches in epochs:
-            for size, left in batches:
+        for part in epochs:
+            for size, left in part.batches:
                 while left:
                     number = min(left, max(stream.block_rows() // size, 1))
                     rows, places = stream.take(number * size)
-                    yield BatchBlock(rows.widened(), size, epoch, places[::size])
+                    yield BatchBlock(rows.widened(), size, part.draw, places[::size])
                     left -= number
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
@@ -136,7 +134,7 @@ class BlockStream:
             self._cache = weakref.ref(cache := RowCache())
         return cache
 
-    def blocks(self, worker: int) -> Iterator[BatchBlock]:
+    def blocks(self, worker: int, iteration: int) -> Iterator[BatchBlock]:
         reading, options = self._reading, self._reading.options
         shards = ShardReader(
             reading.folder,
@@ -147,7 +145,7 @@ class BlockStream:
             self.cache(),
             self._verified,
         )
-        return blocks(reading.schedule.epochs_of(worker), shards, reading.schedule.order, self._threads())
+        return blocks(reading.schedule.epochs_of(worker, iteration), shards, reading.schedule.order, self._threads())
 
     def _threads(self) -> int:
         if reads := self._reading.options.parallel_reads:
@@ -171,13 +169,15 @@ class ArrayPipeline:
         self.format = BatchFormat(manifest.features, options.columns, options.label, options.lists, options.weight)
         self._stream = BlockStream(reading, decoder_for(manifest, self.format.features, caller_parses=False))
         self._cache = self._stream.cache()
-        self._worker = worker
+        self._worker, self._counter = worker, reading.counter(worker)
         self._single_records = reading.schedule.division.batch_size is None
 
     def __iter__(self) -> Iterator[Any]:
-        for block in self._stream.blocks(self._worker):
+        blocks, batches = self._stream.blocks(self._worker, self._counter.begin()), itertools.count(1)
+        for block in blocks:
             for start in range(0, block.rows.count, block.batch_size):
                 batch = self._arranged(block.rows.slice(start, start + block.batch_size))
+                self._counter.given(next(batches))
                 yield _first_row(batch) if self._single_records else batch
 
     def _arranged(self, rows: RowBuffer) -> Any:
@@ -202,7 +202,11 @@ def _listed(lists: _Lists, form: ListForm, feature: Feature) -> NDArray[Any]:
         return hot
     width = int(lengths.max()) if isinstance(form, str) else form
     if lengths.max() > width:
-        values = values[np.arange(len(values)) - np.repeat(offsets[:-1], lengths) < width]
+        places = np.arange(len(values))
+        if feature.cut == "start":
+            values = values[np.repeat(offsets[1:], lengths) - places <= width]
+        else:
+            values = values[places - np.repeat(offsets[:-1], lengths) < width]
     padded = np.full((len(lengths), width), padding(feature), values.dtype)
     padded[np.arange(width) < lengths[:, None]] = values
     return padded

@@ -116,6 +116,8 @@ def _listed(tensor: Any, form: ListForm, feature: Feature) -> Any:
         places = tf.boolean_mask(tf.stack([tensor.value_rowids(), tensor.values], axis=1), tensor.values >= 0)
         counts = tf.scatter_nd(places, tf.ones(tf.shape(places)[:1]), [tensor.nrows(), feature.vocabulary_size])
         return tf.ensure_shape(tf.minimum(counts, 1.0), [tensor.shape[0], feature.vocabulary_size])
+    if feature.cut == "start" and not isinstance(form, str):
+        tensor = tensor[:, -form:]
     shape = [tensor.shape[0], None if form == "padded" else form, *tensor.shape[2:]]
     return tensor.to_tensor(tf.constant(padding(feature), tensor.dtype), shape=shape)
 

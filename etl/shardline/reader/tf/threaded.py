@@ -72,19 +72,24 @@ class ThreadedPipeline(DatasetPipeline):
         return super().mark(given)
 
     def blocks(self, worker: int) -> tf.data.Dataset:
-        def arrays() -> Iterator[TensorBlock]:
+        counter = self.reading.counter(worker)
+
+        def arrays(iteration: int) -> Iterator[TensorBlock]:
             try:
-                yield from map(self._for_tensorflow, self._stream.blocks(worker))
+                yield from map(self._for_tensorflow, self._stream.blocks(worker, iteration))
             except ShardlineError as error:
                 self.fault = type(error)(*error.args)  # without the traceback, which holds the rows
                 raise
 
-        return _fed_by(arrays, block_signature(self.held)).prefetch(_BLOCKS_AHEAD)
+        return _fed_by(lambda: arrays(counter.begin()), block_signature(self.held)).prefetch(_BLOCKS_AHEAD)
+
+    def given(self, worker: int, batches: tf.Tensor) -> tf.Tensor:
+        return tf.numpy_function(self.reading.counter(worker).given, [batches], tf.bool)
 
     def _for_tensorflow(self, block: BatchBlock) -> TensorBlock:
-        rows, _, epoch, places = block
+        rows, _, draw, places = block
         keys = np.empty((len(places), 3), np.int64)
-        keys[:, 0], keys[:, 1], keys[:, 2] = signed(self.reading.schedule.order.seed), epoch, places
+        keys[:, 0], keys[:, 1], keys[:, 2] = signed(self.reading.schedule.order.seed), draw, places
         offsets = tuple(rows.offsets[name] for name, feature in self.held.items() if feature.ragged)
         return TensorBlock(keys, tuple(rows.values[name] for name in self.held), offsets)
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,7 @@ from shardline.reader.core.order import Order, bound
 from shardline.reader.core.reading import Reading
 from shardline.reader.core.schedule import WorkerEpoch
 from shardline.reader.tf.batching import TensorBlock, do_not_convert, signed
+from shardline.reader.tf.native.passes import NativePassCounter
 from shardline.reader.tf.native.shards import (
     NativeShards,
     RangeTensors,
@@ -46,26 +47,28 @@ class NativeOrder:
         self._round_rows = pool_rows // self._rounds
         self._parallel_reads = min(parallel_reads or _LANES, self._lanes)
 
-    def spans(self, part: WorkerEpoch) -> list[tuple[int, int, int, int]]:
-        """A worker's places as (start, stop), each followed by the bounds of the starter's share that it lies in."""
-        bounds = [bound(self._order.rows, part.starters, worker) for worker in range(part.starters + 1)]
+    def spans(self, part: WorkerEpoch) -> list[tuple[int, int, int, int, int]]:
+        """A worker's places as (start, stop), each followed by the bounds and the pass of the share that it lies in."""
+        bounds = [bound(self._order.rows, len(part.passes), worker) for worker in range(len(part.passes) + 1)]
         return [
-            (max(span.start, first), min(span.stop, last), first, last)
+            (max(span.start, first), min(span.stop, last), first, last, number)
             for span in part.spans
-            for first, last in itertools.pairwise(bounds)
+            for (first, last), number in zip(itertools.pairwise(bounds), part.passes, strict=True)
             if max(span.start, first) < min(span.stop, last)
         ]
 
     @do_not_convert
     def rows(self, epoch: tf.Tensor, span: tf.Tensor) -> tf.data.Dataset:
         """The rows at one of those spans, in chunks of any size."""
-        start, stop, first, last = tf.unstack(span, 4)
+        start, stop, first, last, number = tf.unstack(span, 5)
         ranges = self._shards.selected()
         if not self._order.shuffle:
             return self._shards.rows(ranges.cut(start, stop))
         key = tf.stack([tf.constant(signed(self._order.seed), tf.int64), epoch])
         seed = tf.raw_ops.StatelessRandomUniformFullInt(shape=tf.zeros([0], tf.int32), seed=key, dtype=tf.int64)
         share = ranges.take(_permutation(len(self._order.pieces), seed, -1)).cut(first, last)
+        seed, pieces = seed + number, tf.size(share.shards)
+        share = share.take(tf.where(number > 0, _permutation(pieces, seed, -1), tf.range(pieces)))
 
         @do_not_convert
         def permuted(place: tf.Tensor, size: tf.Tensor, pool: RowTensors) -> RowTensors:
@@ -132,17 +135,35 @@ class NativePipeline(DatasetPipeline):
     def blocks(self, worker: int) -> tf.data.Dataset:
         schedule = self.reading.schedule
         parts = [schedule.epoch_of(worker, epoch) for epoch in (schedule.epoch, schedule.epoch + 1)]
-        spans = _padded([self._order.spans(part) for part in parts], 4)
+        spans = _padded([self._order.spans(part) for part in parts], 5)
         runs = _padded([self._runs(part) for part in parts], 3)
 
         @do_not_convert
-        def of_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
-            is_later = tf.minimum(epoch - schedule.epoch, 1)
-            return self._epoch(epoch, *taken((tf.constant(spans), tf.constant(runs)), is_later))
+        def of_epoch(index: tf.Tensor) -> tf.data.Dataset:
+            """`index` counts from the starting point's epoch or pass."""
+            is_later = tf.minimum(index, 1)
+            own_spans, own_runs, draw = taken(tuple(map(tf.constant, (spans, runs, draws))), is_later)
+            if not schedule.in_passes:
+                return self._epoch(schedule.epoch + index, schedule.epoch + index, own_spans, own_runs)
+            more = (index - is_later) * int(schedule.order.shuffle)
+            own_spans += more * tf.constant([0, 0, 0, 0, 1], tf.int64)
+            return self._epoch(tf.constant(0, tf.int64), draw + more, own_spans, own_runs)
 
-        blocks = tf.data.Dataset.range(schedule.epoch, schedule.epochs or _ENDLESS).flat_map(of_epoch)
+        draws = np.array([part.draw for part in parts], np.int64)
+        indexes = tf.data.Dataset.range((schedule.epochs or _ENDLESS) - schedule.epoch)
+        if schedule.in_passes:
+            counter = self._counter(worker)
+            indexes = tf.data.Dataset.range(1).map(do_not_convert(lambda _: counter.begin_in_graph()))
+            indexes = indexes if parts[0].steps else indexes.filter(do_not_convert(lambda index: index > 0))
+        blocks = indexes.flat_map(of_epoch)
         # A pool's worth is made ahead, which lasts while the next is read.
         return blocks.prefetch(max(schedule.order.buffer_bytes // _BLOCK_BYTES if schedule.order.shuffle else 0, 2))
+
+    def given(self, worker: int, batches: tf.Tensor) -> tf.Tensor:
+        return self._counter(worker).given_in_graph(batches)
+
+    def _counter(self, worker: int) -> NativePassCounter:
+        return cast(NativePassCounter, self.reading.counter(worker, NativePassCounter))
 
     def _runs(self, part: WorkerEpoch) -> list[tuple[int, int, int]]:
         """Runs of equal blocks, as (batch size, batches in each, how many)."""
@@ -152,8 +173,8 @@ class NativePipeline(DatasetPipeline):
             runs += [(size, each, number // each), (size, number % each, int(number % each > 0))]
         return runs
 
-    def _epoch(self, epoch: tf.Tensor, spans: tf.Tensor, runs: tf.Tensor) -> tf.data.Dataset:
-        starts, stops, _, _ = tf.unstack(spans, axis=1)
+    def _epoch(self, epoch: tf.Tensor, draw: tf.Tensor, spans: tf.Tensor, runs: tf.Tensor) -> tf.data.Dataset:
+        starts, stops, *_ = tf.unstack(spans, axis=1)
         if spans.shape[0] == 1:
             rows = self._order.rows(epoch, tf.squeeze(spans, 0))
         else:  # after a change in the number of workers
@@ -171,7 +192,7 @@ class NativePipeline(DatasetPipeline):
             # A row's place is its index among the worker's rows, shifted to the span that holds it.
             places = firsts + tf.gather(shifts, _run_of(ends, firsts))
             seed = tf.constant(signed(self.reading.schedule.order.seed), tf.int64)
-            keys = tf.stack([tf.fill([number], seed), tf.fill([number], epoch), places], axis=1)
+            keys = tf.stack([tf.fill([number], seed), tf.fill([number], draw), places], axis=1)
             return as_block(keys, rows, self.held)
 
         blocks = tf.data.Dataset.from_tensor_slices((tf.cumsum(sizes * numbers, exclusive=True), sizes, numbers))
