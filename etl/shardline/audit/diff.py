@@ -2,26 +2,24 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from shardline.audit.moves import Move, moves_between
 from shardline.audit.releases import LoadedRelease
 from shardline.dataset.split_columns import pinned_columns
 from shardline.formats.manifest import SPLITS
+from shardline.formats.meanings import OWN_FUNCTION, changed_meanings
 from shardline.formats.transform import FittedTransform
 from shardline.lookups.answers import same_answers
 from shardline.profiles.profile import Profile, Summary
 from shardline.profiles.stored import entry_of, load_columns
 from shardline.profiles.totals import ColumnDrift, compare
-from shardline.publish.plan.compatibility import FeatureChanges, compare_features, source_edits
-from shardline.publish.plan.reuse import decisive_figures
+from shardline.publish.plan.compatibility import FeatureChanges, compare_features, redefined_features, source_edits
 from shardline.results import Anomaly, Result, gravest_first, optional
 from shardline.spec import Column
 from shardline.spec.base import SpecKeys
-from shardline.spec.column import FITTED
 from shardline.store.records import SpecDocument
-from shardline.wording import listed
 
 # The merged profiles of releases.
 
@@ -156,12 +154,7 @@ def compare_releases(old: LoadedRelease, new: LoadedRelease, *, with_drift: bool
         moves=moves_between(old, new),
         drift=_drift(old, new) if with_drift else {},
         vocabularies=_vocabulary_changes(old_ids, new_ids),
-        model=_model_verdict(
-            old.fitted,
-            new.fitted,
-            features.with_edits(*specs, old.fitted.needs, hashed),
-            reread=bool(source_edits(*specs)),
-        ),
+        model=_model_verdict(old.fitted, new.fitted, features, specs, hashed),
         lookups=_lookup_changes(old, new),
     )
 
@@ -267,32 +260,30 @@ def _changed_keys(old: Any, new: Any, key: str = "") -> list[str]:
     return [found for below in keys for found in below]
 
 
-def _model_verdict(old: FittedTransform, new: FittedTransform, found: FeatureChanges, *, reread: bool) -> ModelVerdict:
+def _model_verdict(
+    old: FittedTransform,
+    new: FittedTransform,
+    found: FeatureChanges,
+    specs: tuple[SpecKeys, SpecKeys],
+    hashed: list[str],
+) -> ModelVerdict:
     reshaped = any(
         name not in new.features
         or (feature.dtype, feature.shape) != (new.features[name].dtype, new.features[name].shape)
         for name, feature in old.features.items()
         if feature.role != "id"
     )
-    fitted = [name for name in new.recipe.written if new.recipe.columns[name].get("transform") in FITTED]
-    kept = [name for name in old.recipe.written if name in fitted]
-    rescaled = [name for name in kept if decisive_figures(old.recipe, name) != decisive_figures(new.recipe, name)]
-    same_graph = not rescaled and old.recipe.graph == new.recipe.graph
-    same_function = (old.recipe.preprocess, old.recipe.generation) == (new.recipe.preprocess, new.recipe.generation)
-    preprocess_changed = not same_graph and (not same_function or new.analyzed)
-    changes = list(found.changes)
-    if rescaled:
-        changes.append(f"{listed(rescaled)} fitted to new statistics")
-    if preprocess_changed:
-        changes.append("the outputs of `preprocess` were fitted anew")
-    if reshaped or found.ids_change or found.meanings_change:
+    refitted = changed_meanings(old, new.recipe)
+    found = found.with_meanings(refitted, specs, old.needs, hashed)
+    has_other_values = set(refitted.values()) - {OWN_FUNCTION} or redefined_features(*specs, old.needs)
+    if reshaped or found.ids_change or has_other_values:
         answer = "no: its features have changed"
     elif found.ids_added:
         answer = "after its embeddings have grown: old ids stay, and there are new ones"
-    elif reread:
+    elif source_edits(*specs):
         answer = "only if the source, which is read in another way, gives values that mean the same"
-    elif preprocess_changed:
+    elif refitted:
         answer = "only if the outputs of `preprocess` keep their meaning"
     else:
         answer = "yes"
-    return ModelVerdict(**vars(replace(found, changes=changes)), compatible=answer == "yes", can_read=answer)
+    return ModelVerdict(**vars(found), compatible=answer == "yes", can_read=answer)

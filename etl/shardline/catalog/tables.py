@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Integer, Text
 
-REVISION = "0007"
+REVISION = "0008"
 VERSION_TABLE = "shardline_version"
 
 metadata = sa.MetaData()
@@ -68,6 +68,8 @@ stagings = _table(
     Column("findings", JSON, nullable=False, server_default="[]"),
     Column("unended", Boolean, nullable=False, server_default=sa.false()),
     Column("lookups", JSON, nullable=False, server_default="{}"),
+    Column("precise", JSON, nullable=False, server_default="[]"),
+    Column("collapsed", JSON, nullable=False, server_default="{}"),
     *_required(BigInteger, "differing"),
     *_optional(Text, "reason"),
 )

@@ -25,6 +25,7 @@ from shardline.columns.scalars import epoch_seconds, to_bool, to_date, to_float,
 from shardline.columns.schema import ROW, arrow_type, as_text, reject, traced_schema, with_column
 from shardline.formats.values import FLOATS, TIMES, UNICODE_FORM, text_of
 from shardline.spec import Column
+from shardline.spec.markers import null_markers
 from shardline.spec.source import CellOptions
 from shardline.wording import counted
 
@@ -58,6 +59,7 @@ def parse_into(
 def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> tuple[pa.Array, Mask]:
     """The values, and which cells failed. Those are null among the values."""
     cells, typed = plain_cells(cells)
+    markers = _value_markers(column, options)
     if column.null_values is not None:
         options = options.model_copy(update={"null_values": column.null_values})
     if typed:
@@ -70,7 +72,7 @@ def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str
         valid = mask_of(lists.is_valid())
         bad = (segment_sums(failed.view(np.uint8), offsets) > 0) | (mask_of(cells.is_valid()) & ~valid)
         return list_array(offsets, elements, valid), bad
-    cells = _mapped(_cleaned(cells, options), column)
+    cells, is_mapped = _mapped(_cleaned(cells, options), column, options.null_values)
     try:
         values = _converted(cells, column, options, zone)
     except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
@@ -78,10 +80,17 @@ def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str
     bad = np.zeros(len(cells), bool)
     if values.null_count != cells.null_count:
         bad = mask_of(pc.and_(cells.is_valid(), values.is_null()))
-    if column.null_values:  # by value too, so that -999 finds a typed number, and -999.0
-        markers = _converted(pa.array(column.null_values, pa.string()), column, options, zone).drop_null()
-        values = null_unless(pc.invert(pc.is_in(values, markers)), values)
+    if markers:
+        missing = _converted(pa.array(markers, pa.string()), column, PLAIN, zone).drop_null()
+        values = null_unless(pc.or_(pc.invert(pc.is_in(values, missing)), is_mapped), values)
     return values, bad
+
+
+def _value_markers(column: Column, options: CellOptions) -> list[str]:
+    """Those that count by value too, so that -999 finds a typed number, and -999.0."""
+    if column.null_values is None and not (options.has_numeric_markers and column.type not in ("bool", "image")):
+        return []
+    return null_markers(column, options)
 
 
 def can_hold(column: Column, kind: pa.DataType) -> bool:
@@ -141,13 +150,14 @@ def _may_have_spaces(text: pa.Array) -> bool:
     return bool(np.frombuffer(text.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" "))
 
 
-def _mapped(cells: pa.Array, column: Column) -> pa.Array:
-    if not column.map:
-        return cells
+def _mapped(cells: pa.Array, column: Column, markers: list[str]) -> tuple[pa.Array, pa.Array | bool]:
+    """The cells after `map`, and which it replaced. A marker of nulls comes first, in a typed source too."""
+    if not (entries := {key: value for key, value in column.map.items() if key not in markers}):
+        return cells, False
     text = _composed(as_text(cells))
-    index = pc.index_in(text, _composed(pa.array(column.map, pa.string())))
-    values = pa.array([None if v in (None, "") else text_of(v) for v in column.map.values()], pa.string())
-    return pc.if_else(index.is_valid(), values.take(index), text)
+    index = pc.index_in(text, _composed(pa.array(entries, pa.string())))
+    values = pa.array([None if v in (None, "") else text_of(v) for v in entries.values()], pa.string())
+    return pc.if_else(index.is_valid(), values.take(index), text), index.is_valid()
 
 
 def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> pa.Array:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, KeysView, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from functools import cache
 from operator import attrgetter
-from typing import Any, Literal, Self, TypeVar, cast, get_args
+from typing import Any, Literal, NamedTuple, Self, TypeVar, cast, get_args
 
 from shardline.errors import DataError
 
@@ -107,6 +107,11 @@ class LookupEntry:
     sha256: str | None = None
 
 
+class Definition(NamedTuple):
+    since: int
+    spec: str
+
+
 @dataclass(frozen=True)
 class Rollback:
     to: int  # the release that it restores
@@ -131,6 +136,10 @@ class Manifest:
     unassigned_in: list[str] = field(default_factory=list)  # the ids of the drops that hold those rows
     blocked: dict[str, str] = field(default_factory=dict)  # partition to the id of its blocked staging
     trim: bool = False  # whether the source's text was trimmed, as a request's then is
+    null_values: dict[str, list[str]] | None = None  # by column, the cells that meant null, as a request's then do
+    precise: list[str] | None = None  # the `float` columns of which expressions have read more digits than 32 bits hold
+    # For each feature that an edit has redefined: from which release on it has the meaning that which spec gave it.
+    definitions: dict[str, list[Definition]] | None = None
     lookups: dict[str, LookupEntry] | None = None
     spec: str | None = None
     run: str | None = None
@@ -168,6 +177,10 @@ class Manifest:
                     for name, value in raw["partitions"].items()
                 },
                 lookups={name: known_fields(LookupEntry, value) for name, value in raw.get("lookups", {}).items()}
+                or None,
+                definitions={
+                    name: [Definition(*one) for one in found] for name, found in raw.get("definitions", {}).items()
+                }
                 or None,
                 rollback=known_fields(Rollback, raw["rollback"]) if "rollback" in raw else None,
             )

@@ -12,6 +12,9 @@ from shardline.formats.digest import digest
 from shardline.formats.manifest import Feature, known_fields
 from shardline.formats.values import Dtype
 
+RULES = 1
+"""The version of the built-in graph's rules. Raise it with a change that gives a staged value another feature."""
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -25,7 +28,7 @@ class Scale:
     unit: float | None = None
     """What `zscore` and `minmax` divide by where the values have no spread. 0 turns every value into 0.
 
-    A transform that was fitted without it divides by 1.
+    A transform that was fitted without it divides by 1. Without a transform, 0 says that there were no values.
     """
 
 
@@ -93,6 +96,10 @@ class Recipe:
     """None if there is no such input or lookup, or if the transform was fitted by a version that served none."""
     generation: int | None = None
     """How often `--refit` has run `preprocess` anew, whose libraries and data files no fingerprint covers."""
+    rules: int | None = None
+    """The `RULES` by which the graph was built. Without any, a null stays NaN, and only spaces and signs end words."""
+    corrected: list[str] | None = None
+    """The columns of which some rows got other values when the graph was built again under newer rules."""
 
     @cached_property
     def id(self) -> str:
@@ -208,7 +215,7 @@ def dump_tokens(tokens: list[str | None]) -> bytes:
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A record's fields, without the optional ones that are not set."""
-    optional = ("unit", "derivation", "embedded", "generation")
+    optional = ("unit", "derivation", "embedded", "generation", "rules", "corrected")
     return {key: value for key, value in pairs if value is not None or key not in optional}
 
 

@@ -23,6 +23,10 @@ TEXTS = ("string", "bytes", "image")
 TIMES = ("date", "timestamp")
 FLOATS = ("float", "double")
 NUMBERS = ("int", *FLOATS, "bool", *TIMES)
+SCALED = ("zscore", "minmax", "log")
+"""The transforms that give a float for a number."""
+KEEP_NAN = ".nan"
+"""The `fill` under which a null float stays NaN."""
 
 # The graph's inputs are dense, so each dtype has a value that stands for null.
 NULL_INT = -(2**63)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardline.store.records import Finding
 
 LOSSES = ("shrink", "overwritten")
-_SETTLED_BY_ACCEPTING = (*LOSSES, "replaced", "rollback", "refused")
+_SETTLED_BY_ACCEPTING = (*LOSSES, "replaced", "rollback", "refused", "precision")
 _FARTHER = 3
 """An approval covers a figure up to this many times as far out as the one that was approved."""
 

@@ -13,6 +13,7 @@ from shardline.gate.approvals import Approvals, is_like
 from shardline.gate.drops import RAISE_THE_LIMIT, over_limit
 from shardline.gate.files import overwritten, repeats, replaced, ruined_files
 from shardline.gate.history import PartitionHistory
+from shardline.gate.precision import collapsed_columns
 from shardline.gate.rollbacks import still_rolled_back
 from shardline.lookups.state import LookupState, reached_drops, refused_within
 from shardline.profiles.anomalies import FEWEST_PEERS, Comparison
@@ -72,6 +73,7 @@ def admit(
         still_rolled_back(status, staging, history),
         _lacking_lookups(status, staging, history),
         _limits(spec, status, staging, measured),
+        collapsed_columns(spec, staging),
         overwritten(status),
         replaced(spec, status, history),
         _shrinking(status, staging, history),

@@ -29,6 +29,8 @@ MAX_STORED_BYTES = 64 * 2**20
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
 _ORIENTATION = 0x0112
 _DAMAGED = "the file is truncated or damaged"
+_MASK = "its pixels look like classes or depths (set `mode: values`, or `mode: RGB` if they are colours)"
+_MOST_CLASSES = 64  # as shades of gray, these are all but black
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _END, _SCAN, _HUFFMAN_TABLES = 0xD9, 0xDA, 0xC4
 _PNG_DEPTH_AT = 24
@@ -61,7 +63,7 @@ class Prepared(NamedTuple):
     """What the column's mode did to numbers that may be ids or depths, in words that follow a count of images."""
 
 
-def prepare(data: bytes, column: Column) -> Prepared:
+def prepare(data: bytes, column: Column, *, refuse_masks: bool = False) -> Prepared:
     """Checks an image and brings it into the column's form. A file that needs no change keeps its bytes."""
     if not data:
         raise BadImage("the file is empty")
@@ -69,6 +71,8 @@ def prepare(data: bytes, column: Column) -> Prepared:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.height * image.width > column.max_pixels:
                 raise Image.DecompressionBombError
+            if refuse_masks and _is_mask(image):
+                raise BadImage(_MASK)
             prepared = _prepared(image, data, column)
     except UnidentifiedImageError:
         raise BadImage("not a JPEG, PNG, GIF, BMP, TIFF, WebP, AVIF, JPEG 2000 or PNM image") from None
@@ -121,6 +125,14 @@ def _prepared(image: Any, data: bytes, column: Column) -> Prepared:
     return Prepared(stored, height, width, orientation, full[1], full[0], loss)
 
 
+def _is_mask(image: Image.Image) -> bool:
+    """In a gray mask, 255 often marks the pixels that have no class."""
+    if image.mode == "L" and image.format != "JPEG":
+        counts = image.histogram()
+        return any(counts[1:_MOST_CLASSES]) and not any(counts[_MOST_CLASSES:-1])
+    return image.mode[0] in "PI"
+
+
 def _stored_mode(image: Image.Image, column: Column) -> str:
     if column.mode == "keep":
         return "L" if Image.getmodebase(image.mode) == "L" else "RGB"
@@ -147,7 +159,7 @@ def _loss(image: Image.Image, column: Column) -> str:
     if image.mode[0] == "I":
         return "had 16 bits a pixel, of which only the upper 8 are kept"
     # Elsewhere a palette is as likely to be that of an ordinary picture.
-    if image.mode == "P" and (column.mode == "L" or column.role == "label"):
+    if image.mode == "P" and column.mode == "L":
         return "had a palette, whose colours are kept in place of its indexes"
     return ""
 
@@ -217,6 +229,8 @@ class Chunk(Record):
     columns: dict[str, Column]
     entries: list[IndexEntry]
     """An entry that has a pack is copied from it, and the others are read from their files."""
+    labels: list[str] = []
+    """The columns that `may_be_mask`."""
     inline: dict[str, tuple[str, int, int]] = {}
     """By cell, the store's file, start and stop of each image that its drop holds itself."""
 
@@ -283,7 +297,7 @@ def _loaded(entry: IndexEntry, chunk: Chunk, inline: bytes | None) -> _Loaded:
     try:
         file = inline or _read(entry.path if is_url(entry.path) else os.path.join(chunk.base, entry.path))
         entry = entry._replace(file_sha256=hashlib.sha256(file).hexdigest())
-        found = prepare(file, chunk.columns[entry.column])._asdict()
+        found = prepare(file, chunk.columns[entry.column], refuse_masks=entry.column in chunk.labels)._asdict()
     except BadImage as error:
         return _Loaded(entry._replace(reason=str(error)), b"")
     data, loss = found.pop("data"), found.pop("loss")

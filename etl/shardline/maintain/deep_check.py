@@ -62,7 +62,7 @@ class DerivedCheck:
             f"{name}: {count:,} of {self._rows:,} sampled rows get another value from the 32 bits that an export takes "
             f"of {listed(self._floats(name))}. To serve it exactly, declare `type: double` there."
             for name, count in self._imprecise.items()
-            if count
+            if count and not any(self._transform.columns[source].precise for source in self._floats(name))
         ]
 
     def _floats(self, name: str) -> list[str]:
@@ -74,7 +74,7 @@ class DerivedCheck:
         with open_engine(zone) as database:
             for step in self._transform.in_order([name]):
                 column = Column(**self._transform.columns[step].settings)
-                if column.lookup:
+                if not column.expr:
                     table = table.append_column(step, _widened(combined(staged[step])))
                     continue
                 result = database.from_arrow(table).project(f"TRY({column.expr}\n)").to_arrow_table()[0]

@@ -26,7 +26,7 @@ Counted = Mapping[str, Column]
 def entry_of(name: str, column: Column) -> str:
     """The name under which a profile has a counted column's tokens. No column's name holds a tab."""
     side = "last " if column.cut == "start" else ""
-    return f"{name}\t{side}{column.max_length or 'all'} words" if column.tokenize else name
+    return f"{name}\t{side}{column.max_length or 'all'} tokens" if column.tokenize else name
 
 
 def save_profile(store: Store, part: Part, rows: pa.Table, counted: Counted) -> None:

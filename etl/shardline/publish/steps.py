@@ -10,16 +10,19 @@ from shardline.dataset.runs import RunContext
 from shardline.dataset.split_columns import pin_split
 from shardline.errors import DataError, RetryableError
 from shardline.formats import paths
-from shardline.formats.manifest import SPLITS, LookupEntry, Manifest, ReleaseRows, Split, Transform
+from shardline.formats.manifest import SPLITS, Feature, LookupEntry, Manifest, ReleaseRows, Split, Transform
 from shardline.gate.release import ReleaseContents, ReleasedLookup
 from shardline.gate.rollbacks import hold_releases
 from shardline.publish.convert.item import CONVERT_ITEM, Receipt, ShardsBySplit
+from shardline.publish.definitions import next_definitions
 from shardline.publish.plan.builder import Plan, ShardPlan, build_plan
 from shardline.publish.plan.explain import PartitionCounts, ShardCounts
 from shardline.publish.plan.inputs import PlanInputs, RefitRequest
 from shardline.publish.plan.load import load_inputs
 from shardline.results import Findings, RunResult
 from shardline.runtime import heavy_imports
+from shardline.spec.dataset import Spec
+from shardline.spec.markers import request_markers
 from shardline.store import Store
 from shardline.store.transforms import load_transform
 from shardline.telemetry.progress import Progress
@@ -37,6 +40,8 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     splits = splits_of(shards)
     earlier = (plan.last.lookups if plan.last else None) or {}
     lookups = {name: _stored(context.store, lookup, earlier.get(name)) for name, lookup in contents.lookups.items()}
+    # A signature keeps its types, even once the rows that needed them have left.
+    precise = {name for one in (*contents.stagings, plan.last) if one for name in one.precise or ()}
     manifest = Manifest(
         dataset=spec.name,
         version=(parent or 0) + 1,
@@ -45,13 +50,16 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
         layout=spec.output.layout,
         compression=spec.output.compression,
         transform=Transform(plan.transform, paths.transform(plan.transform)),
-        features=load_transform(context.store, plan.transform).features,
+        features=_with_cuts(spec, load_transform(context.store, plan.transform).features),
         splits=splits,
         partitions=contents.partitions,
         unassigned=contents.unassigned,
         unassigned_in=[drop.id for drop in contents.timeless],
         blocked=contents.blocked_stagings,
         trim=spec.source.trims,
+        null_values=request_markers(spec),
+        precise=sorted(precise) or None,
+        definitions=next_definitions(context.dataset, plan.last, context.run.spec),
         lookups=lookups or None,
         spec=context.run.spec,
         run=context.run.id,
@@ -66,6 +74,11 @@ def commit(context: RunContext, plan: Plan, shards: ShardsBySplit) -> Manifest |
     context.dataset.write_manifests()
     hold_releases(context.dataset, {})
     return manifest
+
+
+def _with_cuts(spec: Spec, features: dict[str, Feature]) -> dict[str, Feature]:
+    cut = [name for name in spec.written_columns if features[name].ragged and spec.cuts_start(name)]
+    return features | {name: replace(features[name], cut="start") for name in cut}
 
 
 def release_time() -> str:

@@ -1,6 +1,6 @@
-"""The built-in transforms. Each class has its fit, its part of the graph, and the figures that decide its values.
+"""The built-in transforms. Each class has its fit and its part of the graph.
 
-A plan needs the first and the last, so TensorFlow is handed to `graph` and never imported here.
+A plan needs the first, so TensorFlow is handed to `graph` and never imported here.
 """
 
 import math
@@ -30,6 +30,10 @@ class GraphColumn:
     replacements: list[tuple[RawValue, RawValue | None]]
     """The column's `map`, as pairs, since JSON would turn its keys into text."""
     fill: RawValue | None
+    null: float | None
+    """The training mean, if its built-in feature takes a null for that."""
+    own_null: int | float | None
+    """What the user's function gets for a null number."""
     written: bool
     """Whether it becomes a feature. An ignored column is an input only for the user's function."""
     tokenized: bool
@@ -61,18 +65,12 @@ class BuiltinTransform:
         return Scale(moments.mean, moments.std, moments.low, moments.high, [], self.unit(column, zone, moments))
 
     def unit(self, column: Column, zone: ZoneInfo, moments: "Moments") -> float | None:
-        """What a scaled column is divided by while its present training values have no spread."""
-        return None
-
-    def figures(self, scale: Scale) -> object:
-        """What decides the feature of a present value. A refit that leaves this alone changes no such value."""
-        return None
-
-    def null_figure(self, scale: Scale) -> float | None:
-        """What else decides the feature of a null."""
-        return None
+        """See `Scale.unit`."""
+        return None if moments.count else 0.0
 
     def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
+        if column.null is not None:
+            values = tf.where(null, tf.constant(column.null, values.dtype), values)
         return tf.cast(values, tf.float32) if values.dtype == tf.float64 else values
 
 
@@ -84,13 +82,12 @@ class _Scaling(BuiltinTransform, ABC):
     def output(self, column: Column, tokens: int) -> tuple[Any, int | None]:
         return "float32", None
 
-    def null_figure(self, scale: Scale) -> float | None:
-        return scale.mean
-
     def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
         """Works in float64, where results do not depend on the size of the batch as they do in float32."""
         assert column.scale
-        x = tf.where(null, tf.constant(column.scale.mean, tf.float64), tf.cast(values, tf.float64))
+        x = tf.cast(values, tf.float64)
+        if column.null is not None:
+            x = tf.where(null, tf.constant(column.null, tf.float64), x)
         return tf.cast(self._scaled(tf, x, column.scale), tf.float32)
 
     @abstractmethod
@@ -107,7 +104,7 @@ class _Linear(_Scaling):
         if moments.low != moments.high:
             return None
         # A column of 1 or blank, with `fill: 0`, does vary. A profile does not count the nulls inside lists.
-        if column.fill is None or not moments.count or not (moments.nulls or column.is_list):
+        if column.fill is None or column.keeps_nan or not moments.count or not (moments.nulls or column.is_list):
             return 0.0
         import numpy as np
 
@@ -119,26 +116,17 @@ class _Linear(_Scaling):
 
     def _scaled(self, tf: Any, x: Tensor, scale: Scale) -> Tensor:
         if scale.unit == 0:
-            return tf.zeros_like(x)
+            return tf.where(tf.math.is_nan(x), x, tf.zeros_like(x))
         origin, spread = self._origin_and_spread(scale)
         return (x - tf.constant(origin, tf.float64)) / tf.constant(spread or scale.unit or 1.0, tf.float64)
 
 
 class MinMax(_Linear):
-    def figures(self, scale: Scale) -> object:
-        return scale.min, scale.max, scale.unit
-
     def _origin_and_spread(self, scale: Scale) -> tuple[float, float]:
         return scale.min, scale.max - scale.min
 
 
 class ZScore(_Linear):
-    def figures(self, scale: Scale) -> object:
-        return scale.mean, scale.std, scale.unit
-
-    def null_figure(self, scale: Scale) -> float | None:
-        return None  # the mean gives 0
-
     def _origin_and_spread(self, scale: Scale) -> tuple[float, float]:
         return scale.mean, scale.std
 
@@ -161,9 +149,6 @@ class Bucketize(BuiltinTransform):
         assert column.buckets
         quantiles = sketches.summary(name).quantiles(index / column.buckets for index in range(1, column.buckets))
         return replace(super().fit(name, column, zone, moments, sketches), boundaries=sorted(set(quantiles)))
-
-    def figures(self, scale: Scale) -> object:
-        return scale.boundaries
 
     def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
         assert column.scale

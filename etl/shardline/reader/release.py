@@ -180,9 +180,11 @@ class Release:
         drop_remainder: bool = False,
         partitions: Names | None = None,
         since: int | None = None,
+        columns: Names | None = None,
     ) -> int:
         """How many batches each worker gets in an epoch."""
-        ranges = selected(self._folder, self._manifest, split, ReadOptions(partitions=partitions, since=since))
+        options = ReadOptions(partitions=partitions, since=since, columns=columns)
+        ranges = selected(self._folder, self._manifest, split, options)
         return _division(workers, batch_size, drop_remainder).steps(sum(found.rows for found in ranges))
 
     def position(self, source: Any, step: int) -> dict[str, Any]:

@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow.compute as pc
 
 from shardline.errors import cannot_write
+from shardline.formats.values import SCALED
 from shardline.results import Result
 from shardline.scaffold.columns import ColumnDraft
 from shardline.spec.base import SpecKeys
-from shardline.spec.column import SCALED
 from shardline.spec.schemas import SPEC_SCHEMA
 from shardline.wording import counted, listed
 

@@ -103,7 +103,8 @@ class Source(ABC):
 
     def _settings_under(self, options: CellOptions) -> str:
         version = STEP_VERSIONS[PARSE]
-        return digest(self.origin, options.settings_of(PARSE), self._parsing, *([version] if version > 1 else []))
+        rules = [*([version] if version > 1 else []), *(["markers by value"] if options.has_numeric_markers else [])]
+        return digest(self.origin, options.settings_of(PARSE), self._parsing, *rules)
 
     @cached_property
     def _parsing(self) -> dict[str, Any]:

@@ -1,16 +1,19 @@
 """One entry of `columns`."""
 
 import contextlib
+import math
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from shardline.formats.manifest import SPLITS, TARGETS
 from shardline.formats.values import (
     FLOATS,
+    KEEP_NAN,
     NULL_INT,
     NUMBERS,
+    SCALED,
     TIMES,
     Dtype,
     dtype_of,
@@ -32,10 +35,8 @@ NullRule = Literal["fill", "drop", "quarantine", "quarantine_elements"]
 
 Aggregate = Literal["count", "sum", "mean", "stddev", "min", "max", "distinct", "seconds_since"]
 OF_NUMBERS = ("sum", "mean", "stddev", "min", "max")
-SCALED = ("zscore", "minmax", "log")
-FITTED = (*SCALED, "bucketize")
 _TAKES = {
-    **dict.fromkeys(FITTED, NUMBERS),
+    **dict.fromkeys((*SCALED, "bucketize"), NUMBERS),
     "hash": ("string", "int", "bytes"),
     "vocabulary": ("string", "int"),
 }
@@ -82,7 +83,7 @@ class Column(Section):
         None, description="Cuts longer lists, and the words of `tokenize`."
     )
     cut: Annotated[Literal["end", "start"], PARSE | FIT | SERVE | CONVERT] = Field(
-        "end", description="The side at which `max_length` cuts."
+        "end", description="The side at which `max_length` and the reader cut a list. Default for a history: start."
     )
     tokenize: Annotated[Literal["words"] | None, FIT | SERVE | CONVERT] = Field(
         None, description="Makes a list of a text's words, in lower case."
@@ -102,7 +103,9 @@ class Column(Section):
         100_000_000, le=2**29 // 3, description="Larger images are quarantined."
     )
     on_null: Annotated[Literal["fill", "drop", "quarantine"] | None, BUILD, Effect.ROWS] = None
-    fill: Annotated[Value | None, FIT | CONVERT] = Field(None, description="The value that stands in for a null.")
+    fill: Annotated[Value | None, FIT | CONVERT] = Field(
+        None, description="The value that stands in for a null. With `.nan`, a float's stays NaN."
+    )
     transform: Annotated[
         Literal["keep", "zscore", "minmax", "log", "bucketize", "hash", "vocabulary"], FIT | CONVERT
     ] = "keep"
@@ -178,6 +181,15 @@ class Column(Section):
         return self.model_copy(update={"on_null": None}).null_rule == "fill"
 
     @property
+    def may_be_mask(self) -> bool:
+        """Whether it is an image label that does not say if its pixels are colours or classes."""
+        return self.type == "image" and self.role == "label" and "mode" not in self.model_fields_set
+
+    @property
+    def keeps_nan(self) -> bool:
+        return self.element in FLOATS and self.fill == KEEP_NAN
+
+    @property
     def reserved_ids(self) -> int:
         """How many ids come before the vocabulary's first token."""
         return 0 if self.role == "label" and self.oov_buckets is None else 1 + (self.oov_buckets or 1)
@@ -204,6 +216,11 @@ class Column(Section):
             raise ValueError(value)
         return raw
 
+    def raw_fill(self, zone: ZoneInfo) -> int | float | str | None:
+        if self.keeps_nan:
+            return math.nan
+        return None if self.fill is None else self.raw_value(self.fill, zone)
+
     def served_map(self, zone: ZoneInfo) -> dict[Any, Any]:
         """The entries of `map` that a serving request can hit: those whose key is of this type."""
         if self.role == "label" or self.element in (*TIMES, "image"):
@@ -224,6 +241,12 @@ class Column(Section):
     def _any_spelling(cls, raw: Any) -> Any:
         return _MODES.get(raw.lower(), raw) if isinstance(raw, str) else raw
 
+    @field_validator("fill", mode="before")
+    @classmethod
+    def _one_nan(cls, raw: Any, info: ValidationInfo) -> Any:
+        is_nan = str(raw).lower() in ("nan", KEEP_NAN) and element_of(info.data.get("type", "")) in FLOATS
+        return KEEP_NAN if is_nan else raw
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         given = self.settings()
@@ -238,9 +261,9 @@ class Column(Section):
             (sorted(self.keys_with(Effect.IDS)), self.transform == "vocabulary", "needs `transform: vocabulary`"),
             (("shape", "separator"), self.is_list, "is for list types"),
             (("max_length",), self.is_list or self.tokenize, "is for list types and `tokenize`"),
-            (("tokenize",), self.type == "string", "is for `type: string`"),
+            (("tokenize",), self.element == "string", "is for `string` and `list[string]`"),
             (("max_length",), not self.shape, "cannot go with `shape`"),
-            (("cut",), self.max_length, "needs `max_length`"),
+            (("cut",), self.feature_shape == [None], "is for `tokenize`, and lists without `shape`"),
             (("format",), self.type in TIMES, "is for dates and timestamps"),
             (IMAGE_KEYS, self.type == "image", "is for images"),
             (("fill", "expr", "lookup"), self.type != "image", "is not for images (to build a path, use `path`)"),
@@ -276,8 +299,11 @@ class Column(Section):
     def _check_weight(self) -> None:
         if self.type not in ("int", *FLOATS) or self.transform != "keep":
             raise fault("role", "a weight is an int, float or double without a `transform`.")
-        if self.on_null == "fill" and self.fill is None:
-            raise fault("on_null", "a null weight would spoil the loss. Give a value with `fill:`.")
+        if self.keeps_nan or (self.on_null == "fill" and self.fill is None):
+            raise fault(
+                "fill" if self.keeps_nan else "on_null",
+                "a null weight would spoil the loss. Give a value with `fill:`.",
+            )
         if str(self.fill).startswith("-"):
             raise fault("fill", "a weight cannot be negative.")
 
@@ -292,7 +318,11 @@ class Column(Section):
 
     def check_values(self, name: str, zone: ZoneInfo) -> None:
         """Checks the values that the spec gives for this column. Times need the dataset's zone."""
-        for key, values in (("fill", [self.fill]), ("tokens", self.tokens), ("map", self.map.values())):
+        for key, values in (
+            ("fill", [] if self.keeps_nan else [self.fill]),
+            ("tokens", self.tokens),
+            ("map", self.map.values()),
+        ):
             for value in values:
                 try:
                     if value is not None and not (key == "map" and self.format):

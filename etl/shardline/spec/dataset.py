@@ -30,7 +30,9 @@ MAX_PARTITIONS = 100_000
 
 class Drift(Section):
     unseen: Annotated[float, PLAN] = Field(0.01, ge=0, le=1, description="The share of values that would gain an id.")
-    shift: Annotated[PositiveFloat, PLAN] = Field(0.25, description="A move of mean or spread, in standard deviations.")
+    shift: Annotated[PositiveFloat | None, PLAN] = Field(
+        None, description="Refits a number whose mean or spread has moved by this many standard deviations."
+    )
 
 
 class Output(Section):
@@ -205,6 +207,23 @@ class Spec(Section):
         optional = {name: self.columns[name].model_copy(update={"optional": True}) for name in names}
         return self.model_copy(update={"columns": self.columns | optional})
 
+    def cuts_start(self, name: str) -> bool:
+        """Whether a list that is too long loses its first values. A history does, unless it says otherwise."""
+        column = self.columns[name]
+        if "cut" in column.model_fields_set or not column.lookup:
+            return column.cut == "start"
+        return column.is_list and bool(self.lookups[column.lookup].last)
+
+    def with_history_cuts(self) -> Self:
+        """A copy that says `cut: start` for each history which `max_length` may shorten. The others keep their keys."""
+        shortened = {
+            name: column.model_copy(update={"cut": "start"})
+            for name, column in self.columns.items()
+            if column.lookup and column.max_length and self.cuts_start(name)
+            if column.tokenize or column.max_length < (self.lookups[column.lookup].last or 0)
+        }
+        return self.model_copy(update={"columns": self.columns | shortened}) if shortened else self
+
     def without_secrets(self) -> Self:
         """A copy for the workers, without any password or DataFrame."""
         lookups = {
@@ -215,7 +234,11 @@ class Spec(Section):
     def describe(self) -> dict[str, Any]:
         """The spec as lineage keeps it: without the keys that may hold a password."""
         secret: dict[str, Any] = {"source": {"url"}, "lookups": {"__all__": {"source": {"url"}}}, "runner": {"options"}}
-        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=secret)
+        document = self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=secret)
+        for name in self.images:  # on a label, the default says something when it is given
+            if (column := self.columns[name]).role == "label" and not column.may_be_mask:
+                document["columns"][name]["mode"] = column.mode
+        return document
 
     @model_validator(mode="before")
     @classmethod

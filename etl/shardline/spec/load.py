@@ -54,6 +54,10 @@ def parse_spec(raw: Any, file: Path, lines: Mapping[Key, int] | None = None, dat
 
     `data` takes the place of the source, whose options for cells still hold.
     """
+    return _validated(raw, file, lines, data).with_history_cuts()
+
+
+def _validated(raw: Any, file: Path, lines: Mapping[Key, int] | None = None, data: Any = None) -> Spec:
     if not isinstance(raw, dict):
         raise UsageError(f"{file}: a spec is a mapping with the keys `name`, `source` and `columns`.")
     try:
@@ -77,7 +81,7 @@ def restore_spec(described: Mapping[str, Any], like: Spec | None = None) -> Spec
         return {**keys, "source": source | {"url": ""}} if lacks_one else dict(keys)
 
     lookups = {name: with_address(keys) for name, keys in described.get("lookups", {}).items()}
-    spec = parse_spec(with_address(described) | {"lookups": lookups}, like.file if like else Path("spec"))
+    spec = _validated(with_address(described) | {"lookups": lookups}, like.file if like else Path("spec"))
     return spec.model_copy(update={"runner": like.runner}) if like else spec
 
 

@@ -34,6 +34,11 @@ class CellOptions(Section):
     currency: Annotated[Texts, PARSE] = Field([], description="Symbols to remove from numbers.")
     trim: Annotated[bool, PARSE] = Field(True, description="Remove spaces around values.")
 
+    @property
+    def has_numeric_markers(self) -> bool:
+        """Whether one of `null_values` may be a number or a time, which has other spellings and may come typed."""
+        return any(map(str.isdigit, "".join(self.null_values)))
+
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:
         if self.thousands == (self.decimal or "."):

@@ -52,7 +52,7 @@ ANOMALY_KINDS = get_args(AnomalyKind)
 # "unknown" is that of a staging which has stored only the words for why it is blocked.
 LimitKind = Literal[
     "unreadable", "empty", "conflict", "unmatched", "quarantined", "suite", "shrink", "overwritten", "replaced",
-    "rollback", "refused", "unknown",
+    "rollback", "refused", "precision", "unknown",
 ]  # fmt: skip
 
 
@@ -331,6 +331,8 @@ class Staging(Record):
     parts: list[Part] = []
     checks: list[Check] = []
     reasons: dict[str, int] = {}  # quarantined rows by reason
+    precise: list[str] = []  # the `float` columns that an expression reads with more digits than 32 bits hold
+    collapsed: dict[str, int] = {}  # the columns that have few of their values left in 32 bits, and how many
     findings: list[Finding] = []
     unended: bool = False  # its partition had not ended, so most of the anomaly checks are still to come
     lookups: dict[str, Join] = {}

@@ -183,7 +183,7 @@ def test_references(tmp_path):
     }.items():
         with pytest.raises(UsageError, match=words):
             open_release(f"{folder}{ending}")
-    with pytest.warns(UserWarning, match=r"not pinned.*data@2@3"):
+    with pytest.raises(UsageError, match=r"cannot divide the newest release.*data@2@3"):
         open_release(folder).dataset("train", 2, worker=(0, 2))
 
 
@@ -206,7 +206,7 @@ def test_features_are_attributes_and_dicts(release):
         ({"lists": "dense"}, "'padded'"),
         ({"lists": {"id": 3}}, "not a ragged list"),
         ({"partitions": ["p9"]}, "no partition 'p9'"),
-        ({"start_step": 6}, "past the end"),
+        ({"start_step": 6, "epochs": 1}, "past the end"),
         ({"epoch": 2}, "Did you mean 'epochs'"),
     ],
 )
@@ -238,7 +238,7 @@ def test_the_meter_tells_waiting_from_working(release, way):
     from shardline.reader import InputMeter
 
     meter = InputMeter()
-    source = getattr(release, way)("train", 2, columns="id")
+    source = getattr(release, way)("train", 2, columns="id", epochs=1)
     for _ in (watched := meter.watch(source)):
         time.sleep(0.05)
     assert meter.steps == 8
@@ -273,7 +273,7 @@ def test_each_iterator_reads_on_its_own_and_its_threads_end_with_it(tmp_path):
     import tensorflow as tf
 
     write_release(tmp_path, [300, 300], "packed")
-    dataset = open_release(tmp_path).dataset("train", 2, buffer_bytes=80)
+    dataset = open_release(tmp_path).dataset("train", 2, buffer_bytes=80, epochs=1)
     whole, before = ids_of(dataset), set(threading.enumerate())
     first, second = iter(dataset), iter(dataset)
     assert ids_of(map(next, [first, first, second, first, second])) == [whole[step] for step in (0, 1, 0, 2, 1)]

@@ -94,6 +94,7 @@ class _Indexer:
         self._settings = {
             name: digest(context.table_spec.columns[name].settings(*IMAGE_KEYS)) for name in context.spec.images
         }
+        self._labels = [name for name in context.spec.images if context.spec.columns[name].may_be_mask]
 
     def update(self, drop: Drop, earlier: Drop | None, forget: Collection[str] = ()) -> IndexUpdate:
         """Compares a drop's images with the index of its `earlier` ledger entry. `forget` has paths to withdraw."""
@@ -133,7 +134,7 @@ class _Indexer:
         try:
             for item, path in payloads.items():
                 inline = {entry.cell: ranges[item][entry.cell] for entry in chunks[item] if entry.cell in ranges[item]}
-                chunk = Chunk(base=base, columns=columns, entries=chunks[item], inline=inline)
+                chunk = Chunk(base=base, columns=columns, labels=self._labels, entries=chunks[item], inline=inline)
                 store.write(path, chunk.model_dump_json(by_alias=True, exclude_defaults=True).encode())
             with self._context.progress.step("Loading images", len(chunks)) as advance:
                 self._context.workers.run(job, payloads, advance)
@@ -156,7 +157,7 @@ class _Indexer:
         if is_url(given) and not is_bucket(given):
             return IndexEntry(column, cell, given, settings, "only folders, gs:// and s3:// can be read")
         path, status = next(self._files(given, folders))
-        stamp = f"{settings}:{status.stamp if status else ''}"
+        stamp = f"{self._stamp_of(column)}:{status.stamp if status else ''}"
         # As with any source file, one that was moved away keeps its rows.
         gone = status is None and old is not None and old.stamp.startswith(settings)
         if old and (gone or old.stamp == stamp) and self._stands(old):
@@ -170,7 +171,7 @@ class _Indexer:
         (column, cell), old = key, update.before.get(key)
         if not is_inline(cell):
             return None
-        entry = IndexEntry(column, cell, cell, self._settings[column], file_sha256=cell.partition(":")[2])
+        entry = IndexEntry(column, cell, cell, self._stamp_of(column), file_sha256=cell.partition(":")[2])
         if old and old.stamp == entry.stamp and self._stands(old):
             return old
         if update.inline is None:
@@ -179,6 +180,9 @@ class _Indexer:
             return None
         _, start, stop = update.inline[cell]
         return _withdrawn(entry) if cell in self._forgotten_cells else _to_load(entry, stop - start)
+
+    def _stamp_of(self, column: str) -> str:
+        return self._settings[column] + (" label" if column in self._labels else "")
 
     @cached_property
     def _forgotten_cells(self) -> set[str]:

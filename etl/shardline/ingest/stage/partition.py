@@ -22,6 +22,7 @@ from shardline.ingest.stage.classes import misspelled
 from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import Joins, JoinTally, save_joined_drops
 from shardline.ingest.stage.parts import PartSorter, RepeatedRows, prefix_bits, store_part
+from shardline.ingest.stage.precision import Precision
 from shardline.ingest.stage.splits import assign_splits, copy_columns, held_out_copies
 from shardline.lookups.state import LookupState
 from shardline.profiles.sketches import ColumnSketch
@@ -72,6 +73,7 @@ class RowCounts(Record):
     reasons: dict[str, int]
     example: str | None
     quarantines: list[str]
+    precision: Precision = Precision()
 
     @classmethod
     def total(cls, slices: Sequence["RowCounts"]) -> Self:
@@ -82,6 +84,7 @@ class RowCounts(Record):
             reasons=sum((Counter(one.reasons) for one in slices), Counter[str]()),
             example=next((one.example for one in slices if one.example), None),
             quarantines=[file for one in slices for file in one.quarantines],
+            precision=Precision.total([one.precision for one in slices]),
         )
 
 
@@ -123,6 +126,8 @@ def add_up(
         "checks": validation.checks,
         "lookups": {name: tally.record(lookups[name]) for name, tally in joins.items()},
         "reasons": counts.reasons,
+        "precise": counts.precision.precise,
+        "collapsed": counts.precision.collapsed,
     }
     measured = Measurements(
         example=counts.example,
@@ -192,8 +197,10 @@ def sort_rows(
 ) -> RowCounts:
     """Gives the sorter the rows that stay, each with its split, and stores the quarantined ones at `rejected`."""
     quarantine = Quarantine(list(settings.spec.columns), drops, scratch / "quarantine")
+    precision = Precision()
     for table in candidates.outcome():
-        sorter.add(quarantine.take(assign_splits(table, settings, split_starts)))
+        sorter.add(rows := quarantine.take(assign_splits(table, settings, split_starts)))
+        precision = precision.with_rows(settings.spec, rows)
     return RowCounts(
         rows=Rows(
             candidates.read, sorter.rows, quarantine.rows, candidates.filtered + sorter.gap, candidates.duplicate
@@ -203,6 +210,7 @@ def sort_rows(
         reasons=quarantine.reasons,
         example=quarantine.example,
         quarantines=quarantine.save(store, rejected),
+        precision=precision,
     )
 
 

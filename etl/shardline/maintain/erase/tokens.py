@@ -145,7 +145,7 @@ def _tokens_of(columns: Mapping[str, Column], tables: Iterable[pa.Table]) -> Tok
     found: TokenSets = {}
     for rows in tables:
         for name, column in columns.items():
-            if name in rows.column_names and (not column.tokenize or pa.types.is_string(rows[name].type)):
+            if name in rows.column_names and (not column.tokenize or "string" in str(rows[name].type)):
                 found.setdefault(column.vocabulary or name, set()).update(tokens_in(combined(rows[name]), column))
     return found
 

@@ -58,7 +58,9 @@ class Graph:
         try:
             outputs = self._model.transform_fn(inputs)
         except tf.errors.InvalidArgumentError as error:
-            cause = next((line for line in reversed(error.message.splitlines()) if "[[" not in line), "")
+            cause = next(
+                (line for line in reversed(error.message.splitlines()) if line.strip() and "[[" not in line), ""
+            )
             raise DataError(f"`preprocess` fails on these rows: {cause}. Correct the rows or the function.") from None
         block = {name: values_of(outputs[name]) for name in sorted(self.fitted.features)}
         for name, encoded in words.items():

@@ -23,7 +23,7 @@ from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 from shardline.columns.arrays import combined, graph_values
 from shardline.formats.digest import digest
 from shardline.formats.transform import GraphInput
-from shardline.publish.fit.builtins import BuiltinFeatures, cleaned_inputs
+from shardline.publish.fit.builtins import BuiltinFeatures, cleaned_inputs, own_inputs
 from shardline.publish.fit.preprocess import Preprocess
 from shardline.publish.staged_rows import StagedRows
 from shardline.publish.transforms import GraphColumn
@@ -49,7 +49,7 @@ class Analysis:
     """The inputs that the analyzers of `own` read."""
 
     def own_features(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return self.own(cleaned_inputs(self.columns, raw)) if self.own else {}
+        return self.own(own_inputs(self.columns, cleaned_inputs(self.columns, raw))) if self.own else {}
 
     def write_graph(self, store: Store, training: Sequence[Part], out: Path) -> None:
         with _pipeline(out) as pipeline:
@@ -89,7 +89,8 @@ class Analysis:
 
     def _features(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         cleaned = cleaned_inputs(self.columns, raw)
-        return BuiltinFeatures(self.columns, self.ids).features(cleaned) | (self.own(cleaned) if self.own else {})
+        features = BuiltinFeatures(self.columns, self.ids).features(cleaned)
+        return features | (self.own(own_inputs(self.columns, cleaned)) if self.own else {})
 
     @property
     def _inputs(self) -> dict[str, GraphInput]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from shardline.formats import paths
+from shardline.formats.meanings import is_quantity, null_value
 from shardline.formats.transform import FittedTransform, GraphInput, Recipe
 from shardline.publish import id_table
 from shardline.publish.derive.graph import save_derive_fn
@@ -17,6 +18,7 @@ from shardline.publish.fit.preprocess import Preprocess
 from shardline.publish.recipe import Refit, builtin_features, input_columns, preprocess_target
 from shardline.publish.transforms import GraphColumn
 from shardline.spec import Spec
+from shardline.spec.column import Column
 from shardline.store import Store
 from shardline.store.records import Part
 from shardline.workers.run import Workers
@@ -97,7 +99,9 @@ def graph_columns(spec: Spec, recipe: Recipe) -> dict[str, GraphColumn]:
             max_length=column.max_length,
             cut=column.cut,
             replacements=list(column.served_map(spec.zone).items()),
-            fill=None if column.fill is None else column.raw_value(column.fill, spec.zone),
+            fill=column.raw_fill(spec.zone),
+            null=null_value(recipe, name),
+            own_null=_own_null(recipe, name, column),
             written=name in written,
             tokenized=bool(column.tokenize),
             transform=column.transform,
@@ -107,3 +111,10 @@ def graph_columns(spec: Spec, recipe: Recipe) -> dict[str, GraphColumn]:
             reserved_ids=column.reserved_ids,
         )
     return columns
+
+
+def _own_null(recipe: Recipe, name: str, column: Column) -> float | None:
+    is_int = column.raw_dtype == "int64"
+    if recipe.preprocess is None or not is_quantity(recipe.columns[name]):
+        return 0 if is_int else None
+    return round(recipe.scales[name].mean) if is_int else recipe.scales[name].mean

@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_transform as tft
 
-from shardline.columns.words import letter_tables
+from shardline.columns.words import graph_spacing, letter_tables
 from shardline.formats.values import NULLS
 from shardline.publish import id_table
-from shardline.publish.transforms import BUILT_IN, GraphColumn
+from shardline.publish.transforms import BUILT_IN, GraphColumn, RawValue
 from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped
 from shardline.reader.serving.ops.unicode import code_points, encoded, replaced
 
@@ -20,14 +20,30 @@ _ASCII = 128
 
 
 def words_of(text: Tensor, part: slice) -> tf.RaggedTensor:
-    points = code_points(text)
+    """The words of each row's text, or of all texts of its list."""
+    if isinstance(text, tf.RaggedTensor):
+        words, rows = _words(text.values), text.row_splits
+    else:
+        words, rows = _words(tf.reshape(text, [-1])), slice(None, None, text.shape[1:].num_elements())
+    if text.shape.rank > 1:
+        splits = words.row_splits[rows] if isinstance(rows, slice) else tf.gather(words.row_splits, rows)
+        words = tf.RaggedTensor.from_row_splits(words.values, splits, validate=False)
+    return words if part == slice(None) else words[:, part]
+
+
+def _words(text: Tensor) -> tf.RaggedTensor:
+    spacing = graph_spacing()
+    special = tf.where(tf.strings.regex_full_match(text, f"(?s).*{spacing.needed}.*"))
+    some = tf.gather_nd(text, special)
+    for pattern, replacement in spacing.replacements:
+        some = tf.strings.regex_replace(some, pattern, replacement)
+    points = code_points(tf.tensor_scatter_nd_update(text, special, some))
     # Most text is mostly ASCII, for which a plain table spares the two searches.
     others = tf.where(points.values >= _ASCII)
     spaced = tf.gather(_spaced(tf.range(_ASCII)), tf.minimum(points.values, _ASCII - 1))
     spaced = tf.tensor_scatter_nd_update(spaced, others, _spaced(tf.gather_nd(points.values, others)))
     split = tf.raw_ops.StringSplitV2(input=encoded(points.with_values(spaced)), sep="")
-    words = tf.RaggedTensor.from_value_rowids(split.values, split.indices[:, 0], points.nrows(), validate=False)
-    return words if part == slice(None) else words[:, part]
+    return tf.RaggedTensor.from_value_rowids(split.values, split.indices[:, 0], points.nrows(), validate=False)
 
 
 def _spaced(points: Tensor) -> Tensor:
@@ -73,16 +89,19 @@ def cleaned_inputs(columns: Mapping[str, GraphColumn], inputs: Mapping[str, Tens
     return cleaned
 
 
-def without_null_ints(tensor: Tensor) -> Tensor:
-    """Turns null ints into 0 for a user's function, whose analyzers would take the marker for a huge number."""
-    if tensor.dtype != tf.int64:
-        return tensor
-    return elementwise(lambda values: tf.where(is_null(values), tf.constant(0, tf.int64), values), tensor)
+def own_inputs(columns: Mapping[str, GraphColumn], cleaned: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """What a user's function gets. Its analyzers would take a null int for a huge number, and NaN would spread."""
+    return {
+        name: tensor if (value := columns[name].own_null) is None else elementwise(_filled, tensor, value)
+        for name, tensor in cleaned.items()
+    }
+
+
+def _filled(values: Tensor, value: RawValue) -> Tensor:
+    return tf.where(is_null(values), tf.constant(value, values.dtype), values)
 
 
 def _cleaned(values: Tensor, column: GraphColumn) -> Tensor:
     null = NULLS[column.raw.dtype]
     values = mapped(values, {key: null if value is None else value for key, value in column.replacements})
-    if column.fill is not None:
-        values = tf.where(is_null(values), tf.constant(column.fill, values.dtype), values)
-    return values
+    return values if column.fill is None else _filled(values, column.fill)

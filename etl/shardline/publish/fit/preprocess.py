@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from tensorflow_transform import impl_helper
 from shardline.columns.expression_syntax import check_foresight
 from shardline.errors import ShardlineError, UsageError, suggest
 from shardline.formats.manifest import TARGETS, Feature
-from shardline.publish.fit.builtins import without_null_ints
 from shardline.publish.user_code import unload_modules
 from shardline.reader.serving.ops.tensors import Tensor
 from shardline.spec import Spec
+
+_PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
 class Preprocess:
@@ -56,7 +58,7 @@ class Preprocess:
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         with self.blamed():
-            outputs = self._function({name: without_null_ints(tensor) for name, tensor in inputs.items()})
+            outputs = self._function(dict(inputs))
         if not isinstance(outputs, Mapping) or not all(isinstance(name, str) for name in outputs):
             raise self._fault("the function must return a dict from names to tensors.")
         return {name: self._storable(name, tensor) for name, tensor in outputs.items()}
@@ -66,6 +68,7 @@ class Preprocess:
     ) -> tuple[dict[str, Feature], dict[str, list[str]], list[str]]:
         """Traces the function, for its features, the inputs of each, and the inputs that its analyzers read."""
         graph, inputs, outputs = impl_helper.trace_preprocessing_function(self, specs, use_tf_compat_v1=False)
+        self._check_servable(graph)
         owners = {t.op: name for name in inputs for t in tf.nest.flatten(inputs[name], expand_composites=True)}
         needs = {name: sorted({owners[op] for op in _upstream(t) if op in owners}) for name, t in outputs.items()}
         features = {}
@@ -80,6 +83,16 @@ class Preprocess:
                 check_foresight(spec, {f"preprocess: {name}": needs[name]})
         analyzes = graph.get_collection(tft.analyzer_nodes.TENSOR_REPLACEMENTS)
         return features, needs, sorted(tft.get_analyze_input_columns(self, specs)) if analyzes else []
+
+    def _check_servable(self, graph: tf.Graph) -> None:
+        definition = graph.as_graph_def()
+        nodes = chain(definition.node, *(function.node_def for function in definition.library.function))
+        if any(node.op in _PYTHON_OPS for node in nodes):
+            raise self._fault(
+                f"{self.name} calls Python through tf.py_function or tf.numpy_function, which no saved graph holds, "
+                "so the release could not be served. Use TensorFlow's own operations, or compute the column in the "
+                "source."
+            )
 
     def _storable(self, name: str, tensor: Tensor) -> Tensor:
         """Brings an output into one of the types and shapes that a record can hold."""

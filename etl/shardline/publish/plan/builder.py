@@ -6,12 +6,13 @@ from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 from shardline.formats.manifest import TARGETS, Manifest
-from shardline.formats.transform import Derivation, Recipe
+from shardline.formats.transform import RULES, Derivation, Recipe
 from shardline.gate.release import ReleaseContents
 from shardline.publish.convert.item import ShardsBySplit, WorkItem, grouped, item_id, shards_by_item
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import Refit
 from shardline.results import Anomaly
+from shardline.spec.markers import request_markers
 from shardline.spec.source import SqlSource
 from shardline.store.records import Staging
 from shardline.wording import Control, Message, counted, listed
@@ -69,6 +70,8 @@ def _narrowed(conversions: list[Conversion], recipe: Recipe) -> list[Conversion]
     """Has the graph load only the tokens of these rows, where that pays."""
     parts = [part for item, _ in conversions for part in item.parts]
     tokens = sum(vocabulary.tokens for vocabulary in set(recipe.numbered.values()))
+    if recipe.rules != RULES and any("tokenize" in keys for keys in recipe.columns.values()):
+        return conversions  # only its graph knows the words that it makes
     if len(parts) > _FEW_PARTS or tokens <= max(_MANY_TOKENS, sum(part.bytes for part in parts) / _BYTES_A_TOKEN):
         return conversions
     among = {"among": [part.fingerprint for part in parts]}
@@ -288,4 +291,5 @@ def build_plan(inputs: PlanInputs) -> Plan:
     notes = [*inputs.notes, *([inputs.verdict.message] if inputs.verdict else []), *_transform_notes(recipe)]
     notes += _gap_notes(inputs) + _empty_split_notes(inputs)
     notes += _rebuilding_notes(inputs, shards) + _full_notes(inputs, recipe) + _extreme_notes(inputs, recipe)
-    return Plan(last, contents, refit, transform, shards, notes, supersedes=inputs.holds_erased)
+    reads_otherwise = bool(last and inputs.edited and last.null_values not in (None, request_markers(inputs.spec)))
+    return Plan(last, contents, refit, transform, shards, notes, supersedes=inputs.holds_erased or reads_otherwise)

@@ -1,11 +1,12 @@
 """What a model that was trained on one release would notice in another."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from shardline.formats.manifest import Feature
 from shardline.formats.transform import keeps_ids
-from shardline.formats.values import TIMES, element_of
+from shardline.formats.values import TIMES, element_of, exact_value
 from shardline.spec import Column
 from shardline.spec.base import BUILD, FIT, PARSE, SERVE, Effect, SpecKeys
 from shardline.spec.images import Measures
@@ -24,13 +25,12 @@ _READING = {key.rstrip("_") for key in Column.keys_of(PARSE | BUILD) - _HARMLESS
 _PLACING = FileEntry.keys_with(Effect.PLACE).union(*(section.keys_with(Effect.PLACE) for section in SECTIONS.values()))
 
 
-def _redefined_features(old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]]) -> list[str]:
-    """A sentence for each feature that two spec documents compute differently. `needs` has each one's columns."""
-    if old == new:
-        return []
+def redefined_features(old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The keys by which two spec documents compute each feature differently. `needs` has each one's columns."""
+    if old == new or not (old and new):
+        return {}
     taken = (name for name in needs if old["columns"].get(name, {}).get("role") != "id")
-    edits = {feature: _feature_edits(old, new, needs[feature]) for feature in taken}
-    return [f"{name} changes its meaning, by {listed(keys)}" for name, keys in edits.items() if keys]
+    return {feature: keys for feature in taken if (keys := _feature_edits(old, new, needs[feature]))}
 
 
 def source_edits(old: SpecKeys, new: SpecKeys) -> list[str]:
@@ -91,7 +91,32 @@ def _feature_edits(old: SpecKeys, new: SpecKeys, inputs: list[str]) -> list[str]
             edits.append("partition.timezone")
         was, now = _lookup_of(old, name), _lookup_of(new, name)
         edits += [f"lookups.{after[name]['lookup']}.{key}" for key in _JOINING if now and was.get(key) != now.get(key)]
+        if "expr" not in after[name]:
+            edits += _cell_edits(old, new, name)
     return list(dict.fromkeys(edits))
+
+
+def _cell_edits(old: SpecKeys, new: SpecKeys, name: str) -> list[str]:
+    """The options of a column's source under which a value of its type, as a request has it, becomes another."""
+    column = new["columns"][name]
+    element, place = element_of(column["type"]), "source"
+    sources = [spec.get("source", {}) for spec in (old, new)]
+    if all(theirs := [_lookup_of(spec, name).get("source") for spec in (old, new)]) and theirs[1] != {"kind": "self"}:
+        sources, place = theirs, f"lookups.{column['lookup']}.source"
+    before, after = ([source, *source.get("files", [])] for source in sources)
+
+    def markers(sections: list[SpecKeys]) -> set[object]:
+        found: set[object] = set()
+        for marker in (marker for section in sections for marker in section.get("null_values", [])):
+            with contextlib.suppress(ValueError, OverflowError):
+                found.add(exact_value(marker, element, "UTC", column.get("format", [])))
+        return {marker for marker in found if marker == marker}  # NaN was null before
+
+    differing = {
+        "null_values": "null_values" not in column and element != "image" and markers(before) != markers(after),
+        "trim": element == "string" and len({all(s.get("trim", True) for s in one) for one in (before, after)}) > 1,
+    }
+    return [f"{place}.{key}" for key, differs in differing.items() if differs]
 
 
 def _lookup_of(spec: SpecKeys, column: str) -> SpecKeys:
@@ -118,7 +143,8 @@ def _differs(name: str, key: str, old: SpecKeys, new: SpecKeys) -> bool:
         default = [name] if key == "from" else ["ISO 8601"]
         before, after = old.get(key, default), new.get(key, default)
         return after[: len(before)] != before
-    return old.get(key) != new.get(key)
+    usual = "RGB" if key == "mode" else None
+    return old.get(key, usual) != new.get(key, usual)
 
 
 def _as_float(column: SpecKeys) -> str:
@@ -142,15 +168,27 @@ class FeatureChanges:
     changes: list[str] = field(default_factory=list)
     """Each change, in words."""
     meanings_change: bool = False
-    """Whether an edit of the spec gives a feature other values for the same source row."""
+    """Whether an edit or a refit gives a feature another value for the same source row."""
 
-    def with_edits(
-        self, old: SpecKeys, new: SpecKeys, needs: Mapping[str, list[str]], hashed: Iterable[str] = ()
+    def with_meanings(
+        self,
+        refitted: Mapping[str, str],
+        specs: tuple[SpecKeys, SpecKeys] | None,
+        needs: Mapping[str, list[str]],
+        hashed: Iterable[str] = (),
     ) -> "FeatureChanges":
-        """Adds what two spec documents show. `needs` has the columns of each feature that the model knows."""
-        redefined = _redefined_features(old, new, needs)
-        changes = [*self.changes, *redefined, *source_edits(old, new), *_split_edits(old, new, list(hashed))]
-        return replace(self, meanings_change=bool(redefined), changes=changes)
+        """Adds the `changed_meanings` of two recipes, and what the old and the new spec document show.
+
+        `needs` has the columns of each feature that the model knows.
+        """
+        redefined = redefined_features(*specs, needs) if specs else {}
+        changes = [f"{name} changes its meaning, by {listed(keys)}" for name, keys in redefined.items()]
+        for why in dict.fromkeys(refitted.values()):
+            names = [name for name in refitted if refitted[name] == why and name not in redefined]
+            changes += [f"{listed(names)}: {why}"] if names else []
+        if specs:
+            changes += [*source_edits(*specs), *_split_edits(*specs, list(hashed))]
+        return replace(self, meanings_change=bool(redefined or refitted), changes=[*self.changes, *changes])
 
 
 def compare_features(

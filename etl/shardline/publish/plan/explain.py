@@ -1,9 +1,10 @@
 """A plan as people read it: each piece of work with its reason, and what a trained model would notice."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
+from shardline.formats.meanings import changed_meanings, figures, null_value
 from shardline.formats.transform import FittedTransform
 from shardline.publish.convert.item import WorkItem
 from shardline.publish.plan.builder import Plan
@@ -76,8 +77,9 @@ def explain_plan(inputs: PlanInputs, plan: Plan, ingest: Sequence[PlannedStep], 
             reason = "the transform changed"
         steps.append(PlannedStep("commit", f"release {(version or 0) + 1}", reason))
     model = _feature_changes(inputs, inputs.fitted, plan.refit) if reasons and inputs.fitted else FeatureChanges()
-    if inputs.fitted and inputs.last_spec and (plan.publishes or contents.due):
-        model = model.with_edits(inputs.last_spec, inputs.spec.describe(), inputs.fitted.needs, inputs.hashed)
+    if inputs.fitted and (plan.publishes or contents.due):
+        specs = (inputs.last_spec, inputs.spec.describe()) if inputs.last_spec else None
+        model = model.with_meanings(_refitted(inputs, inputs.fitted, plan), specs, inputs.fitted.needs, inputs.hashed)
     reused = list(_reused(plan))
     return PlanResult(
         dataset=inputs.spec.name,
@@ -127,8 +129,16 @@ def _feature_changes(inputs: PlanInputs, fitted: FittedTransform, refit: Refit |
     if spec.preprocess:
         features |= {name: feature for name, feature in fitted.features.items() if name not in fitted.recipe.written}
     ids = {name: found for name, found in recipe.ids(tokens).items() if name in spec.token_columns}
-    found = compare_features(fitted.features, features, fitted.recipe.ids(inputs.tokens), ids)
-    if spec.preprocess and not (refit and refit.extends):
-        own = "the outputs of `preprocess` are fitted anew, so their ids may change"
-        return replace(found, changes=[*found.changes, own])
-    return found
+    return compare_features(fitted.features, features, fitted.recipe.ids(inputs.tokens), ids)
+
+
+def _refitted(inputs: PlanInputs, fitted: FittedTransform, plan: Plan) -> dict[str, str]:
+    """While partitions are due, a refit's statistics are not known yet, but only that they may move."""
+    if plan.refit:
+        return changed_meanings(fitted, plan.refit.recipe)
+    if not (plan.contents.due and (inputs.edited or inputs.request.refit or _refit_reasons(inputs, plan))):
+        return {}
+    recipe = fitted.recipe
+    own = [name for name in fitted.features if name not in recipe.written]
+    scaled = [name for name in recipe.written if figures(recipe, name) or null_value(recipe, name) is not None]
+    return dict.fromkeys([*scaled, *own], "the statistics may be fitted anew, once the rows are staged")

@@ -57,6 +57,8 @@ class PlanInputs:
     """How many of the last `RECENT` releases changed the transform. They are counted only where this one does."""
     last_spec: SpecKeys = field(default_factory=dict)
     """The spec of the last release, where it is known and is not this one."""
+    edited: bool = False
+    """Whether that differs from this one in a key that shapes a release."""
 
     @property
     def holds_erased(self) -> bool:

@@ -8,8 +8,9 @@ from shardline.dataset.status import load_status, stray_notes
 from shardline.formats.transform import FittedTransform
 from shardline.gate.approvals import Approvals
 from shardline.gate.empty_release import all_filtered, emptied_split
+from shardline.gate.precision import narrowed_since
 from shardline.gate.release import choose_contents, release_finding, with_restored_tables
-from shardline.gate.rollbacks import rollback_hold
+from shardline.gate.rollbacks import edits_between, rollback_hold, shaping
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import preprocess_hashes
 from shardline.store.transforms import load_tokens
@@ -40,13 +41,16 @@ def load_inputs(
     if last and verdict is None:
         verdict = release_finding(context, status, contents, last, Approvals(allow_shrink))
     if not (inputs.holds_erased or (verdict and verdict.blocks)):
-        verdict = emptied_split(spec, status, contents) or all_filtered(spec, contents) or verdict
+        emptied = emptied_split(spec, status, contents) or all_filtered(spec, contents)
+        verdict = emptied or narrowed_since(spec, contents.stagings) or verdict
     inputs = replace(inputs, verdict=verdict)
     if (verdict and verdict.blocks) or not (contents.publishable or (contents.due and last)):
         return inputs
     inputs = replace(inputs, fitted=fitted, preprocess=preprocess)
     if last and last.spec != context.run.spec:
-        inputs = replace(inputs, last_spec=context.catalog.history.spec_of(last))
+        documents = context.catalog.history.spec(last.spec), context.writer.document
+        edits = edits_between(*(shaping(document, None) for document in documents))
+        inputs = replace(inputs, last_spec=documents[0].spec, edited=bool(documents[0].spec and edits))
     if contents.publishable and _is_settled(inputs, context.run.spec):
         return inputs
     inputs = replace(inputs, tokens=load_tokens(context.store, fitted) if fitted else {})

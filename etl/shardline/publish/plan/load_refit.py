@@ -10,18 +10,21 @@ from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
-from shardline.formats.transform import Recipe, Tokens
+from shardline.formats.meanings import is_plain_float, is_quantity
+from shardline.formats.transform import RULES, Recipe, Tokens
 from shardline.formats.values import NUMBERS
 from shardline.profiles.stored import entry_of, load_sketches, profile_batches, token_counts
 from shardline.profiles.totals import Totals, TotalsScope, load_totals, save_totals
 from shardline.publish.id_table import forms
 from shardline.publish.plan.inputs import PlanInputs
-from shardline.publish.plan.refit import FitInputs, bucketized, decide_refit, next_refit
+from shardline.publish.plan.refit import FitInputs, bucketized, decide_refit, drift_notes, next_refit
 from shardline.publish.plan.reuse import AffectedValues, TransformChange, transform_change
+from shardline.publish.plan.staged_values import corrected_columns, nulls_in
 from shardline.publish.plan.vocabulary import inherited, without_erased, without_retired
-from shardline.publish.recipe import Refit, input_columns
+from shardline.publish.recipe import Refit, column_settings, input_columns
 from shardline.publish.transforms import BUILT_IN
 from shardline.spec import Spec
+from shardline.spec.base import FIT
 from shardline.store import Store
 
 
@@ -42,7 +45,9 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
         tokens=known,
         erased=inputs.holds_erased,
         analyzed_erased=bool(inputs.fitted and inputs.fitted.id in inputs.erasures.pending.analyzed),
+        edited=inputs.edited,
     )
+    fit = replace(fit, corrected=_corrections(store, inputs, fit))
     refit = None
     if due := decide_refit(spec, fit, forced=request.refit):
         columns = bucketized(spec, due)
@@ -55,7 +60,9 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
             f"{spec.name} has no training rows to fit the transform on, so nothing was published. "
             "Ingest some, or check `split`."
         )
-    inputs = replace(inputs, totals=totals, refit=refit)
+    last = inputs.fitted
+    drift = drift_notes(spec, last, refit.recipe if refit else last.recipe, fit.moments) if last else []
+    inputs = replace(inputs, totals=totals, refit=refit, notes=[*inputs.notes, *drift])
     if inputs.last is None or inputs.fitted is None:
         return inputs
     catch_up = spec.refit != "grow" or request.refit or request.reset_vocabulary
@@ -77,11 +84,37 @@ def keep_totals(store: Store, spec: Spec, totals: Totals, published: Refit | Non
     save_totals(store, totals)
 
 
+def _corrections(store: Store, inputs: PlanInputs, fit: FitInputs) -> list[str] | None:
+    """The columns that the present rules correct, or None if the last graph need not be built again under those.
+
+    That waits for a release that comes anyway. A user's function is run again only if it may gain by it.
+    """
+    spec, last = inputs.spec, inputs.fitted
+    if last is None or inputs.last is None or last.recipe.rules == RULES:
+        return None
+    same = {
+        name: spec.columns[name]
+        for name, keys in column_settings(spec).items()
+        if last.recipe.columns.get(name) == keys
+    }
+    built_in = {
+        name: column
+        for name, column in same.items()
+        if is_plain_float(last.recipe.columns[name]) or (column.tokenize and column.role != "ignore")
+    }
+    own = [n for n in same if spec.preprocess and is_quantity(last.recipe.columns[n]) and fit.moments[n].nulls]
+    gains = own or any(column.tokenize or not spec.preprocess for column in built_in.values())
+    if not gains or spec.refit == "never" or inputs.contents.same_partitions(inputs.last):
+        return None
+    return sorted({*own, *corrected_columns(store, inputs.contents.parts, built_in)})
+
+
 def _scope(spec: Spec, recipe: Recipe | None, tokens: Mapping[str, Tokens]) -> TotalsScope:
     numbers = [
         name
         for name, column in input_columns(spec).items()
-        if column.element in NUMBERS and (spec.preprocess or BUILT_IN[column.transform].is_fitted)
+        if column.element in NUMBERS
+        and (spec.preprocess or BUILT_IN[column.transform].is_fitted or is_plain_float(column.settings_of(FIT)))
     ]
     known = inherited(spec, recipe, tokens)
     counted = {name: column for name, column in spec.token_columns.items() if column.count}
@@ -111,6 +144,9 @@ def _affected_values(
         of_part = found.setdefault(parts[batch["part"][row].as_py()], {})
         return of_part.setdefault(batch["split"][row].as_py(), AffectedValues())
 
+    lists = {name: column for name in change.nulls if (column := inputs.spec.columns[name]).is_list}
+    for part, split, name in nulls_in(store, inputs.contents.parts, lists):
+        found.setdefault(part.fingerprint, {}).setdefault(split, AffectedValues()).nulls.add(name)
     for batch in profile_batches(store, parts, counted, save=save):
         has_nulls = pc.and_(
             pc.is_in(batch["column"], pa.array(change.nulls, pa.string())), pc.greater(batch["nulls"], 0)

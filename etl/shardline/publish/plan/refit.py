@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from shardline.errors import DataError
-from shardline.formats.transform import FittedTransform, Recipe, Scale, Tokens, Vocabulary
+from shardline.formats.transform import RULES, FittedTransform, Recipe, Scale, Tokens, Vocabulary
 from shardline.profiles.profile import Moments, Profile
 from shardline.profiles.totals import PendingTokens, shift
 from shardline.publish.derive.derivation import derivation_of
@@ -13,6 +13,8 @@ from shardline.publish.recipe import Refit, changed_features, column_settings
 from shardline.publish.transforms import BUILT_IN
 from shardline.spec import Spec
 from shardline.wording import Control, Message, counted, listed
+
+_NOTABLE_SHIFT = 0.25  # in standard deviations
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class FitInputs:
     """Whether the last release holds erased rows or values."""
     analyzed_erased: bool = False
     """Whether the analyzers of `preprocess` have kept tokens of those rows."""
+    edited: bool = False
+    """Whether the keys that shape a release have been edited since the last one."""
+    corrected: list[str] | None = None
+    """Unless it is None, the graph is due under the present rules, which give these columns other values."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +80,13 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
     numbers = {}
     if spec.refit in ("drift", "grow"):
         vocabularies = {name: why for name in grown if (why := _gaining(spec, name, grown[name]))} | vocabularies
-        numbers = {name: how for name, now in inputs.moments.items() if (how := _moved(spec, last, name, now))}
+        numbers = {name: how for name, now in inputs.moments.items() if (how := _moved(spec, inputs, name, now))}
     reasons = [*(reason for why in vocabularies.values() for reason in why), *numbers.values()]
     if inputs.erased:
         reasons.append("rows were erased")
+    if inputs.corrected is not None:
+        reasons.append("this version of Shardline has other rules for nulls and words")
+        vocabularies |= {name: [] for name, columns in spec.vocabularies.items() if columns.keys() & inputs.corrected}
     due = DueRefit(reasons, list(numbers), {name: grown[name] for name in vocabularies}, whole=False)
     return due if reasons else None
 
@@ -101,14 +110,37 @@ def _gaining(spec: Spec, vocabulary: str, growth: GrownVocabulary) -> list[str]:
     return [f"{name}: {share:.1%} of its values would gain an id" for name, share in shares.items()]
 
 
-def _moved(spec: Spec, last: FittedTransform, name: str, moments: Moments) -> str | None:
-    fitted, transform = last.recipe.scales[name], BUILT_IN[spec.columns[name].transform]
-    matters = name in last.analyzed or transform.is_fitted
-    if matters and (moved := shift(fitted.mean, fitted.std, moments, spec.drift.shift)):
+def _moved(spec: Spec, inputs: FitInputs, name: str, moments: Moments) -> str | None:
+    """Why a number gets new statistics. An edit may have given it other values, which its scale does not suit."""
+    assert inputs.last
+    fitted, transform = inputs.last.recipe.scales.get(name), BUILT_IN[spec.columns[name].transform]
+    if fitted is None:
+        return None
+    is_used = _is_fitted(spec, inputs.last, name)
+    limit = spec.drift.shift or (_NOTABLE_SHIFT if inputs.edited or (is_used and not fitted.std) else None)
+    if limit and (is_used or inputs.edited) and (moved := shift(fitted.mean, fitted.std, moments, limit)):
         return f"{name}: {moved}"
     if fitted.unit == 0 and transform.unit(spec.columns[name], spec.zone, moments) != 0:
         return f"{name}: it is no longer constant"
     return None
+
+
+def _is_fitted(spec: Spec, last: FittedTransform, name: str) -> bool:
+    return name in last.analyzed or BUILT_IN[spec.columns[name].transform].is_fitted
+
+
+def drift_notes(spec: Spec, last: FittedTransform, recipe: Recipe, moments: Mapping[str, Moments]) -> list[str]:
+    """Names the numbers that have moved away from the statistics which the next `recipe` keeps."""
+    if spec.refit == "never" or spec.drift.shift:
+        return []
+    moves = [
+        f"{name} ({moved})"
+        for name, now in moments.items()
+        if _is_fitted(spec, last, name) and (scale := recipe.scales[name])
+        if (moved := shift(scale.mean, scale.std, now, _NOTABLE_SHIFT))
+    ]
+    kept = f"Drift: {listed(moves)}. Scales and buckets stay, so a trained model still holds. Before training anew, "
+    return [Message(kept, Control("refit"), ".")] if moves else []
 
 
 # Works out the recipe of a refit that is due. What is not due keeps its statistics and its tokens.
@@ -128,15 +160,17 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
     reserved |= {name: growth.reserved for name, growth in due.vocabularies.items()}
     vocabularies = vocabularies_of(tokens, reserved)
     old_scales = _kept_scales(last.recipe, inputs) if last and not due.whole else {}
-    if last and not due.whole and not due.numbers:
+    if last and not due.whole and not due.numbers and inputs.corrected is None:
         recipe = replace(last.recipe, vocabularies=vocabularies, scales=old_scales)
         return None if recipe.id == last.id else Refit(recipe, tokens, due.reasons, last, inputs.erased)
 
     # A new graph runs all the analyzers of `preprocess` again, so drift counts from here for their inputs.
     scales = {
-        name: transform.fit(name, spec.columns[name], spec.zone, moments, sketches)
+        name: BUILT_IN[spec.columns[name].transform].fit(name, spec.columns[name], spec.zone, moments, sketches)
         for name, moments in inputs.moments.items()
-        if not (transform := BUILT_IN[spec.columns[name].transform]).is_fitted or name in due.numbers
+        if name in due.numbers
+        or name not in old_scales
+        or (spec.preprocess and not BUILT_IN[spec.columns[name].transform].is_fitted)
     }
     generation = last.recipe.generation if last else None
     recipe = Recipe(
@@ -150,6 +184,8 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
         | {column: name for name, columns in spec.vocabularies.items() for column in columns},
         derivation=derivation_of(spec),
         generation=(generation or 0) + 1 if due.forced and spec.preprocess else generation,
+        rules=RULES,
+        corrected=inputs.corrected or (last.recipe.corrected if last else None),
     )
     return None if last and recipe.id == last.id else Refit(recipe, tokens, due.reasons, retires=inputs.erased)
 
@@ -165,7 +201,7 @@ def _kept_scales(last: Recipe, inputs: FitInputs) -> dict[str, Scale]:
     """An extreme is one row's value. After an erasure, those that the graph does not use come from the present rows."""
     scales = dict(last.scales)
     for name, now in inputs.moments.items() if inputs.erased else ():
-        if last.columns[name].get("transform") != "minmax" and now.count:
+        if name in scales and last.columns[name].get("transform") != "minmax" and now.count:
             old = scales[name]
             scales[name] = replace(old, min=max(old.min, now.low), max=min(old.max, now.high))
     return scales

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from shardline.formats.manifest import Shard
-from shardline.formats.transform import Recipe, Scale, Tokens, keeps_ids
+from shardline.formats.meanings import figures, is_corrected, null_value
+from shardline.formats.transform import Recipe, Tokens, keeps_ids
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.recipe import Refit
-from shardline.publish.transforms import BUILT_IN
 from shardline.spec import Column
 from shardline.spec.base import CONVERT
 from shardline.store.records import Part
@@ -103,31 +102,22 @@ def transform_change(
         if set(last.written) != set(recipe.written):
             return TransformChange(everywhere=True)
         for name in recipe.written:
-            before, after = _decisive(last, name), _decisive(recipe, name)
-            if before[0] != after[0] or (name in recipe.numbered and not _appends(last, tokens, refit, name)):
+            has_other_words = "tokenize" in recipe.columns[name] and is_corrected(last, recipe, name)
+            if has_other_words or _decisive(last, name) != _decisive(recipe, name):
                 return TransformChange(everywhere=True)
-            if before[1] != after[1]:
+            if name in recipe.numbered and not _appends(last, tokens, refit, name):
+                return TransformChange(everywhere=True)
+            if null_value(last, name) != null_value(recipe, name):
                 nulls.append(name)
     retired = _retired(last, tokens, refit) if refit and refit.retires else {}
     return TransformChange(nulls=nulls, retired=retired, last_sizes=last.sizes, sizes=recipe.sizes, catch_up=catch_up)
 
 
-def decisive_figures(recipe: Recipe, name: str) -> object:
-    """The statistics of a column that its graph uses."""
-    if (scale := recipe.scales.get(name)) is None or recipe.columns[name].get("transform") == "minmax":
-        return scale
-    return replace(scale, min=0, max=0)
-
-
-def _decisive(recipe: Recipe, name: str) -> tuple[Any, Any]:
-    """What decides the feature of a present value, and what else decides that of a null."""
+def _decisive(recipe: Recipe, name: str) -> object:
+    """What decides the feature of a present value."""
     # The other keys act through the staged rows or the vocabulary, which are compared themselves.
     settings = {key: value for key, value in recipe.columns[name].items() if key in Column.keys_of(CONVERT)}
-    scale, transform = recipe.scales.get(name, Scale(0, 0, 0, 0)), BUILT_IN[settings.get("transform", "keep")]
-    null = None if "fill" in settings else transform.null_figure(scale)
-    if settings["type"].startswith("list"):  # a profile does not count the nulls inside lists
-        return (settings, transform.figures(scale), null), None
-    return (settings, transform.figures(scale)), null
+    return settings, figures(recipe, name)
 
 
 def _appends(last: Recipe, tokens: Mapping[str, Tokens], refit: Refit, column: str) -> bool:

@@ -11,6 +11,7 @@ from shardline.formats import paths
 from shardline.formats.manifest import Manifest, Partition, ReleaseRows, Rollback, Transform
 from shardline.gate.rollbacks import hold_releases
 from shardline.publish.convert.item import ShardsBySplit, WorkItem, grouped, item_id, shards_by_item
+from shardline.publish.definitions import next_definitions
 from shardline.publish.fit.extend import extend_transform
 from shardline.publish.plan.builder import Conversion, ShardPlan
 from shardline.publish.plan.explain import PartitionCounts
@@ -132,13 +133,15 @@ def _shards(dataset: Dataset, plan: RollbackPlan, refit: Refit) -> ShardPlan:
 
 def _commit(dataset: Dataset, plan: RollbackPlan, base: Manifest, refit: Refit, shards: ShardsBySplit) -> None:
     transform, releases = refit.recipe.id, dataset.catalog.releases
+    features = load_transform(dataset.store, transform).features
     manifest = replace(
         base,
         version=plan.newest.version + 1,
         parent=plan.newest.version,
         created_at=release_time(),
         transform=Transform(transform, paths.transform(transform)),
-        features=load_transform(dataset.store, transform).features,
+        features={name: replace(one, cut=base.features[name].cut) for name, one in features.items()},
+        definitions=next_definitions(dataset, plan.newest, base.spec or ""),
         splits=splits_of(shards),
         partitions={name: Partition(one.fingerprint, one.rows, one.id) for name, one in plan.stagings.items()},
     )

@@ -5,8 +5,10 @@ from typing import Any, TypeVar
 
 from shardline.errors import UsageError
 from shardline.formats.manifest import Manifest
-from shardline.reader.core.folder import Folder
-from shardline.reader.core.options import ReadOptions, checked_int
+from shardline.formats.meanings import changed_meanings, redefined_between
+from shardline.formats.transform import keeps_ids
+from shardline.reader.core.folder import Folder, fitted_transform, read_vocabulary
+from shardline.reader.core.options import BatchFormat, ReadOptions, checked_int
 from shardline.reader.core.order import Division, Order, RowSize, ShardRange, select
 from shardline.reader.core.passes import PassCounter
 from shardline.reader.core.schedule import Schedule
@@ -72,4 +74,24 @@ class Reading:
 
 def selected(folder: Folder, manifest: Manifest, split: str, options: ReadOptions) -> list[ShardRange]:
     since = None if options.since is None else folder.release(checked_int("since", options.since, 1))
+    if since and (changed := _changed_features(folder, since, manifest, options)):
+        raise UsageError(
+            f"A value or id has another meaning in release {manifest.version} than in release {since.version}, so a "
+            f"model of that one cannot go on with these rows: {', '.join(changed[:8])}. Train anew without `since`, "
+            "or leave those features out of `columns`."
+        )
     return select(manifest, split, options.partitions, since)
+
+
+def _changed_features(folder: Folder, old: Manifest, new: Manifest, options: ReadOptions) -> list[str]:
+    """Those among the features that are read, each with its reason. Ids that are only added change no meaning."""
+    changed = dict.fromkeys(redefined_between(old, new), "the spec is edited")
+    if old.transform.id != new.transform.id:
+        before, after = fitted_transform(folder, old), fitted_transform(folder, new).recipe
+        changed = changed_meanings(before, after) | changed
+        for name, vocabulary in before.recipe.numbered.items():
+            if after.numbered.get(name, vocabulary) != vocabulary:
+                ids = read_vocabulary(folder, old, name), read_vocabulary(folder, new, name)
+                changed |= {} if keeps_ids(*ids) else {name: "the tokens are numbered anew"}
+    read = BatchFormat(new.features, options.columns, options.label, "ragged", options.weight).features
+    return [f"{name} ({why})" for name, why in changed.items() if name in read and name in old.features]

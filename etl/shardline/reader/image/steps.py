@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, ParamSpec
+from typing import Any, Literal, NamedTuple, ParamSpec, cast
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,7 @@ import tensorflow as tf
 from shardline.errors import UsageError, suggest
 from shardline.formats.manifest import Feature
 from shardline.reader.core.options import checked_int
+from shardline.reader.image.undrawn import without_draws
 
 _IMAGES_AT_ONCE = 4
 _Arguments = ParamSpec("_Arguments")
@@ -31,6 +32,8 @@ class Step:
     function: Callable[[BoxedImage, tf.Tensor], BoxedImage]
     on_values: Callable[[BoxedImage, tf.Tensor], BoxedImage] | None = None
     """What to do instead where pixels are ids or depths, which must stay as they are."""
+    fixed: "Step | None" = None
+    """What serving does in place of a random step."""
     recipe: Callable[[], "Step"] | None = None
     """Makes the step again, since its functions cannot be pickled."""
 
@@ -42,6 +45,13 @@ class Step:
 
 
 Steps = Sequence[Step] | Mapping[str, Sequence[Step]]
+
+
+def fixed_form(steps: Steps | None) -> Steps | None:
+    """The same steps without their randomness, so that an image has one result. Faults are left to `ImageSteps`."""
+    if isinstance(steps, Mapping):
+        return {name: cast(Sequence[Step], fixed_form(own)) for name, own in steps.items()}
+    return [getattr(step, "fixed", None) or step for step in steps] if isinstance(steps, Sequence) else steps
 
 
 def picklable(make: Callable[_Arguments, Step]) -> Callable[_Arguments, Step]:
@@ -190,7 +200,7 @@ def decode(
         pixels, window, size = cropped(_decode_values(picture.pixels), seed)
         return BoxedImage(pixels, _within(picture.boxes, window, size))
 
-    return Step("decode", step, on_values)
+    return Step("decode", step, on_values, decode(channels=channels) if random_crop else None)
 
 
 @picklable
@@ -237,7 +247,7 @@ def mirror() -> Step:
 
         return tf.cond(tf.random.stateless_uniform([], seed) < 0.5, mirrored, lambda: picture)
 
-    return Step("mirror", step)
+    return Step("mirror", step, fixed=Step("mirror", lambda picture, _: picture))
 
 
 @picklable
@@ -278,7 +288,8 @@ def apply(function: Callable[..., Any], *, boxes: bool = False) -> Step:
     """A step of your own, in TensorFlow: `function(pixels, seed)` gives one image's new pixels.
 
     `seed` is for stateless random operations. With `boxes`, `function(pixels, boxes, seed)` gives both; it may move
-    boxes, and drops one by moving it out of the image.
+    boxes, and drops one by moving it out of the image. In `transform` and `export`, nothing is drawn: a uniform number
+    is the middle of its range, a normal one its mean, and a whole one the nearest to 0.
     """
 
     def step(picture: BoxedImage, seed: tf.Tensor) -> BoxedImage:
@@ -287,7 +298,12 @@ def apply(function: Callable[..., Any], *, boxes: bool = False) -> Step:
             return BoxedImage(*own(*picture, seed))
         return picture._replace(pixels=own(picture.pixels, seed))
 
-    return Step("apply", step)
+    def fixed(picture: BoxedImage, _: tf.Tensor) -> BoxedImage:
+        with without_draws():
+            # A seed of another type than training's, so that a tf.function of the user's is traced again.
+            return step(picture, tf.zeros([2], tf.int32))
+
+    return Step("apply", step, fixed=Step("apply", fixed))
 
 
 def _decode_values(file: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,6 +57,10 @@ class RequestColumn:
     timezone: str
     trim: bool
     """Whether staging took the spaces from around its text."""
+    null_values: Sequence[str] = ()
+    """The cells that staging took for null."""
+    precise: bool = False
+    """Whether it is a `float` of which expressions need 64 bits."""
 
     @property
     def type(self) -> str:
@@ -69,6 +73,11 @@ class RequestColumn:
     @property
     def dtype(self) -> str:
         return dtype_of(self.element)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a request gives it in 64-bit floats."""
+        return self.element == "double" or self.precise
 
     @property
     def is_list(self) -> bool:
@@ -92,9 +101,9 @@ class RequestColumn:
 
     @functools.cached_property
     def text_map(self) -> dict[str, Any]:
-        """The column's `map`, from a source's text to exact values."""
+        """The column's `map` and `null_values`, from a source's text to exact values."""
         entries = {}
-        for text, value in self.settings.get("map", {}).items():
+        for text, value in (self.settings.get("map", {}) | dict.fromkeys(self.null_values)).items():
             with contextlib.suppress(ValueError, OverflowError):  # staging quarantines such rows
                 exact = NULLS[self.dtype] if value in (None, "") else self._exact(value)
                 entries[unicodedata.normalize(UNICODE_FORM, text)] = exact
@@ -102,11 +111,12 @@ class RequestColumn:
 
     @functools.cached_property
     def value_map(self) -> dict[Any, Any]:
-        """The entries of `map` whose text is a value of the column's type, by that value."""
-        entries = {}
+        """Those entries whose text is a value of the column's type, by that value."""
+        entries: dict[Any, Any] = {}
+        by_text_alone = self.null_values if self.element == "bool" and "null_values" not in self.settings else ()
         for text, value in self.text_map.items():
             with contextlib.suppress(ValueError, OverflowError):
-                entries[self._exact(text)] = value
+                entries |= {} if text in by_text_alone else {self._exact(text): value}
         return entries
 
     def from_graph_form(self, tensor: Any) -> Values:
@@ -207,7 +217,7 @@ class RequestColumn:
 def as_typed(values: Tensor) -> Tensor:
     """32-bit floats as the shortest decimals that give them, so that 0.1 is what a source's 0.1 was, and no more."""
     wide = tf.cast(values, tf.float64)
-    for digits in (8, 7, 6):
+    for digits in (9, 8, 7, 6):
         text = tf.strings.as_string(values, precision=digits - 1, scientific=True)
         typed = tf.strings.to_number(text, tf.float64)
         wide = tf.where(tf.equal(tf.cast(typed, tf.float32), values), typed, wide)

@@ -14,7 +14,7 @@ from shardline.errors import UsageError
 from shardline.formats.values import TIMES
 from shardline.reader.core.options import Lists, Names, known_names, padding
 from shardline.reader.core.zones import zone_table
-from shardline.reader.image.steps import Steps
+from shardline.reader.image.steps import Steps, fixed_form
 from shardline.reader.serving.columns import RequestColumn, Values, as_typed
 from shardline.reader.serving.ops.calendar import parse_iso
 from shardline.reader.serving.ops.tensors import (
@@ -72,7 +72,7 @@ def raw_signature(columns: list[RequestColumn]) -> Signature:
 
 
 def _request_dtype(column: RequestColumn) -> tf.DType:
-    return tf.string if column.element in TIMES else tf.as_dtype(column.dtype)
+    return tf.string if column.element in TIMES else tf.as_dtype("float64" if column.is_wide else column.dtype)
 
 
 def _from_request_form(column: RequestColumn, tensor: Tensor) -> Values:
@@ -111,9 +111,9 @@ _DECIMAL = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|"
 def examples_signature(columns: list[RequestColumn]) -> Signature:
     def read(tensors: Mapping[str, Tensor]) -> dict[str, Values]:
         examples = tensors["examples"]
-        features = {c.name: _ragged(_request_dtype(c)) for c in columns if c.element != "double"}
+        features = {c.name: _ragged(_request_dtype(c)) for c in columns if not c.is_wide}
         parsed = tf.io.parse_example(examples, features) if features else {}
-        entries = _Entries(examples) if any(c.is_ragged or c.element == "double" for c in columns) else None
+        entries = _Entries(examples) if any(c.is_ragged or c.is_wide for c in columns) else None
         values = {}
         for column in columns:
             lists = (
@@ -156,14 +156,16 @@ def _ragged(dtype: tf.DType) -> tf.io.RaggedFeature:
 
 
 def _doubles(column: RequestColumn, examples: Tensor, entries: _Entries) -> tf.RaggedTensor:
-    """An Example's floats have 32 bits, so a double may come as text too."""
+    """An Example's floats have 32 bits, so one of 64 may come as text too."""
     as_text = entries.has(column.name, as_text=True)
     texts, floats = (
         tf.io.parse_example(tf.where(chosen, examples, ""), {column.name: _ragged(dtype)})[column.name]
         for chosen, dtype in ((as_text, tf.string), (~as_text, tf.float32))
     )
     bad = any_in_row(~tf.strings.regex_full_match(texts, _DECIMAL))
-    texts = column.checked(texts, bad, "it is not a valid double. Give a float, or a decimal number as text.")
+    texts = column.checked(
+        texts, bad, f"it is not a valid {column.element}. Give a float, or a decimal number as text."
+    )
     numbers = elementwise(
         lambda text: tf.strings.to_number(tf.where(tf.equal(text, ""), "nan", text), tf.float64), texts
     )
@@ -190,7 +192,7 @@ def export_model(
         inputs = getattr(model, "input", None)
         unlabelled = [name for name, feature in transform.outputs.items() if feature.role == "feature"]
         columns = list(inputs) if isinstance(inputs, Mapping) else unlabelled
-    form = TensorFormat(transform.outputs, known_names(columns, transform.outputs), None, lists, images)
+    form = TensorFormat(transform.outputs, known_names(columns, transform.outputs), None, lists, fixed_form(images))
     for name in (name for name, feature in form.features.items() if feature.role == "id"):
         raise UsageError(f"{name!r} is an id, which no model takes. Leave it out, or make it a feature in the spec.")
     padded = [name for name, shape in form.lists.items() if shape == "padded"]

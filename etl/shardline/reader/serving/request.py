@@ -12,9 +12,9 @@ from shardline.errors import UsageError
 from shardline.formats.manifest import TARGETS
 from shardline.formats.values import NULL_INT, NULLS, TIMES, UNICODE_FORM, exact_value
 from shardline.reader.core.options import Lists, Names
-from shardline.reader.image.steps import Steps
+from shardline.reader.image.steps import Steps, fixed_form
 from shardline.reader.serving.columns import RequestColumn, Values
-from shardline.reader.serving.ops.tensors import Tensor
+from shardline.reader.serving.ops.tensors import Tensor, mapped
 from shardline.reader.serving.transform import ServingTransform
 from shardline.reader.tf.batching import TensorFormat
 
@@ -32,7 +32,7 @@ def read_column(column: RequestColumn, values: Any) -> Values:
         raise UsageError(f"Column {column.name!r} is {values!r}. Give a list with a value for each row.")
     dtype = {"string": "object", "float32": "float64"}.get(column.dtype, column.dtype)
     if _is_plain_array(column, values):
-        data = tf.constant(np.asarray(values, dtype))
+        data = mapped(tf.constant(np.asarray(values, dtype)), column.value_map)
         return column.values(tf.RaggedTensor.from_tensor(tf.reshape(data, [len(data), -1])) if column.shape else data)
     rows = [_checked_row(column, index, value) for index, value in enumerate(values)]
     flat = np.array([item for row in rows for item in row or []], dtype)
@@ -63,7 +63,7 @@ def _is_plain_array(column: RequestColumn, values: Any) -> bool:
     """Whether NumPy holds the values as the column's type does, so that no row need be looked at."""
     kinds = {"int": "ib", "bool": "b", "float": "fiub", "double": "fiub"}.get(column.element, "")
     dtype = getattr(values, "dtype", None)
-    if not isinstance(dtype, np.dtype) or dtype.kind not in kinds or column.is_ragged or column.text_map:
+    if not isinstance(dtype, np.dtype) or dtype.kind not in kinds or column.is_ragged:
         return False
     return len(values) > 0 and list(np.shape(values)[1:]) == column.shape
 
@@ -83,7 +83,7 @@ def _row(column: RequestColumn, value: Any) -> list[Any] | None:
     """A row's elements, or None for a null list."""
     if not column.is_list:
         return [_element(column, value)]
-    if _is_missing(value):
+    if _is_missing(value) or (isinstance(value, str) and value.strip() in ("", *column.null_values)):
         return None
     if isinstance(value, str | bytes):
         raise TypeError(value)
@@ -134,7 +134,7 @@ def transform_request(
             if feature.role == "feature"
             or (feature.role in TARGETS and all(_has_values(given.get(need)) for need in transform.needs([name])))
         ]
-    form = TensorFormat(transform.outputs, columns, None, lists, images)
+    form = TensorFormat(transform.outputs, columns, None, lists, fixed_form(images))
     groups = {} if hasattr(raw, "keys") else _by_lacking_columns(transform, raw, given)
     if len(groups) < 2:
         return form(_outputs(transform, given, form.features))
@@ -151,6 +151,7 @@ def transform_request(
 
 def _outputs(transform: ServingTransform, given: Mapping[str, Any], features: Iterable[str]) -> dict[str, Tensor]:
     needed = transform.needs(features)
+    given = {name: values for name, values in given.items() if transform.measured.get(name) not in given}
     sources = transform.sources(needed, given) or [name for name in given if name in transform.columns][:1]
     if missing := [name for name in sources if name not in given]:
         raise UsageError(

@@ -14,10 +14,12 @@ import tensorflow as tf
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.manifest import LookupEntry, Manifest
-from shardline.formats.transform import Derivation
+from shardline.formats.transform import Derivation, Recipe
+from shardline.formats.values import element_of
 from shardline.reader.core.folder import Folder, fitted_transform
 from shardline.reader.serving.columns import RequestColumn, Values
-from shardline.reader.serving.ops.tensors import Tensor, null_of
+from shardline.reader.serving.ops.images import sizes, stored_form
+from shardline.reader.serving.ops.tensors import Tensor, null_of, with_nulls
 
 # A lookup with `embed`: its table as tensors, and the search in it.
 
@@ -71,7 +73,21 @@ def _column(arrays: Any, index: int) -> Values:
     return Values(tf.RaggedTensor.from_row_splits(flat, np.append(offsets, offsets[-1]), validate=False), null)
 
 
+_SIDES = ("height", "width")
 _FAILS = "its `expr` fails on this row or gives no {type}, and training quarantines such rows. Correct the request."
+
+
+def _request_column(name: str, settings: Mapping[str, Any], recipe: Recipe, manifest: Manifest) -> RequestColumn:
+    read = {source for sources in recipe.derivation.reads.values() for source in sources} if recipe.derivation else ()
+    markers = settings.get("null_values") if manifest.null_values is None else manifest.null_values.get(name)
+    return RequestColumn(
+        name,
+        settings,
+        recipe.timezone,
+        trim=manifest.trim and "expr" not in settings,
+        null_values=markers or (),
+        precise=element_of(settings["type"]) == "float" and name in (manifest.precise or ()) and name in read,
+    )
 
 
 class ServingTransform:
@@ -85,12 +101,17 @@ class ServingTransform:
         self._needs = fitted.needs
         self.derivation = recipe.derivation or Derivation({}, {}, {})
         self.columns = {
-            name: RequestColumn(name, settings, recipe.timezone, trim=manifest.trim and "expr" not in settings)
+            name: _request_column(name, settings, recipe, manifest)
             for name, settings in (recipe.columns | self.derivation.columns).items()
         }
         """The inputs of the graph, and the columns that their expressions and embedded lookups read."""
         self.computable = self.derivation.sources(recipe.columns)
         """For each column that need not be given, those that it is derived from or looked up by."""
+        self._images = {name: stored_form(keys) for name, keys in recipe.columns.items() if keys["type"] == "image"}
+        sides = {f"{image}_{side}": image for image in self._images for side in _SIDES}
+        self.measured = {name: image for name, image in sides.items() if name in self.columns}
+        """For each height and width, its image."""
+        self._reads = self.computable | {name: [image] for name, image in self.measured.items()}
         self._lookups = manifest.lookups or {}
         self.tables: dict[str, EmbeddedTable] = {}
         """The embedded tables that have been needed."""
@@ -110,15 +131,15 @@ class ServingTransform:
     def sources(self, columns: Iterable[str], given: Collection[str] = ()) -> list[str]:
         """The columns from which these can be had, where those that are `given` are not derived."""
         derived = self.in_order(columns := list(columns), given)
-        return sorted({*columns, *(read for name in derived for read in self.computable[name])} - set(derived))
+        return sorted({*columns, *(read for name in derived for read in self._reads[name])} - set(derived))
 
     def in_order(self, columns: Iterable[str], given: Collection[str] = ()) -> list[str]:
         """The columns that must be computed to have these, each after those that it reads."""
         found: dict[str, None] = {}
 
         def visit(name: str) -> None:
-            if name in self.computable and name not in given and name not in found:
-                for read in self.computable[name]:
+            if name in self._reads and name not in given and name not in found:
+                for read in self._reads[name]:
                     visit(read)
                 found[name] = None
 
@@ -127,7 +148,10 @@ class ServingTransform:
         return list(found)
 
     def computed(self, name: str, values: Mapping[str, Values], rows: Tensor) -> tuple[Values, Tensor]:
-        """A derived or looked-up column, and the rows on which its expression fails."""
+        """A derived, looked-up or measured column, and the rows on which its expression fails."""
+        if image := self.measured.get(name):
+            side = sizes(values[image].data)[:, _SIDES.index(name.rpartition("_")[2])]
+            return Values(with_nulls(side, side < 1), side < 1), tf.zeros_like(side, tf.bool)
         if lookup := self.columns[name].settings.get("lookup"):
             if lookup not in self.tables:
                 self.tables[lookup] = EmbeddedTable(self._folder, self._lookups[lookup])
@@ -141,6 +165,8 @@ class ServingTransform:
         """The graph's outputs, of which only the `features` are meaningful."""
         values, needed = dict(given), self.needs(features)
         rows = tf.size(next(iter(values.values())).null, tf.int64)
+        for name in self._images.keys() & given.keys():
+            values[name] = given[name]._replace(data=self._images[name](given[name].data))
         for name in self.in_order(needed, given):
             (data, null), failed = self.computed(name, values, rows)
             column = self.columns[name]
