@@ -48,7 +48,8 @@ def _make_spec(schema: Schema, scale: bool, compression: str, scratch: Path) -> 
             raise BadCall(f"The column {name!r} has a name that the image needs. Rename it.")
         if kind in _NUMBERS:
             scaled = {"transform": "zscore"} if scale and kind != types.IntegerLabel else {}
-            columns[name] = {"type": _NUMBERS[kind], **scaled}
+            kept_nan = {"fill": ".nan"} if kind == types.FloatInput else {}
+            columns[name] = {"type": _NUMBERS[kind], **(scaled or kept_nan)}
         elif kind == types.ImageUri:
             columns["image"] = {"type": "image", "mode": "keep", "role": "ignore", "on_null": "quarantine"}
             columns |= {"image_name": "bytes", "image_height": "int", "image_width": "int"}
@@ -220,7 +221,8 @@ def _convert(
     """Returns why each discarded row was, by its number from 1."""
     failure = None
     try:
-        shardline.run(spec, source=rows, root=place.root, catalog=place.catalog, runner=runner, beam_options=options)
+        where: dict[str, Any] = {"root": place.root, "catalog": place.catalog, "runner": runner, "beam_options": options}
+        shardline.run(spec, source=rows, accept=["all"], **where)  # TFRecorder wrote floats whatever digits they lost
     except DataError as error:
         failure = error
     splits = rows[spec["split"]["column"]]

@@ -24,7 +24,7 @@ def test_records_have_tokens_for_ids_and_times_as_text(built, version):
     assert [[records[number][name] for name in shown] for number in range(3)] == [
         ["Zürich", ["a", "b"], "a", [1, 2], "2024-03-01", "2024-03-01T11:00:00Z", "é"],
         [None, [], "b", [3, 4], "2000-01-01", "2024-03-01T12:00:00Z", ""],
-        ["Bern", ["b"], "b", [None, None], "1969-12-31", "2024-06-30T22:00:00Z", "x"],
+        ["Bern", ["b"], "b", [2.5, 2.5], "1969-12-31", "2024-06-30T22:00:00Z", "x"],
     ]
 
 

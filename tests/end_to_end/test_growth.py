@@ -98,7 +98,8 @@ def test_under_grow_each_shard_keeps_the_ids_of_its_night(tmp_path, seed):
         if changed and before:
             if not refit and not rescaled:
                 assert {f"2024-01-{day:02d}" for day, _ in project.written()} == changed
-            new = [id_ for batch in release.batches("train", 99, since=release.version - 1) for id_ in batch["id"]]
+            batches = release.batches("train", 99, since=release.version - 1, columns=["id", "user"])
+            new = [id_ for batch in batches for id_ in batch["id"]]
             assert sorted(new) == [id_ for id_, _, name, split in rows if name in changed and split == "train"]
 
         if draw.random() < 0.4:

@@ -123,7 +123,13 @@ class _Session:
         data = ctypes.string_at(
             self._call("TensorData", tensor), self._call("TensorByteSize", tensor, returns=c_size_t)
         )
-        return np.frombuffer(data, _DTYPES[self._call("TensorType", tensor, returns=c_int)]).reshape(shape)
+        if (dtype := _DTYPES[self._call("TensorType", tensor, returns=c_int)]) is not object:
+            return np.frombuffer(data, dtype).reshape(shape)
+        first = self._call("TensorData", tensor).value
+        places = [c_void_p(first + start) for start in range(0, len(data), _STRING_BYTES)]
+        sizes = [self._call("StringGetSize", place, returns=c_size_t) for place in places]
+        texts = map(ctypes.string_at, (self._call("StringGetDataPointer", place) for place in places), sizes)
+        return np.array(list(texts), object).reshape(shape)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ def build_history(folder, catalog=None):
     Release 3 corrects day 2 with larger numbers and a new word, and so refits.
     """
     project = Project(folder, catalog).declare(COLUMNS, partition=DAILY, split={"hash": "id"}, max_quarantined=0.2)
+    project.declare(drift={"shift": 0.25})
     project.expect(expectation("column_values_to_be_between", column="x", max_value=50))
     deliver(project, 1)
     deliver(project, 2)

@@ -81,7 +81,7 @@ def test_a_history_from_the_rows_own_files_never_holds_the_row_itself(project):
     seen = {"source": project.raw["source"], "match": "user"}
     history = {"type": "list[string]", "lookup": "seen", "from": "film"}
     columns = AT_AND_ID | {"user": "string", "film": "string", "films": history}
-    columns |= {"newest": history | {"max_length": 2, "cut": "start"}, "oldest": history | {"max_length": 1}}
+    columns |= {"newest": history | {"max_length": 2}, "oldest": history | {"max_length": 1, "cut": "end"}}
     columns |= {"given": {"type": "list[float]", "lookup": "seen", "from": "stars"}}
     as_of = {"column": "at", "within": "9d", "delay": "1s", "last": 3}
     project.declare(columns, partition=DAILY, lookups={"seen": seen | {"as_of": as_of}})

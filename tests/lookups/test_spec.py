@@ -38,7 +38,7 @@ def as_of(**keys):
         ({}, {"w": {"type": "float", "role": "weight", "transform": "zscore"}}, "without a `transform`"),
         ({}, {"w": {"type": "float", "role": "weight", "on_null": "fill"}}, "a null weight"),
         ({}, {"w": {"type": "float", "role": "weight", "fill": -1}}, "a weight cannot be negative"),
-        ({}, {"w": {"type": "list[int]", "cut": "start"}}, "w.cut: this key needs `max_length`"),
+        ({}, {"w": {"type": "int", "cut": "start"}}, "w.cut: this key is for `tokenize`, and lists"),
         ({}, {"w": {"type": "int", "count": False}}, "w.count: this key needs `transform: vocabulary`"),
         ({}, {"w": {"type": "int", "transform": "vocabulary", "count": False}}, "no column counts towards"),
     ],

@@ -22,7 +22,7 @@ WIDER = COLUMNS | {"id": "double", "more": {"type": "string", "expr": "shop || '
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """Release 1 has five days. In 2 the third is ruined and accepted, with a new shop. 3 adds a day, and a shop."""
-    project = Payments(tmp_path_factory.mktemp("ruined"), days=5)
+    project = Payments(tmp_path_factory.mktemp("ruined"), days=5, drift={"shift": 0.25})
     project.run()
     rows = RUINS["labels"](RUINS["cents"](payments(3)))
     project.deliver(rows.assign(shop=["west"] * 30 + [*rows.shop[30:]]))
@@ -34,7 +34,7 @@ def built(tmp_path_factory):
 
 @pytest.fixture
 def ruined(built, tmp_path):
-    return Payments(shutil.copytree(built.folder, tmp_path / "copy"))
+    return Payments(shutil.copytree(built.folder, tmp_path / "copy"), drift={"shift": 0.25})
 
 
 def shops(project):

@@ -239,6 +239,8 @@ def _is_held(spec: Spec, attempt: Staging, overwritten: list[Drop], lookups: Map
             return any(subject_of(drop.name) == finding.subject for drop in overwritten)
         if finding.kind == "refused":
             return bool(refused_within(lookups, attempt))
+        if finding.kind == "precision":
+            return spec.narrows(finding.column or "")
         if finding.kind == "replaced":
             return isinstance(spec.source, FileSource) and spec.source.mirror is None
         return not finding.is_anomaly or is_blocking(spec, finding)

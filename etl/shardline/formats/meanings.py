@@ -51,7 +51,7 @@ def changed_meanings(old: FittedTransform, new: Recipe) -> dict[str, str]:
     for name in (name for name, feature in old.features.items() if feature.role != "id"):
         if name in old.recipe.written and name in new.written:
             found[name] = _why_other(old.recipe, new, name)
-        if name not in old.recipe.written or old.needs[name] != [name] or _may_replace(old, name):
+        if name not in old.recipe.written or name in (old.own or ()):
             found[name] = found.get(name) or (OWN_FUNCTION if _is_function_refitted(old, new, name) else None)
     return {name: why for name, why in found.items() if why}
 
@@ -77,11 +77,6 @@ def _why_other(old: Recipe, new: Recipe, name: str) -> str | None:
         return "this version of Shardline corrects the nulls or the words"
     nulls = null_value(old, name), null_value(new, name)
     return "a null is taken for another training mean" if None not in nulls and nulls[0] != nulls[1] else None
-
-
-def _may_replace(fitted: FittedTransform, name: str) -> bool:
-    """An output of the user's function takes the place of a column without a transform that has its name."""
-    return fitted.recipe.preprocess is not None and "transform" not in fitted.recipe.columns[name]
 
 
 def _is_function_refitted(old: FittedTransform, new: Recipe, feature: str) -> bool:

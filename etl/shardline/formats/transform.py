@@ -167,6 +167,8 @@ class FittedTransform:
     reasons: list[str]
     """Why it was fitted."""
     run: str
+    own: list[str] | None = None
+    """The features that the user's function gives, which may take the place of a column's."""
 
     @property
     def file_inputs(self) -> list[str]:
@@ -215,7 +217,7 @@ def dump_tokens(tokens: list[str | None]) -> bytes:
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A record's fields, without the optional ones that are not set."""
-    optional = ("unit", "derivation", "embedded", "generation", "rules", "corrected")
+    optional = ("unit", "derivation", "embedded", "generation", "rules", "corrected", "cut", "own")
     return {key: value for key, value in pairs if value is not None or key not in optional}
 
 

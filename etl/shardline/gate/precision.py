@@ -10,11 +10,8 @@ _CURE = "Declare it `type: double` with a `transform` such as `zscore`, or as `i
 
 
 def collapsed_columns(spec: Spec, staging: Staging) -> Iterator[Finding]:
-    """A `float` has 32 bits when it reaches the graph, and a `double` when it leaves it."""
     for name, count in staging.collapsed.items():
-        if (column := spec.columns.get(name)) is None or (column.role == "ignore" and not spec.preprocess):
-            continue
-        if column.element == "float" or (column.role != "ignore" and column.transform == "keep"):
+        if spec.narrows(name):
             text = f"{name}: its values differ by too little for a 32-bit float, and come to {counted(count, 'value')}."
             remedy = Message(f"{_CURE} If the digits do not matter, ", Control("accept", staging.partition), ".")
             yield Finding(kind="precision", column=name, text=Message(text), remedy=remedy, severe=True)

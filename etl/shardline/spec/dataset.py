@@ -207,6 +207,15 @@ class Spec(Section):
         optional = {name: self.columns[name].model_copy(update={"optional": True}) for name in names}
         return self.model_copy(update={"columns": self.columns | optional})
 
+    def narrows(self, name: str) -> bool:
+        """Whether a column's numbers are cut to 32 bits unscaled: a `float` before the graph, a `double` after it."""
+        if (column := self.columns.get(name)) is None:
+            return False
+        is_written = column.role != "ignore"
+        if column.element == "float":
+            return is_written or self.preprocess is not None
+        return column.element == "double" and is_written and column.transform == "keep"
+
     def cuts_start(self, name: str) -> bool:
         """Whether a list that is too long loses its first values. A history does, unless it says otherwise."""
         column = self.columns[name]

@@ -114,7 +114,7 @@ def test_constant_and_empty_columns_give_zeros(built, name):
 
 def test_kept_values(built):
     assert flat(built, "big", 2) == [2**53 + 1, -(2**63) + 1]
-    np.testing.assert_equal(flat(built, "kept", 2), [1.5, np.nan])
+    assert flat(built, "kept", 2) == [1.5, 1.5]
     assert flat(built, "text", 2) == ["naïve".encode(), b""]
     assert (flat(built, "flag", 2), flat(built, "day", 2)) == ([0, 1], [-86400, 172800])
     assert flat(built, "moment", 2) == [-1, 1704063600]

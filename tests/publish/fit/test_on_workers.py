@@ -191,7 +191,7 @@ def test_what_a_worker_cannot_run_alike_runs_on_the_driver(project, jobs, driver
 
 def test_a_graphs_digest_covers_tables_that_were_filled_outside_it(project, tmp_path):
     spec = load_spec(project.declare({"w": "string"}).spec)
-    columns = graph_columns(spec, Recipe({}, "UTC", None, "", {}, {}, {}))
+    columns = graph_columns(spec, Recipe({"w": {"type": "string"}}, "UTC", None, "", {}, {}, {}))
 
     def digest_of(number):
         (tmp_path / "own.py").write_text(

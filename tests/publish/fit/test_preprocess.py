@@ -1,6 +1,5 @@
 import textwrap
 
-import numpy as np
 import pytest
 
 from shardline import api
@@ -37,8 +36,8 @@ def test_analyzers_see_the_training_rows_and_outputs_join_the_builtin_ones(proje
         return {"z": z, "words": words, "sparse": words.to_sparse(), "not_y": inputs["y"] < 1}
     """
     own(project, body).run()
-    np.testing.assert_equal(project.column("z"), [-1, 1, np.nan])
-    assert project.column("z", split="test") == [97]
+    assert project.column("z") == pytest.approx([-(1.5**0.5), 1.5**0.5, 0])
+    assert project.column("z", split="test") == pytest.approx([97 * 1.5**0.5])
     assert [(row["words"], row["sparse"], row["w"]) for row in project.records(by="id")] == [
         (ids, ids, [2]) for ids in ([0, 1, 0], [0], [])
     ]
@@ -112,4 +111,4 @@ def test_refit_takes_up_what_the_function_reads_elsewhere(project):
     project.drop("b.csv", "id", "90")
     project.run(refit=True)
     changes = api.diff("data@5", "data@6", project.location).as_json()["model"]["changes"]
-    assert changes == ["the outputs of `preprocess` were fitted anew"]
+    assert changes == ["own: the outputs of `preprocess` are fitted anew"]

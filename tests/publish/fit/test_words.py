@@ -13,13 +13,18 @@ from shardline.errors import UsageError
 from shardline.reader import open_release
 
 TEXT = {"type": "string", "tokenize": "words", "transform": "vocabulary"}
-TRICKY = "aZ9 _'-\t\n\0İıΣςß\u0301\u200d\xa0½٣日ǅẞK😀Ა"
-TEXTS = st.none() | st.text(TRICKY) | st.text(st.characters(exclude_categories=["Cs", "Cn"]))
+TRICKY = "aZ9 _'-\t\n\0İıΣςß\u0301\u200d\xad\xa0½٣ǅẞ\u212aᲐ"
+TEXTS = (
+    st.none()
+    | st.text(TRICKY)
+    | st.text(st.characters(min_codepoint=0xB0, max_codepoint=0xDFF, exclude_categories=["Cn"]))
+)
 
 
 def by_definition(text, most=None):
-    """Each letter is lowered alone, and İ becomes i."""
-    runs = itertools.groupby(text or "", lambda letter: unicodedata.category(letter)[0] in "LMN")
+    """For the scripts with spaces. Each letter is lowered alone, and İ becomes i."""
+    visible = (letter for letter in text or "" if letter not in "\u200d\xad\u034f\u061c")
+    runs = itertools.groupby(visible, lambda letter: unicodedata.category(letter)[0] in "LMN")
     return ["".join(letter.lower()[0] for letter in run) for is_word, run in runs if is_word][:most]
 
 
@@ -45,6 +50,32 @@ def test_they_agree_on_every_code_point():
     points = [*range(0xD800), *range(0xE000, 0x110000)]
     texts = ["".join(f"A{chr(point)}" for point in points[start : start + 512]) for start in range(0, len(points), 512)]
     assert by_graph(texts) == words_of(pa.array(texts), slice(None)).to_pylist()
+
+
+FAMILY, SCOTLAND = "👨\u200d👩\u200d👧", "🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
+SPLIT = {
+    "我爱Tokyo2020，的ラーメン": ["我", "爱", "tokyo2020", "的", "ラ", "ー", "メ", "ン"],
+    "กินข้าว": ["กิ", "น", "ข้", "า", "ว"],
+    "안녕 세상": ["안녕", "세상"],
+    "good❤\ufe0fday❤😀😀": ["good", "❤", "day", "❤", "😀", "😀"],
+    f"👍🏽{FAMILY}🇩🇪🇫🇷{SCOTLAND}1\ufe0f\u20e3": ["👍🏽", FAMILY, "🇩🇪", "🇫🇷", SCOTLAND, "1\u20e3"],
+    "co\xadoperate ශ්\u200dරී می\u200cروم a\u200bb": ["cooperate", "ශ්රී", "میروم", "a", "b"],
+    "\u200d😀\u200d\u200dx\u200d😀\u200d \ufe0f": ["😀", "x", "😀"],
+}
+
+
+@pytest.mark.heavy
+def test_each_emoji_and_spaceless_character_is_a_token_and_joiners_split_no_word():
+    assert words_of(pa.array(SPLIT), slice(None)).to_pylist() == by_graph(list(SPLIT)) == list(SPLIT.values())
+
+
+@pytest.mark.heavy
+def test_a_list_of_texts_gives_the_words_of_all(project):
+    lists = {"type": "list[string]", "from": "text"}
+    columns = {"id": "int", "text": TEXT | lists, "pair": TEXT | lists | {"shape": [2]}}
+    project.declare(columns).drop("a.csv", "id,text", '1,"[""Red shoe"",""我😀""]"', "2,", '3,"[null,""a b""]"')
+    project.run()
+    assert tokens(project) == tokens(project, "pair") == [["red", "shoe", "我", "😀"], [], ["a", "b"]]
 
 
 def tokens(project, name="text"):
@@ -95,7 +126,7 @@ def test_a_text_that_was_staged_before_can_be_tokenized(project):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"type": "list[string]"}, "is for `type: string`"),
+        ({"type": "bytes", "transform": "hash", "buckets": 2}, "is for `string` and"),
         ({"tokenize": "letters"}, "tokenize"),
         ({"tokenize": None, "max_length": 3}, "is for list types and `tokenize`"),
     ],

@@ -24,7 +24,7 @@ def noticed(**edits):
     columns = {name: keys | edits.pop(name, {}) for name, keys in COLUMNS.items()}
     old, new = (parse_spec(one, Path("a.yaml")) for one in (raw, raw | edits | {"columns": columns}))
     needs = {name: [name] for name in old.written_columns}
-    return FeatureChanges().with_edits(old.describe(), new.describe(), needs)
+    return FeatureChanges().with_meanings({}, (old.describe(), new.describe()), needs)
 
 
 @pytest.mark.parametrize(

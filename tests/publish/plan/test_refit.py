@@ -55,14 +55,27 @@ def edited(project, name, **keys):
         ({}, []),
         ({"count": 1, "w": "c"}, []),
         ({"count": 2, "w": "c"}, ["w: 2.0% of its values would gain an id"]),
-        ({"x": 0.2}, []),
-        ({"x": 0.3}, ["x: its mean moved from 0.5 to 0.65, by 0.30 standard deviations"]),
+        ({"x": 9}, []),
         ({"x": 99, "w": "z", "part": "test"}, []),
         ({"count": 1, "y": "r", "part": "test"}, ["y has a new label: 'r'"]),
     ],
 )
 def test_drift(released, rows, expected):
     assert reasons(day(released, 2, **rows)) == expected
+
+
+def test_a_number_is_refitted_for_drift_only_under_shift(released):
+    released.declare(drift={"shift": 0.25})
+    assert reasons(day(released, 2, x=0.2)) == []
+    assert reasons(day(released, 2, x=0.3)) == ["x: its mean moved from 0.5 to 0.65, by 0.30 standard deviations"]
+
+
+def test_an_edit_refits_the_numbers_that_it_has_moved_and_no_other_edit_does(released):
+    day(released, 2, x=9).run()
+    released.declare(max_quarantined=0.1).ingest()
+    assert reasons(released) == []
+    released.declare(where="x > 0").ingest()
+    assert reasons(released) == ["x: its mean moved from 0.5 to 6.667, by 12.33 standard deviations"]
 
 
 def test_always_follows_the_training_rows_alone(released):

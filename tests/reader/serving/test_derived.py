@@ -276,9 +276,12 @@ def test_a_deep_check_computes_derived_columns_from_source_columns(copy):
     assert "derive_fn gives other values of name, letters, parts than 2024-01-01 was staged with" in problem
 
 
-def test_a_deep_check_names_a_float_that_should_be_a_double(copy):
+def test_a_deep_check_names_a_float_that_an_older_release_serves_in_32_bits(copy):
     deliver(copy, [ROWS[0] | {"id": 7, "price": 0.10000000001}], "b.csv")
     copy.run()
+    manifest = copy.manifest()
+    assert (copy.verify(deep=True)["notes"], manifest.pop("precise")) == ([], ["price"])
+    (copy.dataset / "releases/000002.json").write_text(json.dumps(manifest))
     report = copy.verify(deep=True)
     [note] = report["notes"]
     assert report["ok"]
@@ -286,8 +289,6 @@ def test_a_deep_check_names_a_float_that_should_be_a_double(copy):
         "dear: 1 of 4 sampled rows get another value from the 32 bits that an export takes of price."
     )
     assert plain(open_release(copy.dataset).transform({"price": [0.10000000001]}, columns="dear")) == {"dear": [1]}
-    copy.declare(copy.raw["columns"] | {"price": ignored("double", map={"-1": None})}).run()
-    assert copy.verify(deep=True)["notes"] == []
 
 
 def test_a_lost_derive_fn_is_named_and_repaired(copy):

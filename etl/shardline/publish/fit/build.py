@@ -66,6 +66,7 @@ def _fit(
         analyzed=analyzed,
         reasons=refit.reasons,
         run=run_id,
+        own=list(features) or None,
     )
     return fitted, notes
 

@@ -136,7 +136,7 @@ def _refitted(inputs: PlanInputs, fitted: FittedTransform, plan: Plan) -> dict[s
     """While partitions are due, a refit's statistics are not known yet, but only that they may move."""
     if plan.refit:
         return changed_meanings(fitted, plan.refit.recipe)
-    if not (plan.contents.due and (inputs.edited or inputs.request.refit or _refit_reasons(inputs, plan))):
+    if not (plan.contents.due and (inputs.request.refit or _refit_reasons(inputs, plan))):
         return {}
     recipe = fitted.recipe
     own = [name for name in fitted.features if name not in recipe.written]

@@ -45,7 +45,7 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
         tokens=known,
         erased=inputs.holds_erased,
         analyzed_erased=bool(inputs.fitted and inputs.fitted.id in inputs.erasures.pending.analyzed),
-        edited=inputs.edited,
+        edited=inputs.edited and _has_other_rows(inputs),
     )
     fit = replace(fit, corrected=_corrections(store, inputs, fit))
     refit = None
@@ -82,6 +82,12 @@ def keep_totals(store: Store, spec: Spec, totals: Totals, published: Refit | Non
     if published:
         totals = totals.after_numbering(_scope(spec, published.recipe, published.tokens).numbered)
     save_totals(store, totals)
+
+
+def _has_other_rows(inputs: PlanInputs) -> bool:
+    released = inputs.last.partitions if inputs.last else {}
+    kept = [staging for staging in inputs.contents.stagings if staging.partition in released]
+    return not kept or any(released[staging.partition].fingerprint != staging.fingerprint for staging in kept)
 
 
 def _corrections(store: Store, inputs: PlanInputs, fit: FitInputs) -> list[str] | None:

@@ -35,7 +35,7 @@ class FitInputs:
     analyzed_erased: bool = False
     """Whether the analyzers of `preprocess` have kept tokens of those rows."""
     edited: bool = False
-    """Whether the keys that shape a release have been edited since the last one."""
+    """Whether an edit of the spec may have changed the last release's rows."""
     corrected: list[str] | None = None
     """Unless it is None, the graph is due under the present rules, which give these columns other values."""
 
