@@ -39,13 +39,11 @@ def build_model(release: Release, columns: list[str] | None = None) -> keras.Mod
 def train(model: keras.Model, release: Release, epochs: int, since: int | None = None) -> float:
     """Returns the validation AUC."""
     meter = InputMeter()
-    # One dataset holds all epochs, so that each gets an order of its own.
     chosen = {"label": LABEL, "columns": list(model.input)}
-    batches = release.dataset("train", BATCH_SIZE, epochs=epochs, since=since, **chosen)
-    steps = release.steps("train", BATCH_SIZE, since=since)
-    model.fit(meter.watch(batches), epochs=epochs, steps_per_epoch=steps, shuffle=False, verbose=0)
+    batches = release.dataset("train", BATCH_SIZE, since=since, **chosen)
+    model.fit(meter.watch(batches), epochs=epochs, shuffle=False, verbose=0)
     auc = model.evaluate(release.dataset("validation", 4096, **chosen), return_dict=True, verbose=0)["auc"]
-    print(f"Release {release.version}: {epochs} x {steps} steps, validation AUC {auc:.3f}.\n{meter.report()}")
+    print(f"Release {release.version}: {epochs} x {len(batches)} steps, validation AUC {auc:.3f}.\n{meter.report()}")
     return auc
 
 

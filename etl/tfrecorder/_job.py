@@ -221,7 +221,12 @@ def _convert(
     """Returns why each discarded row was, by its number from 1."""
     failure = None
     try:
-        where: dict[str, Any] = {"root": place.root, "catalog": place.catalog, "runner": runner, "beam_options": options}
+        where: dict[str, Any] = {
+            "root": place.root,
+            "catalog": place.catalog,
+            "runner": runner,
+            "beam_options": options,
+        }
         shardline.run(spec, source=rows, accept=["all"], **where)  # TFRecorder wrote floats whatever digits they lost
     except DataError as error:
         failure = error

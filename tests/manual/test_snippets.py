@@ -36,7 +36,7 @@ PAGES_WITH_A_TEST = set()
 PROGRAMS = {
     "strategy": "MultiWorkerMirroredStrategy()",
     "service": "service.distribute(",
-    "torch": "import torch",
+    "torch": ".dataloader(",
     "jax": "import jax",
 }
 DATA_SERVICE = """
@@ -287,6 +287,6 @@ def test_another_framework_reads_without_tensorflow(kind, program, flights):
     write("program.py", program)
     printed = subprocess.check_output(["env/bin/python", "-E", "program.py"], text=True)
     if kind == "torch":
-        assert printed == f"{flights.splits['train']} rows\n"
+        assert printed == f"{flights.splits['train']} rows\n" * 2
     else:
         assert float(printed) > 0.1  # a late departure makes a late arrival

@@ -165,6 +165,7 @@ def test_a_history_loses_its_oldest_items_unless_it_says_otherwise(project):
 
     columns = {"id": "int", "at": {"type": "date", "role": "ignore"}, "all": history()}
     columns |= {"three": history(max_length=3), "first": history(max_length=3, cut="end")}
+    columns["five"] = history(max_length=5)
     seen = {"source": "self", "as_of": {"column": "at", "within": "30d", "last": 5}}
     project.declare(columns, lookups={"seen": seen}, partition={"column": "at", "grain": "month"})
     project.drop("a.csv", "id,at", *(f"{n},2024-01-0{n}" for n in range(1, 8)))
@@ -176,6 +177,7 @@ def test_a_history_loses_its_oldest_items_unless_it_says_otherwise(project):
         row = np.argmax(batch["id"])
         assert [np.asarray(batch[name])[row].tolist() for name in ("all", "first")] == [[5, 6], [2, 3]]
     assert release.transform([last | {"id": 7}], lists=3)["all"].numpy().tolist() == [[4, 5, 6]]
+    assert release.transform({"five": [range(7)]}, columns="five")["five"].to_list() == [[2, 3, 4, 5, 6]]
     applied = api.apply_to_table("data", pd.DataFrame({"id": [8], "at": ["2024-01-08"]}), api.Caller(project.location))
     assert applied[0].select(["three", "first"]).to_pylist() == [{"three": [5, 6, 7], "first": [3, 4, 5]}]
 

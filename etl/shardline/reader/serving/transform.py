@@ -80,9 +80,10 @@ _FAILS = "its `expr` fails on this row or gives no {type}, and training quaranti
 def _request_column(name: str, settings: Mapping[str, Any], recipe: Recipe, manifest: Manifest) -> RequestColumn:
     read = {source for sources in recipe.derivation.reads.values() for source in sources} if recipe.derivation else ()
     markers = settings.get("null_values") if manifest.null_values is None else manifest.null_values.get(name)
+    cut = manifest.features[name].cut if name in manifest.features else None
     return RequestColumn(
         name,
-        settings,
+        {**settings, "cut": cut} if cut else settings,
         recipe.timezone,
         trim=manifest.trim and "expr" not in settings,
         null_values=markers or (),
