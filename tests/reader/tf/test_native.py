@@ -37,7 +37,7 @@ def served(dataset, policy):
 
 add_worker()
 for layout, release in releases.items():
-    found[layout] = served(release.dataset("train", 4, epochs=2, native=True), service.ShardingPolicy.OFF)
+    found[layout] = served(release.dataset("train", 4, native=True), service.ShardingPolicy.OFF)
 add_worker()
 shares = [release.dataset("train", 4, worker=(index, 3), native=True) for index in range(3)]
 found["shares"] = served(tf.data.Dataset.from_tensor_slices(shares).flat_map(lambda s: s), "distributed_epoch")
@@ -50,7 +50,7 @@ import tensorflow as tf
 from shardline.reader import open_release
 from tests.helpers.releases import rows_of
 
-batches = iter(open_release(sys.argv[1]).dataset("train", 4, epochs=2, buffer_bytes=9000, native=True))
+batches = iter(open_release(sys.argv[1]).dataset("train", 4, buffer_bytes=9000, native=True))
 tf.train.Checkpoint(batches=batches).restore(sys.argv[2]).assert_consumed()
 sys.stdout.buffer.write(pickle.dumps([{name: rows_of(column) for name, column in b.items()} for b in batches]))
 """
@@ -62,7 +62,7 @@ def test_the_data_service_reads_it_in_other_processes(tmp_path):
     [line] = run_workers(1, "-c", SERVED, tmp_path)
     found = json.loads(line)
     for layout in LAYOUTS:
-        order = ids_of(open_release(tmp_path / layout).dataset("train", 4, epochs=2, native=True))
+        order = ids_of(open_release(tmp_path / layout).dataset("train", 4, native=True))
         assert found[layout] == [[[i, VALUES["ints"](i)] for i in ids] for ids in order]
     assert sorted(flat(found["shares"])) == [[i, VALUES["ints"](i)] for i in range(33)]
 
@@ -72,11 +72,12 @@ def test_a_new_process_goes_on_from_a_checkpoint_within_an_epoch(tmp_path, layou
     import tensorflow as tf
 
     write_release(tmp_path / "data", [300, 3, 100], layout, features=features)
-    dataset = open_release(tmp_path / "data").dataset("train", 4, epochs=2, buffer_bytes=9000, native=True)
+    options = {"buffer_bytes": 9000, "native": True}
+    dataset = open_release(tmp_path / "data").dataset("train", 4, **options)
     batches = iter(dataset)
     before = ids_of(next(batches) for _ in range(37))
     saved = tf.train.Checkpoint(batches=batches).save(tmp_path / "checkpoint")
     command = [sys.executable, "-c", RESTORED, tmp_path / "data", saved]
     after = pickle.loads(subprocess.check_output(command, cwd=REPOSITORY))
-    assert before + ids_of(after) == ids_of(dataset)
+    assert before + ids_of(after) == ids_of(open_release(tmp_path / "data").dataset("train", 4, **options))
     assert after == [{name: rows_of(column) for name, column in batch.items()} for batch in batches]

@@ -78,7 +78,9 @@ _FAILS = "its `expr` fails on this row or gives no {type}, and training quaranti
 
 
 def _request_column(name: str, settings: Mapping[str, Any], recipe: Recipe, manifest: Manifest) -> RequestColumn:
-    read = {source for sources in recipe.derivation.reads.values() for source in sources} if recipe.derivation else ()
+    # An expression that needs the digits of one input is likely to need those of the others.
+    reads = recipe.derivation.reads.values() if recipe.derivation else ()
+    is_precise = any(name in sources and not set(sources).isdisjoint(manifest.precise or ()) for sources in reads)
     markers = settings.get("null_values") if manifest.null_values is None else manifest.null_values.get(name)
     cut = manifest.features[name].cut if name in manifest.features else None
     return RequestColumn(
@@ -87,7 +89,7 @@ def _request_column(name: str, settings: Mapping[str, Any], recipe: Recipe, mani
         recipe.timezone,
         trim=manifest.trim and "expr" not in settings,
         null_values=markers or (),
-        precise=element_of(settings["type"]) == "float" and name in (manifest.precise or ()) and name in read,
+        precise=element_of(settings["type"]) == "float" and is_precise,
     )
 
 
