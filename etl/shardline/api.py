@@ -380,10 +380,9 @@ def tag(reference: str, name: str, location: Location, *, delete: bool = False) 
 def gc(
     name: str, location: Location, *, keep: int | None = None, grace_days: float | None = None, dry_run: bool = False
 ) -> "GcResult":
-    from shardline.maintain.gc import collect_garbage
+    from shardline.maintain.erase.completion import collect_and_complete
 
-    with open_named(name, location, "read" if dry_run else "exclusive") as dataset:
-        return collect_garbage(dataset, keep=keep, grace_days=grace_days, dry_run=dry_run)
+    return collect_and_complete(name, Caller(location), keep=keep, grace_days=grace_days, dry_run=dry_run)
 
 
 def forget(spec: Spec, caller: Caller, file: str) -> IngestResult:
@@ -401,10 +400,14 @@ def erase(
     *,
     purge: bool = False,
     dry_run: bool = False,
+    blank: bool = False,
+    exact: bool = False,
 ) -> "EraseResult":
     from shardline.maintain.erase.command import erase
+    from shardline.maintain.erase.request import read_request
 
-    return erase(spec, caller, columns, values, file, purge=purge, dry_run=dry_run)
+    request = replace(read_request(spec, columns, values, file), blank=blank, exact=exact)
+    return erase(spec, caller, request, purge=purge, dry_run=dry_run)
 
 
 def discard(name: str, location: Location) -> "DiscardResult":

@@ -94,6 +94,8 @@ def apply_retention(spec: str) -> None:
             raise AirflowSkipException(f"Left to the next run: {error}") from None
     log.info("Releases removed: %s.", spans(freed.removed) or "none")
     log.info("Freed %s in %s.", counted(freed.bytes, "byte"), counted(freed.files, "file"))
+    if freed.problems:
+        raise AirflowFailException(" ".join(freed.problems))
 
 
 def _publish_until(step: "api.LastStep", spec: str) -> "api.PublishResult":

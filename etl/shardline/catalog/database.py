@@ -15,6 +15,7 @@ from pydantic_core import from_json
 from shardline.catalog.tables import REVISION, VERSION_TABLE
 from shardline.database_urls import has_bare_at_sign, without_passwords
 from shardline.errors import DataError, RetryableError, UsageError
+from shardline.permissions import make_private
 from shardline.wording import Control, Message
 
 _BUSY_SECONDS = 120
@@ -164,6 +165,8 @@ def open_database(address: str | None, *, create: bool) -> Iterator[Database]:
         raise _bad_url(": its driver is missing. Run: pip install 'shardline[postgres]'") from None
     try:
         database.migrate(keep_file=not create)
+        if create and url.get_backend_name() == "sqlite" and url.database:
+            make_private(Path(url.database))
         yield database
     finally:
         database.close()

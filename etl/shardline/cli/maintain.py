@@ -63,12 +63,12 @@ def _show_erase(console: Console, result: "api.EraseResult") -> None:
     if result.dry_run:
         say(console, "Nothing was changed.", style="bold")
     elif not result.purge:
-        say(console, "Older releases and files may hold the rows until you run this with --purge.", style="bold yellow")
-    elif not any(one.holding for one in (result, *result.trials)):
-        if any(note.startswith("Warning") for one in (result, *result.trials) for note in one.findings.notes):
-            say(console, "Purged, apart from what the warnings name.", style="bold yellow")
-        else:
-            say(console, "Purged: the store and the catalog no longer hold the rows.", style="bold green")
+        later = (
+            "Older releases and files hold the rows until you run this with --purge, or `gc` after its grace period."
+        )
+        say(console, later, style="bold yellow")
+    elif result.purged:
+        say(console, "Purged: a search of the store and the catalog has found the values nowhere.", style="bold green")
 
 
 @command(_show_erase)
@@ -83,12 +83,18 @@ def erase(
     purge: Annotated[
         bool, typer.Option("--purge", help="Also remove the releases and files that hold the rows.")
     ] = False,
+    blank: Annotated[bool, typer.Option("--blank", help="Also take the values out of other rows' cells.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Other spellings, and short values in other columns, are not the person.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> "api.EraseResult":
     """Take a person's rows out for good, later drops included."""
     from shardline import api
 
-    return api.erase(load(spec), caller, column, value or [], values, purge=purge, dry_run=dry_run)
+    return api.erase(
+        load(spec), caller, column, value or [], values, purge=purge, dry_run=dry_run, blank=blank, exact=exact
+    )
 
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A dataset.")]

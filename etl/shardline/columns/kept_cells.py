@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardline.columns.cell_edits import CellEditor, edited_table
 from shardline.columns.schema import ROW
 from shardline.errors import DataError
 from shardline.spec import Column
@@ -28,9 +30,20 @@ def write_cells(tables: Iterable[pa.Table], columns: Mapping[str, Column], rows:
         names = {name: source_names(name, column) for name, column in columns.items()}
         sink.write(_MARK + json.dumps(names).encode() + b"\n")
         for table in tables:
-            kept = table.filter(~np.isin(table[ROW].to_numpy(), rows))
-            with pa.ipc.new_stream(sink, kept.schema.remove_metadata(), options=_PACKED) as writer:
-                writer.write_table(kept.replace_schema_metadata())
+            _write_stream(table.filter(~np.isin(table[ROW].to_numpy(), rows)), sink)
+
+
+def edit_kept_cells(file: Path, editor: CellEditor, target: Path) -> None:
+    with file.open("rb") as stream, target.open("wb") as sink:
+        sink.write(stream.readline() + stream.readline())
+        while stream.peek(1):
+            table = pa.ipc.open_stream(stream).read_all()
+            _write_stream(edited_table(table.drop_columns(ROW), editor).append_column(ROW, table[ROW]), sink)
+
+
+def _write_stream(table: pa.Table, sink: BinaryIO) -> None:
+    with pa.ipc.new_stream(sink, table.schema.remove_metadata(), options=_PACKED) as writer:
+        writer.write_table(table.replace_schema_metadata())
 
 
 def kept_as(file: Path, columns: Mapping[str, Column]) -> dict[str, str]:

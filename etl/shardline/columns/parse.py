@@ -23,7 +23,7 @@ from shardline.columns.arrays import (
 from shardline.columns.lists import to_lists
 from shardline.columns.scalars import epoch_seconds, to_bool, to_date, to_float, to_int, to_timestamp
 from shardline.columns.schema import ROW, arrow_type, as_text, reject, traced_schema, with_column
-from shardline.formats.values import FLOATS, TIMES, UNICODE_FORM, text_of
+from shardline.formats.values import FLOATS, TEXTS, TIMES, UNICODE_FORM, text_of
 from shardline.spec import Column
 from shardline.spec.markers import null_markers
 from shardline.spec.source import CellOptions
@@ -161,6 +161,8 @@ def _mapped(cells: pa.Array, column: Column, markers: list[str]) -> tuple[pa.Arr
 
 
 def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> pa.Array:
+    if column.type in TEXTS and pa.types.is_floating(cells.type):
+        cells = as_text(cells)
     if column.type == "bytes":
         return (cells if pa.types.is_binary(cells.type) else cells.cast(pa.string())).cast(pa.binary())
     if pa.types.is_binary(cells.type):

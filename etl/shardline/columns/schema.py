@@ -110,10 +110,18 @@ def reject(table: pa.Table, bad: Mask, reason: str | pa.Array, values: pa.Array 
 def as_text(values: pa.Array, places: Mask | None = None) -> pa.Array:
     """Values of any type as text for people. With `places`, they are spread over those positions of a longer array."""
     try:
-        text = values.cast(pa.string())
+        text = _numbers_as_text(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         text = pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
     return text if places is None else text.take(pa.array(np.cumsum(places) - 1, mask=~places))
+
+
+def _numbers_as_text(values: pa.Array) -> pa.Array:
+    """A whole number has all its digits, as an id that was stored as a float must. Arrow gives 1.2345678901e+10."""
+    wide = values.cast(pa.float64())
+    is_whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
+    whole = pc.if_else(is_whole, wide, None).cast(pa.int64(), safe=False)
+    return pc.coalesce(whole.cast(pa.string()), values.cast(pa.string()))
 
 
 def first_fault(table: pa.Table) -> str | None:

@@ -74,6 +74,13 @@ def words_of(text: pa.Array, part: slice) -> pa.Array:
     return cut_lists(offsets[rows], words, mask_of(text.is_valid()), part)
 
 
+def unspaced_words(texts: pa.Array) -> list[str]:
+    """The words that a graph without `rules` made of the texts which need spacing. Its vocabulary keeps them."""
+    texts = texts.flatten() if is_list(texts.type) else texts
+    runs = pc.split_pattern_regex(texts.filter(needs_spacing(texts)), r"[^\pL\pM\pN]+").flatten()
+    return pc.utf8_lower(runs).unique().to_pylist()
+
+
 def needs_spacing(texts: pa.Array) -> Mask:
     if pc.all(pc.string_is_ascii(texts)).as_py() is not False:
         return np.zeros(len(texts), bool)

@@ -195,6 +195,7 @@ def open_dataset(name: str, location: Location, access: Access, *, check: bool =
                 _check_identity(dataset, bind=access == "write")
                 _check_not_behind(dataset)
             if check and access != "read":
+                dataset.store.protect()
                 dataset.write_manifests()
                 if not dataset.store.exists(paths.CHECKPOINT) and dataset.catalog.registration():
                     dataset.save_checkpoint(first=True)

@@ -1,4 +1,4 @@
-"""Finds erased values within texts: broken rows, file names, specs and suites. Only whole pieces can be hashed."""
+"""Finds erased values within texts: broken rows, specs and suites. Only whole pieces can be hashed."""
 
 import copy
 import re
@@ -6,8 +6,9 @@ import unicodedata
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from shardline.erasures.cell_search import CellSearch, SearchScope
 from shardline.erasures.records import Erasures, erased_columns
-from shardline.formats.values import UNICODE_FORM, path_values, text_of
+from shardline.formats.values import UNICODE_FORM, text_of
 from shardline.spec import Spec
 from shardline.spec.base import SpecKeys
 from shardline.store.records import SpecDocument
@@ -34,28 +35,20 @@ def cells_in(line: str) -> set[str]:
     return forms | {str(int(whole[1])) for whole in map(_WHOLE.fullmatch, forms) if whole}
 
 
-def words_in_name(name: str) -> set[str]:
-    """The texts of a path that may be a value: each stretch of a folder or file name between two marks."""
-    words = {value for _, value in path_values(name) if value}
-    for step in name.split("/"):
-        cuts = [-1, *(mark.start() for mark in re.finditer(r"[._=\s-]", step)), len(step)]
-        words |= {step[start + 1 : stop] for at, start in enumerate(cuts) for stop in cuts[at + 1 :]}
-    return {unicodedata.normalize(UNICODE_FORM, word) for word in words}
-
-
 def redactor_of(spec: Spec, erasures: Erasures) -> "Redactor":
     names = set(erased_columns(spec, erasures))
     for erased, _ in erasures.by_column():
         names |= {erased.name, *erased.definitions[erased.name].get("from", [])}
-    return Redactor(erasures, names)
+    return Redactor(erasures, names, SearchScope.of(spec, erasures, erasures.requests))
 
 
 class Redactor:
     """Takes erased values out of what specs and suites say of the erased columns."""
 
-    def __init__(self, erasures: Erasures, names: Collection[str]) -> None:
+    def __init__(self, erasures: Erasures, names: Collection[str], scope: SearchScope) -> None:
         """`names` are all that those columns are called, in specs and in sources."""
         self._erasures, self._hashes, self._names = erasures, erasures.hashes, set(names)
+        self._search = CellSearch(scope)
         self._named = rf'(?<!\w)(?:{"|".join(map(re.escape, names))})"?(?!\w)'
 
     def places(self, document: SpecDocument) -> list[str]:
@@ -84,6 +77,24 @@ class Redactor:
                 holder[key] = self.sql(str(before)) if is_sql else self._values(before)
                 if holder[key] != before:
                     yield place
+        yield from self._blanking(document.spec, "")
+        yield from self._blanking(document.suite or {}, "suite.")
+
+    def _blanking(self, holder: Any, place: str) -> Iterator[str]:
+        """The same for any other key, where a value is too unlikely to be chance."""
+        for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
+            if isinstance(value := holder[key], dict | list):
+                yield from self._blanking(value, f"{place}{self.text(str(key))}.")
+            elif isinstance(value, str) and self.text(value) != value:
+                holder[key] = self.text(value)
+                yield f"{place}{self.text(str(key))}"
+            if isinstance(key, str) and self.text(key) != key:
+                holder[self.text(key)] = holder.pop(key)
+                yield place.rstrip(".")
+
+    def text(self, text: str) -> str:
+        """Without the values that cannot be chance."""
+        return self._search.edited(None, text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
     def _spots(self, document: SpecDocument) -> Iterator[tuple[str, SpecKeys, str, bool]]:
         spec, columns = document.spec, document.spec.get("columns", {})

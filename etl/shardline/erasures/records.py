@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
+from shardline.formats.digest import digest
 from shardline.spec import Spec
 from shardline.spec.base import SpecKeys
 from shardline.spec.column import source_names
@@ -28,6 +29,28 @@ class ErasedColumn(Record):
         return self.definitions[self.name].get("lookup")
 
 
+class Spellings(Record):
+    """The ways in which a file may write some values."""
+
+    lengths: list[int] = []  # in bytes
+    hints: list[int] = []
+    hashes: list[str] = []
+
+
+class FollowedKey(Record):
+    """The values that the erased rows have in the spec's `key`, or in the columns on which a lookup is matched."""
+
+    columns: list[ErasedColumn]
+    is_match: bool  # then it erases rows of the lookups, and only while no other row has the value
+    partitioning: SpecKeys | None = None  # where a `key` names a row only within its partition
+    is_shared: bool = False  # whether people tend to share such a value, so that a later row may claim it
+    hints: dict[str, int] = {}  # by hash
+
+    @property
+    def id(self) -> str:
+        return digest([column.model_dump() for column in self.columns], self.is_match, self.partitioning)
+
+
 class Erasure(Record):
     """One request."""
 
@@ -37,6 +60,12 @@ class Erasure(Record):
     purged_at: str | None = None
     rows: int = 0
     lookup_rows: dict[str, int] = {}
+    hints: list[int] | None = None  # of the values. Without them, every value of a drop is hashed
+    spellings: Spellings = Spellings()
+    has_numbers: bool = False
+    exact: bool = False
+    blank: bool = False
+    followed: list[FollowedKey] = []
 
     def repeats(self, other: "Erasure") -> bool:
         return (self.columns, self.hashes) == (other.columns, other.hashes)
@@ -50,7 +79,8 @@ class PendingPurge(Record):
     files: list[str] = []  # of drops
     analyzed: list[str] = []  # the ids of the transforms in which `preprocess` keeps tokens of those rows
     retiring: dict[str, list[str]] = {}  # by vocabulary, the hashes of the tokens that the next release retires
-    own_tokens: dict[str, list[str]] = {}  # likewise, those that only the erased rows held. A purge retires them
+    own_tokens: dict[str, list[str]] = {}  # those that only the erased rows held. Version 0.1 left them to the purge
+    rescaled: list[str] = []  # the columns whose extreme or bucket boundary was a value of those rows alone
 
 
 class Erasures(Record):
@@ -71,6 +101,30 @@ class Erasures(Record):
     @property
     def hashes(self) -> frozenset[str]:
         return frozenset(one for request in self.requests for one in request.hashes)
+
+    @property
+    def hints(self) -> list[int] | None:
+        if any(request.hints is None for request in self.requests):
+            return None
+        return [hint for request in self.requests for hint in request.hints or ()]
+
+    @property
+    def followed(self) -> list[FollowedKey]:
+        """Each key once, with the values of all requests."""
+        found: dict[str, FollowedKey] = {}
+        for key in (key for request in self.requests for key in request.followed):
+            found[key.id] = key.model_copy(update={"hints": found.get(key.id, key).hints | key.hints})
+        return list(found.values())
+
+    def without_keys(self, hashes: Collection[str]) -> "Erasures":
+        """Lets lookups have the rows of these followed values again."""
+
+        def kept(key: FollowedKey) -> FollowedKey:
+            hints = {one: hint for one, hint in key.hints.items() if not (key.is_shared and one in hashes)}
+            return key.model_copy(update={"hints": hints})
+
+        requests = [one.model_copy(update={"followed": list(map(kept, one.followed))}) for one in self.requests]
+        return self.model_copy(update={"requests": requests})
 
     def by_column(self) -> list[tuple[ErasedColumn, frozenset[str]]]:
         found: dict[str, tuple[ErasedColumn, set[str]]] = {}
@@ -132,15 +186,9 @@ def check_declared(spec: Spec, erasures: Erasures) -> None:
             )
 
 
-def lacking_note(column: str, drops: list[str], lookup: str | None) -> str:
-    """For drops in which no row has a value of an erased column."""
-    cure = (
-        f"Declare a column of {lookup} that reads it, with `role: ignore`"
-        if lookup
-        else "If it has another name there, add that to `from`"
-    )
-    place = f"the lookup {lookup} has" if lookup else "there is"
+def lacking_fault(column: str, drops: list[str], lookup: str) -> str:
+    """For a lookup on the source's rows whose copies have no value of an erased column, as a warehouse's may."""
     return (
-        f"Warning: {place} no value of {column} in {listed(drops, 2)}, so erased rows cannot be "
-        f"told from others there, and stay. {cure}. Then run, and erase again."
+        f"The lookup {lookup} has no value of {column} in {listed(drops, 2)}, so erased rows cannot be told from "
+        f"others there. Declare a column of {lookup} that reads it, with `role: ignore`. Then run, and erase again."
     )

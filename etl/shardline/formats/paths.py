@@ -46,6 +46,11 @@ ENTRIES = (*SWEPT, TAGS, JOURNAL, IDENTITY, CHECKPOINT, ERASURES, TRIAL)
 """All that lies directly in a dataset's folder."""
 
 
+def is_private(path: str) -> bool:
+    """Whether a file or folder is the writer's alone. A training job reads the others."""
+    return path.partition("/")[0] in set(ENTRIES) - {RELEASES, TAGS, TRANSFORMS, EMBEDDED, SHARDS, IDENTITY}
+
+
 def manifest(version: int) -> str:
     return f"{RELEASES}/{version:06d}.json"
 

@@ -97,7 +97,9 @@ class Recipe:
     generation: int | None = None
     """How often `--refit` has run `preprocess` anew, whose libraries and data files no fingerprint covers."""
     rules: int | None = None
-    """The `RULES` by which the graph was built. Without any, a null stays NaN, and only spaces and signs end words."""
+    """The `RULES` by which the graph was built. Without any, a null stays NaN, only spaces and signs end words, and an
+    image keeps its metadata.
+    """
     corrected: list[str] | None = None
     """The columns of which some rows got other values when the graph was built again under newer rules."""
 

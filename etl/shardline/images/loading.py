@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,7 +15,8 @@ from PIL import Image, UnidentifiedImageError
 from shardline.buckets import filesystem, is_url, object_faults
 from shardline.formats import paths
 from shardline.groups import in_groups
-from shardline.images.packs import IndexEntry, Locator, read_images
+from shardline.images.metadata import MARKER
+from shardline.images.packs import IndexEntry, Locator, packed, read_images
 from shardline.spec import Column
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
@@ -31,7 +31,6 @@ _ORIENTATION = 0x0112
 _DAMAGED = "the file is truncated or damaged"
 _MASK = "its pixels look like classes or depths (set `mode: values`, or `mode: RGB` if they are colours)"
 _MOST_CLASSES = 64  # as shades of gray, these are all but black
-_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _END, _SCAN, _HUFFMAN_TABLES = 0xD9, 0xDA, 0xC4
 _PNG_DEPTH_AT = 24
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
@@ -177,7 +176,7 @@ def _is_plain_jpeg(image: Any, data: bytes) -> bool:
     if image.info.get("progressive"):
         return True
     start, scanned = 2, False
-    while marker := _MARKER.search(data, start):
+    while marker := MARKER.search(data, start):
         code = data[marker.end() - 1]
         if scanned and code in (_END, _SCAN, _HUFFMAN_TABLES):
             return code == _END
@@ -260,8 +259,8 @@ def load(store: Store, payload: str) -> str:
         with (scratch / "pack").open("wb") as pack:
             for entry, data, loss in _images(store, chunk):
                 entries.append(entry._replace(start=pack.tell(), bytes=len(data)))
-                digest.update(entry.sha256.encode())
-                pack.write(data)
+                is_sealed = pack.write(packed(data, entry.sha256)) > len(data)
+                digest.update(entry.sha256.encode() + b"+" * is_sealed)
                 if loss:
                     losses[entry.column][loss] += 1
         # Named by its content, so an item that runs twice can move no image that a row points to.

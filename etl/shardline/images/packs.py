@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardline.formats import paths
+from shardline.images.metadata import without_metadata
 from shardline.spec.images import Measures
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
@@ -83,6 +84,9 @@ def save_index(store: Store, index: ImageIndex) -> str:
 # Reads images back from packs: files that hold stored images end to end.
 
 
+_SEAL_BYTES = 32
+
+
 class Locator(NamedTuple):
     pack: str
     start: int
@@ -118,10 +122,26 @@ def most_pixels(table: pa.Table, images: Iterable[str]) -> int:
     return sum(pc.max(size).as_py() or 1 for size in sizes)
 
 
+def packed(file: bytes, sha256: str) -> bytes:
+    """An image as a pack holds it. Its hash, on which splits rest, is from before its metadata was blanked.
+
+    So a blanked one is followed by a seal, which ties its bytes to that hash.
+    """
+    file = without_metadata(file) if file else file
+    return file if not file or hashlib.sha256(file).hexdigest() == sha256 else file + _seal(file, sha256)
+
+
+def _seal(file: bytes, sha256: str) -> bytes:
+    return hashlib.sha256(sha256.encode() + file).digest()
+
+
 def read_images(store: Store, locators: Sequence[Locator]) -> list[bytes]:
-    files = store.read_ranges([(paths.pack(pack), start, start + size) for pack, start, size, _ in locators])
-    for locator, file in zip(locators, files, strict=True):
-        if hashlib.sha256(file).hexdigest() != locator.sha256:
+    found = store.read_ranges(
+        [(paths.pack(one.pack), one.start, one.start + one.bytes + _SEAL_BYTES) for one in locators]
+    )
+    files = [data[: locator.bytes] for locator, data in zip(locators, found, strict=True)]
+    for locator, file, data in zip(locators, files, found, strict=True):
+        if hashlib.sha256(file).hexdigest() != locator.sha256 and data[locator.bytes :] != _seal(file, locator.sha256):
             path = paths.pack(locator.pack)
             fault = f"{store.url_of(path)} is missing or damaged. Restore it, or remove it and "
             raise DamagedFileError(Message(fault, Control("run"), ", which loads its images again."), path)

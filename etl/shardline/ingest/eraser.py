@@ -1,146 +1,34 @@
-"""Finds a drop's erased rows, and writes the copy that lacks them. No other copy of it is stored."""
+"""Writes the copy of a drop that lacks its erased rows. No other copy of it is kept."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+import os
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import Mask, combined, mask_of
-from shardline.columns.expressions import Expressions
-from shardline.columns.parse import parse_table
-from shardline.columns.scalars import partitions_of
-from shardline.columns.schema import REASON, ROW, VALUE, notes_of, with_column
-from shardline.erasures.mentions import cells_in, words_in_name
-from shardline.erasures.person_columns import PersonColumn, borrowed, person_columns, rows_with
+from shardline.columns.schema import ROW, with_column
+from shardline.erasures.cell_search import CellSearch, SearchScope
+from shardline.erasures.person_columns import PersonColumn, borrowed, followed_columns, person_columns
 from shardline.erasures.records import Erasures
 from shardline.errors import DataError
 from shardline.formats.digest import file_sha256
+from shardline.ingest.row_search import NO_PARTITION, FoundRows, RowSearch
 from shardline.sources import open_source
 from shardline.sources.base import Source
-from shardline.sources.csv.checks import MERGED_LINES
-from shardline.sources.listing import covers
+from shardline.sources.listing import covers, normalize_path
+from shardline.sources.verdicts import WholeFileError
 from shardline.spec import ALL, Column, Spec
-from shardline.spec.base import PARSE
 from shardline.spec.column import source_names
 from shardline.spec.settings import TableSpec
-from shardline.spec.source import CellOptions, FileSource, SourceSection
+from shardline.spec.source import FileSource, SourceSection
 from shardline.store.records import Erased
-
-NO_PARTITION = ""
-
-
-@dataclass
-class FoundRows:
-    """The erased rows of one copy."""
-
-    total: int = 0
-    """How many rows the copy has, with these."""
-    numbers: list[int] = field(default_factory=list)
-    partitions: Counter[str] = field(default_factory=Counter)
-    values: set[str] = field(default_factory=set)
-    rejected: bool = False
-    """Whether the drop's own quarantine may hold one."""
-    reaches_others: bool = False
-    """Whether other people's rows may have looked one up."""
-    lacking: set[str] = field(default_factory=set)
-    """The erased columns that the copy need not have, and in which no row has a value."""
-    has_merged_lines: bool = False
-    """Whether quotes may have made one row of several people's."""
-
-
-class RowSearch:
-    """Reads a copy's declared columns, and beside them those that only tell whose row it is."""
-
-    def __init__(self, erasures: Erasures, source: Source, name: str, people: list[PersonColumn]) -> None:
-        self._erasures, self._table, self._options = erasures, source.spec, source.options(name)
-        declared, extra = source.spec.read_columns, dict[str, Column]()
-        self._readers: list[_PersonReader] = []
-        for person in people:
-            cells = {}
-            for own, column in person.columns.items():
-                if column.expr:
-                    continue
-                is_declared = own in declared and declared[own].settings_of(PARSE) == column.settings_of(PARSE)
-                cells[own] = own if is_declared else f"erased {len(extra)} {own}"
-                if cells[own] != own:
-                    keys = {"from_": source_names(own, column), "optional": not person.required, "lookup": None}
-                    extra[cells[own]] = column.model_copy(update=keys)
-            self._readers.append(_PersonReader(person, cells, source.spec, self._options))
-        self._hashes = frozenset[str]().union(*(person.hashes for person in people))
-        self.source = open_source(source.spec.model_copy(update={"columns": source.spec.columns | extra}))
-        self._expressions: Expressions | None = None
-        read = self.source.spec.columns
-        self.lacking = {one.person.name for one in self._readers if any(read[n].optional for n in one.cells.values())}
-
-    def look_at(self, cells: pa.Table, found: FoundRows) -> None:
-        erased, by_key, known = (np.zeros(len(cells), bool) for _ in range(3))
-        for reader in self._readers:
-            values = reader.values(cells)
-            holds, present = rows_with(values, self._erasures, reader.person.hashes)
-            erased, known = erased | holds, known | mask_of(values.is_valid())
-            by_key |= holds & reader.person.is_key
-            found.values.update(present)
-            if values.null_count < len(values):
-                self.lacking.discard(reader.person.name)
-        found.total += len(cells)
-        found.has_merged_lines |= any(MERGED_LINES in note for note in notes_of(cells))
-        found.reaches_others |= bool((erased & ~by_key).any())
-        if (erased := erased | self._broken_rows(cells, ~known, found)).any():
-            self._place(cells.take(np.flatnonzero(erased)), found)
-
-    def _broken_rows(self, cells: pa.Table, unknown: Mask, found: FoundRows) -> Mask:
-        """The rows that could not be cut into cells, and whose text has an erased value."""
-        holds = np.zeros(len(cells), bool)
-        if VALUE in cells.column_names:
-            for index in np.flatnonzero(unknown & mask_of(cells[VALUE].is_valid())):
-                present = self._erasures.among(cells_in(cells[VALUE][index].as_py()), self._hashes)
-                holds[index] = bool(present)
-                found.values.update(present)
-        return holds
-
-    def _place(self, cells: pa.Table, found: FoundRows) -> None:
-        table = self._table
-        traces = [name for name in cells.column_names if name in table.read_columns or name.startswith("__")]
-        rows = parse_table(cells.select(traces), table.read_columns, self._options, table.zone.key)
-        found.numbers += rows[ROW].to_pylist()
-        if table.lookup:
-            found.partitions[NO_PARTITION] += len(rows)
-            timeless = table.times is not None and rows[table.times.column].null_count > 0
-            found.rejected |= timeless or rows[REASON].null_count < len(rows)
-        elif table.partition is None:
-            found.partitions[ALL] += len(rows)
-        else:
-            if table.columns[table.partition.column].expr:
-                self._expressions = self._expressions or Expressions(table)
-                rows = self._expressions.derive(rows)
-            codes, names = partitions_of(combined(rows[table.partition.column]), table.partition)
-            found.partitions.update(names[code] or NO_PARTITION for code in codes.tolist())
-            found.rejected |= NO_PARTITION in found.partitions
-
-
-class _PersonReader:
-    def __init__(self, person: PersonColumn, cells: dict[str, str], table: Spec, options: CellOptions) -> None:
-        """`cells` has the name under which the copy gives each of its columns."""
-        # A value beyond `max_length` is in the copy all the same.
-        columns = {name: column.model_copy(update={"max_length": None}) for name, column in person.columns.items()}
-        self.person, self.cells, self._options = replace(person, columns=columns), cells, options
-        self._zone, self._expressions = table.zone.key, None
-        if columns[person.name].expr:
-            alone = {"columns": person.columns, "where": None, "lookups": {}}
-            self._expressions, self.person = Expressions(table.model_copy(update=alone)), person
-
-    def values(self, cells: pa.Table) -> pa.Array:
-        given = {own: cells[name] for own, name in self.cells.items() if name in cells.column_names}
-        read = {own: self.person.columns[own] for own in self.cells}
-        rows = parse_table(pa.table(given | {ROW: cells[ROW]}), read, self._options, self._zone)
-        return combined((self._expressions.derive(rows) if self._expressions else rows)[self.person.name])
-
-
-# Writes the copy of a drop that lacks its erased rows. No other copy of it is stored.
+from shardline.wording import listed
 
 
 @dataclass(frozen=True)
@@ -148,54 +36,115 @@ class RowEraser:
     erasures: Erasures
     spec: Spec
     """The dataset's, also for a lookup's drops."""
+    follows: bool = False
+    """Whether it reads every followed key, as `erase` must. A run needs only those that a later row may claim."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowEraser, (self.erasures, self.spec.without_secrets(), self.follows)
 
     def columns_of(self, table: TableSpec, name: str) -> list[PersonColumn]:
         """A lookup that reads the rows of another table knows people by that one's columns too."""
         if not table.lookup:
-            return person_columns(self.spec, self.erasures, None)
+            return self._own_columns(None)
         others = {None: self.spec.source} | {key: one.source for key, one in self.spec.lookups.items()}
         alike = [key for key, other in others.items() if key != table.lookup and _reads_too(other, table.source, name)]
-        theirs = (borrowed(person) for key in alike for person in person_columns(self.spec, self.erasures, key))
-        return [*person_columns(self.spec, self.erasures, table.lookup), *theirs]
+        theirs = (borrowed(person) for key in alike for person in self._own_columns(key) if person.erases)
+        return [*self._own_columns(table.lookup), *theirs]
 
-    def find(self, source: Source, name: str, file: Path) -> FoundRows:
-        """Raises DataError if the copy cannot be read."""
-        found = FoundRows()
-        if not (people := self.columns_of(source.spec, name)):
-            return found
-        search = RowSearch(self.erasures, source, name, people)
-        for cells in search.source.read_copy(name, file):
-            search.look_at(cells, found)
-        found.numbers.sort()
-        found.lacking = search.lacking if found.total else set()
-        return found
+    def search(self, source: Source, name: str) -> RowSearch:
+        return RowSearch(self.erasures, source, name, self.columns_of(source.spec, name))
 
-    def copy_without(
-        self, source: Source, name: str, file: Path, earlier: Erased | None, target: Path
-    ) -> tuple[Erased | None, list[str]]:
-        """Writes `target`, unless the file can stay as it is. `earlier` is what the file lacks already.
+    def cell_search(self, source: Source, name: str, scope: SearchScope, *, spares: bool = False) -> CellSearch:
+        """It `spares` another spelling of a value in an erased column: blanked, it would not tell whose row it is."""
+        people = (person for person in self.columns_of(source.spec, name) if spares and not person.followed)
+        spared = [own for person in people for key, one in person.columns.items() for own in source_names(key, one)]
+        return CellSearch(scope, in_source=True, spared=spared)
 
-        Returns what `target` lacks, if it was written, and the erased columns by which the file could not be searched.
-        """
-        found = self.find(source, name, file)
-        if not found.numbers and not source.has_unread_tables(file):
-            return None, sorted(found.lacking)
-        numbers, gaps = np.array(found.numbers, np.int64), earlier.gaps if earlier else []
-        if not source.write_without(name, file, numbers, target):
-            gaps = sorted([*gaps, *_original_numbers(numbers, gaps).tolist()])
-        if found.numbers:
-            left = self.find(source, name, target)
-            if left.numbers or left.total != found.total - len(numbers):
-                raise DataError("its other rows would change if the erased ones were taken out. Deliver it without.")
-        rows = found.partitions + Counter(earlier.rows if earlier else {})
-        return Erased(copy_sha256=file_sha256(target), rows=rows, gaps=gaps), sorted(found.lacking)
+    @cached_property
+    def scope(self) -> SearchScope:
+        return SearchScope.of(self.spec, self.erasures, self.erasures.requests)
 
-    def is_named_after(self, name: str) -> bool:
-        return bool(self.erasures.among(words_in_name(name), self.erasures.hashes))
+    @cached_property
+    def blanked(self) -> SearchScope | None:
+        """That of the values which are to be blanked in other people's rows."""
+        requests = [request for request in self.erasures.requests if request.blank]
+        return SearchScope.of(self.spec, self.erasures, requests) if requests else None
 
-    def holds_only_erased_rows(self, source: Source, name: str, copy: Path) -> bool:
-        """Whether nothing is left of a drop that is named after an erased value. The ledger must not have that name."""
-        return self.is_named_after(name) and not self.find(source, name, copy).total
+    def without_rows(self, source: Source, name: str, copy: Path, rows: list[int], scratch: Path) -> tuple[Path, bool]:
+        """A copy that holds only the other rows, which may be the same file, and whether they keep their numbers."""
+        if not rows and not source.holds_more_than_rows(copy):
+            return copy, True
+        keeps_numbers = source.write_without(name, copy, np.array(sorted(rows), np.int64), scratch / "without")
+        return scratch / "without", keeps_numbers
+
+    def rewritten(
+        self, source: Source, name: str, copy: Path, found: FoundRows, earlier: Erased | None, scratch: Path
+    ) -> "NewCopy | None":
+        """None if the copy can stay as it is. `earlier` is what it lacks already."""
+        file, keeps_numbers = self.without_rows(source, name, copy, found.numbers, scratch)
+        is_blanked = False
+        if self.blanked:
+            source.edit_cells(
+                name, file, search := self.cell_search(source, name, self.blanked, spares=True), scratch / "blanked"
+            )
+            file, is_blanked = (scratch / "blanked", True) if search.cells else (file, False)
+        if found.lacking and not self.follows:
+            self._check_unnamed(source, name, file, found.lacking)
+        if file == copy:
+            return None
+        gaps = earlier.gaps if earlier else []
+        erased = Erased(
+            copy_sha256=file_sha256(file),
+            rows=Counter(found.partitions) + Counter(earlier.rows if earlier else {}),
+            gaps=gaps
+            if keeps_numbers
+            else sorted([*gaps, *_original_numbers(np.array(found.numbers, np.int64), gaps).tolist()]),
+            judged=sorted({*(earlier.judged if earlier else ()), *_first_names(source.spec.read_columns)}),
+        )
+        return NewCopy(file, erased, is_blanked)
+
+    def _own_columns(self, lookup: str | None) -> list[PersonColumn]:
+        followed = followed_columns(self.spec, self.erasures.followed, lookup)
+        needed = (one for one in followed if self.follows or (one.hashes and (one.erases or one.is_claimable)))
+        return [*person_columns(self.spec, self.erasures, lookup), *needed]
+
+    def _check_unnamed(self, source: Source, name: str, file: Path, lacking: Collection[str]) -> None:
+        """A file without an erased column may have it under another name."""
+        source.edit_cells(name, file, search := self.cell_search(source, name, self.scope), Path(os.devnull))
+        if columns := [repr(column) for column in search.cells if column]:
+            raise DataError(
+                f"it has no value of {listed(sorted(lacking))}, but an erased value stands in its column "
+                f"{listed(columns)}. If that is the same column, add it to `from`. Or deliver the file without it."
+            )
+
+
+class NewCopy(NamedTuple):
+    file: Path
+    erased: Erased
+    is_blanked: bool
+    """Whether cells of the rows that stay have changed."""
+
+
+def read_rest(source: Source, name: str, copy: Path, erased: Erased | None) -> Iterator[pa.Table]:
+    """A copy's cells. An erased row may have been the only evidence for a column, so only new columns are judged."""
+    try:
+        yield from source.read_copy(name, copy)
+    except WholeFileError:
+        if not (erased and erased.judged and erased.total):
+            raise
+        columns = source.spec.read_columns
+        known = {name: one for name, one in columns.items() if source_names(name, one)[0] in erased.judged}
+        if len(known) < len(columns):
+            lenient = {
+                name: Column(type="string", optional=True).model_copy(update={"from_": one.from_})
+                for name, one in known.items()
+            }
+            table = source.spec.model_copy(update={"columns": source.spec.columns | lenient})
+            deque(open_source(table).read_copy(name, copy), 0)
+
+
+def _first_names(columns: Mapping[str, Column]) -> list[str]:
+    return [source_names(name, column)[0] for name, column in columns.items()]
 
 
 def placed_anew(erased: Erased, table: TableSpec) -> Erased:
@@ -221,12 +170,14 @@ def _original_numbers(numbers: NDArray[np.int64], gaps: list[int]) -> NDArray[np
 
 
 def _reads_too(other: SourceSection, own: SourceSection, name: str) -> bool:
+    """Two tables with one path share the files that they read under an earlier one too."""
     if other.kind != own.kind:
         return False
-    if isinstance(other, FileSource):
+    if isinstance(other, FileSource) and isinstance(own, FileSource):
         same_sheet = other.kind != "excel" or (
             bool(other.settings("sheet")) and own.settings("sheet") == other.settings("sheet")
         )
-        return same_sheet and any(covers(place.path, name) for place in other.places())
+        paths = [{normalize_path(place.path) for place in source.places()} for source in (other, own)]
+        return same_sheet and (paths[0] == paths[1] or any(covers(path, name) for path in paths[0]))
     place = ("table", "query", "path", "name")
     return other.settings(*place) == own.settings(*place)

@@ -1,7 +1,7 @@
 """Frees the files that no kept release, and no later run, needs."""
 
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from shardline.catalog import PartitionState
@@ -92,13 +92,29 @@ class GcResult(Result):
     removed: list[int]
     files: int
     bytes: int
+    remains: list[str] = field(default_factory=list)
+    """Why an erasure whose grace period has passed is not complete."""
+
+    @property
+    def problems(self) -> list[str]:
+        return self.remains
 
 
-def collect_garbage(dataset: Dataset, *, keep: int | None, grace_days: float | None, dry_run: bool) -> GcResult:
-    """A limit that is not given comes from the `retention` of the newest release's spec."""
-    retention = Retention(**dataset.catalog.history.spec_of(dataset.newest()).get("retention") or {})
-    grace = timedelta(retention.grace_days if grace_days is None else grace_days)
-    kept = _kept(dataset, retention.releases if keep is None else keep, grace)
+def grace_of(dataset: Dataset, days: float | None) -> timedelta:
+    return timedelta(_retention(dataset).grace_days if days is None else days)
+
+
+def _retention(dataset: Dataset) -> Retention:
+    """The limits of the newest release's spec, for those that are not given."""
+    return Retention(**dataset.catalog.history.spec_of(dataset.newest()).get("retention") or {})
+
+
+def collect_garbage(
+    dataset: Dataset, *, keep: int | None, grace: timedelta, without: Collection[int], dry_run: bool
+) -> GcResult:
+    """The releases in `without` go in any case."""
+    kept = protected_releases(dataset, _retention(dataset).releases if keep is None else keep, grace)
+    kept = {version: reason for version, reason in kept.items() if version not in without}
     removed = [version for version in dataset.versions() if version not in kept]
     unneeded = sweep(dataset, kept, dry_run=dry_run)
     return GcResult(
@@ -196,7 +212,7 @@ def _unneeded(store: Store, needed: set[str]) -> list[StoredFile]:
     return files
 
 
-def _kept(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
+def protected_releases(dataset: Dataset, count: int, grace: timedelta) -> dict[int, str]:
     """The releases to keep, and why."""
     versions, now = dataset.versions(), datetime.now(UTC)
     created = {

@@ -6,12 +6,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.formats import paths
+from shardline.images.metadata import without_metadata
 from shardline.images.packs import most_pixels, with_files, with_locators
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
 from shardline.wording import Control, Message
 
 _PIXELS_AT_ONCE = 2**24
+
+
+def without_image_metadata(files: pa.Array) -> pa.Array:
+    """Packs of version 0.1 hold the files as they came."""
+    return pa.array([file and without_metadata(file) for file in files.to_pylist()], pa.binary())
 
 
 class StagedRows:

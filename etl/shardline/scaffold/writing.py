@@ -143,7 +143,8 @@ def _expectations(draft: ColumnDraft) -> list[SpecKeys]:
     if len(draft.values) - draft.values.null_count >= _ENOUGH_ROWS:
         if draft.keys.get("transform") in SCALED:
             found["be_between"] = _bounds(*pc.min_max(draft.values).as_py().values())
-        elif draft.type == "string" and draft.distinct <= _FEW_TOKENS:
+        # Any other column's values may be names or numbers of people, and a suite goes into version control.
+        elif draft.role == "label" and draft.type == "string" and draft.distinct <= _FEW_TOKENS:
             found["be_in_set"] = {"value_set": sorted(draft.values.drop_null().unique().to_pylist())}
     return [
         {"type": f"expect_column_values_to_{name}", "kwargs": {"column": draft.name} | kwargs, "severity": "warning"}

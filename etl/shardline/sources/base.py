@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
+    from shardline.columns.cell_edits import CellEditor
+
     RowNumbers = np.typing.NDArray[np.int64]
 
 
@@ -104,7 +106,12 @@ class Source(ABC):
     def _settings_under(self, options: CellOptions) -> str:
         version = STEP_VERSIONS[PARSE]
         rules = [*([version] if version > 1 else []), *(["markers by value"] if options.has_numeric_markers else [])]
-        return digest(self.origin, options.settings_of(PARSE), self._parsing, *rules)
+        return digest(self.origin, options.settings_of(PARSE), self._parsing, *rules, *self._own_rules)
+
+    @property
+    def _own_rules(self) -> list[str]:
+        """The corrections to its parsing, if they can concern the spec. One more has the stored drops parsed again."""
+        return []
 
     @cached_property
     def _parsing(self) -> dict[str, Any]:
@@ -153,7 +160,7 @@ class Source(ABC):
         return {}
 
     def read_copy(self, name: str, file: Path) -> Iterator["pa.Table"]:
-        """As `read`, for whatever `write_without` may have left of a copy. This and the next two are private."""
+        """As `read`, for whatever `write_without` may have left of a copy. This and the next four are private."""
         from shardline.columns import kept_cells
 
         if kept_cells.holds_cells(file):
@@ -171,13 +178,24 @@ class Source(ABC):
         write_cells(map(without_dictionaries, self.read_copy(name, file)), self.spec.read_columns, rows, target)
         return True
 
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        """Writes a copy as the editor leaves it, which is shown all that it holds, declared or not.
+
+        A plug-in's must have been through `write_without`.
+        """
+        from shardline.columns.kept_cells import edit_kept_cells
+
+        edit_kept_cells(file, editor, target)
+
     def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
-        """The rows of `read` with every column that the copy has, where its format can tell. This is private."""
+        """The rows of `read` with every column that the copy has, where its format can tell."""
         return iter(())
 
-    def has_unread_tables(self, file: Path) -> bool:
-        """Whether a copy may hold rows that `read` does not give, and that `write_without` would leave out."""
-        return False
+    def holds_more_than_rows(self, file: Path) -> bool:
+        """Whether a copy may hold more than `edit_cells` shows of its rows. `write_without` leaves that out."""
+        from shardline.columns.kept_cells import holds_cells
+
+        return type(self).edit_cells is Source.edit_cells and not holds_cells(file)
 
     def image_folders(self, name: str) -> list[str]:
         """Where a drop's relative image paths start, in the order to try. Each is relative to the spec."""

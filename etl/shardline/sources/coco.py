@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, TypeAdapter, ValidationError
 
+from shardline.columns.cell_edits import edited_json
 from shardline.columns.schema import REASON, VALUE
 from shardline.errors import DataError
 from shardline.sources.base import declared_cells
@@ -17,6 +18,7 @@ from shardline.spec import Column
 from shardline.spec.images import STATED_SIZE, CocoSource
 
 if TYPE_CHECKING:
+    from shardline.columns.cell_edits import CellEditor
     from shardline.sources.base import RowNumbers
 
 _TEXTS = pa.list_(pa.string())
@@ -73,6 +75,9 @@ class CocoFiles(Files):
         document["annotations"] = [one for one in document.get("annotations", []) if str(one["image_id"]) not in ids]
         target.write_text(json.dumps(document))
         return False
+
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        target.write_bytes(edited_json(json.dumps(json.loads(file.read_bytes())).encode(), editor))
 
     def image_folders(self, name: str) -> list[str]:
         return [cast(CocoSource, self.options(name)).images or posixpath.dirname(name)]

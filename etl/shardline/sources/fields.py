@@ -13,6 +13,7 @@ from shardline.columns.schema import ROW, with_column
 from shardline.errors import DataError
 from shardline.sources.header import field_names, find_columns, match_columns, missing_column
 from shardline.sources.json_cells import JsonCells, JsonObjects, rejected
+from shardline.sources.verdicts import judging_whole_file
 from shardline.spec import Column
 from shardline.spec.column import source_names
 from shardline.spec.source import CellOptions
@@ -85,8 +86,9 @@ def numbered_cells(
         cells = {name: table[position] for name, position in positions.items()}
         yield fields.read(pa.table(cells | {ROW: np.arange(row, row + len(table))}))
         row += len(table)
-    for _, fields in readers.values():
-        fields.finish()
+    with judging_whole_file():
+        for _, fields in readers.values():
+            fields.finish()
 
 
 def check_schema(schema: pa.Schema, columns: Mapping[str, Column]) -> None:

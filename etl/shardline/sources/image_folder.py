@@ -22,6 +22,7 @@ from shardline.wording import counted, listed
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.columns.cell_edits import CellEditor
     from shardline.sources.base import RowNumbers
 
 # HEIC cannot be decoded, but a phone's photos must not be passed over like a README.
@@ -102,6 +103,11 @@ class ImageFolder(Source):
         gone = {read[number - 1] for number in rows.tolist()}
         target.write_text(json.dumps([image for image in images if image not in gone] if len(gone) < len(read) else []))
         return False
+
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        from shardline.columns.cell_edits import edited_json
+
+        target.write_bytes(edited_json(file.read_bytes(), editor))
 
     def settings(self, name: str) -> str:
         return digest(super().settings(name), self.spec.split is None)

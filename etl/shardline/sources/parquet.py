@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from shardline.errors import UsageError
+from shardline.formats.values import TEXTS
 from shardline.sources.base import MOST_PIECES, Divisible, Piece, Request, Source
 from shardline.sources.files import Files
 from shardline.sources.header import field_names, loose_name, match_columns
@@ -16,6 +17,7 @@ from shardline.spec.source import CellOptions, FileSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.columns.cell_edits import CellEditor
     from shardline.sources.base import RowNumbers
     from shardline.sources.sample import OpenedFile, Sample
 
@@ -62,6 +64,21 @@ class ParquetCopies(Source, Divisible):
 
         write_parquet_without(file, rows, target)
         return False
+
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        from shardline.sources.parquet_batches import edit_parquet
+
+        edit_parquet(file, editor, target)
+
+    def holds_more_than_rows(self, file: Path) -> bool:
+        from shardline.sources.parquet_batches import has_unused_entries
+
+        return has_unused_entries(file)
+
+    @property
+    def _own_rules(self) -> list[str]:
+        has_text = any(column.element in TEXTS or column.map for column in self.spec.read_columns.values())
+        return ["whole floats in full"] if has_text else []
 
 
 class ParquetFiles(Files, ParquetCopies):

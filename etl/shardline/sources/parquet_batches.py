@@ -1,5 +1,7 @@
 """Reads and copies a Parquet file in batches of bounded size, however well its values compress."""
 
+import os
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -13,6 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import is_list
+from shardline.columns.cell_edits import CellEditor, edited_table
 from shardline.columns.spill import BATCH_ROWS, coalesced
 from shardline.errors import DataError
 from shardline.groups import in_groups
@@ -145,13 +148,43 @@ _READ_ROWS = 8192
 
 def write_parquet_without(file: Path, rows: NDArray[np.int64], target: Path) -> None:
     with refusing_parquet(), open_parquet(file) as parquet:
-        # A dictionary would keep the values of the rows that are gone.
-        plain, int96 = without_dictionaries(parquet.schema_arrow.empty_table()).schema, int96_columns(parquet)
-        schema = pa.schema([_zoned(field, field.name, int96) for field in plain], plain.metadata)
-        with pq.ParquetWriter(target, schema, compression="zstd") as writer:
-            group_rows = min(parquet.metadata.num_rows // max(parquet.num_row_groups, 1) + 1, BATCH_ROWS)
-            for table in coalesced(_other_rows(parquet, rows), group_rows):
-                writer.write_table(table.cast(schema) if int96 else table, group_rows)
+        _write(_other_rows(parquet, rows), parquet, parquet.schema_arrow.metadata, target)
+
+
+def edit_parquet(file: Path, editor: CellEditor, target: Path) -> None:
+    with refusing_parquet(), open_parquet(file) as parquet:
+        metadata = {key: editor.edited(None, value) for key, value in (parquet.schema_arrow.metadata or {}).items()}
+        tables = (edited_table(table, editor) for table in _other_rows(parquet, np.zeros(0, np.int64)))
+        if target == Path(os.devnull):
+            deque(tables, 0)
+        else:
+            _write(tables, parquet, metadata, target)
+
+
+def has_unused_entries(file: Path) -> bool:
+    """Whether a dictionary has a value that no row has, as after pandas has written some rows of a categorical."""
+
+    def is_in(values: pa.Array) -> bool:
+        if pa.types.is_dictionary(values.type):
+            return len(values.dictionary) > pc.count_distinct(values.indices).as_py()
+        return _decoded_type(values.type) != values.type  # nested, and rare enough to be written anew
+
+    with refusing_parquet(), open_parquet(file) as parquet:
+        names = [field.name for field in parquet.schema_arrow if _decoded_type(field.type) != field.type]
+        groups = (
+            parquet.read_row_group(at, names, use_threads=False) for at in range(parquet.num_row_groups if names else 0)
+        )
+        return any(is_in(chunk) for table in groups for column in table.columns for chunk in column.chunks)
+
+
+def _write(tables: Iterator[pa.Table], like: pq.ParquetFile, metadata: dict[bytes, bytes] | None, target: Path) -> None:
+    # A dictionary would keep the values of the rows that are gone.
+    plain, int96 = without_dictionaries(like.schema_arrow.empty_table()).schema, int96_columns(like)
+    schema = pa.schema([_zoned(field, field.name, int96).with_nullable(True) for field in plain], metadata)
+    with pq.ParquetWriter(target, schema, compression="zstd") as writer:
+        group_rows = min(like.metadata.num_rows // max(like.num_row_groups, 1) + 1, BATCH_ROWS)
+        for table in coalesced(tables, group_rows):
+            writer.write_table(table.cast(schema), group_rows)
 
 
 def _other_rows(parquet: pq.ParquetFile, rows: NDArray[np.int64]) -> Iterator[pa.Table]:
@@ -159,6 +192,7 @@ def _other_rows(parquet: pq.ParquetFile, rows: NDArray[np.int64]) -> Iterator[pa
     first = 1
     for batch in parquet.iter_batches(_READ_ROWS, use_threads=False):
         table = without_dictionaries(pa.Table.from_batches([batch]))
+        table = pa.table(table.columns, schema=pa.schema(field.with_nullable(True) for field in table.schema))
         gone = rows[(rows >= first) & (rows < first + len(table))] - first
         yield from (table[last + 1 : stop] for last, stop in pairwise([-1, *gone.tolist(), len(table)]))
         first += len(table)

@@ -43,6 +43,15 @@ def plain_text_start(file: Path, encoding: str | None, suffixes: tuple[str, ...]
         return {"utf-8": 0, "utf-8-sig": len(codecs.BOM_UTF8)}.get(_encoding(stream.peek(4)[:4], encoding))
 
 
+def has_other_members(file: Path) -> bool:
+    """Whether it is a zip archive with more in it than the one table."""
+    with file.open("rb") as stream:
+        if not stream.read(4).startswith(_ZIP_STARTS):
+            return False
+    with unpacking_faults(), zipfile.ZipFile(file) as archive:
+        return len(archive.namelist()) > 1
+
+
 @contextmanager
 def writing_text(target: Path, *, like: Path, suffixes: tuple[str, ...]) -> Iterator[Any]:
     """Opens a file for UTF-8, compressed if the other is. Its byte order mark overrules the spec's `encoding`."""

@@ -90,12 +90,15 @@ class Store(ABC):
     def put(self, path: str, file: Path) -> None:
         """Takes over a file from a `scratch` folder."""
 
-    def adopt(self, other: "Store", path: str) -> None:
-        """Gets a file of another dataset under the same root. It stays whatever becomes of that one's."""
-        self.write(path, other.read(path))
+    def adopt(self, other: "Store", path: str, target: str | None = None) -> None:
+        """Gets a file of a dataset under the same root, by default at the same path. It outlasts the original."""
+        self.write(target or path, other.read(path))
 
     @abstractmethod
     def delete(self, paths: Iterable[str]) -> None: ...
+
+    def protect(self) -> None:  # noqa: B027
+        """Closes to other users the private entries that an earlier version left open, where files have modes."""
 
     def prune(self) -> None:  # noqa: B027
         """Removes empty folders, where there are such things. Only safe while nothing else writes."""

@@ -128,9 +128,9 @@ class BucketStore(Store):
             files.put_file(str(file), self.url_of(path))
         file.unlink()
 
-    def adopt(self, other: Store, path: str) -> None:
+    def adopt(self, other: Store, path: str, target: str | None = None) -> None:
         with other._expecting(path), self._files() as files:
-            files.cp_file(other.url_of(path), self.url_of(path))
+            files.cp_file(other.url_of(path), self.url_of(target or path))
 
     def delete(self, paths: Iterable[str]) -> None:
         with self._files() as files:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shardline.formats import paths
+from shardline.permissions import make_private
 from shardline.store.base import Store, StoredFile
 from shardline.store.records import new_id
 
@@ -66,18 +67,22 @@ class LocalStore(Store):
         with self._placing(path, file) as target:
             os.replace(file, target)
 
-    def adopt(self, other: Store, path: str) -> None:
+    def adopt(self, other: Store, path: str, target: str | None = None) -> None:
         """A hard link will do, since no file of a store is ever changed in place."""
         with other.local(path) as file, self.scratch() as scratch:
             try:
                 os.link(file, scratch / "file")
             except OSError:  # another owner, or another disk
                 shutil.copyfile(file, scratch / "file")
-            self.put(path, scratch / "file")
+            self.put(target or path, scratch / "file")
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
             (self._folder / path).unlink(missing_ok=True)
+
+    def protect(self) -> None:
+        for name in filter(paths.is_private, self.names("")):
+            make_private(self._folder / name)
 
     def prune(self) -> None:
         for parent, folders, _ in os.walk(self._folder, topdown=False):
@@ -100,6 +105,8 @@ class LocalStore(Store):
 
     def _made(self, folder: str) -> Path:
         (self._folder / folder).mkdir(parents=True, exist_ok=True)
+        if paths.is_private(top := folder.partition("/")[0]):
+            make_private(self._folder / top)
         return self._folder / folder
 
     @contextmanager
@@ -115,6 +122,8 @@ class LocalStore(Store):
     def _placing(self, path: str, file: Path) -> Iterator[Path]:
         """Syncs the file before it gets its name and the folder after, so a power cut cannot tear it."""
         folder = self._made(os.path.dirname(path))
+        if paths.is_private(path):
+            make_private(file)
         _sync(file)
         yield self._folder / path
         _sync(folder)

@@ -167,6 +167,7 @@ class Erased(Record):
     copy_sha256: str
     rows: dict[str, int]  # by partition, and under "" those of none
     gaps: list[int] = []  # their numbers, where the copy's format has no empty rows to keep their places
+    judged: list[str] = []  # the source's names of the columns that the whole file was found to have
 
     @property
     def total(self) -> int:

@@ -48,8 +48,7 @@ class ParseContext:
     """The driver's source, which stays there. A plug-in's may hold what its `offers` found."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        eraser = self.eraser and RowEraser(self.eraser.erasures, self.eraser.spec.without_secrets())
-        return ParseContext, (self.table.without_secrets(), self.forgotten, eraser)
+        return ParseContext, (self.table.without_secrets(), self.forgotten, self.eraser)
 
     @cached_property
     def source(self) -> Source:

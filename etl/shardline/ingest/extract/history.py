@@ -18,7 +18,7 @@ from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.digest import digest, file_sha256
 from shardline.formats.names import Change, history_name
-from shardline.ingest.eraser import renumbered
+from shardline.ingest.eraser import read_rest, renumbered
 from shardline.ingest.extract.fragments import CellParser
 from shardline.lookups.database import LookupDatabase
 from shardline.lookups.rows import LookupRows
@@ -117,7 +117,7 @@ def _changes(old: LookupRows, new: LookupRows, lacking: set[str]) -> dict[Change
 
 def _cells(context: RunContext, source: Source, drop: Drop) -> Iterator[pa.Table]:
     with context.store.local(drop.copy_path) as copy:
-        yield from renumbered(source.read_copy(drop.name, copy), drop.erased)
+        yield from renumbered(read_rest(source, drop.name, copy, drop.erased), drop.erased)
 
 
 def _stored(

@@ -11,6 +11,7 @@ from shardline.catalog.database import PendingWrites
 from shardline.dataset.ledger import give_same_cells, known_drops, new_entry, record_entries, restamp, stored_content
 from shardline.dataset.revocations import Cause, tombstone
 from shardline.dataset.runs import RunContext
+from shardline.erasures.names import is_named_after
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.names import file_of, version_name
@@ -74,6 +75,8 @@ class LedgerWriter:
             raise DataError(
                 f"it has the content of {forgotten.name}, which was forgotten. Deliver other rows, or `forget` it too."
             )
+        if self._context.erasures.requests and not old and is_named_after(delivery.name, self._context.erasures):
+            return True  # the ledger must not have that name
         seen = {"stamp": delivery.stamp, "read_at": delivery.read_at}
         if old and old.state == "forgotten" and old.identity == forgotten.identity:
             self._restamp(old, **seen)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from shardline.columns.expressions import Expressions
@@ -19,13 +18,15 @@ from shardline.gate.drops import too_few_rows, too_many_unusable
 from shardline.ingest.eraser import RowEraser
 from shardline.ingest.extract.fragments import ParseContext, check_span
 from shardline.ingest.extract.stats import ExtractStats
-from shardline.ingest.extract.tasks import CopyFile, CutCopy, CutPiece, DropReading, DropTask
+from shardline.ingest.extract.tasks import CopyFile, CutCopy, CutPiece, DropReading, DropTask, PieceReading
 from shardline.ingest.quality import open_validator
 from shardline.ingest.quality.quarantine import join_quarantines
+from shardline.ingest.row_search import FoundRows
 from shardline.sources.base import Offer
 from shardline.sources.kinds import is_built_in
 from shardline.sources.listing import FileStatus
 from shardline.spec import ALL
+from shardline.store.base import Store
 from shardline.store.records import Drop, Finding, Fragment, new_id
 from shardline.wording import counted
 
@@ -37,8 +38,9 @@ class DropReader:
 
     def __init__(self, context: RunContext, known: Mapping[str, Drop]) -> None:
         self._context, self._known = context, known
+        self._erased = digest([request.model_dump_json() for request in context.erasures.requests])
         erasures = context.erasures.model_copy(update={"pending": PendingPurge()})  # which workers need not get
-        self.eraser = RowEraser(erasures, context.spec) if erasures.requests else None
+        self.eraser = RowEraser(erasures, context.spec, context.run.command == "erase") if erasures.requests else None
         if not context.lookup:
             Expressions(context.spec)  # refuses a bad one before anything is stored
 
@@ -47,31 +49,28 @@ class DropReader:
         base = self._context.spec.file.parent.absolute()
         active = {name: drop.sha256 for name, drop in self._known.items() if drop.state == "active"}
         tasks = [
-            CopyFile(base=base, stamp=status.stamp, known=active.get(name), **self._keys(name, status.bytes))
+            CopyFile(
+                base=base,
+                stamp=status.stamp,
+                known=active.get(name),
+                is_new=name not in active,
+                **self._keys(name, status.bytes),
+            )
             for name, status in files.items()
         ]
         return self._read(tasks, forgotten)
 
-    def keep(self, offer: Offer, sha256: str, scratch: Path) -> CutCopy | None:
-        """Stores an offer's file, without any erased row. Returns the task that cuts it, unless nothing is left."""
-        source, file, target = self._context.source, offer.file, scratch / new_id()
-        # A warehouse's window has one name, so its content matters only once it is forgotten.
+    def keep(self, offer: Offer, sha256: str) -> CutCopy:
+        """Stores an offer's file, and returns the task that cuts it. One that may hold erased rows is set aside."""
+        unsearched = paths.temporary(new_id()) if self.eraser else None
         task = CutCopy(
             sha256=sha256,
-            hashes_content=not offer.query,
-            searched=True,
-            **self._keys(offer.name, file.stat().st_size),
+            hashes_content=not offer.query,  # a window has one name, so its content matters only once it is forgotten
+            unsearched=unsearched,
+            is_new=not offer.query and (offer.name not in self._known or self._known[offer.name].state != "active"),
+            **self._keys(offer.name, offer.file.stat().st_size),
         )
-        if self.eraser:
-            erased, lacking = self.eraser.copy_without(source, offer.name, file, None, target)
-            task = replace(task, lacking=tuple(lacking))
-            if erased:
-                is_new = offer.name not in self._known or self._known[offer.name].state != "active"
-                if is_new and not offer.query and self.eraser.holds_only_erased_rows(source, offer.name, target):
-                    return None
-                task = replace(task, erased=erased, content=source.content_hash(file) or sha256, hashes_content=False)
-                file, sha256 = target, erased.copy_sha256
-        self._context.store.put(paths.copy(sha256), file)
+        self._context.store.put(unsearched or paths.copy(sha256), offer.file)
         return task
 
     def recut_task(self, drop: Drop) -> CutCopy:
@@ -135,18 +134,19 @@ class DropReader:
 
     def _keys(self, name: str, size: int) -> dict[str, Any]:
         context, known = self._context, self._known.get(name)
-        state = digest(
-            context.origin, context.source.settings(name), known and known.id, len(context.erasures.requests)
-        )
+        state = digest(context.origin, context.source.settings(name), known and known.id, self._erased)
         divides = context.workers.width != 1 and is_built_in(context.source)
         return {"name": name, "bytes": size, "piece_bytes": PIECE_BYTES if divides else None, "state": state}
 
     def _read(self, tasks: Sequence[DropTask], forgotten: frozenset[str]) -> Iterator[DropReading]:
         context = self._context
         tools = ParseContext(context.table_spec, forgotten, self.eraser, context.source)
+        readings = _on_workers(context, tools, tasks)
         if not is_built_in(context.source):  # workers need not have the plug-in
-            return (task.run(context.store, tools) for task in tasks)
-        return _on_workers(context, tools, tasks)
+            readings = (task.run(context.store, tools) for task in tasks)
+        for task, reading in zip(tasks, readings, strict=True):
+            context.store.delete([task.unsearched] if isinstance(task, CutCopy) and task.unsearched else [])
+            yield reading
 
 
 def _on_workers(run: RunContext, tools: ParseContext, tasks: Sequence[DropTask]) -> Iterator[DropReading]:
@@ -159,39 +159,38 @@ def _on_workers(run: RunContext, tools: ParseContext, tasks: Sequence[DropTask])
         else:
             yield reading
     pieces = [
-        CutPiece(task.name, one.copy_path, one.erased, one.file_id, index, piece, one.bytes // len(one.pieces))
+        CutPiece(task.name, one.files()[0], one.erased, one.file_id, index, piece, one.bytes // len(one.pieces))
         for task, one in waiting
         for index, piece in enumerate(one.pieces)
     ]
     of_pieces = iter(list(workers.perform(pieces, tools)))
-    for task, reading in waiting:
-        if reading.pieces:
-            yield _joined(
-                run, tools, task, reading, ExtractStats.of_pieces(list(islice(of_pieces, len(reading.pieces))))
-            )
-        else:
-            yield reading
+    joined = [_joined(run.store, task, one, list(islice(of_pieces, len(one.pieces)))) for task, one in waiting]
+    finished = iter(list(workers.perform([one for one in joined if isinstance(one, CutCopy)], tools)))
+    run.store.delete(one.unsearched for _, one in waiting if one.unsearched)
+    yield from (next(finished) if isinstance(one, CutCopy) else one for one in joined)
 
 
-def _joined(
-    run: RunContext, tools: ParseContext, task: DropTask, reading: DropReading, stats: ExtractStats
-) -> DropReading:
-    store, reading = run.store, reading.model_copy(update={"pieces": []})
+def _joined(store: Store, task: DropTask, reading: DropReading, pieces: list[PieceReading]) -> DropReading | CutCopy:
+    """The drop's reading, or the task that finishes it: by reading it whole, or by storing it without erased rows."""
+    if not pieces:
+        return reading
+    stats = ExtractStats.of_pieces([piece.stats for piece in pieces])
+    whole = CutCopy(
+        name=task.name,
+        bytes=task.bytes,
+        state=task.state,
+        is_new=task.is_new,
+        sha256=reading.sha256,
+        content=reading.content,
+        erased=reading.erased,
+        unsearched=reading.unsearched,
+        piece_bytes=None,
+    )
     if stats.refused:
         store.delete(stats.files())
-        undivided = CutCopy(
-            name=task.name,
-            bytes=task.bytes,
-            state=task.state,
-            sha256=reading.sha256,
-            content=reading.content,
-            erased=reading.erased,
-            searched=True,
-            lacking=tuple(reading.lacking),
-            piece_bytes=None,
-        )
-        [whole] = run.workers.perform([undivided], tools)
         return whole
     join_quarantines(store, stats.quarantine_files, paths.quarantine(reading.file_id))
     store.delete(stats.quarantine_files)
-    return reading.model_copy(update={"stats": stats})
+    found = FoundRows.of_pieces([piece.found for piece in pieces if piece.found]) if reading.unsearched else None
+    reading = reading.model_copy(update={"pieces": [], "unsearched": None, "stats": stats, "found": found})
+    return replace(whole, cut=reading) if found else reading

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardline.dataset.ledger import known_drops, new_entry, record_entries, without_overwritten
 from shardline.dataset.runs import RunContext
-from shardline.erasures.records import lacking_note
+from shardline.erasures.records import lacking_fault
 from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import file_sha256
@@ -33,7 +33,7 @@ from shardline.sources.files import Files
 from shardline.sources.kinds import is_built_in
 from shardline.sources.listing import FileStatus, covers
 from shardline.spec.base import SpecKeys
-from shardline.spec.source import FileSource
+from shardline.spec.source import FileSource, SqlSource
 from shardline.spec.windows import Window
 from shardline.store.records import Drop, new_id, timestamp
 from shardline.telemetry.progress import Advance
@@ -89,6 +89,9 @@ class TableSync:
         self.refused: dict[str, str] = {}
         self.refused_times: dict[str, Reach] = {}
         """Those of a lookup's refused drops that could be read."""
+        self.claimed: set[str] = set()
+        """The hashes of erased people's keys into lookups that other people's rows have now."""
+        self._is_queried = isinstance(context.table_spec.source, SqlSource)
         self._context, self._allow_shrink, origin = context, wanted.allow_shrink, context.origin
         entries = [drop for drop in context.catalog.ledger() if drop.lookup == context.lookup and not drop.is_history]
         known = {drop.name: drop for drop in entries if drop.origin == origin}
@@ -136,7 +139,9 @@ class TableSync:
             self._admit_lookup_drops()
         if self._only_erased:
             self.notes.append(f"Passed over {counted(self._only_erased, 'file')} named after an erased value.")
-        self.notes += [lacking_note(column, names, context.lookup) for column, names in self._lacking.items()]
+        self.notes += [
+            f"Warning: {lacking_fault(name, drops, context.lookup or '')}" for name, drops in self._lacking.items()
+        ]
         if context.table_spec.images:
             self._index_images()
 
@@ -228,10 +233,8 @@ class TableSync:
             delivery = Delivery(name, ready[name].stamp, read_at)
             with self._refusing(name):
                 is_new = not self._ledger.recognises(delivery, reading.sha256, partial(getattr, reading, "content"))
-                if is_new and (reading.stats or reading.refusal):
+                if is_new and (reading.stats or reading.refusal or reading.erased):
                     self._accept(delivery, reading)
-                elif is_new and reading.erased:
-                    self._only_erased += 1
                 elif is_new:  # it has a forgotten file's content, but its folders give other values
                     unread[name] = ready[name]
             advance(1)
@@ -265,9 +268,7 @@ class TableSync:
         delivery = Delivery(offer.name, offer.stamp, offer.read_at, offer.partition, offer.query)
         if self._ledger.recognises(delivery, sha256, partial(context.source.content_hash, offer.file)):
             return []
-        task = self._reader.keep(offer, sha256, self._request.scratch)
-        self._only_erased += task is None
-        return [(delivery, task)] if task else []
+        return [(delivery, self._reader.keep(offer, sha256))]
 
     def _cut_copies(self, stored: list[tuple[Delivery, "CutCopy"]]) -> None:
         readings = self._reader.copies([task for _, task in stored]) if stored else ()
@@ -381,12 +382,17 @@ class TableSync:
         """Raises DataError if the drop is refused."""
         stats = self._reader.admitted(name, partition, reading)
         self.notes += [f"{name}: {note}" for note in stats.notes]
-        for column in reading.lacking:
-            self._lacking.setdefault(column, []).append(name)
+        if reading.found:
+            self.claimed |= reading.found.claimed
+            for column in reading.found.lacking if self._context.lookup and self._is_queried else ():
+                self._lacking.setdefault(column, []).append(name)
         return self._reader.fields(name, reading, stats)
 
     def _accept(self, delivery: Delivery, reading: "DropReading") -> None:
         context = self._context
+        if not (reading.stats or reading.refusal):
+            self._only_erased += 1
+            return
         drop = Drop(
             origin=context.origin,
             lookup=context.lookup,

@@ -131,9 +131,23 @@ def _unread(table: RunContext, sync: TableSync) -> dict[str, dict[str, Reach]]:
 def _all_syncs(context: RunContext, wanted: Wanted) -> Iterator[tuple[RunContext, TableSync]]:
     began = timestamp()
     for table, windows in _tables(context, wanted.windows):
-        yield from _syncs(table, replace(wanted, windows=windows))
+        for read, sync in _syncs(replace(table, erasures=context.erasures), replace(wanted, windows=windows)):
+            yield read, sync
+            context = _with_keys_claimed(context, sync.claimed)
         if not table.lookup and context.spec.wait and isinstance(context.spec.source, SqlSource):
             yield from _read_settled(context, began)
+
+
+def _with_keys_claimed(context: RunContext, hashes: set[str]) -> RunContext:
+    """A lookup's row that went with an erased person, such as their town's, is read again once another row needs it."""
+    if not hashes or (erasures := context.erasures.without_keys(hashes)) == context.erasures:
+        return context
+    drops = (
+        drop for drop in context.catalog.ledger() if drop.lookup and drop.state == "active" and not drop.is_history
+    )
+    lacking = (drop for drop in drops if drop.erased and drop.erased.total)
+    record_entries(context, [new_entry(context, one, stamp="", sha256=one.copy_sha256, run=one.run) for one in lacking])
+    return context.with_erasures(erasures)
 
 
 def _read_settled(context: RunContext, began: str) -> Iterator[tuple[RunContext, TableSync]]:

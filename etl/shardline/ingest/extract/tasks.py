@@ -1,21 +1,24 @@
 """The work items of an extract: copy a file, cut a copy, or cut one piece of a large copy."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from shardline.erasures.names import is_named_after
 from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
 from shardline.formats.digest import digest, file_sha256
-from shardline.ingest.eraser import placed_anew, renumbered
+from shardline.ingest.eraser import placed_anew, read_rest, renumbered
 from shardline.ingest.extract import fragments
 from shardline.ingest.extract.fragments import ParseContext
 from shardline.ingest.extract.inline_images import InlineImages
 from shardline.ingest.extract.stats import ExtractStats, cutting_seconds
 from shardline.ingest.extract.whole_rows import with_whole_hashes
+from shardline.ingest.row_search import FoundRows
 from shardline.sources.base import MOST_PIECES, Divisible, Piece
 from shardline.sources.listing import Listing
 from shardline.store import Store
@@ -42,14 +45,24 @@ class DropReading(Outcome):
     pieces: list[Piece] = []
     refusal: str | None = None
     erased: Erased | None = None
-    lacking: list[str] = []  # the erased columns by which it could not be searched
+    found: FoundRows | None = None  # what is left of the search for erased rows, once those are out
+    unsearched: str | None = None  # the temporary file that holds a copy while its pieces are searched
 
     @property
     def copy_path(self) -> str:
         return paths.copy(self.erased.copy_sha256 if self.erased else self.sha256)
 
     def files(self) -> list[str]:
-        return [self.copy_path, *(self.stats.files() if self.stats else [])] if self.stats or self.pieces else []
+        copy = self.unsearched or self.copy_path
+        return [copy, *(self.stats.files() if self.stats else [])] if self.stats or self.pieces else []
+
+
+class PieceReading(Outcome):
+    stats: ExtractStats
+    found: FoundRows | None = None
+
+    def files(self) -> list[str]:
+        return self.stats.files()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +75,8 @@ class DropTask(Task[DropReading]):
     """If given, a copy of several times this size is left to `CutPiece`."""
     state: str
     """A fingerprint of the drop's settings, of what the ledger has under its name, and of the erasures."""
+    is_new: bool = False
+    """Whether it is a file under whose name nothing counts yet."""
 
     @property
     def id(self) -> str:
@@ -71,30 +86,53 @@ class DropTask(Task[DropReading]):
     def seconds(self) -> float:
         return cutting_seconds(self.bytes)
 
-    def _cut(self, store: Store, context: ParseContext, copy: Path, reading: DropReading) -> DropReading:
-        """Raises DataError to refuse the drop."""
+    def _cut(
+        self, store: Store, context: ParseContext, copy: Path, reading: DropReading, keep: Callable[[str], None]
+    ) -> DropReading:
+        """Raises DataError to refuse the drop. `keep` stores the copy as it is, at a path."""
         source, file_id = context.source, new_id()
+        reading = reading.model_copy(update={"file_id": file_id})
         if self.piece_bytes and isinstance(source, Divisible) and not context.table.may_repeat_events:
             pieces = source.pieces(self.name, copy, max(self.piece_bytes, self.bytes // MOST_PIECES))
             if len(pieces) > 1:
-                return reading.model_copy(update={"file_id": file_id, "pieces": pieces})
+                keep((unsearched := paths.temporary(file_id) if context.eraser else None) or reading.copy_path)
+                return reading.model_copy(update={"pieces": pieces, "unsearched": unsearched})
         targets = _Targets(paths.fragments(file_id), paths.quarantine(file_id), paths.inline_images(file_id))
-        cells = renumbered(source.read_copy(self.name, copy), reading.erased)
+        search = context.eraser and context.eraser.search(source, self.name)
+        cells = read_rest(search.source if search else source, self.name, copy, reading.erased)
         if context.table.may_repeat_events:
             cells = with_whole_hashes(cells, source, self.name, copy)
+        cells = renumbered(search.others(cells) if search else cells, reading.erased)
         stats = _cut_cells(store, context, self.name, cells, targets)
-        return reading.model_copy(update={"file_id": file_id, "stats": stats})
+        reading = reading.model_copy(update={"stats": stats, "found": search and search.found})
+        return self._with_copy(store, context, copy, reading, keep)
 
-    def _without_erased(
-        self, context: ParseContext, copy: Path, reading: DropReading, scratch: Path
-    ) -> tuple[Path, DropReading]:
-        """The copy to cut and to keep, which is a new one in `scratch` if rows had to go."""
-        if (eraser := context.eraser) is None:
-            return copy, reading
-        target = scratch / "without"
-        erased, lacking = eraser.copy_without(context.source, self.name, copy, reading.erased, target)
-        changes = {"erased": erased or reading.erased, "lacking": lacking}
-        return target if erased else copy, reading.model_copy(update=changes)
+    def _with_copy(
+        self, store: Store, context: ParseContext, copy: Path, reading: DropReading, keep: Callable[[str], None]
+    ) -> DropReading:
+        """Stores the copy of a drop that has been cut, without the rows that the cut has left out."""
+        eraser, source, found, stats = context.eraser, context.source, reading.found, reading.stats
+        assert stats
+        with store.scratch() as scratch, ExitStack() as unwanted:
+            unwanted.callback(store.delete, [*stats.files(), paths.quarantine(reading.file_id)])
+            new = eraser and found and eraser.rewritten(source, self.name, copy, found, reading.erased, scratch)
+            if not (eraser and found and new):
+                keep(reading.copy_path)
+                unwanted.pop_all()
+                return reading
+            # Only the file as it came tells its content.
+            content = reading.content or (None if reading.erased else source.content_hash(copy) or reading.sha256)
+            changes = {"erased": new.erased, "content": content, "found": replace(found, numbers=[])}
+            reading = reading.model_copy(update=changes)
+            if self.is_new and not stats.rows and is_named_after(self.name, eraser.erasures):
+                # The ledger must not have that name.
+                return reading.model_copy(update={"stats": None})
+            store.put(reading.copy_path, new.file)
+            if not new.is_blanked:
+                unwanted.pop_all()
+                return reading
+        keys: dict[str, Any] = {"name": self.name, "bytes": self.bytes, "state": self.state, "piece_bytes": None}
+        return CutCopy(sha256=reading.sha256, content=content, erased=new.erased, **keys).run(store, context)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,20 +153,9 @@ class CopyFile(DropTask):
                 reading = reading.model_copy(update={"content": context.source.content_hash(copy) or reading.sha256})
                 if reading.content in context.forgotten:
                     return reading
-                copy, reading = self._without_erased(context, copy, reading, scratch)
-                eraser, is_new = context.eraser, self.known is None
-                if (
-                    eraser
-                    and reading.erased
-                    and is_new
-                    and eraser.holds_only_erased_rows(context.source, self.name, copy)
-                ):
-                    return reading
-                reading = self._cut(store, context, copy, reading)
+                return self._cut(store, context, copy, reading, lambda path: store.put(path, copy))
             except DataError as error:
                 return reading.model_copy(update={"refusal": str(error)})
-            store.put(reading.copy_path, copy)
-        return reading
 
     def _copied(self, target: Path) -> bool:
         try:
@@ -144,35 +171,38 @@ class CutCopy(DropTask):
     hashes_content: bool = False
     erased: Erased | None = None
     """What the copy lacks already."""
-    searched: bool = False
-    """Whether it is known to hold no erased row."""
-    lacking: tuple[str, ...] = ()
-    """The erased columns by which it could not be searched."""
+    unsearched: str | None = None
+    """Where it lies, if that is not among the stored copies yet."""
+    cut: DropReading | None = None
+    """The reading of all its pieces, after which only the copy is left to be stored."""
+
+    @property
+    def id(self) -> str:
+        return digest(type(self).__name__, vars(self) | {"cut": self.cut and self.cut.file_id})
 
     def run(self, store: Store, context: ParseContext) -> DropReading:
         erased = self.erased and placed_anew(self.erased, context.table)
-        reading = DropReading(
-            sha256=self.sha256, content=self.content, bytes=self.bytes, erased=erased, lacking=list(self.lacking)
-        )
-        with store.local(reading.copy_path) as stored, store.scratch() as scratch:
+        reading = DropReading(sha256=self.sha256, content=self.content, bytes=self.bytes, erased=erased)
+        place = self.unsearched or reading.copy_path
+
+        def keep(path: str) -> None:
+            if not store.exists(path):
+                store.adopt(store, place, path)
+
+        with store.local(place) as copy:
             try:
+                if self.cut:
+                    return self._with_copy(store, context, copy, self.cut, keep)
                 if self.hashes_content:
-                    content = context.source.content_hash(stored) or self.sha256
-                    reading = reading.model_copy(update={"content": content})
-                copy = stored
-                if not self.searched:
-                    copy, reading = self._without_erased(context, stored, reading, scratch)
-                reading = self._cut(store, context, copy, reading)
+                    reading = reading.model_copy(update={"content": context.source.content_hash(copy) or self.sha256})
+                return self._cut(store, context, copy, reading, keep)
             except DataError as error:
                 return reading.model_copy(update={"refusal": str(error)})
-            if copy != stored:
-                store.put(reading.copy_path, copy)
-        return reading
 
 
 @dataclass(frozen=True)
-class CutPiece(Task[ExtractStats]):
-    outcome = ExtractStats
+class CutPiece(Task[PieceReading]):
+    outcome = PieceReading
 
     name: str
     copy: str
@@ -190,16 +220,19 @@ class CutPiece(Task[ExtractStats]):
     def seconds(self) -> float:
         return cutting_seconds(self.bytes)
 
-    def run(self, store: Store, context: ParseContext) -> ExtractStats:
-        assert isinstance(context.source, Divisible)
-        piece = self.file_id, self.index
+    def run(self, store: Store, context: ParseContext) -> PieceReading:
+        search = context.eraser and context.eraser.search(context.source, self.name)
+        source, piece = search.source if search else context.source, (self.file_id, self.index)
+        assert isinstance(source, Divisible)
         targets = _Targets(paths.fragments(*piece), paths.temporary(self.id), paths.inline_images(*piece))
         with store.open(self.copy) as file:
             try:
-                cells = renumbered(context.source.read_piece(self.name, file, self.piece), self.erased)
-                return _cut_cells(store, context, self.name, cells, targets)
+                cells = source.read_piece(self.name, file, self.piece)
+                cells = renumbered(search.others(cells) if search else cells, self.erased)
+                stats = _cut_cells(store, context, self.name, cells, targets)
             except DataError:
-                return ExtractStats(refused=True)
+                return PieceReading(stats=ExtractStats(refused=True))
+        return PieceReading(stats=stats, found=search.found if search else None)
 
 
 def _cut_cells(

@@ -1,33 +1,33 @@
 """Erases in a dataset and in its trials. Nothing is changed until all have been searched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from shardline.dataset.dataset import Access, Caller
 from shardline.dataset.ledger import record_entries
-from shardline.dataset.releases import has_dataset, open_named, tags_of, unknown_dataset
+from shardline.dataset.rehearsal import rehearsal
+from shardline.dataset.releases import has_dataset, tags_of, unknown_dataset
 from shardline.dataset.runs import RunContext, open_run, recorded
-from shardline.dataset.trials import Trial, TrialRecord, trials_of
+from shardline.dataset.trials import trials_of
 from shardline.erasures.records import Erasure, Erasures
 from shardline.errors import DataError, UsageError
 from shardline.formats.manifest import ReleaseRows
 from shardline.ingest.steps import restage
 from shardline.maintain.discard import delete_trial
+from shardline.maintain.erase.completion import open_as_last_run, unpurged
 from shardline.maintain.erase.copies import entries_without
-from shardline.maintain.erase.plan import ErasurePlan, foreseen_notes, plan_erasure, same_key_notes
+from shardline.maintain.erase.following import followed
+from shardline.maintain.erase.plan import ErasurePlan, find_rows, plan_erasure, stored_copies
 from shardline.maintain.erase.purge import purge
-from shardline.maintain.erase.request import EraseRequest, check_spec, read_request
+from shardline.maintain.erase.remains import check_forms, check_lines, elsewhere, foreseen_notes, foreseen_remains
+from shardline.maintain.erase.request import EraseRequest, check_spec
 from shardline.publish.plan.explain import ShardCounts
 from shardline.publish.plan.inputs import RefitRequest
 from shardline.publish.plan.load import preprocess_key
 from shardline.publish.steps import publish
-from shardline.results import Findings, RunResult
+from shardline.results import Findings, RunResult, hidden
 from shardline.spec import Spec
-from shardline.spec.load import restore_spec
-from shardline.spec.suite import Suite
-from shardline.store.records import INGESTING
 from shardline.wording import listed
 
 # What `erase` did, or would do. It has counts, and no value.
@@ -47,7 +47,9 @@ class DatasetErasure(RunResult):
     retired: dict[str, int]
     """For each vocabulary, how many tokens lose their ids."""
     elsewhere: dict[str, int]
-    """For each other column that has one of the values, in how many of the rows that stay."""
+    """For each other column that has one of the values, in how many cells of the rows that stay."""
+    remains: list[str] = hidden()
+    """Where a value stays, each with the step that takes it out. They are among the problems."""
     version: int | None
     published: bool
     shards: ShardCounts
@@ -58,11 +60,17 @@ class DatasetErasure(RunResult):
     discarded: bool = False
     """Whether it is a trial that could not be published again, and so was removed whole."""
 
+    @property
+    def problems(self) -> list[str]:
+        return super().problems + self.remains
+
 
 @dataclass(frozen=True, kw_only=True)
 class EraseResult(DatasetErasure):
     dry_run: bool
     purge: bool
+    purged: bool
+    """Whether a search of the store and the catalog, those of the trials too, has found the values nowhere."""
     columns: list[str]
     values: int
     found: int
@@ -98,6 +106,10 @@ class DatasetEraser:
     def foreseen(self) -> DatasetErasure:
         """The result before anything is done."""
         plan, newest = self.plan, self.context.dataset.newest()
+        context, notes = replace(self.context, erasures=self.erasures), list[str]()
+        if self.obstacle and newest and newest.version in plan.pending.releases:
+            notes = [f"It cannot be published without the rows, so --purge removes it whole. {self.obstacle}"]
+        requests = self.erasures.requests
         return DatasetErasure(
             dataset=self.context.dataset.name,
             erased=plan.rows,
@@ -105,14 +117,25 @@ class DatasetEraser:
             drops=sum(one.is_active and not one.is_clean for one in plan.drops),
             partitions=plan.partitions,
             retired=plan.retired,
-            elsewhere=plan.elsewhere,
+            elsewhere=elsewhere(plan.drops),
+            remains=foreseen_remains(context, plan.drops, may_be_chance=not all(one.exact for one in requests)),
             version=newest.version if newest else None,
             published=False,
             shards=ShardCounts(0, 0),
             rows=newest.rows if newest else ReleaseRows(),
             holding=plan.pending.releases,
             removed=[],
-            findings=Findings(foreseen_notes(self.context, plan, self.obstacle)),
+            findings=Findings([*foreseen_notes(context, plan.drops, plan.pending.stagings), *notes]),
+        )
+
+    def rehearsed(self) -> DatasetErasure:
+        """The same, with the partitions that would be blocked. The context must be a rehearsal."""
+        result = self.foreseen()
+        if self.obstacle:
+            return result
+        return replace(
+            result,
+            findings=result.findings.followed_by(replace(restage(self._entered(self.context)).findings, notes=[])),
         )
 
     def erase(self) -> DatasetErasure:
@@ -124,8 +147,9 @@ class DatasetEraser:
         """Unless the newest release holds the rows, which `erase` has said, or a tagged one does."""
         if erased.version in erased.holding or self.refusal():
             return self.with_refusal(erased)
-        notes = [*erased.findings.notes, *purge(replace(self.context, erasures=self.erasures))]
-        return replace(erased, holding=[], removed=erased.holding, findings=replace(erased.findings, notes=notes))
+        places = purge(replace(self.context, erasures=self.erasures), self.erasures.requests)
+        remains = [unpurged(self.context.dataset.name, places, is_explained=bool(erased.remains))] if places else []
+        return replace(erased, holding=[], removed=erased.holding, remains=erased.remains + remains)
 
     def refusal(self) -> str | None:
         name, holding = self.context.dataset.name, self.plan.pending.releases
@@ -154,8 +178,7 @@ class DatasetEraser:
             return result
         try:
             if obstacle is None:
-                staged = restage(context).findings
-                findings = findings.followed_by(replace(staged, notes=same_key_notes(context)))
+                findings = findings.followed_by(replace(restage(context).findings, notes=[]))
             if obstacle is None and (result.holding or result.partitions):
                 made = publish(context, RefitRequest())
                 findings, obstacle = findings.followed_by(made.findings), made.findings.held
@@ -169,37 +192,32 @@ class DatasetEraser:
         return replace(result, findings=replace(findings, held=obstacle))
 
 
-def erase(
-    spec: Spec,
-    caller: Caller,
-    columns: Sequence[str],
-    values: Sequence[str],
-    file: Path | None,
-    *,
-    purge: bool,
-    dry_run: bool,
-) -> EraseResult:
-    request = read_request(spec, columns, values, file)
+def erase(spec: Spec, caller: Caller, request: EraseRequest, *, purge: bool, dry_run: bool) -> EraseResult:
     if not has_dataset(spec.name, caller.location):
         raise unknown_dataset(spec.name, caller.location)
     access: Access = "read" if dry_run else "exclusive"
     with ExitStack() as stack:
-        own, erasure = _planned(stack.enter_context(open_run(spec, "erase", caller, access)), request, purge)
+
+        def entered(context: RunContext) -> RunContext:
+            return stack.enter_context(rehearsal(context)) if dry_run else context
+
+        own, erasure = _planned(entered(stack.enter_context(open_run(spec, "erase", caller, access))), request)
         trials = []
         for name, record in trials_of(spec.name, caller.location).items():
             try:
-                if context := _open_trial(stack, name, record, spec, caller, access):
-                    trials.append(_planned_trial(context, own, request, purge))
+                if context := open_as_last_run(stack, name, record, spec, caller, access):
+                    trials.append(_planned_trial(entered(context), own, erasure, request))
             except (DataError, UsageError) as error:
                 raise type(error)(f"In the trial {name}: {error} Or remove it: `shardline discard {name}`.") from None
-        *of_trials, result = _carried_out([*trials, own], purge=purge, dry_run=dry_run)
+        *of_trials, result = results = _carried_out([*trials, own], purge=purge, dry_run=dry_run)
     return EraseResult(
         **vars(result),
         dry_run=dry_run,
         purge=purge,
+        purged=purge and not dry_run and not any(one.holding or one.remains for one in results),
         columns=request.columns,
         values=len(request.values),
-        found=sum(not forms.isdisjoint(own.plan.values) for forms in request.values),
+        found=sum(bool(own.erasures.among(forms, own.plan.values)) for forms in request.values),
         erased_at=erasure.erased_at,
         recorded=erasure.rows,
         trials=of_trials,
@@ -209,56 +227,56 @@ def erase(
 def _carried_out(datasets: list[DatasetEraser], *, purge: bool, dry_run: bool) -> list[DatasetErasure]:
     """The original comes last. It is erased first and purged last, since its trials go by its record."""
     if dry_run:
-        return [one.with_refusal(one.foreseen()) if purge else one.foreseen() for one in datasets]
+        return [one.with_refusal(one.rehearsed()) if purge else one.rehearsed() for one in datasets]
     results = [one.erase() for one in reversed(datasets)][::-1]
     return [_purged(one, result) for one, result in zip(datasets, results, strict=True)] if purge else results
 
 
-def _planned(context: RunContext, request: EraseRequest, purge: bool) -> tuple[DatasetEraser, Erasure]:
-    """With the request's record, which is the earlier one if it repeats that."""
+def _planned(context: RunContext, request: EraseRequest) -> tuple[DatasetEraser, Erasure]:
+    """With the request's record, which goes on from the earlier one if it repeats that."""
     known, new = context.erasures, request.erasure(context.spec, context.erasures)
-    requests = list(known.requests)
-    at = next((index for index, old in enumerate(requests) if old.repeats(new)), len(requests))
-    is_repeated, requests[at : at + 1] = at < len(requests), requests[at : at + 1] or [new]
-    erasures = known.model_copy(update={"requests": requests})
-    check_spec(context, erasures)
-    plan = plan_erasure(replace(context, erasures=erasures), request.texts, {}, purge=purge)
-    if not (is_repeated and known.unfinished):  # or its rows have been counted
-        old = requests[at]
-        lookups = {name: old.lookup_rows.get(name, 0) + rows for name, rows in plan.lookup_rows.items()}
-        requests[at] = old.model_copy(update={"rows": old.rows + plan.rows, "lookup_rows": old.lookup_rows | lookups})
-    return DatasetEraser(context, _as_planned(erasures, plan), plan), requests[at]
+    if old := next((old for old in known.requests if old.repeats(new)), None):
+        kept = {key: getattr(old, key) for key in ("erased_at", "purged_at", "rows", "lookup_rows", "followed")}
+        new = new.model_copy(update=kept | {"blank": old.blank or new.blank})
+    check_spec(context, _with_request(known, new))
+    new, plan = _searched(context, known, new, request, {})
+    forms = {form for one in plan.drops for form in one.forms}
+    check_forms(plan.drops, set() if old else request.forms_of_unfound(known, plan.values, forms))
+    if not (old and known.unfinished):  # or its rows have been counted
+        lookups = {name: new.lookup_rows.get(name, 0) + rows for name, rows in plan.lookup_rows.items()}
+        new = new.model_copy(update={"rows": new.rows + plan.rows, "lookup_rows": new.lookup_rows | lookups})
+    return DatasetEraser(context, _as_planned(_with_request(known, new), plan), plan), new
 
 
-def _planned_trial(context: RunContext, original: DatasetEraser, request: EraseRequest, purge: bool) -> DatasetEraser:
-    erasures = original.erasures.model_copy(update={"pending": context.erasures.pending})
-    suspects = original.plan.pending.own_tokens
-    plan = plan_erasure(replace(context, erasures=erasures), request.texts, suspects, purge=purge)
+def _planned_trial(context: RunContext, original: DatasetEraser, new: Erasure, request: EraseRequest) -> DatasetEraser:
+    known = original.erasures.model_copy(update={"pending": context.erasures.pending})
+    new, plan = _searched(context, known, new, request, original.plan.pending.retiring)
+    erasures = _with_request(known, new)
     return DatasetEraser(context, _as_planned(erasures, plan), plan, _obstacle(context, erasures))
+
+
+def _searched(
+    context: RunContext, known: Erasures, new: Erasure, request: EraseRequest, suspects: Mapping[str, list[str]]
+) -> tuple[Erasure, ErasurePlan]:
+    """The new request with the keys that it follows, and its plan."""
+    context = replace(context, erasures=_with_request(known, new))
+    copies, loose = stored_copies(context), request.loose(known)
+    new, findings = followed(
+        context, new, lambda one: find_rows(copies, context.spec, _with_request(known, one), loose)
+    )
+    plan = plan_erasure(replace(context, erasures=_with_request(known, new)), copies, findings, suspects)
+    check_lines(plan.drops)
+    return new, plan
+
+
+def _with_request(known: Erasures, new: Erasure) -> Erasures:
+    """In the place of the one that it repeats, or else last."""
+    requests = [new if old.repeats(new) else old for old in known.requests]
+    return known.model_copy(update={"requests": requests if any(old is new for old in requests) else [*requests, new]})
 
 
 def _as_planned(erasures: Erasures, plan: ErasurePlan) -> Erasures:
     return erasures.model_copy(update={"pending": plan.pending, "unfinished": False})
-
-
-def _open_trial(
-    stack: ExitStack, name: str, record: TrialRecord, like: Spec, caller: Caller, access: Access
-) -> RunContext | None:
-    """Under the spec and suite of its last run. None if it has had none."""
-    if record.discarded:
-        raise DataError("its removal was interrupted.")
-    if not has_dataset(name, caller.location):
-        return None
-    with open_named(name, caller.location) as dataset:
-        runs, newest = dataset.catalog.history, dataset.newest()
-        ran = newest or runs.last_run(INGESTING)
-        if ran is None:
-            return None
-        document = runs.spec(ran.spec)
-    spec = restore_spec(document.spec | {"name": name}, like)
-    suite = Suite.described(like.file, document.suite) if document.suite else None
-    trial = Trial(None if record.partitions is None else frozenset(record.partitions))
-    return stack.enter_context(open_run(spec, "erase", caller, access, trial=trial, suite=suite))
 
 
 def _obstacle(context: RunContext, erasures: Erasures) -> str | None:
@@ -285,4 +303,4 @@ def _purged(eraser: DatasetEraser, erased: DatasetErasure) -> DatasetErasure:
     removed = dataset.versions()
     delete_trial(dataset)
     findings = Findings(["It was removed, as it could not be published without the rows. Build it anew with --as."])
-    return replace(erased, version=None, holding=[], removed=removed, discarded=True, findings=findings)
+    return replace(erased, version=None, holding=[], removed=removed, discarded=True, remains=[], findings=findings)

@@ -1,23 +1,30 @@
 """Searches every stored copy for the erased rows, and has those that still count stored again without them."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import groupby
 
 from shardline.dataset.ledger import new_entry, stored_content
 from shardline.dataset.revocations import tombstone
 from shardline.dataset.runs import RunContext
+from shardline.erasures.names import is_named_after
+from shardline.erasures.records import Erasures, PendingPurge
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
-from shardline.ingest.eraser import FoundRows, RowEraser
+from shardline.ingest.eraser import RowEraser
+from shardline.ingest.extract.fragments import ParseContext
 from shardline.ingest.extract.images import image_files, index_drops
 from shardline.ingest.extract.reading import DropReader
+from shardline.ingest.row_search import FoundRows
+from shardline.maintain.erase.tasks import CopyFindings, CopyTask, FindMentions
+from shardline.sources.header import loose_name
+from shardline.sources.kinds import is_built_in
+from shardline.spec.column import source_names
 from shardline.spec.load import restore_spec
 from shardline.store import Store
-from shardline.store.records import Drop
+from shardline.store.records import Drop, new_id
 
 
 @dataclass(frozen=True)
@@ -30,11 +37,18 @@ class SearchedDrop:
     table: RunContext | None = None
     """The run under the spec that it was read with."""
     has_more: bool = False
-    """Whether its copy has tables that were not searched."""
+    """Whether its copy holds more than its rows."""
     holds_only_erased_rows: bool = False
     """Whether it is named after an erased value, and has no other rows."""
     is_suspect: bool = False
     """Whether it lacks an erased column, and a later reading of it has erased rows."""
+    tokens: Mapping[str, set[str]] = field(default_factory=dict)
+    """By column, the hashes of the tokens that its erased rows have."""
+    forms: Collection[str] = ()
+    """The other spellings of the values that its erased columns have."""
+    mentions: Mapping[str, int] = field(default_factory=dict)
+    """By the source's column, how many cells of its other rows have a value."""
+    is_blanked: bool = False
 
     @property
     def rows(self) -> int:
@@ -42,7 +56,7 @@ class SearchedDrop:
 
     @property
     def holds_rows(self) -> bool:
-        return self.rows > 0 or self.is_suspect
+        return self.rows > 0 or self.is_suspect or self.is_blanked
 
     @property
     def is_clean(self) -> bool:
@@ -56,27 +70,77 @@ class SearchedDrop:
         return [path for path in (*self.drop.files, *image_files(store, self.drop)) if path != spared]
 
 
-def search_copies(context: RunContext, drops: Collection[Drop]) -> list[SearchedDrop]:
-    """Raises DataError if a drop that counts cannot be searched."""
-    active = {drop.id for drop in context.catalog.ledger() if drop.state == "active"}
-    counting, readers = {table.origin for table in context.tables}, _Readers(context)
-    searched, seen = [], dict[tuple[str, ...], SearchedDrop]()
-    with context.progress.step("Searching the stored copies", len(drops)) as advance:
-        for drop in sorted(drops, key=lambda drop: (drop.id not in active, drop.origin, drop.settings, drop.name)):
-            key = drop.copy_sha256, drop.origin, drop.name, drop.settings
-            try:
-                seen[key] = seen.get(key) or _search(drop, readers.table_of(drop))
-                searched.append(replace(seen[key], drop=drop, is_active=drop.id in active))
-            except DataError as error:
-                if drop.id in active and drop.origin in counting:
-                    raise DataError(
-                        f"The stored copy of {drop.label} cannot be searched, so nothing was erased: {error} Or "
-                        "`forget` it."
-                    ) from None
-                searched.append(SearchedDrop(drop, drop.id in active))
-            advance(1)
-    holders = {(one.drop.lookup, one.drop.name) for one in searched if one.is_active and _had_rows(one)}
-    return [_suspected(one) if (one.drop.lookup, one.drop.name) in holders else one for one in searched]
+class Copies:
+    """The stored copies of some drops, each with the run under the spec that it is read with."""
+
+    def __init__(self, context: RunContext, drops: Collection[Drop]) -> None:
+        """Raises DataError if a drop that counts cannot be read."""
+        self._context, readers = context, _Readers(context)
+        self._active = {drop.id for drop in context.catalog.ledger() if drop.state == "active"}
+        self._counting = {table.origin for table in context.tables}
+        self.drops = sorted(drops, key=lambda one: (one.id not in self._active, one.origin, one.settings, one.name))
+        self.tables: dict[str, RunContext] = {}
+        for drop in self.drops:
+            if table := readers.table_of(drop):
+                self.tables[drop.id] = table
+            else:
+                self._give_up(
+                    drop, "the spec that it was read with is not known. Run with one under which it can be read."
+                )
+
+    def read(self, erasures: Erasures, title: str, tasks: Iterable[CopyTask]) -> dict[str, CopyFindings]:
+        """By the id of each drop that could be read. The workers read a copy once, however many entries name it."""
+        context, by_table = self._context, dict[int, dict[object, list[CopyTask]]]()
+        for task in (task for task in tasks if task.drop.id in self.tables):
+            key = task.drop.copy_sha256, task.drop.name, task.drop.settings
+            by_table.setdefault(id(self.tables[task.drop.id]), {}).setdefault(key, []).append(task)
+        found = {}
+        with context.progress.step(title, sum(map(len, by_table.values()))) as advance:
+            for groups in (list(groups.values()) for groups in by_table.values()):
+                table, firsts = self.tables[groups[0][0].drop.id], [group[0] for group in groups]
+                eraser = RowEraser(erasures.model_copy(update={"pending": PendingPurge()}), table.spec, follows=True)
+                tools = ParseContext(table.table_spec, frozenset(), eraser, table.source)
+                here = (task.run(context.store, tools) for task in firsts)
+                outcomes = context.workers.perform(firsts, tools) if is_built_in(table.source) else here
+                for group, outcome in zip(groups, outcomes, strict=True):
+                    for task in group:
+                        if outcome.fault:
+                            self._give_up(task.drop, outcome.fault)
+                        else:
+                            found[task.drop.id] = outcome
+                    advance(1)
+        return found
+
+    def searched(self, erasures: Erasures, findings: Mapping[str, CopyFindings]) -> list[SearchedDrop]:
+        """Adds the mentions to the findings of `FindRows`."""
+        tasks = [FindMentions(d, new_id(), findings[d.id].found.numbers) for d in self.drops if d.id in findings]
+        mentions = self.read(erasures, "Searching their other rows", tasks)
+        blanks, searched = any(request.blank for request in erasures.requests), []
+        for drop in self.drops:
+            one = SearchedDrop(drop, drop.id in self._active)
+            if drop.id in mentions:
+                first, cells = findings[drop.id], mentions[drop.id].mentions
+                is_all = 0 < first.found.total == len(first.found.numbers)
+                one = replace(
+                    one,
+                    found=first.found,
+                    table=replace(self.tables[drop.id], erasures=erasures),
+                    has_more=first.has_more,
+                    holds_only_erased_rows=is_all and not drop.query and is_named_after(drop.name, erasures),
+                    tokens=first.tokens,
+                    forms=first.forms,
+                    mentions=cells,
+                )
+            searched.append(_blanked(one) if blanks and one.mentions else one)
+        holders = {(one.drop.lookup, one.drop.name) for one in searched if one.is_active and _had_rows(one)}
+        return [_suspected(one) if (one.drop.lookup, one.drop.name) in holders else one for one in searched]
+
+    def _give_up(self, drop: Drop, fault: str) -> None:
+        if drop.id in self._active and drop.origin in self._counting:
+            raise DataError(
+                f"The stored copy of {drop.label} cannot be searched, so nothing was erased: {fault} Or `forget` it."
+            )
+        self.tables.pop(drop.id, None)
 
 
 def entries_without(context: RunContext, searched: list[SearchedDrop]) -> list[Drop]:
@@ -85,21 +149,11 @@ def entries_without(context: RunContext, searched: list[SearchedDrop]) -> list[D
     entries = [new_entry(context, one.drop, state="replaced", stamp="", example=None) for one in due if not one.table]
     entries += [tombstone(context, one.drop, "erase") for one in due if one.holds_only_erased_rows]
     rewritten = [(one.table, one.drop) for one in due if one.table and not one.holds_only_erased_rows]
-    for _, group in groupby(rewritten, lambda pair: id(pair[0])):
+    for _, group in groupby(rewritten, lambda pair: id(pair[0].source)):
         tables, drops = zip(*group, strict=True)
         # Each entry goes on naming the run that read the drop, whose spec is the one to read its copy with.
         entries += [new_entry(context, drop, run=drop.run) for drop in _cut_again(tables[0], drops)]
     return entries
-
-
-def _search(drop: Drop, table: RunContext) -> SearchedDrop:
-    eraser = RowEraser(table.erasures, table.spec)
-    with table.store.local(drop.copy_path) as copy:
-        found, has_more = eraser.find(table.source, drop.name, copy), table.source.has_unread_tables(copy)
-    holds_only_erased_rows = (
-        0 < found.total == len(found.numbers) and not drop.query and eraser.is_named_after(drop.name)
-    )
-    return SearchedDrop(drop, False, found, table, has_more, holds_only_erased_rows)
 
 
 def _had_rows(one: SearchedDrop) -> bool:
@@ -110,8 +164,25 @@ def _suspected(one: SearchedDrop) -> SearchedDrop:
     """An earlier reading that could not tell whose rows it has may have the erased ones anywhere."""
     if one.is_active or not (one.found and one.found.lacking):
         return one
-    anywhere = replace(one.found, partitions=Counter(one.drop.fragments.keys()), rejected=True, reaches_others=True)
-    return replace(one, found=anywhere, is_suspect=True)
+    return replace(_anywhere(one), is_suspect=True)
+
+
+def _blanked(one: SearchedDrop) -> SearchedDrop:
+    """If a declared column is blanked, any of the drop's partitions may have had the value."""
+    assert one.table
+
+    def steps(names: Iterable[str]) -> set[str]:
+        return {step for name in names for step in loose_name(name).split(".")}
+
+    declared = steps(own for item in one.table.table_spec.read_columns.items() for own in source_names(*item))
+    is_staged = "" in one.mentions or one.drop.unparsed or declared & steps(one.mentions)
+    return replace(_anywhere(one) if is_staged else one, is_blanked=True)
+
+
+def _anywhere(one: SearchedDrop) -> SearchedDrop:
+    assert one.found
+    found = replace(one.found, partitions=dict.fromkeys(one.drop.fragments, 1), rejected=True, reaches_others=True)
+    return replace(one, found=found)
 
 
 def _cut_again(table: RunContext, drops: Collection[Drop]) -> list[Drop]:
@@ -138,15 +209,12 @@ class _Readers:
         self._context, self._present = context, [*context.tables, *context.histories]
         self._tables_under = cache(self._restored)
 
-    def table_of(self, drop: Drop) -> RunContext:
+    def table_of(self, drop: Drop) -> RunContext | None:
         for table in self._tables(drop):
             if table.origin == drop.origin and table.source.settings(drop.name) == drop.settings:
                 return table
         # An earlier version cut it by other rules. Its own run's spec still tells how to read its cells.
-        for table in self._tables_of_its_run(drop) if drop.lookup else ():
-            if table.origin == drop.origin:
-                return table
-        raise DataError("the spec that it was read with is not known. Run with a spec under which it can be read.")
+        return next((table for table in self._tables_of_its_run(drop) if table.origin == drop.origin), None)
 
     def _tables(self, drop: Drop) -> Iterator[RunContext]:
         yield from self._present

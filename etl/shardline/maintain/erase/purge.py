@@ -1,51 +1,52 @@
 """Removes the releases and files that hold erased rows, and what the remaining records quote of them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from shardline.catalog.history import Amendments
+from shardline.dataset.ledger import new_entry, record_entries
 from shardline.dataset.runs import RunContext
-from shardline.erasures.mentions import cells_in, is_number, redactor_of, words_in_name
-from shardline.erasures.records import PendingPurge
+from shardline.erasures.mentions import cells_in, redactor_of
+from shardline.erasures.names import is_named_after
+from shardline.erasures.records import Erasure, PendingPurge
 from shardline.formats import paths
 from shardline.ingest.extract.images import image_files
+from shardline.maintain.erase.proof import places_with_values
 from shardline.maintain.gc import records_in_use, sweep
 from shardline.store.records import Drop, Finding, Run, Staging, timestamp
-from shardline.wording import Control, Message, listed
+from shardline.wording import Control, Message
 
 R = TypeVar("R", Drop, Run, Staging)
 
 _REMOVED = "Its details went with an erasure."
 
 
-def purge(context: RunContext) -> list[str]:
-    """The newest release must hold nothing erased, and none that does may be tagged. Returns notes."""
-    dataset, store, pending = context.dataset, context.store, context.erasures.pending
+def purge(context: RunContext, requests: list[Erasure], spared: Collection[int] = ()) -> list[str]:
+    """Returns the places that still have a value of the `requests`. Without any, those are recorded as purged.
+
+    The newest release must hold nothing erased. The `spared` releases stay, though they hold other requests' rows.
+    """
+    dataset, store, erasures = context.dataset, context.store, context.erasures
     active = [drop for drop in context.catalog.ledger() if drop.state == "active"]
     live = {path for drop in active for path in (*drop.files, *image_files(store, drop))}
-    kept = [version for version in dataset.versions() if version not in pending.releases]
-    sweep(dataset, kept, doomed={paths.TOTALS, *pending.files} - live)
-    named = _RecordRedactor(context).amend()
+    kept = [version for version in dataset.versions() if version in spared or version not in erasures.pending.releases]
+    sweep(dataset, kept, doomed={paths.TOTALS, *erasures.pending.files} - live)
+    _RecordRedactor(context).amend()
     dataset.save_checkpoint()
     context.catalog.database.compact()
-    now = timestamp()
-    requests = [one.model_copy(update={"purged_at": one.purged_at or now}) for one in context.erasures.requests]
-    context.with_erasures(context.erasures.model_copy(update={"requests": requests, "pending": PendingPurge()}))
-
-    notes = []
-    if whole := [drop for drop in active if drop.copy_path in pending.files]:
-        table = f"the lookup {whole[0].lookup}" if whole[0].lookup else "the source"
-        notes.append(
-            f"Warning: {listed(sorted({drop.label for drop in whole}), 2)} is still stored whole for {table}, which "
-            "has no erased row in it, though another table has. Name its column of people with --column too."
-        )
-    if named:
-        notes.append(
-            f"Warning: the ledger still has an erased value in the name of {listed(named, 2)}, which has other rows "
-            "or is forgotten. Deliver the other rows under another name, and leave only the erased ones in that file."
-        )
-    return notes
+    pending = (
+        erasures.pending.model_copy(update={"releases": sorted(spared), "files": []}) if spared else PendingPurge()
+    )
+    context = context.with_erasures(erasures.model_copy(update={"pending": pending}))
+    places = places_with_values(context, requests)
+    purged = (
+        one.model_copy(update={"purged_at": None if places else one.purged_at or timestamp()}) for one in requests
+    )
+    changed = dict(zip((one.erased_at for one in requests), purged, strict=True))
+    all_requests = [changed.get(one.erased_at, one) for one in erasures.requests]
+    context.with_erasures(context.erasures.model_copy(update={"requests": all_requests}))
+    return places
 
 
 class _RecordRedactor:
@@ -57,8 +58,7 @@ class _RecordRedactor:
         self._catalog = Amendments(context.catalog.database, context.dataset.name)
         self._since = max(request.erased_at for request in context.erasures.requests)
 
-    def amend(self) -> list[str]:
-        """Returns the names with an erased value that the ledger has to keep."""
+    def amend(self) -> None:
         context, store = self._context, self._context.store
         for spec_id, document in self._catalog.specs().items():
             if (cleaned := self._redactor.document(document)) != document:
@@ -69,9 +69,9 @@ class _RecordRedactor:
         self._amend(Staging, paths.staging, self._of_staging)
         self._amend(Drop, paths.drop, self._of_drop)
         names = context.catalog.state.of("outcome").get("refused", ())
-        refused = {name: _REMOVED for name in names if not self._is_named(name)}
+        refused = {name: _REMOVED for name in names if not is_named_after(name, self._erasures, by_number=False)}
         context.dataset.update_state("outcome", {"refused": refused or None})
-        return list(self._remove_named_drops())
+        self._remove_named_drops()
 
     def _amend(self, kind: type[R], path_of: Callable[[str], str], changes: Callable[[R], dict[str, object]]) -> None:
         store, records = self._context.store, self._catalog.records(kind)
@@ -82,7 +82,10 @@ class _RecordRedactor:
 
     def _of_drop(self, drop: Drop) -> dict[str, object]:
         is_gone = drop.copy_path in self._erasures.pending.files and not self._context.store.exists(drop.copy_path)
-        return {"query": drop.query and self._redactor.sql(drop.query), "example": None if is_gone else drop.example}
+        return {
+            "query": drop.query and self._redactor.sql(drop.query),
+            "example": None if is_gone or self._has_value(drop.example or "") else drop.example,
+        }
 
     def _of_staging(self, staging: Staging) -> dict[str, object]:
         """Its own rows hold nobody erased. But it may quote its peers' tokens, or a row elsewhere in a drop."""
@@ -92,7 +95,7 @@ class _RecordRedactor:
         def cleaned(one: Finding) -> Finding:
             if one.kind == "tokens" or (one.kind == "labels" and self._erasures.among(cells_in(one.text), hashes)):
                 return one.model_copy(update={"text": Message(f"{one.column} had unusual values. {_REMOVED}")})
-            if may_quote and one.blocks and not one.is_anomaly and one.kind != "shrink":
+            if self._has_value(one.text) or (may_quote and one.blocks and not one.is_anomaly and one.kind != "shrink"):
                 remedy = Message("To see them again, rebuild this partition with ", Control("rebuild"), ".")
                 return one.model_copy(update={"text": Message(_REMOVED), "remedy": remedy})
             return one
@@ -103,18 +106,18 @@ class _RecordRedactor:
         drops = self._context.catalog.history.drops(staging.drops.values()).values()
         return bool(staging.lookups) or any(drop.copy_path in self._erasures.pending.files for drop in drops)
 
-    def _is_named(self, name: str, *, by_number: bool = False) -> bool:
-        found = self._erasures.among(words_in_name(name), self._hashes)
-        return any(by_number or not is_number(word) for word in found)
+    def _has_value(self, text: str) -> bool:
+        return self._redactor.text(text) != text
 
-    def _remove_named_drops(self) -> Iterator[str]:
-        """Removes all entries of the names that have an erased value, and gives those that are still needed."""
-        catalog, in_use = self._context.catalog, records_in_use(self._context.dataset).drops
-        for newest in catalog.ledger():
-            if self._is_named(newest.name, by_number=newest.state == "erased"):
-                ids = [drop.id for drop in catalog.history.versions_of(newest.name) if drop.origin == newest.origin]
-                if newest.state == "forgotten" or in_use.intersection(ids):
-                    yield newest.name
-                else:
-                    self._context.store.delete(map(paths.drop, ids))
+    def _remove_named_drops(self) -> None:
+        """Removes all entries of the names that have an erased value. A forgotten file stays known by its content."""
+        context, in_use = self._context, records_in_use(self._context.dataset).drops
+        for newest in context.catalog.ledger():
+            if is_named_after(newest.name, self._erasures, by_number=newest.state == "erased"):
+                versions = context.catalog.history.versions_of(newest.name)
+                if in_use.isdisjoint(ids := [drop.id for drop in versions if drop.origin == newest.origin]):
+                    forgotten = [drop for drop in versions if drop.id in ids and drop.state == "forgotten"]
+                    unnamed = [new_entry(context, drop, name=f"(erased)/{drop.id}", run=drop.run) for drop in forgotten]
+                    record_entries(context, unnamed)
+                    context.store.delete(map(paths.drop, ids))
                     self._catalog.remove_drops(ids)

@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardline.columns.expression_syntax import lookups_behind
 from shardline.columns.parse import parse_cells
 from shardline.dataset.ledger import known_drops
 from shardline.dataset.runs import RunContext
-from shardline.erasures.mentions import redactor_of
+from shardline.erasures.hints import hints_of, listed_hints
+from shardline.erasures.mentions import is_number, redactor_of
 from shardline.erasures.person_columns import as_erased, with_sources
 from shardline.erasures.records import Erasure, Erasures, check_declared, erased_columns
+from shardline.erasures.spellings import spellings_of
 from shardline.errors import UsageError, suggest
 from shardline.ingest.extract.sync import outdated_drops
+from shardline.maintain.erase.tasks import loose_forms
 from shardline.sources.csv.rows import PADDING
 from shardline.sources.header import loose_name
 from shardline.spec import Spec
@@ -77,6 +81,8 @@ class EraseRequest:
     columns: list[str]
     values: list[frozenset[str]]
     """For each value, the texts that the columns would have for it."""
+    exact: bool = False
+    blank: bool = False
 
     @property
     def texts(self) -> set[str]:
@@ -84,7 +90,26 @@ class EraseRequest:
 
     def erasure(self, spec: Spec, erasures: Erasures) -> Erasure:
         columns = [as_erased(spec, name) for name in sorted(self.columns)]
-        return Erasure(columns=columns, hashes=sorted(map(erasures.hash_of, self.texts)))
+        return Erasure(
+            columns=columns,
+            hashes=sorted(map(erasures.hash_of, self.texts)),
+            hints=listed_hints(self.texts),
+            spellings=spellings_of(self.texts, erasures, exact=self.exact),
+            has_numbers=any(map(is_number, self.texts)),
+            exact=self.exact,
+            blank=self.blank,
+        )
+
+    def loose(self, erasures: Erasures) -> dict[str, int]:
+        """By hash, the hints of what the values have in common with their other forms."""
+        forms = loose_forms(pa.array(() if self.exact else self.texts, pa.string()))
+        return dict(zip(map(erasures.hash_of, forms.to_pylist()), hints_of(forms).tolist(), strict=True))
+
+    def forms_of_unfound(self, erasures: Erasures, found: Collection[str], forms: Collection[str]) -> set[str]:
+        """Those of the `forms` that are of a value which no row has. `found` has the hashes of the others."""
+        unfound = [text for texts in self.values if not erasures.among(texts, found) for text in texts]
+        wanted, given = loose_forms(pa.array(unfound, pa.string())), pa.array(forms, pa.string())
+        return set(given.filter(pc.is_in(loose_forms(given), wanted)).to_pylist())
 
 
 def read_request(spec: Spec, columns: Sequence[str], values: Sequence[str], file: Path | None) -> EraseRequest:

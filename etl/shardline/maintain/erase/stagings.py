@@ -1,6 +1,5 @@
 """Tells which stagings hold erased rows, or values that were looked up in them."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
 
@@ -8,13 +7,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.columns.arrays import Mask, combined
-from shardline.columns.hashing import KEY_SEED, row_hashes
 from shardline.columns.lookup_tables import lookup_table
 from shardline.columns.schema import VALUE
 from shardline.dataset.lookups import joined_ids
 from shardline.dataset.runs import RunContext
+from shardline.erasures.hints import table_of
 from shardline.erasures.mentions import cells_in, redactor_of
-from shardline.erasures.person_columns import rows_with
+from shardline.erasures.names import is_named_after
+from shardline.erasures.person_columns import key_texts, rows_with
 from shardline.erasures.records import declared_as, erased_columns
 from shardline.formats import paths
 from shardline.maintain.erase.copies import SearchedDrop
@@ -32,19 +32,30 @@ class StagedSearch:
         for erased, hashes in context.erasures.by_column():
             for name in () if erased.lookup else {erased.name, declared_as(context.spec, erased) or erased.name}:
                 self.columns[name] = self.columns.get(name, frozenset()) | hashes
+        self._hints = None if (hints := context.erasures.hints) is None else table_of(hints)
+        keys = (key for key in context.erasures.followed if not key.is_match)
+        self._keys = [(key, [declared_as(context.spec, one) or one.name for one in key.columns]) for key in keys]
 
     def parts(self, fingerprints: Collection[str], columns: Collection[str]) -> Iterator[pa.Table]:
         """Those of the columns that each part has, and the erased ones."""
         for fingerprint in sorted(fingerprints):
             with self._store.open(paths.part(fingerprint)) as file:
-                wanted = {*columns, *self.columns}.intersection(pq.read_schema(file).names)
+                wanted = {*columns, *self.columns}.union(*(names for _, names in self._keys)).intersection(
+                    pq.read_schema(file).names
+                )
             rows = StagedRows(self._store, fingerprint, sorted(wanted), [])
             yield rows.slice(0, len(rows))
 
     def erased(self, rows: pa.Table) -> Mask | None:
         """None if the rows have no erased column to tell by."""
         present = [name for name in self.columns if name in rows.column_names]
-        masks = [rows_with(combined(rows[name]), self._erasures, self.columns[name])[0] for name in present]
+        masks = [
+            rows_with(combined(rows[name]), self._erasures, self.columns[name], self._hints)[0] for name in present
+        ]
+        for key, names in self._keys:
+            if masks and set(names) <= set(rows.column_names):
+                texts = key_texts(rows, names, key.partitioning)
+                masks.append(rows_with(texts, self._erasures, key.hints, table_of(list(key.hints.values())))[0])
         return sum(masks[1:], masks[0]) if masks else None
 
     def may_hold(self, staging: Staging) -> bool:
@@ -66,10 +77,12 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
     """The ids of the stagings that may hold erased rows."""
     by_id, staged = {one.drop.id: one for one in searched}, StagedSearch(context)
     names = {one.drop.name for one in searched if one.is_active and one.holds_only_erased_rows and not one.drop.lookup}
+    former = {one.drop.name for one in searched} - {one.drop.name for one in searched if one.is_active}
+    names |= {name for name in former if is_named_after(name, context.erasures, by_number=False)}
     shared = [one.drop for one in searched if one.drop.lookup and _reaches_others(context, one)]
     lookups, shared_ids = {drop.lookup for drop in shared}, {drop.id for drop in shared}
     with_erased = {name for one in searched if one.found and not one.drop.lookup for name in one.found.partitions}
-    by_person = lookups_by_person(context)
+    by_person = set() if any(one.is_blanked for one in searched) else lookups_by_person(context)
     history, redactor = context.catalog.history, redactor_of(context.spec, context.erasures)
     runs = history.runs(staging.run for staging in stagings)
 
@@ -102,35 +115,14 @@ def holding_stagings(context: RunContext, stagings: Collection[Staging], searche
 def lookups_by_person(context: RunContext) -> set[str]:
     """The lookups of the dataset's own rows in which only an erased person's rows can have found that person's."""
     spec, erased = context.spec, erased_columns(context.spec, context.erasures)
+    if any(not key.is_match for key in context.erasures.followed):  # a version may stand under another name
+        return set()
     tables = (lookup_table(spec, name) for name in spec.lookups.keys() - context.lookups.keys())
     return {
         table.lookup
         for table in tables
         if erased.keys() <= {ours for key, ours in table.keys.items() if table.own[key] == ours}
     }
-
-
-def rows_with_erased_keys(context: RunContext) -> Counter[str]:
-    """By partition, how many of its present rows have the `key` of an erased row that won over duplicates."""
-    if not context.spec.key:
-        return Counter()
-    key, staged, holding = set(context.spec.key), StagedSearch(context), context.erasures.pending.stagings
-    states, counts = context.catalog.partitions(), Counter[str]()
-
-    def keys_in(staging: Staging, *, erased: bool) -> Iterator[int]:
-        for rows in staged.parts({part.fingerprint for part in staging.parts}, key):
-            if (mask := staged.erased(rows)) is not None and key <= set(rows.column_names):
-                picked = rows.filter(mask == erased).select(sorted(key)).drop_null()
-                yield from row_hashes(picked, key, KEY_SEED).tolist()
-
-    theirs: dict[str, set[int]] = {}
-    for staging in context.catalog.history.stagings(holding).values():
-        if staging.rows.duplicate:
-            theirs.setdefault(staging.partition, set()).update(keys_in(staging, erased=True))
-    for name, keys in theirs.items():
-        if keys and name in states and (good := states[name].good):
-            counts[name] = sum(one in keys for one in keys_in(good, erased=False))
-    return +counts
 
 
 def _reaches_others(context: RunContext, one: SearchedDrop) -> bool:

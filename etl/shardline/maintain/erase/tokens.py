@@ -1,7 +1,5 @@
-"""Finds the tokens to retire, and the columns of other people's rows that still have an erased value."""
+"""Finds what the transforms have of the erased rows alone: tokens, and the extremes and boundaries of numbers."""
 
-import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,21 +7,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import combined, is_list, list_parts, mask_of, segment_sums
+from shardline.columns.arrays import as_numbers, combined, is_list
+from shardline.columns.cell_edits import edited_array, edited_table
+from shardline.columns.lookup_tables import lookup_table
+from shardline.columns.words import unspaced_words
 from shardline.dataset.runs import RunContext
-from shardline.erasures.mentions import is_number
-from shardline.erasures.records import erased_columns, erased_vocabularies
-from shardline.formats.transform import FittedTransform
+from shardline.erasures.cell_search import CellSearch, SearchScope
+from shardline.erasures.hints import hints_of
+from shardline.erasures.records import erased_vocabularies
+from shardline.formats.transform import FittedTransform, Recipe
+from shardline.maintain.erase.copies import Copies, SearchedDrop
 from shardline.maintain.erase.stagings import StagedSearch
+from shardline.maintain.erase.tasks import FindTokens
 from shardline.publish.id_table import fill_tokens, tokens_in
 from shardline.spec import Column, Spec
-from shardline.store.records import Staging
+from shardline.store.records import Drop, Staging, new_id
 from shardline.store.transforms import load_tokens
 
 TokenSets = dict[str, set[str]]
 """Tokens by vocabulary."""
-
-_MOST_SEARCHED_IN_TEXTS = 1000
 
 
 @dataclass(frozen=True)
@@ -33,101 +35,141 @@ class StagedParts:
     holding: set[str]
     """Those of the stagings that hold erased rows."""
     others: set[str]
-    """Those of all other stagings, and of each partition's last good rows."""
-    newest: set[str]
 
     @classmethod
-    def of(cls, stagings: Iterable[Staging], holding: Collection[str], good: Collection[str]) -> "StagedParts":
-        parts = [(staging.id, part.fingerprint) for staging in stagings for part in staging.parts]
-        return cls(
-            holding={part for staging, part in parts if staging in holding},
-            others={part for staging, part in parts if staging in good or staging not in holding},
-            newest={part for staging, part in parts if staging in good},
-        )
+    def of(cls, stagings: Iterable[Staging], holding: Collection[str]) -> "StagedParts":
+        parts = [(staging.id in holding, part.fingerprint) for staging in stagings for part in staging.parts]
+        others = {part for holds, part in parts if not holds}
+        return cls({part for holds, part in parts if holds}, others)
 
 
 @dataclass(frozen=True)
-class ErasedTokens:
-    values: TokenSets
-    """The erased values themselves, in the vocabularies of their columns."""
-    own: TokenSets
-    """The other tokens that only the erased rows have."""
+class TokenSearch:
+    context: RunContext
+    transforms: Collection[FittedTransform]
+    parts: StagedParts
+    copies: Copies
+    searched: list[SearchedDrop]
+    rejoined: Collection[str]
+    """The columns in which other people's rows may have looked up erased ones."""
+
+    def retiring(self, suspects: Mapping[str, list[str]]) -> TokenSets:
+        """Of the tokens that have an id, the erased values and those that only the erased rows have.
+
+        `suspects` has hashes of tokens that were found earlier.
+        """
+        spec, erasures, staged = self.context.spec, self.context.erasures, StagedSearch(self.context)
+        numbered: TokenSets = {}
+        barred = dict(erased_vocabularies(spec, erasures))
+        for fitted in self.transforms:
+            for name, tokens in load_tokens(self.context.store, fitted).items():
+                numbered.setdefault(name, set()).update(filter(None, tokens.tokens))
+            for column, hashes in staged.columns.items():
+                if name := fitted.recipe.numbering.get(column, ""):
+                    barred[name] = barred.get(name, frozenset()) | hashes
+        columns = _numbered_columns(spec, self.transforms)
+        theirs = _tokens_of(columns, self._staged(self.parts.holding, columns, erased=True))
+        # No stored row need tell any more who had a token of a column that has left the spec.
+        theirs |= {name: numbered[name] for name in numbered.keys() - spec.vocabularies.keys() if self.parts.holding}
+        in_copies = self._by_vocabulary((one.drop, one.tokens) for one in self.searched)
+        values, own, scope = TokenSets(), TokenSets(), SearchScope.of(spec, erasures, erasures.requests)
+        for name, known in numbered.items():
+            found, hashed = {*suspects.get(name, ()), *in_copies.get(name, ())}, {t: erasures.hash_of(t) for t in known}
+            values[name] = {token for token in known if hashed[token] in barred.get(name, ())}
+            named = _changed(pa.array(known, pa.string()), next(iter(spec.vocabularies.get(name, [name]))), scope)
+            own[name] = {token for token in known if hashed[token] in found} | known & theirs.get(name, set())
+            own[name] = own[name].union(named.to_pylist()) - values[name] - _declared_tokens(self.context, name)
+        own = self._without_held(own, columns)
+        return {name: found for name in numbered if (found := values[name] | own[name])}
+
+    def figures(self) -> dict[str, set[float]]:
+        """For each column, the extremes and bucket boundaries that are a value of the erased rows alone."""
+        figures: dict[str, set[float]] = {}
+        for recipe in (fitted.recipe for fitted in self.transforms):
+            for name in recipe.written:
+                figures.setdefault(name, set()).update(own_figures(recipe, name))
+
+        def among(tables: Iterable[pa.Table]) -> dict[str, set[float]]:
+            found = {name: set[float]() for name in figures}
+            for rows in tables:
+                for name in (name for name in rows.column_names if figures.get(name)):
+                    values = combined(rows[name])
+                    numbers = as_numbers(values.flatten() if is_list(values.type) else values).drop_null().to_numpy()
+                    found[name].update(np.intersect1d(numbers.astype(float), list(figures[name])).tolist())
+            return {name: some for name, some in found.items() if some}
+
+        figures = {name: some for name, some in figures.items() if some}
+        figures = among(self._staged(self.parts.holding, figures, erased=True))
+        held = among(self._staged(self.parts.holding | self.parts.others, figures, erased=False))
+        return {name: own for name, some in figures.items() if (own := some - held.get(name, set()))}
+
+    def _without_held(self, own: TokenSets, columns: Mapping[str, Column]) -> TokenSets:
+        """Without the tokens that another row has, as it is staged, or as a lookup's copy has it."""
+        columns = {name: column for name, column in columns.items() if own.get(column.vocabulary or name)}
+        unchanged = {name: column for name, column in columns.items() if name not in self.rejoined}
+        for searched, parts in ((columns, self.parts.others), (unchanged, self.parts.holding - self.parts.others)):
+            for rows in self._staged(parts, searched, erased=False):
+                for name, held in _tokens_of(searched, [rows]).items():
+                    own[name] -= held
+        spec, erasures = self.context.spec, self.context.erasures
+        looked_up = {one.vocabulary or name for name, one in columns.items() if name in self.rejoined or one.lookup}
+        if not (tokens := pa.array({token for name in looked_up for token in own[name]}, pa.string())):
+            return own
+        wanted = dict(zip(map(erasures.hash_of, tokens.to_pylist()), hints_of(tokens).tolist(), strict=True))
+        feeding = feeding_columns(spec)
+        tasks = (
+            FindTokens(drop, new_id(), list(feeding[drop.lookup]), wanted)
+            for drop in self.copies.drops
+            if feeding.get(drop.lookup)
+        )
+        found = self.copies.read(erasures, "Searching them for tokens", tasks)
+        kept = self._by_vocabulary((drop, found[drop.id].tokens) for drop in self.copies.drops if drop.id in found)
+        return {name: {t for t in some if erasures.hash_of(t) not in kept.get(name, ())} for name, some in own.items()}
+
+    def _by_vocabulary(self, found: Iterable[tuple[Drop, Mapping[str, set[str]]]]) -> TokenSets:
+        feeding, hashes = feeding_columns(self.context.spec), TokenSets()
+        for drop, tokens in found:
+            for column, some in tokens.items():
+                for vocabulary in feeding.get(drop.lookup, {}).get(column, ()):
+                    hashes.setdefault(vocabulary, set()).update(some)
+        return hashes
+
+    def _staged(self, parts: Collection[str], columns: Collection[str], *, erased: bool) -> Iterator[pa.Table]:
+        """The erased rows of the parts with the cells that are blanked, or else the other rows once they are."""
+        staged, erasures = StagedSearch(self.context), self.context.erasures
+        blanked = [request for request in erasures.requests if request.blank]
+        scope = SearchScope.of(self.context.spec, erasures, blanked)
+        for rows in staged.parts(parts if columns else (), columns):
+            mask = staged.erased(rows)
+            chosen = rows.filter((np.zeros(len(rows), bool) if mask is None else mask) == erased)
+            yield edited_table(chosen, CellSearch(scope)) if blanked and not erased else chosen
+            for name in (name for name in columns if blanked and erased and name in rows.column_names):
+                yield pa.table({name: _changed(combined(rows[name]), name, scope)})
 
 
-def erased_tokens(
-    context: RunContext, transforms: Collection[FittedTransform], parts: StagedParts, suspects: Mapping[str, list[str]]
-) -> ErasedTokens:
-    """Of those that have an id in one of the transforms. `suspects` has hashes of tokens that were found earlier."""
-    spec, erasures, staged = context.spec, context.erasures, StagedSearch(context)
-    numbered: TokenSets = {}
-    barred = dict(erased_vocabularies(spec, erasures))
-    for fitted in transforms:
-        for name, tokens in load_tokens(context.store, fitted).items():
-            numbered.setdefault(name, set()).update(filter(None, tokens.tokens))
-        for column, hashes in staged.columns.items():
-            if name := fitted.recipe.numbering.get(column, ""):
-                barred[name] = barred.get(name, frozenset()) | hashes
-    columns = _numbered_columns(spec, transforms)
-    theirs = _tokens_of(columns, _rows(staged, parts.holding, columns, erased=True))
-    # No stored row need tell any more who had a token of a column that has left the spec.
-    idle = numbered.keys() - spec.vocabularies.keys() if parts.holding else set()
-    theirs |= {name: numbered[name] for name in idle}
-    values, own, everyone = TokenSets(), TokenSets(), erasures.hashes
-    for name, known in numbered.items():
-        earlier, hashed = set(suspects.get(name, ())), {token: erasures.hash_of(token) for token in known}
-        values[name] = {token for token in known if hashed[token] in barred.get(name, ())}
-        named = {token for token, one in hashed.items() if one in earlier or (one in everyone and not is_number(token))}
-        own[name] = (named | known & theirs.get(name, set())) - values[name] - _declared_tokens(context, name)
-    columns = {name: column for name, column in columns.items() if own.get(column.vocabulary or name)}
-    former = {name: column for name, column in columns.items() if name not in spec.token_columns}
-    for searched, fingerprints in ((columns, parts.others), (former, parts.holding - parts.others)):
-        for rows in _rows(staged, fingerprints, searched, erased=False):
-            for name, held in _tokens_of(searched, [rows]).items():
-                own[name] -= held
-    return ErasedTokens(*({name: found for name, found in one.items() if found} for one in (values, own)))
+def feeding_columns(spec: Spec) -> dict[str | None, dict[str, set[str]]]:
+    """For the source and each lookup, the columns whose values become tokens as they are, with their vocabularies."""
+    found: dict[str | None, dict[str, set[str]]] = {}
+    for name, column in spec.token_columns.items():
+        own = lookup_table(spec, column.lookup).own.get(name) if column.lookup else None
+        if not (column.expr or column.aggregate):
+            found.setdefault(None if own else column.lookup, {}).setdefault(own or name, set()).add(
+                column.vocabulary or name
+            )
+    return found
 
 
-def values_elsewhere(
-    context: RunContext, parts: StagedParts, values: set[str], skipped: Collection[str]
-) -> dict[str, int]:
-    """For each column, how many of the rows that stay have a value. A number counts only in a shared vocabulary."""
-    spec, words = context.spec, sorted(value for value in values if not is_number(value))
-    erased = erased_columns(spec, context.erasures)
-    sharing = [
-        name for vocabulary in erased_vocabularies(spec, context.erasures) for name in spec.vocabularies[vocabulary]
-    ]
-    texts = [name for name, column in spec.columns.items() if words and column.element == "string"]
-    columns = [name for name in dict.fromkeys([*sharing, *texts]) if name not in erased and name not in skipped]
-    within = "|".join(map(re.escape, words)) if len(words) <= _MOST_SEARCHED_IN_TEXTS else ""
-    counts = Counter[str]()
-    for rows in _rows(StagedSearch(context), parts.newest if columns else (), columns, erased=False):
-        for name in (name for name in columns if name in rows.column_names):
-            wanted = pa.array(values if name in sharing else words, pa.string())
-            counts[name] += int(_mentions(combined(rows[name]), wanted, within).sum())
-    return dict(+counts)
+def own_figures(recipe: Recipe, name: str) -> list[float]:
+    """The statistics in a column's graph that each are one row's value."""
+    scale, transform = recipe.scales.get(name), recipe.columns[name].get("transform")
+    return [] if scale is None else [scale.min, scale.max] if transform == "minmax" else scale.boundaries
 
 
-def _mentions(cells: pa.Array, values: pa.Array, within: str) -> np.ndarray:
-    """Which cells are one of the values, or have a match of the pattern `within` as a word."""
-    if is_list(cells.type):
-        offsets, elements = list_parts(cells)
-        return segment_sums(_mentions(elements, values, within).view(np.uint8), offsets) > 0
-    if not (pa.types.is_string(cells.type) or pa.types.is_integer(cells.type)):
-        return np.zeros(len(cells), bool)
-    words = cells.cast(pa.string()).dictionary_encode()
-    found = pc.is_in(words.dictionary, values)
-    if within:
-        found = pc.or_(found, pc.match_substring_regex(words.dictionary, rf"(^|[^\pL\pN])({within})($|[^\pL\pN])"))
-    return mask_of(found.take(words.indices))
-
-
-def _rows(
-    staged: StagedSearch, parts: Collection[str], columns: Collection[str], *, erased: bool
-) -> Iterator[pa.Table]:
-    """The erased rows of the parts, or the others."""
-    for rows in staged.parts(parts if columns else (), columns):
-        mask = staged.erased(rows)
-        yield rows.filter((np.zeros(len(rows), bool) if mask is None else mask) == erased)
+def _changed(cells: pa.Array, column: str, scope: SearchScope) -> pa.Array:
+    """The values, or elements, in which an erased one stands."""
+    cells = cells.flatten() if is_list(cells.type) else cells
+    edited = edited_array(cells, column, CellSearch(scope))
+    return cells[:0] if edited is cells else cells.filter(pc.not_equal(cells, edited).fill_null(True))
 
 
 def _numbered_columns(spec: Spec, transforms: Collection[FittedTransform]) -> dict[str, Column]:
@@ -146,7 +188,9 @@ def _tokens_of(columns: Mapping[str, Column], tables: Iterable[pa.Table]) -> Tok
     for rows in tables:
         for name, column in columns.items():
             if name in rows.column_names and (not column.tokenize or "string" in str(rows[name].type)):
-                found.setdefault(column.vocabulary or name, set()).update(tokens_in(combined(rows[name]), column))
+                tokens = found.setdefault(column.vocabulary or name, set())
+                tokens.update(tokens_in(values := combined(rows[name]), column))
+                tokens.update(unspaced_words(values) if column.tokenize else ())
     return found
 
 

@@ -24,7 +24,7 @@ from shardline.publish.convert.item import Receipt, WorkItem
 from shardline.publish.convert.shards import ShardWriter
 from shardline.publish.fit import archive
 from shardline.publish.id_table import fill_tokens, tokens_in
-from shardline.publish.staged_rows import StagedRows
+from shardline.publish.staged_rows import StagedRows, without_image_metadata
 from shardline.publish.transforms import unseen_ids
 from shardline.spec import Column
 from shardline.store import Store, open_store
@@ -52,6 +52,8 @@ class Graph:
     def apply(self, table: pa.Table, vocabulary_sizes: Mapping[str, int] | None = None) -> FeatureBlock:
         """The features of staged rows. With `vocabulary_sizes`, as they were when the vocabularies had those."""
         arrays = {name: combined(table[name]) for name in self.fitted.inputs}
+        if self.fitted.recipe.rules:
+            arrays |= {name: without_image_metadata(arrays[name]) for name in self.fitted.file_inputs}
         words = {name: arrays[name].dictionary_encode("encode") for name in self._by_word}
         arrays |= {name: encoded.dictionary for name, encoded in words.items()}
         inputs = {name: _tensor(arrays[name], raw) for name, raw in self.fitted.inputs.items()}

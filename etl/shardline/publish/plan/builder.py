@@ -148,23 +148,6 @@ def _full_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
     return [note] if full and inputs.spec.refit == "grow" else []
 
 
-def _extreme_notes(inputs: PlanInputs, recipe: Recipe) -> list[str]:
-    """After an erasure, names the features whose graph holds a least or greatest value that no row has now."""
-    moments = inputs.totals.moments() if inputs.totals and inputs.holds_erased else {}
-    beyond = [
-        name
-        for name, now in moments.items()
-        if recipe.columns[name].get("transform") == "minmax"
-        and (recipe.scales[name].min < now.low or recipe.scales[name].max > now.high)
-    ]
-    note = Message(
-        f"Warning: {listed(beyond)}: `minmax` keeps an extreme that may be an erased row's. To be rid of it, ",
-        Control("refit"),
-        ", which converts all shards, and then `shardline gc`.",
-    )
-    return [note] if beyond else []
-
-
 def _gap_notes(inputs: PlanInputs) -> list[str]:
     """Names the partitions without rows that the release's new ones leave between them and the others."""
     partitioning, contents = inputs.spec.partition, inputs.contents
@@ -290,6 +273,6 @@ def build_plan(inputs: PlanInputs) -> Plan:
     shards = _plan_shards(inputs, recipe, transform)
     notes = [*inputs.notes, *([inputs.verdict.message] if inputs.verdict else []), *_transform_notes(recipe)]
     notes += _gap_notes(inputs) + _empty_split_notes(inputs)
-    notes += _rebuilding_notes(inputs, shards) + _full_notes(inputs, recipe) + _extreme_notes(inputs, recipe)
+    notes += _rebuilding_notes(inputs, shards) + _full_notes(inputs, recipe)
     reads_otherwise = bool(last and inputs.edited and last.null_values not in (None, request_markers(inputs.spec)))
     return Plan(last, contents, refit, transform, shards, notes, supersedes=inputs.holds_erased or reads_otherwise)

@@ -45,6 +45,7 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
         tokens=known,
         erased=inputs.holds_erased,
         analyzed_erased=bool(inputs.fitted and inputs.fitted.id in inputs.erasures.pending.analyzed),
+        rescaled=inputs.erasures.pending.rescaled if inputs.holds_erased else (),
         edited=inputs.edited and _has_other_rows(inputs),
     )
     fit = replace(fit, corrected=_corrections(store, inputs, fit))
@@ -109,7 +110,8 @@ def _corrections(store: Store, inputs: PlanInputs, fit: FitInputs) -> list[str] 
         if is_plain_float(last.recipe.columns[name]) or (column.tokenize and column.role != "ignore")
     }
     own = [n for n in same if spec.preprocess and is_quantity(last.recipe.columns[n]) and fit.moments[n].nulls]
-    gains = own or any(column.tokenize or not spec.preprocess for column in built_in.values())
+    has_images = any(column.type == "image" and column.role != "ignore" for column in same.values())
+    gains = own or has_images or any(column.tokenize or not spec.preprocess for column in built_in.values())
     if not gains or spec.refit == "never" or inputs.contents.same_partitions(inputs.last):
         return None
     return sorted({*own, *corrected_columns(store, inputs.contents.parts, built_in)})

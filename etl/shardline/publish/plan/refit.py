@@ -1,6 +1,6 @@
 """Decides whether to refit and which columns, and works out the next recipe. It works on the totals alone."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from shardline.errors import DataError
@@ -34,6 +34,8 @@ class FitInputs:
     """Whether the last release holds erased rows or values."""
     analyzed_erased: bool = False
     """Whether the analyzers of `preprocess` have kept tokens of those rows."""
+    rescaled: Collection[str] = ()
+    """The columns whose extreme or bucket boundary was a value of those rows alone."""
     edited: bool = False
     """Whether an edit of the spec may have changed the last release's rows."""
     corrected: list[str] | None = None
@@ -81,11 +83,12 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
     if spec.refit in ("drift", "grow"):
         vocabularies = {name: why for name in grown if (why := _gaining(spec, name, grown[name]))} | vocabularies
         numbers = {name: how for name, now in inputs.moments.items() if (how := _moved(spec, inputs, name, now))}
+    numbers |= {name: f"{name}: an erased row had set its scale" for name in inputs.rescaled if name in inputs.moments}
     reasons = [*(reason for why in vocabularies.values() for reason in why), *numbers.values()]
     if inputs.erased:
         reasons.append("rows were erased")
     if inputs.corrected is not None:
-        reasons.append("this version of Shardline has other rules for nulls and words")
+        reasons.append("this version of Shardline has other rules for nulls, words and images")
         vocabularies |= {name: [] for name, columns in spec.vocabularies.items() if columns.keys() & inputs.corrected}
     due = DueRefit(reasons, list(numbers), {name: grown[name] for name in vocabularies}, whole=False)
     return due if reasons else None

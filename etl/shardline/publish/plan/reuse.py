@@ -99,7 +99,8 @@ def transform_change(
         # What a user's function gives shows only when it is run.
         if last.preprocess or recipe.preprocess or last.timezone != recipe.timezone:
             return TransformChange(everywhere=True)
-        if set(last.written) != set(recipe.written):
+        has_images = any(keys["type"] == "image" for keys in recipe.columns.values())
+        if set(last.written) != set(recipe.written) or (has_images and last.rules != recipe.rules):
             return TransformChange(everywhere=True)
         for name in recipe.written:
             has_other_words = "tokenize" in recipe.columns[name] and is_corrected(last, recipe, name)

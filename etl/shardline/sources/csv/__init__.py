@@ -11,6 +11,7 @@ from shardline.spec.source import CsvSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.columns.cell_edits import CellEditor
     from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
@@ -46,6 +47,16 @@ class CsvFiles(Files, Divisible):
 
         write_csv_without(file, cast(CsvSource, self.options(name)), self._in_file(name).read_columns, rows, target)
         return True
+
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        from shardline.sources.csv.copies import edit_csv
+
+        edit_csv(file, cast(CsvSource, self.options(name)), self._in_file(name).read_columns, editor, target)
+
+    def holds_more_than_rows(self, file: Path) -> bool:
+        from shardline.sources.text import has_other_members
+
+        return has_other_members(file)
 
     def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
         from shardline.sources.csv.cells import open_for_sample

@@ -21,6 +21,7 @@ from shardline.sources.fields import FieldReader
 from shardline.sources.header import match_columns
 from shardline.sources.sample import OpenedFile, usable_columns
 from shardline.sources.text import text_chunks
+from shardline.sources.verdicts import judging_whole_file
 from shardline.spec import Column
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import WHITESPACE, CsvOptions
@@ -50,8 +51,9 @@ def read_rows(
         points.see(table.drop_columns(list(fields.inner)))
         next_row += count
         yield fields.read(table)
-    points.finish()
-    fields.finish()
+    with judging_whole_file():
+        points.finish()
+        fields.finish()
     return next_row
 
 

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardline.columns.cell_edits import CellEditor
 from shardline.columns.schema import MAX_CELL_BYTES
 from shardline.errors import DataError
 from shardline.sources.base import Piece
@@ -88,19 +89,58 @@ def write_csv_without(
     file: Path, options: CsvOptions, columns: Mapping[str, Column], rows: NDArray[np.int64], target: Path
 ) -> None:
     layout, chunks = open_csv(file, options, columns)
-    first, rest = layout.rows + 1, b""
     with writing_text(target, like=file, suffixes=TABLE_SUFFIXES) as sink:
-        if layout.start:
-            sink.write(next(text_chunks(file, options.encoding, layout.start, TABLE_SUFFIXES))[: layout.start])
-        for chunk in chain(chunks, [None]):
-            rest += chunk or b""
-            bounds, written = _row_bounds(layout.dialect, rest, final=chunk is None), 0
+        sink.write(_head(file, options, layout))
+        for text, bounds, first in _blocks(layout, chunks):
+            written = 0
             for index in rows[(rows >= first) & (rows < first + len(bounds) - 1)] - first:
                 start, stop = bounds[index], bounds[index + 1]
-                sink.write(rest[written:start])
-                written = start + len(rest[start:stop].rstrip(b"\r\n"))
-            sink.write(rest[written : bounds[-1]])
-            first, rest = first + len(bounds) - 1, rest[bounds[-1] :]
+                sink.write(text[written:start])
+                written = start + len(text[start:stop].rstrip(b"\r\n"))
+            sink.write(text[written:])
+
+
+def edit_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column], editor: CellEditor, target: Path) -> None:
+    """The titles above the rows, and a line that cannot be cut into cells, each count as one cell."""
+    layout, chunks = open_csv(file, options, columns)
+    with writing_text(target, like=file, suffixes=TABLE_SUFFIXES) as sink:
+        sink.write(editor.edited(None, _head(file, options, layout)))
+        for text, bounds, _ in _blocks(layout, chunks):
+            written = 0
+            for index in np.unique(np.searchsorted(bounds, editor.places(text), side="right")):
+                start, stop = bounds[index - 1], bounds[index]
+                sink.write(text[written:start] + _edited_row(text[start:stop], layout, editor))
+                written = stop
+            sink.write(text[written:])
+
+
+def _edited_row(text: bytes, layout: CsvLayout, editor: CellEditor) -> bytes:
+    dialect, line = layout.dialect, text.rstrip(b"\r\n")
+    cells = next(dialect.rows(text, final=True)).cells
+    if cells is None or len(cells) != layout.width:
+        return editor.edited("", line) + text[len(line) :]
+    names = chain(map(str.strip, layout.header), repeat(""))
+    if (edited := list(map(editor.edited, names, cells))) == cells:
+        return text
+    if dialect.quoted:
+        edited = [b'"%s"' % cell.replace(b'"', b'""') for cell in edited]
+    return dialect.delimiter.encode().join(edited) + text[len(line) :]
+
+
+def _head(file: Path, options: CsvOptions, layout: CsvLayout) -> bytes:
+    return (
+        next(text_chunks(file, options.encoding, layout.start, TABLE_SUFFIXES))[: layout.start] if layout.start else b""
+    )
+
+
+def _blocks(layout: CsvLayout, chunks: Iterator[bytes]) -> Iterator[tuple[bytes, NDArray[np.intp], int]]:
+    """Whole rows at a time, with their bounds and the first one's number."""
+    first, rest = layout.rows + 1, b""
+    for chunk in chain(chunks, [None]):
+        rest += chunk or b""
+        bounds = _row_bounds(layout.dialect, rest, final=chunk is None)
+        yield rest[: bounds[-1]], bounds, first
+        first, rest = first + len(bounds) - 1, rest[bounds[-1] :]
 
 
 def _row_bounds(dialect: Dialect, text: bytes, *, final: bool) -> NDArray[np.intp]:

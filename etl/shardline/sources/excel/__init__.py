@@ -15,6 +15,7 @@ from shardline.spec.source import ExcelSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.columns.cell_edits import CellEditor
     from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
@@ -36,12 +37,17 @@ class ExcelFiles(Files):
         write_sheet_without(file, options, self._in_file(name).read_columns, rows, target)
         return True
 
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        from shardline.sources.excel.cells import edit_sheet
+
+        edit_sheet(file, cast(ExcelSource, self.options(name)), self._in_file(name).read_columns, editor, target)
+
     def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
         from shardline.sources.excel.cells import read_all_cells
 
         return read_all_cells(file, cast(ExcelSource, self.options(name)), self._in_file(name).read_columns)
 
-    def has_unread_tables(self, file: Path) -> bool:
+    def holds_more_than_rows(self, file: Path) -> bool:
         return kept_sheet(file) is None
 
     def sample(self, scratch: Path) -> "Sample":

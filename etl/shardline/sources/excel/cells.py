@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardline.columns.cell_edits import CellEditor
 from shardline.columns.schema import notes_of, with_column, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.cells import open_csv, open_for_sample, read_csv
-from shardline.sources.csv.copies import write_csv_without
+from shardline.sources.csv.copies import edit_csv, write_csv_without
 from shardline.sources.excel.sheets import Sheet, export_sheets, kept_sheet, write_sheet
 from shardline.sources.sample import OpenedFile
 from shardline.sources.text import text_chunks
@@ -45,6 +46,17 @@ def write_sheet_without(
         name, sheet, _ = _chosen_sheet(file, options, columns, Path(folder))
         write_csv_without(sheet, _as_csv(options), columns, rows, kept := Path(folder, "kept"))
         write_sheet(name, b"".join(text_chunks(kept, None, 2**20, ())), target)
+
+
+def edit_sheet(
+    file: Path, options: ExcelOptions, columns: Mapping[str, Column], editor: CellEditor, target: Path
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        name, sheet, _ = _chosen_sheet(file, options, columns, Path(folder))
+        edit_csv(sheet, _as_csv(options), columns, editor, kept := Path(folder, "kept"))
+        write_sheet(
+            editor.edited(None, name.encode()).decode() or "1", b"".join(text_chunks(kept, None, 2**20, ())), target
+        )
 
 
 def _chosen_sheet(

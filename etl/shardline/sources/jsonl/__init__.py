@@ -11,6 +11,7 @@ from shardline.spec.source import JsonLinesSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.columns.cell_edits import CellEditor
     from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
@@ -48,6 +49,16 @@ class JsonLinesFiles(Files, Divisible):
 
         write_lines_without(file, cast(JsonLinesSource, self.options(name)).encoding, TABLE_SUFFIXES, rows, target)
         return True
+
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        from shardline.sources.jsonl.cells import edit_lines
+
+        edit_lines(file, cast(JsonLinesSource, self.options(name)).encoding, TABLE_SUFFIXES, editor, target)
+
+    def holds_more_than_rows(self, file: Path) -> bool:
+        from shardline.sources.text import has_other_members
+
+        return has_other_members(file)
 
     def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
         from shardline.sources.jsonl.cells import file_lines, open_for_sample

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import combined, null_unless
+from shardline.columns.cell_edits import CellEditor, edited_json
 from shardline.columns.schema import MAX_CELL_BYTES, REASON, ROW, first_fault
 from shardline.errors import DataError
 from shardline.sources.base import Piece
@@ -19,6 +20,7 @@ from shardline.sources.header import no_columns
 from shardline.sources.json_cells import JsonCells, JsonObjects, as_cells, is_json, leaves_of, rejected
 from shardline.sources.sample import MOST_ROWS, OpenedFile, usable_columns
 from shardline.sources.text import plain_text_start, text_chunks, writing_text
+from shardline.sources.verdicts import judging_whole_file
 from shardline.spec import Column
 from shardline.spec.column import source_names
 from shardline.spec.dataset import MAX_COLUMNS
@@ -82,6 +84,22 @@ def write_lines_without(
             last += int(steps.sum())
 
 
+def edit_lines(file: Path, encoding: str | None, suffixes: tuple[str, ...], editor: CellEditor, target: Path) -> None:
+    rest = b""
+    with writing_text(target, like=file, suffixes=suffixes) as sink:
+        for chunk in chain(text_chunks(file, encoding, _CHUNK_BYTES, suffixes), [None]):
+            text = rest + (chunk or b"")
+            end = len(text) if chunk is None else max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+            text, rest = text[:end], text[end:]
+            if places := editor.places(text):
+                lines = text.splitlines(keepends=True)
+                for at in np.unique(np.searchsorted(np.cumsum(list(map(len, lines))), places, side="right")):
+                    line = lines[at].rstrip(b"\r\n")
+                    lines[at] = edited_json(line, editor) + lines[at][len(line) :]
+                text = b"".join(lines)
+            sink.write(text)
+
+
 def _chunks(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
     file.seek(start)
     return (file.read(min(left, _CHUNK_BYTES)) for left in range(stop - start, 0, -_CHUNK_BYTES))
@@ -139,11 +157,12 @@ def read_lines(blocks: Iterable[pa.Table], columns: Mapping[str, Column], option
             fault = fault or first_fault(table)
         has_objects |= bool(objects.sound.any())
         yield table
-    if fault and not has_objects:
-        raise DataError(f"no line of it is a JSON object, such as {fault}. Correct it, or check `kind`.")
-    reader.finish()
-    if reader.keys and not reader.found:
-        raise no_columns(reader.keys)
+    with judging_whole_file():
+        if fault and not has_objects:
+            raise DataError(f"no line of it is a JSON object, such as {fault}. Correct it, or check `kind`.")
+        reader.finish()
+        if reader.keys and not reader.found:
+            raise no_columns(reader.keys)
 
 
 def open_for_sample(blocks: Iterator[pa.Table]) -> OpenedFile:

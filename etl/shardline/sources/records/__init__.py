@@ -17,6 +17,7 @@ from shardline.spec.source import FileSource
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from shardline.columns.cell_edits import CellEditor
     from shardline.sources.base import RowNumbers
     from shardline.sources.sample import Sample
 
@@ -55,8 +56,16 @@ class RecordFiles(Files, Divisible):
             self.framing.open(file) as stream,
             writing_copy(target, compressed=self.framing.is_compressed_file(file)) as sink,
         ):
-            self.framing.copy_other_records(stream, set(rows.tolist()), sink)
+            gone = set(rows.tolist())
+            self.framing.copy_records(stream, lambda number, record: None if number in gone else record, sink)
         return False
+
+    def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
+        from shardline.sources.records.features import edited_record
+
+        is_compressed = self.framing.is_compressed_file(file)
+        with self.framing.open(file) as stream, writing_copy(target, compressed=is_compressed) as sink:
+            self.framing.copy_records(stream, lambda _, record: edited_record(self.framing, record, editor), sink)
 
     def all_cells(self, name: str, file: Path) -> Iterator["pa.Table"]:
         from shardline.sources.records.cells import open_for_sample

@@ -18,6 +18,7 @@ from shardline.sources.header import loose_name, match_columns
 from shardline.sources.records.features import FeatureBatch, feature_batches
 from shardline.sources.records.framing import Framing
 from shardline.sources.sample import OpenedFile, Sample, usable_columns
+from shardline.sources.verdicts import WholeFileError
 from shardline.spec import Column
 from shardline.spec.column import source_names
 from shardline.wording import listed
@@ -45,12 +46,12 @@ def read_cells(
     if row == first_row:
         return
     if not sound:
-        raise DataError(f"none of its records is a valid {framing.message}. Deliver it again, or check `kind`.")
+        raise WholeFileError(f"none of its records is a valid {framing.message}. Deliver it again, or check `kind`.")
     try:
         # Two spellings of a name are no fault here: each record gives one of them.
         match_columns(list({_loose_name(name): name for name in sorted(names)}.values()), columns)
     except DataError as error:
-        raise DataError(f"{error} Note that {_unread(sequences)}" if sequences else str(error)) from None
+        raise WholeFileError(f"{error} Note that {_unread(sequences)}" if sequences else str(error)) from None
 
 
 def _unread(sequences: set[str]) -> str:

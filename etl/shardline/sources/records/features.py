@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from shardline.columns.arrays import list_array, offsets_of
+from shardline.columns.cell_edits import CellEditor
 from shardline.groups import in_groups
 from shardline.sources.records.framing import TFRECORD, Framing
 
@@ -137,3 +139,31 @@ def _lists_of(name: str, rows: list[Mapping[str, Any]]) -> list[pa.Array]:
         list_array(offsets_of(found.clip(0)), pa.array(values[kind], _TYPES[kind]), found >= 0)
         for kind, found in counts.items()
     ]
+
+
+def edited_record(framing: Framing, record: bytes, editor: CellEditor) -> bytes:
+    """A number that the editor changes leaves its list."""
+    try:
+        message = (Example if framing is TFRECORD else OfRecord).FromString(record)
+    except DecodeError:
+        return editor.edited(None, record)
+    unedited = message.SerializeToString(deterministic=True)
+    features = (message.features if framing is TFRECORD else message).feature
+    lists = {name: getattr(one, kind).value for name, one in features.items() if (kind := one.WhichOneof("kind"))}
+    cells = {
+        name: [value if isinstance(value, bytes) else b"%d" % value for value in values]
+        for name, values in lists.items()
+        if values and (isinstance(values[0], bytes) or (editor.has_numbers and isinstance(values[0], int)))
+    }
+    sequences = message.feature_lists.feature if framing is TFRECORD else {}
+    if not editor.places(b"\n".join(chain(*cells.values(), sequences.values()))):
+        return record
+    for name, texts in cells.items():
+        edited = [editor.edited(name, text) for text in texts]
+        lists[name][:] = (
+            edited if isinstance(lists[name][0], bytes) else [int(one) for one in edited if one.strip(b"-")]
+        )
+    for name in sequences:
+        sequences[name] = editor.edited(None, sequences[name])
+    result = message.SerializeToString(deterministic=True)
+    return record if result == unedited else result

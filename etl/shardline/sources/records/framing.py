@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -136,14 +136,20 @@ class Framing(ABC):
             yield data if self._is_sound(data, footer) else None
             number += 1
 
-    def copy_other_records(self, stream: BinaryIO, numbers: Collection[int], sink: BinaryIO) -> None:
-        """Copies the other records as they are, damaged ones too."""
+    def copy_records(self, stream: BinaryIO, edit: Callable[[int, bytes], bytes | None], sink: BinaryIO) -> None:
+        """`edit` is given each record with its number, and None drops it. A damaged one stays damaged."""
         number = 1
         while header := stream.read(self.header_bytes):
-            rest = stream.read(self._length(header, number) + self.footer_bytes)
-            if number not in numbers:
-                sink.write(header + rest)
+            record, footer = stream.read(self._length(header, number)), stream.read(self.footer_bytes)
+            if (edited := edit(number, record)) == record:
+                sink.write(header + record + footer)
+            elif edited is not None:
+                framed = self._framed(edited)
+                sink.write(framed if self._is_sound(record, footer) else framed[: -len(footer)] + footer)
             number += 1
+
+    def _framed(self, record: bytes) -> bytes:
+        return len(record).to_bytes(_LENGTH_BYTES, "little") + record
 
     def pieces(self, file: Path, size: int) -> list[Piece]:
         """Runs of whole records, found from their headers alone. A compressed file cannot be divided."""
@@ -195,6 +201,10 @@ class TfRecordFraming(Framing):
 
     def _is_header(self, header: bytes, length: int) -> bool:
         return header == _checked_header(length)
+
+    def _framed(self, record: bytes) -> bytes:
+        checksum = tfrecord.masked(google_crc32c.value(record)).to_bytes(self.footer_bytes, "little")
+        return _checked_header(len(record)) + record + checksum
 
     def _is_sound(self, data: bytes, footer: bytes) -> bool:
         return tfrecord.masked(google_crc32c.value(data)) == int.from_bytes(footer, "little")
