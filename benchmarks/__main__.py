@@ -13,6 +13,7 @@ from benchmarks import tables
 from benchmarks.aggregates import aggregate_nights, aggregates, one_key
 from benchmarks.alarms import alarms
 from benchmarks.builds import large, last_release, long_ledger, many_files, rivals, writing
+from benchmarks.erasing import erasing
 from benchmarks.growth import many_partitions, many_tokens, plan_memory
 from benchmarks.images import images
 from benchmarks.lookups import large_lookups, lookup_nights, overwritten_lookup
@@ -86,7 +87,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
         (writing, rivals, last_release, many_files, long_ledger),
         (ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
         (reading, lists, images, large, large_lookups, lookup_nights, overwritten_lookup, serving, tab, alarms),
-        (aggregates, aggregate_nights, one_key),
+        (aggregates, aggregate_nights, one_key, erasing),
     )
     for f in group
 }

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.heavy
         (["lineage", "data", "--partition", "2024-01-04"], "pass   expect_column_values_to_be_between(x)"),
         (["lineage", "data", "--file", "2.csv"], "drops/2.csv is in 3 releases"),
         (["quarantine", "data"], "drops/4.csv:22"),
-        (["diff", "data@1", "data@3"], "After its embeddings have grown"),
+        (["diff", "data@1", "data@3"], "x: the scale or the buckets are fitted anew"),
         (["verify", "data"], "data@3 is whole"),
         (["tag", "data@2", "prod"], "data@prod is now release 2"),
         (["gc", "data", "--keep", "1", "--grace-days", "0", "--dry-run"], "Would remove 2 releases (1-2)"),

@@ -49,6 +49,7 @@ class Habits(RuleBasedStateMachine):
     """Spec edits, gc and the comparison with the model. `rows` are the rows that should count."""
 
     publishing = True
+    columns = COLUMNS
 
     def __init__(self):
         super().__init__()
@@ -80,7 +81,7 @@ class Habits(RuleBasedStateMachine):
     def declare(self, columns=None):
         found = self.settings
         partition = {"column": "at", "start": "2024-01-01"} | {k: found[k] for k in ("grain", "timezone") if k in found}
-        columns = COLUMNS | found.get("optional", {}) | (columns or {})
+        columns = self.columns | found.get("optional", {}) | (columns or {})
         self.project.declare(columns, partition=partition, where=found.get("where"), window=found.get("window"))
 
     def slot(self, row):
@@ -162,9 +163,11 @@ class Delivery:
 
 
 class FolderHabits(Habits):
+    kind = "csv"
+
     def __init__(self):
         super().__init__()
-        self.project.declare(source={"kind": "csv", "path": "drops/**/*"})
+        self.project.declare(source={"kind": self.kind, "path": "drops/**/*"})
         self.names = itertools.count()
         self.deliveries = []
         self.days = []
@@ -447,8 +450,8 @@ class WarehouseHabits(Habits):
             self.check(**self.dates(rows))
 
 
-def play(habits, *, publishing, examples):
-    machine = type(habits.__name__, (habits,), {"publishing": publishing})
+def play(habits, *, examples, **attributes):
+    machine = type(habits.__name__, (habits,), attributes)
     phases = [Phase.generate]  # shrinking a failure would take minutes
     run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=20, phases=phases))
 

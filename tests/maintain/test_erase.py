@@ -1,4 +1,4 @@
-"""DatasetEraser a person: the release, the ids, the record, and what stays out afterwards."""
+"""Erasing a person: the release, the ids, the record, and what stays out afterwards."""
 
 import shutil
 
@@ -29,7 +29,8 @@ def test_a_release_lacks_her_and_every_other_id_stays(nights):
     }
     after = release(nights)
     assert after.vocabulary("user") == [None if token == ALICE else token for token in before.vocabulary("user")]
-    assert [after.vocabulary(name) for name in ("email", "city")] == [before.vocabulary(n) for n in ("email", "city")]
+    assert after.vocabulary("email") == [None if one == "SECRET@mail" else one for one in before.vocabulary("email")]
+    assert after.vocabulary("city") == before.vocabulary("city")
     users = after.vocabulary("user")
     assert sorted((users[one["user"][0]], one["n"][0]) for one in nights.records()) == others(ROWS, "user", "n")
     assert list(
@@ -49,17 +50,16 @@ def test_a_purge_leaves_no_trace_and_spares_the_release_from_before(nights, at_o
     assert {name.split("/")[1] for name in found} >= {"sources", "fragments", "staged", "profiles", "transforms"}
     if not at_once:
         nights.erase(ALICE)
-        nights.gc(keep=3)
+        nights.gc(keep=3, grace_days=1)
     result = nights.erase(ALICE, purge=True)
     assert traces(nights.root) == []
-    assert (result["removed"], result["holding"]) == ([2, 3] if at_once else [2, 3, 4], [])
+    assert (result["removed"], result["holding"]) == ([2, 3], [])
     assert release(nights).vocabulary("email") == [None if token == "SECRET@mail" else token for token in emails]
     assert numbers(nights) == others(ROWS, "n")
     assert sources == {file: file.read_bytes() for file in sources}
     assert nights.verify(deep=True)["ok"]
     assert nights.report()
-    if at_once:
-        assert nights.verify(1, deep=True)["ok"]
+    assert nights.verify(1, deep=True)["ok"]
     [record] = api.releases("data", nights.location).erasures
     assert (record.rows, record.columns, record.erased_at < record.purged_at) == (3, ["user"], True)
     files = {path for path in nights.files() if "/runs/" not in str(path)}

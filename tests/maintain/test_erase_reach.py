@@ -1,4 +1,4 @@
-"""The places beyond a release where a person lingers: each is cleaned, or named in a warning."""
+"""The places beyond a release where a person lingers: each is cleaned, or the erasure says that it is not done."""
 
 import json
 import struct
@@ -6,10 +6,10 @@ import struct
 import pytest
 
 from shardline import api
-from shardline.errors import UsageError
-from tests.helpers.erasing import deliver, numbers, release
+from shardline.errors import DataError, UsageError
+from tests.helpers.erasing import ROWS, deliver, numbers, release
 from tests.helpers.project import DAILY, expectation
-from tests.helpers.traces import ALICE, COLUMNS, csv_lines, others, row, rows_of, traces
+from tests.helpers.traces import ALICE, COLUMNS, SECRETS, csv_lines, others, row, rows_of, traces
 
 pytestmark = pytest.mark.heavy
 
@@ -76,36 +76,51 @@ def test_the_vocabulary_of_a_column_that_has_left_the_spec(nights, collected):
     assert set(after) == set(before) - {"SECRET@mail"}
 
 
-def test_an_earlier_version_of_her_row_is_named(project):
+def test_every_version_of_her_rows_key_goes_now_and_later(project):
     project.declare(COLUMNS, partition=DAILY, key="n")
-    project.drop("1.csv", *csv_lines([*rows_of(1), row(1, ALICE, 150) | {"user": ""}, row(1, ALICE, 151)]))
+    earlier = [row(1, ALICE, 150) | {"user": ""}, row(1, ALICE, 151) | {"user": "her-old-name"}]
+    project.drop("1.csv", *csv_lines([*rows_of(1), *earlier]))
     project.drop("2.csv", *csv_lines([row(1, ALICE, 150), row(1, ALICE, 151), row(1, "bob", 100)]))
     project.run()
     result = project.erase(ALICE, purge=True)
-    assert "Warning: 1 row with the `key` of an erased row, in 2024-01-01," in " ".join(result["notes"])
-    assert not any("Warning" in note for note in project.erase("150", column="n", purge=True)["notes"])
-    assert traces(project.root) == []
+    assert (result["erased"], result["purged"]) == (4, True)
+    project.drop("3.csv", *csv_lines([earlier[1], *rows_of(2)]))
+    project.run()
+    assert numbers(project) == others([*rows_of(1), *rows_of(2)], "n")
+    assert traces(project.root, [*SECRETS, "her-old-name"]) == []
 
 
-def test_a_drop_without_her_column_is_named(nights):
+def test_a_key_that_numbers_each_days_lines_is_followed_within_the_day(project):
+    project.declare(COLUMNS, partition=DAILY, key="n")
+    days = [[row(day, f"user{day}-{n}", n) for n in range(6)] for day in (1, 2, 3)]
+    project.drop("1.csv", *csv_lines([*days[0], row(1, ALICE, 6), *days[1], row(2, "bob", 6), *days[2]]))
+    project.run()
+    assert project.erase(ALICE, purge=True)["erased"] == 1
+    assert numbers(project) == sorted([*range(6)] * 3 + [6])
+
+
+def test_a_drop_that_has_her_under_another_column_is_refused(nights):
     nights.erase(ALICE, purge=True)
-    header, *lines = csv_lines([one | {"email": "bob@mail"} for one in rows_of(5, alice=1)])
+    header, *lines = csv_lines(rows_of(5, alice=1))
     nights.drop("5.csv", header.replace("user", "uid"), *lines)
     optional = COLUMNS["user"] | {"optional": True, "fill": "nobody"}
-    warning = "Warning: there is no value of user in drops/5.csv"
-    assert warning in " ".join(nights.declare(COLUMNS | {"user": optional}).run()["notes"])
-    assert warning in " ".join(nights.erase(ALICE, dry_run=True)["notes"])
-    notes = nights.declare(COLUMNS | {"user": optional | {"from": ["user", "uid"]}}).run()["notes"]
-    assert "no value of" not in " ".join([*notes, *nights.erase(ALICE, purge=True)["notes"]])
+    [problem] = nights.declare(COLUMNS | {"user": optional}).run()["problems"]
+    assert "an erased value stands in its column 'uid'. If that is the same column, add it to `from`" in problem
     assert traces(nights.root) == []
-    assert [one.version for one in api.releases("data", nights.location).releases] == [1, 4, 6]
+    assert nights.declare(COLUMNS | {"user": optional | {"from": ["user", "uid"]}}).run()["problems"] == []
+    assert numbers(nights) == others([*ROWS, *rows_of(5, 1)], "n")
+    assert traces(nights.root) == []
 
 
-def test_lines_that_quotes_have_merged_are_named(project):
+def test_nothing_is_erased_while_quotes_may_have_merged_her_line_with_others(project):
     project.declare({"user": "string"})
     project.drop("1.csv", "user", '"bo', ALICE, 'cy"', "di")
     project.run()
-    assert "in drops/1.csv, quotes make one row of lines" in " ".join(project.erase(ALICE, dry_run=True)["notes"])
+    with pytest.raises(DataError, match=r"In drops/1\.csv, quotes make one row of lines"):
+        project.erase(ALICE, purge=True)
+    project.declare(source=project.raw["source"] | {"quote": "none"}).run()
+    assert project.erase(ALICE, purge=True)["purged"]
+    assert project.staged("user") == ['"bo', 'cy"', "di"]
 
 
 def test_her_row_between_stray_quotes_is_erased_once_they_are_text(project):
@@ -125,7 +140,7 @@ def test_a_broken_line_may_spell_her_number_otherwise(project):
     assert traces(project.root) == []
 
 
-def test_her_extreme_leaves_the_transform_or_is_named(project):
+def test_her_extreme_leaves_the_transform(project):
     scaled = {"z": {"type": "double", "from": "n", "transform": "zscore"}, "m": {"type": "int", "from": "n"}}
     project.declare(COLUMNS | scaled, partition=DAILY, refit="never")
     deliver(project, 1), project.drop("2.csv", *csv_lines([*rows_of(2), row(2, ALICE, 987654321)]))
@@ -135,7 +150,8 @@ def test_her_extreme_leaves_the_transform_or_is_named(project):
     assert traces(project.root, ["987654321", struct.pack("<d", 987654321)]) == []
     assert (project.column("z", by="n"), project.verify(deep=True)["ok"]) == (values, True)
     project.declare(COLUMNS | {"m": scaled["m"] | {"transform": "minmax"}}).run()
-    assert any(note.startswith("Warning: m: `minmax` keeps") for note in project.erase("ed")["notes"])
+    assert "m: an erased row had set its scale" in " ".join(project.erase("ed", purge=True)["notes"])
+    assert max(project.column("m", by="n")) == 1
 
 
 def test_a_shared_vocabulary_never_numbers_her_again(project):

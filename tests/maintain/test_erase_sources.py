@@ -188,12 +188,12 @@ def test_a_warehouses_history_of_its_own_table_is_named_until_it_has_her_column(
     past = {"source": source, "match": ["city"], "as_of": history}
     days = DAILY | {"start": "2024-01-01", "end": "2024-01-05"}
     project.declare(columns, source=source, partition=days, lookups={"past": past}).run()
-    notes = " ".join(project.erase(ALICE, purge=True)["notes"])
-    assert "Warning: the lookup past has no value of user" in notes
+    result = project.erase(ALICE, purge=True)
+    assert ("The lookup past has no value of user" in result["problems"][0], result["purged"]) == (True, False)
     assert traces(project.root)
     project.declare(columns | {"who": {"type": "list[string]", "lookup": "past", "from": "user", "role": "ignore"}})
     project.run()
-    assert "no value of" not in " ".join(project.erase(ALICE, purge=True)["notes"])
+    assert project.erase(ALICE, purge=True)["purged"]
     assert traces(project.root) == []
 
 
@@ -297,7 +297,6 @@ def test_lookups_embedded_tables_and_other_peoples_histories(project, tmp_path):
     assert any("embedded" in name for name in traces(project.root))
     result = project.erase(ALICE, purge=True)
     assert (result["lookups"], result["problems"]) == ({"people": 1, "local": 2}, [])
-    assert "No column tells whose rows they are in the lookup cities, so all stay." in result["notes"]
     assert traces(project.root) == []
     fresh = with_lookups(Project(tmp_path / "fresh"))
     fresh.drop("a.csv", *(line for line in csv_lines(rows_of(1, alice=2)) if ALICE not in line))

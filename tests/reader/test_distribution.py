@@ -59,9 +59,9 @@ if __name__ == "__main__":
     assert not any(map(importlib.util.find_spec, ["tensorflow", "google", "pyarrow"]))
     sources = [open_release(f"{name}@1").batches("train", 3, worker=(1, 2)) for name in ("examples", "packed")]
     meter, release = InputMeter(), open_release("data")
-    found = {"here": [rows(meter.watch(source)) for source in sources], "metered": meter.steps}
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        found["spawned"] = pool.map(rows, sources)
+        spawned = pool.map(rows, sources)
+    found = {"here": [rows(meter.watch(source)) for source in sources], "metered": meter.steps, "spawned": spawned}
     found["cities"] = release.vocabulary("city")
     calls = lambda: release.dataset("train", 1), lambda: release.transform({}), lambda: shardline.reader.image
     sys.stdout.buffer.write(pickle.dumps(found | {"refusals": list(map(refusal, calls))}))

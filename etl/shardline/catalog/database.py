@@ -159,14 +159,16 @@ class Database:
 def open_database(address: str | None, *, create: bool) -> Iterator[Database]:
     """No address gives an empty catalog in memory. Unless `create`, so does a SQLite file that does not exist."""
     url = _url(address, create=create) if address else _IN_MEMORY
+    if create and url.get_backend_name() == "sqlite" and url.database:
+        with suppress(OSError):  # SQLite itself would not let the group write, whatever the umask
+            Path(url.database).touch(exist_ok=False)
+        make_private(Path(url.database))
     try:
         database = Database(url)
     except (ImportError, sa.exc.NoSuchModuleError):
         raise _bad_url(": its driver is missing. Run: pip install 'shardline[postgres]'") from None
     try:
         database.migrate(keep_file=not create)
-        if create and url.get_backend_name() == "sqlite" and url.database:
-            make_private(Path(url.database))
         yield database
     finally:
         database.close()

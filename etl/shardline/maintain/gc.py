@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from shardline.catalog import PartitionState
 from shardline.dataset.baselines import baselines_of, store_baselines
@@ -98,6 +99,11 @@ class GcResult(Result):
     @property
     def problems(self) -> list[str]:
         return self.remains
+
+    def as_json(self) -> dict[str, Any]:
+        document = super().as_json()
+        document["problems"] = document.pop("remains")
+        return document
 
 
 def grace_of(dataset: Dataset, days: float | None) -> timedelta:

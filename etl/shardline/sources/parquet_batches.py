@@ -138,7 +138,10 @@ def _decoded_type(kind: pa.DataType) -> pa.DataType:
         return pa.struct(field.with_type(_decoded_type(field.type)) for field in kind)
     if is_list(kind) and (element := _decoded_type(kind.value_type)) != kind.value_type:
         return pa.list_(element)
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return (
+        {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind) if "_view" in str(kind) else kind
+    )
 
 
 # Copies a Parquet file without some rows, and with all its columns.
@@ -148,7 +151,7 @@ _READ_ROWS = 8192
 
 def write_parquet_without(file: Path, rows: NDArray[np.int64], target: Path) -> None:
     with refusing_parquet(), open_parquet(file) as parquet:
-        _write(_other_rows(parquet, rows), parquet, parquet.schema_arrow.metadata, target)
+        _write(_other_rows(parquet, rows), parquet, None, target)
 
 
 def edit_parquet(file: Path, editor: CellEditor, target: Path) -> None:
@@ -167,10 +170,10 @@ def has_unused_entries(file: Path) -> bool:
     def is_in(values: pa.Array) -> bool:
         if pa.types.is_dictionary(values.type):
             return len(values.dictionary) > pc.count_distinct(values.indices).as_py()
-        return _decoded_type(values.type) != values.type  # nested, and rare enough to be written anew
+        return True  # nested, and rare enough to be written anew
 
     with refusing_parquet(), open_parquet(file) as parquet:
-        names = [field.name for field in parquet.schema_arrow if _decoded_type(field.type) != field.type]
+        names = [field.name for field in parquet.schema_arrow if "dictionary<" in str(field.type)]
         groups = (
             parquet.read_row_group(at, names, use_threads=False) for at in range(parquet.num_row_groups if names else 0)
         )

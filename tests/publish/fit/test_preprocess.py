@@ -51,7 +51,8 @@ def test_analyzers_see_the_training_rows_and_outputs_join_the_builtin_ones(proje
     assert not project.run()["published"]
     project.drop("b.csv", "id,y,w,x,text,part", "5,0,a,50,b,train")
     project.ingest()
-    assert "x: its mean moved" in project.plan()["work"][0]["reason"]
+    assert "moved" not in project.plan()["work"][0]["reason"]
+    assert "x: its mean moved" in project.declare(drift={"shift": 0.25}).plan()["work"][0]["reason"]
     (project.folder / "own.py").write_text((project.folder / "own.py").read_text() + "\n")
     assert project.plan()["work"][0]["reason"] == "`preprocess` changed"
 

@@ -109,7 +109,6 @@ class DatasetEraser:
         context, notes = replace(self.context, erasures=self.erasures), list[str]()
         if self.obstacle and newest and newest.version in plan.pending.releases:
             notes = [f"It cannot be published without the rows, so --purge removes it whole. {self.obstacle}"]
-        requests = self.erasures.requests
         return DatasetErasure(
             dataset=self.context.dataset.name,
             erased=plan.rows,
@@ -118,7 +117,7 @@ class DatasetEraser:
             partitions=plan.partitions,
             retired=plan.retired,
             elsewhere=elsewhere(plan.drops),
-            remains=foreseen_remains(context, plan.drops, may_be_chance=not all(one.exact for one in requests)),
+            remains=foreseen_remains(context, plan.drops, may_be_chance=not all(one.exact for one in plan.requests)),
             version=newest.version if newest else None,
             published=False,
             shards=ShardCounts(0, 0),
@@ -147,7 +146,8 @@ class DatasetEraser:
         """Unless the newest release holds the rows, which `erase` has said, or a tagged one does."""
         if erased.version in erased.holding or self.refusal():
             return self.with_refusal(erased)
-        places = purge(replace(self.context, erasures=self.erasures), self.erasures.requests)
+        searched = [one for one in self.erasures.requests if any(map(one.repeats, self.plan.requests))]
+        places = purge(replace(self.context, erasures=self.erasures), searched)
         remains = [unpurged(self.context.dataset.name, places, is_explained=bool(erased.remains))] if places else []
         return replace(erased, holding=[], removed=erased.holding, remains=erased.remains + remains)
 
@@ -235,6 +235,9 @@ def _carried_out(datasets: list[DatasetEraser], *, purge: bool, dry_run: bool) -
 def _planned(context: RunContext, request: EraseRequest) -> tuple[DatasetEraser, Erasure]:
     """With the request's record, which goes on from the earlier one if it repeats that."""
     known, new = context.erasures, request.erasure(context.spec, context.erasures)
+    if request.blank:  # which the message has advised for whatever value stays
+        blanked = [one if one.purged_at else one.model_copy(update={"blank": True}) for one in known.requests]
+        known = known.model_copy(update={"requests": blanked})
     if old := next((old for old in known.requests if old.repeats(new)), None):
         kept = {key: getattr(old, key) for key in ("erased_at", "purged_at", "rows", "lookup_rows", "followed")}
         new = new.model_copy(update=kept | {"blank": old.blank or new.blank})
@@ -264,7 +267,7 @@ def _searched(
     new, findings = followed(
         context, new, lambda one: find_rows(copies, context.spec, _with_request(known, one), loose)
     )
-    plan = plan_erasure(replace(context, erasures=_with_request(known, new)), copies, findings, suspects)
+    plan = plan_erasure(replace(context, erasures=_with_request(known, new)), new, copies, findings, suspects)
     check_lines(plan.drops)
     return new, plan
 

@@ -10,7 +10,7 @@ from shardline.dataset.ledger import new_entry, stored_content
 from shardline.dataset.revocations import tombstone
 from shardline.dataset.runs import RunContext
 from shardline.erasures.names import is_named_after
-from shardline.erasures.records import Erasures, PendingPurge
+from shardline.erasures.records import Erasure, Erasures, PendingPurge
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
 from shardline.ingest.eraser import RowEraser
@@ -47,7 +47,7 @@ class SearchedDrop:
     forms: Collection[str] = ()
     """The other spellings of the values that its erased columns have."""
     mentions: Mapping[str, int] = field(default_factory=dict)
-    """By the source's column, how many cells of its other rows have a value."""
+    """By the source's column, how many cells of its other rows have a value that is not to be blanked."""
     is_blanked: bool = False
 
     @property
@@ -111,15 +111,22 @@ class Copies:
                     advance(1)
         return found
 
-    def searched(self, erasures: Erasures, findings: Mapping[str, CopyFindings]) -> list[SearchedDrop]:
-        """Adds the mentions to the findings of `FindRows`."""
-        tasks = [FindMentions(d, new_id(), findings[d.id].found.numbers) for d in self.drops if d.id in findings]
-        mentions = self.read(erasures, "Searching their other rows", tasks)
-        blanks, searched = any(request.blank for request in erasures.requests), []
+    def searched(
+        self, erasures: Erasures, requests: list[Erasure], findings: Mapping[str, CopyFindings]
+    ) -> list[SearchedDrop]:
+        """Adds the mentions of the `requests` to the findings of `FindRows`."""
+
+        def mentions_of(*, blank: bool) -> dict[str, dict[str, int]]:
+            some = erasures.model_copy(update={"requests": [one for one in requests if one.blank == blank]})
+            tasks = [FindMentions(d, new_id(), findings[d.id].found.numbers) for d in self.drops if d.id in findings]
+            found = self.read(some, "Searching their other rows", tasks) if some.requests else {}
+            return {drop: one.mentions for drop, one in found.items()}
+
+        staying, blanked, searched = mentions_of(blank=False), mentions_of(blank=True), []
         for drop in self.drops:
             one = SearchedDrop(drop, drop.id in self._active)
-            if drop.id in mentions:
-                first, cells = findings[drop.id], mentions[drop.id].mentions
+            if drop.id in findings and drop.id in self.tables:
+                first = findings[drop.id]
                 is_all = 0 < first.found.total == len(first.found.numbers)
                 one = replace(
                     one,
@@ -129,9 +136,9 @@ class Copies:
                     holds_only_erased_rows=is_all and not drop.query and is_named_after(drop.name, erasures),
                     tokens=first.tokens,
                     forms=first.forms,
-                    mentions=cells,
+                    mentions=staying.get(drop.id, {}),
                 )
-            searched.append(_blanked(one) if blanks and one.mentions else one)
+            searched.append(_blanked(one, blanked[drop.id]) if one.found and blanked.get(drop.id) else one)
         holders = {(one.drop.lookup, one.drop.name) for one in searched if one.is_active and _had_rows(one)}
         return [_suspected(one) if (one.drop.lookup, one.drop.name) in holders else one for one in searched]
 
@@ -167,7 +174,7 @@ def _suspected(one: SearchedDrop) -> SearchedDrop:
     return replace(_anywhere(one), is_suspect=True)
 
 
-def _blanked(one: SearchedDrop) -> SearchedDrop:
+def _blanked(one: SearchedDrop, columns: Collection[str]) -> SearchedDrop:
     """If a declared column is blanked, any of the drop's partitions may have had the value."""
     assert one.table
 
@@ -175,7 +182,7 @@ def _blanked(one: SearchedDrop) -> SearchedDrop:
         return {step for name in names for step in loose_name(name).split(".")}
 
     declared = steps(own for item in one.table.table_spec.read_columns.items() for own in source_names(*item))
-    is_staged = "" in one.mentions or one.drop.unparsed or declared & steps(one.mentions)
+    is_staged = "" in columns or one.drop.unparsed or declared & steps(columns)
     return replace(_anywhere(one) if is_staged else one, is_blanked=True)
 
 

@@ -32,7 +32,7 @@ _TABLES = (paths.FRAGMENTS, paths.PARTS, paths.QUARANTINES)
 
 
 @dataclass(frozen=True)
-class StoredFile:
+class SearchedFile:
     path: str
     bytes: int
     column: str | None = None
@@ -46,7 +46,7 @@ def shard_releases(manifest: Manifest) -> dict[str, Manifest]:
     return {shard.path: replace(bare, splits={"train": Split(shard.records, [shard])}) for shard in manifest.shards}
 
 
-def search_file(store: Store, file: StoredFile, search: CellSearch) -> None:
+def search_file(store: Store, file: SearchedFile, search: CellSearch) -> None:
     """The search counts what it finds."""
     search.edited(None, file.path.encode())
     if file.release:
@@ -70,7 +70,7 @@ def _texts(value: Any) -> Iterator[str]:
         yield from _texts(member)
 
 
-def _search_stream(stream: BinaryIO, file: StoredFile, search: CellSearch) -> None:
+def _search_stream(stream: BinaryIO, file: SearchedFile, search: CellSearch) -> None:
     head = stream.read(8)
     stream.seek(0)
     if file.path.endswith(".json"):

@@ -8,7 +8,7 @@ from shardline.columns.expression_syntax import lookups_behind
 from shardline.dataset.ledger import counting_drops, known_drops
 from shardline.dataset.runs import RunContext
 from shardline.erasures.mentions import cells_in, redactor_of
-from shardline.erasures.records import Erasures, PendingPurge
+from shardline.erasures.records import Erasure, Erasures, PendingPurge
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.formats.transform import FittedTransform
@@ -86,6 +86,8 @@ def _analyzed_rows(
 
 @dataclass(frozen=True)
 class ErasurePlan:
+    requests: list[Erasure]
+    """The new one, and those that are not purged yet."""
     drops: list[SearchedDrop]
     pending: PendingPurge
     rows: int
@@ -109,11 +111,16 @@ def stored_copies(context: RunContext) -> Copies:
 
 
 def plan_erasure(
-    context: RunContext, copies: Copies, findings: Mapping[str, CopyFindings], suspects: Mapping[str, list[str]]
+    context: RunContext,
+    new: Erasure,
+    copies: Copies,
+    findings: Mapping[str, CopyFindings],
+    suspects: Mapping[str, list[str]],
 ) -> ErasurePlan:
     """The context's erasures include the new one. `suspects` has the tokens that another dataset retires for it."""
     dataset, known, in_use = context.dataset, context.erasures.pending, records_in_use(context.dataset)
-    searched = copies.searched(context.erasures, findings)
+    requests = [one for one in context.erasures.requests if one.repeats(new) or not one.purged_at]
+    searched = copies.searched(context.erasures, requests, findings)
     stagings = context.catalog.history.stagings(in_use.stagings).values()
     holding, by_id = holding_stagings(context, stagings, searched), {one.drop.id: one for one in searched}
     used, with_rows = {}, set()
@@ -140,6 +147,7 @@ def plan_erasure(
     )
     rows, states = _counted_rows(context, by_id), context.catalog.partitions()
     return ErasurePlan(
+        requests=requests,
         drops=searched,
         pending=pending,
         rows=rows.pop(None, 0),

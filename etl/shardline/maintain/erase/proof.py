@@ -14,7 +14,7 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.formats.manifest import Manifest
 from shardline.groups import in_groups
-from shardline.maintain.erase.decoding import StoredFile, search_file, search_json, shard_releases
+from shardline.maintain.erase.decoding import SearchedFile, search_file, search_json, shard_releases
 from shardline.maintain.erase.plan import stored_copies
 from shardline.maintain.erase.tasks import FindMentions
 from shardline.store import Store
@@ -36,7 +36,7 @@ class FileFindings(Outcome):
 class SearchFiles(Task[FileFindings]):
     outcome = FileFindings
 
-    files: list[StoredFile]
+    files: list[SearchedFile]
 
     @property
     def id(self) -> str:
@@ -49,7 +49,7 @@ class SearchFiles(Task[FileFindings]):
     def run(self, store: Store, scope: SearchScope) -> FileFindings:
         return FileFindings(paths=[file.path for file in self.files if self._has_value(store, file, scope)])
 
-    def _has_value(self, store: Store, file: StoredFile, scope: SearchScope) -> bool:
+    def _has_value(self, store: Store, file: SearchedFile, scope: SearchScope) -> bool:
         """A file that cannot be decoded may have one."""
         try:
             search_file(store, file, search := CellSearch(scope))
@@ -87,7 +87,7 @@ def in_words(places: list[str]) -> str:
     )
 
 
-def _files(context: RunContext) -> Iterator[StoredFile]:
+def _files(context: RunContext) -> Iterator[SearchedFile]:
     dataset, shards, columns = context.dataset, dict[str, Manifest](), dict[str, str]()
     for manifest in map(dataset.manifest, dataset.versions()):
         shards |= shard_releases(manifest)
@@ -95,4 +95,4 @@ def _files(context: RunContext) -> Iterator[StoredFile]:
         for column, name in recipe.numbering.items():
             columns.setdefault(f"{manifest.transform.path}/{recipe.vocabularies[name].file}", column)
     for file in dataset.store.walk(""):
-        yield StoredFile(file.path, file.bytes, columns.get(file.path), shards.get(file.path))
+        yield SearchedFile(file.path, file.bytes, columns.get(file.path), shards.get(file.path))

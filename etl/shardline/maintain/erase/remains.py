@@ -12,12 +12,12 @@ from shardline.maintain.erase.copies import SearchedDrop
 from shardline.wording import counted, listed
 
 _AGAIN = "Erase again with --blank, which takes it out of those cells, in later deliveries too."
-_OR_CHANCE = " If it is there by chance, erase again with --exact."
+_OR_CHANCE = " If it is there by chance, erase that value again with --exact."
 
 
 def elsewhere(drops: Iterable[SearchedDrop]) -> dict[str, int]:
     """For each column, how many cells of the rows that stay have a value."""
-    cells = sum((Counter(one.mentions) for one in drops if one.is_active and not one.is_blanked), Counter[str]())
+    cells = sum((Counter(one.mentions) for one in drops if one.is_active), Counter[str]())
     return {column or "(no column)": count for column, count in cells.items()}
 
 
@@ -25,7 +25,7 @@ def foreseen_remains(context: RunContext, drops: list[SearchedDrop], *, may_be_c
     """What the search of the copies has found. Nothing else in the store has a value that they and their names lack."""
     staying = [one for one in drops if one.is_active and not one.holds_only_erased_rows]
     return [
-        *_of_cells(context, [one for one in drops if one.mentions and not one.is_blanked], may_be_chance),
+        *_of_cells(context, [one for one in drops if one.mentions], may_be_chance),
         *_of_forms(staying),
         *_of_names(context, staying),
         *_of_lookups(staying),
@@ -44,7 +44,7 @@ def check_forms(drops: Iterable[SearchedDrop], unfound: Collection[str]) -> None
 def check_lines(drops: Iterable[SearchedDrop]) -> None:
     """Raises DataError where a stray quote may have joined the person's line with other people's."""
     merged = (one for one in drops if one.is_active and one.found and one.found.has_merged_lines)
-    if names := [one.drop.label for one in merged if one.rows or one.mentions]:
+    if names := [one.drop.label for one in merged if one.holds_rows or one.mentions]:
         raise DataError(
             f"In {listed(names, 2)}, quotes make one row of lines that look like several, so nothing was erased. Set "
             "`quote: none` if the quotes are text, or else `quote: double`. Then run, and erase again."

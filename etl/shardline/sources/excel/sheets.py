@@ -1,6 +1,7 @@
 """Has a workbook's sheets written as CSV files, and words what goes wrong."""
 
 import errno
+import io
 import json
 import signal
 import subprocess
@@ -96,9 +97,10 @@ _MARK = b"shardline sheet "
 
 
 def write_sheet(name: str, table: bytes, target: Path) -> None:
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.comment = _MARK + name.encode()
         archive.writestr(zipfile.ZipInfo("sheet.csv"), table, zipfile.ZIP_DEFLATED)
+    target.write_bytes(packed.getvalue())
 
 
 def kept_sheet(file: Path, wanted: str | None = None) -> str | None:
