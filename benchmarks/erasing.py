@@ -42,7 +42,7 @@ def _nights(folder: Path) -> Ratios:
 
 def _large_file(folder: Path, times: int) -> Ratios:
     (drops := folder / "drops").mkdir(parents=True)
-    tables.write_flights(drops / "small.csv", 1)
+    tables.flights().assign(id=-1).to_csv(drops / "small.csv", index=False)
     specs = [tables.write_spec(folder, name, "drops") for name in ("plain", "erased")]
     store, saved = folder / "store", folder / "saved"
 
@@ -55,11 +55,9 @@ def _large_file(folder: Path, times: int) -> Ratios:
         return python("-m", "shardline", "ingest", spec, "--root", store, "--json", one_core=one_core)
 
     for spec in specs:
-        spec.write_text(spec.read_text().replace("path: drops", "path: drops\n  mirror: false"))
         build(spec)
     _erase(specs[1])
     shutil.copytree(store, saved)
-    (drops / "small.csv").unlink()
     rows = tables.write_flights(drops / "large.csv", times)
     pairs = [[ingest(spec) for spec in specs] for _ in range(PAIRS)]
     heading(f"One new file of {rows:,} rows")

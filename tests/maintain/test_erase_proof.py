@@ -234,6 +234,7 @@ def test_gc_completes_an_erasure_after_its_grace_period_in_the_trials_too(nights
     api.tag("data@4", "prod", nights.location)
     result = nights.gc(keep=9)
     assert (result["removed"], result["problems"], traces(nights.root)) == ([2, 3], [], [])
+    assert result["files"] > 10
     assert api.releases("data", nights.location).erasures[0].purged_at
     assert nights.verify(1, deep=True)["ok"]
 
@@ -267,3 +268,14 @@ def test_a_later_file_is_parsed_once(project, monkeypatch):
     deliver(project, 2), deliver(project, 3, alice=1)
     assert project.ingest()["ingest"]["rows"]["filtered"] == 2
     assert names == ["drops/2.csv", "drops/3.csv"]
+
+
+def test_to_blank_one_person_leaves_the_next_ones_cells_to_be_named(project):
+    project.declare({"user": "string"}).drop("a.csv", "user,knows", f"{ALICE},", f"bob-1234,{ALICE}", "cy,bob-1234")
+    project.drop("b.csv", "user,knows", f"di,{ALICE}")
+    project.ingest()
+    assert project.erase(ALICE, purge=True, blank=True)["purged"]
+    assert project.erase("bob-1234", purge=True)["elsewhere"] == {"knows": 1}
+    assert "of an earlier one that is not purged" in project.erase("nobody-1", purge=True)["problems"][0]
+    assert project.erase("nobody-1", purge=True, blank=True)["purged"]
+    assert traces(project.root, [ALICE, "bob-1234"]) == []

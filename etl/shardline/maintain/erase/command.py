@@ -117,7 +117,7 @@ class DatasetEraser:
             partitions=plan.partitions,
             retired=plan.retired,
             elsewhere=elsewhere(plan.drops),
-            remains=foreseen_remains(context, plan.drops, may_be_chance=not all(one.exact for one in plan.requests)),
+            remains=foreseen_remains(context, plan.drops, plan.requests),
             version=newest.version if newest else None,
             published=False,
             shards=ShardCounts(0, 0),
@@ -147,7 +147,7 @@ class DatasetEraser:
         if erased.version in erased.holding or self.refusal():
             return self.with_refusal(erased)
         searched = [one for one in self.erasures.requests if any(map(one.repeats, self.plan.requests))]
-        places = purge(replace(self.context, erasures=self.erasures), searched)
+        places = purge(replace(self.context, erasures=self.erasures), searched).places
         remains = [unpurged(self.context.dataset.name, places, is_explained=bool(erased.remains))] if places else []
         return replace(erased, holding=[], removed=erased.holding, remains=erased.remains + remains)
 

@@ -1,8 +1,10 @@
 """Completes the erasures that were made without `--purge`, once their grace period has passed."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from shardline.dataset.dataset import Access, Caller
 from shardline.dataset.releases import has_dataset, open_named
@@ -16,27 +18,40 @@ from shardline.maintain.gc import GcResult, collect_garbage, grace_of, protected
 from shardline.spec import Spec
 from shardline.spec.load import restore_spec
 from shardline.spec.suite import Suite
+from shardline.store.base import StoredFile
 from shardline.store.records import INGESTING
 from shardline.wording import listed
+
+
+class _Completion(NamedTuple):
+    remains: Sequence[str] = ()
+    """Why an erasure stays incomplete."""
+    releases: Sequence[int] = ()
+    files: Sequence[StoredFile] = ()
 
 
 def collect_and_complete(
     name: str, caller: Caller, *, keep: int | None, grace_days: float | None, dry_run: bool
 ) -> GcResult:
     """`gc`. A dataset's trials have its erasures too."""
-    location, removed, remains = caller.location, list[int](), list[str]()
+    location, own, remains = caller.location, _Completion(), list[str]()
     with open_named(name, location) as dataset:
         grace, erasures = grace_of(dataset, grace_days), load_erasures(dataset.store)
-    # The dataset itself is last, so `removed` ends as its own.
     datasets = {**trials_of(name, location), name: load_trial(location.store(name))} if _due(erasures, grace) else {}
     for one, record in datasets.items():
         with ExitStack() as stack:
             if context := open_as_last_run(stack, one, record, None, caller, "read" if dry_run else "exclusive"):
-                removed, found = _complete(context, grace, dry_run=dry_run)
-                remains += found
+                done = _complete(context, grace, dry_run=dry_run)
+                own, remains = done if one == name else own, [*remains, *done.remains]
     with open_named(name, location, "read" if dry_run else "exclusive") as dataset:
-        result = collect_garbage(dataset, keep=keep, grace=grace, without=removed, dry_run=dry_run)
-    return replace(result, removed=sorted({*result.removed, *removed}), remains=remains)
+        result = collect_garbage(dataset, keep=keep, grace=grace, without=own.releases, dry_run=dry_run)
+    return replace(
+        result,
+        removed=sorted({*result.removed, *own.releases}),
+        files=result.files + len(own.files),
+        bytes=result.bytes + sum(file.bytes for file in own.files),
+        remains=remains,
+    )
 
 
 def unpurged(name: str, places: list[str], *, is_explained: bool) -> str:
@@ -50,8 +65,8 @@ def _due(erasures: Erasures, grace: timedelta) -> list[Erasure]:
     return [one for one in waiting if datetime.fromisoformat(one.erased_at) + grace <= datetime.now(UTC)]
 
 
-def _complete(context: RunContext, grace: timedelta, *, dry_run: bool) -> tuple[list[int], list[str]]:
-    """The releases that it removes, and why an erasure stays incomplete. Later erasures keep their releases."""
+def _complete(context: RunContext, grace: timedelta, *, dry_run: bool) -> _Completion:
+    """Later erasures keep their releases."""
     dataset, pending, due = context.dataset, context.erasures.pending, _due(context.erasures, grace)
     protected = protected_releases(dataset, 1, grace)
     spared = {v: datetime.fromisoformat(dataset.manifest(v).created_at) for v in pending.releases if v in protected}
@@ -60,15 +75,15 @@ def _complete(context: RunContext, grace: timedelta, *, dry_run: bool) -> tuple[
         return [version for version, made in spared.items() if made <= datetime.fromisoformat(request.erased_at)]
 
     if due and any(set(own) - set(pending.retiring.get(key, ())) for key, own in pending.own_tokens.items()):
-        return [], [f"{dataset.name} still has tokens of erased rows. Run `shardline erase` again, with --purge."]
+        return _Completion([f"{dataset.name} has tokens of erased rows. Run `shardline erase` again, with --purge."])
     held = {version for request in due for version in holding(request) if "grace" not in protected[version]}
     named = listed([f"{dataset.name}@{version} ({protected[version]})" for version in sorted(held)])
     remains = [f"An erasure is not complete, since {named} holds its rows. Move the tag, or publish."] if held else []
     if not (ready := [request for request in due if not holding(request)]):
-        return [], remains
-    places = [] if dry_run else purge(context, ready, spared.keys())
+        return _Completion(remains)
+    files, places = ([], []) if dry_run else purge(context, ready, spared.keys())
     remains += [unpurged(dataset.name, places, is_explained=False)] if places else []
-    return [version for version in pending.releases if version not in spared], remains
+    return _Completion(remains, [version for version in pending.releases if version not in spared], files)
 
 
 def open_as_last_run(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from shardline.catalog.history import Amendments
 from shardline.dataset.ledger import new_entry, record_entries
@@ -14,6 +14,7 @@ from shardline.formats import paths
 from shardline.ingest.extract.images import image_files
 from shardline.maintain.erase.proof import places_with_values
 from shardline.maintain.gc import records_in_use, sweep
+from shardline.store.base import StoredFile
 from shardline.store.records import Drop, Finding, Run, Staging, timestamp
 from shardline.wording import Control, Message
 
@@ -22,8 +23,14 @@ R = TypeVar("R", Drop, Run, Staging)
 _REMOVED = "Its details went with an erasure."
 
 
-def purge(context: RunContext, requests: list[Erasure], spared: Collection[int] = ()) -> list[str]:
-    """Returns the places that still have a value of the `requests`. Without any, those are recorded as purged.
+class Purged(NamedTuple):
+    removed: list[StoredFile]
+    places: list[str]
+    """Those that still have a value."""
+
+
+def purge(context: RunContext, requests: list[Erasure], spared: Collection[int] = ()) -> Purged:
+    """The `requests` are recorded as purged if no place has a value of theirs.
 
     The newest release must hold nothing erased. The `spared` releases stay, though they hold other requests' rows.
     """
@@ -31,7 +38,7 @@ def purge(context: RunContext, requests: list[Erasure], spared: Collection[int] 
     active = [drop for drop in context.catalog.ledger() if drop.state == "active"]
     live = {path for drop in active for path in (*drop.files, *image_files(store, drop))}
     kept = [version for version in dataset.versions() if version in spared or version not in erasures.pending.releases]
-    sweep(dataset, kept, doomed={paths.TOTALS, *erasures.pending.files} - live)
+    removed = sweep(dataset, kept, doomed={paths.TOTALS, *erasures.pending.files} - live)
     _RecordRedactor(context).amend()
     dataset.save_checkpoint()
     context.catalog.database.compact()
@@ -46,7 +53,7 @@ def purge(context: RunContext, requests: list[Erasure], spared: Collection[int] 
     changed = dict(zip((one.erased_at for one in requests), purged, strict=True))
     all_requests = [changed.get(one.erased_at, one) for one in erasures.requests]
     context.with_erasures(context.erasures.model_copy(update={"requests": all_requests}))
-    return places
+    return Purged(removed, places)
 
 
 class _RecordRedactor:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from shardline.dataset.runs import RunContext
 from shardline.erasures.mentions import redactor_of
 from shardline.erasures.names import is_named_after
-from shardline.erasures.records import lacking_fault
+from shardline.erasures.records import Erasure, lacking_fault
 from shardline.errors import DataError
 from shardline.maintain.erase.copies import SearchedDrop
 from shardline.wording import counted, listed
@@ -21,11 +21,11 @@ def elsewhere(drops: Iterable[SearchedDrop]) -> dict[str, int]:
     return {column or "(no column)": count for column, count in cells.items()}
 
 
-def foreseen_remains(context: RunContext, drops: list[SearchedDrop], *, may_be_chance: bool) -> list[str]:
+def foreseen_remains(context: RunContext, drops: list[SearchedDrop], requests: list[Erasure]) -> list[str]:
     """What the search of the copies has found. Nothing else in the store has a value that they and their names lack."""
     staying = [one for one in drops if one.is_active and not one.holds_only_erased_rows]
     return [
-        *_of_cells(context, [one for one in drops if one.mentions], may_be_chance),
+        *_of_cells(context, [one for one in drops if one.mentions], requests),
         *_of_forms(staying),
         *_of_names(context, staying),
         *_of_lookups(staying),
@@ -51,7 +51,7 @@ def check_lines(drops: Iterable[SearchedDrop]) -> None:
         )
 
 
-def _of_cells(context: RunContext, drops: list[SearchedDrop], may_be_chance: bool) -> Iterator[str]:
+def _of_cells(context: RunContext, drops: list[SearchedDrop], requests: list[Erasure]) -> Iterator[str]:
     if not drops:
         return
     redactor, cells = (
@@ -61,7 +61,8 @@ def _of_cells(context: RunContext, drops: list[SearchedDrop], may_be_chance: boo
     columns = [f"{column or 'a title or a broken line'} ({count:,})" for column, count in cells.most_common()]
     names = sorted({redactor.text(one.drop.label) for one in drops})
     places = f"{counted(cells.total(), 'cell')} of other rows: {listed(columns, 8)}, in {listed(names, 2)}"
-    yield f"An erased value stays in {places}. {_AGAIN}{_OR_CHANCE * may_be_chance}"
+    value = "A value of this erasure, or of an earlier one that is not purged," if requests[1:] else "An erased value"
+    yield f"{value} stays in {places}. {_AGAIN}{_OR_CHANCE * any(not one.exact for one in requests)}"
 
 
 def _of_forms(drops: list[SearchedDrop]) -> Iterator[str]:
