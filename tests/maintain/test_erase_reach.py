@@ -119,7 +119,7 @@ def test_nothing_is_erased_while_quotes_may_have_merged_her_line_with_others(pro
     with pytest.raises(DataError, match=r"In drops/1\.csv, quotes make one row of lines"):
         project.erase(ALICE, purge=True)
     project.declare(source=project.raw["source"] | {"quote": "none"}).run()
-    assert project.erase(ALICE, purge=True)["purged"]
+    assert project.erase(ALICE, purge=True)["problems"] == []
     assert project.staged("user") == ['"bo', 'cy"', "di"]
 
 

@@ -18,7 +18,7 @@ from tests.helpers.training_cluster import run_workers
 @pytest.fixture(scope="module")
 def flights(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("flights"))
-    project.declare(**flights_spec(lookups=True) | {"refit": "grow"})
+    project.declare(**flights_spec(lookups=True) | {"refit": "drift"})
     for until in ("2013-01-12", "2013-01-16"):
         write_all_drops(project.folder / "drops", last=until)
         project.run()

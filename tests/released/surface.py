@@ -40,6 +40,7 @@ REQUIRES = " requires "
 PRIVATE = re.compile(
     r"shardline\.sources\.(Request(\.| takes )(archive|backfill|only|settled)|(Source|Files)\.(all_cells|content_hash"
     r"|copied_files|found_names|has_unread_tables|is_being_replaced|is_part|job_of|mirrors|out_of_reach|path_cells"
+    r"|edit_cells|holds_more_than_rows"
     r"|read_copy|ready_files|transactional|waiting|wanted_bytes|wanted_drops|write_without))\b"
 )
 

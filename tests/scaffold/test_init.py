@@ -150,9 +150,9 @@ def test_the_screen_of_a_wide_table_shows_its_label(project, table, monkeypatch,
 
 def test_the_suite_and_the_spec_quote_nobody(project, drafted):
     people = [(f"Person{n}", f"123-45-678{n}", 900_100_200 + n) for n in range(4)]
-    rows = (f"{','.join(map(str, people[n % 4]))},{n % 7},{('yes', 'no')[n % 3 == 0]}" for n in range(200))
+    rows = (f"{','.join(map(str, people[n % 4]))},{n % 7},{('spam', 'ham')[n % 3 == 0]}" for n in range(200))
     project.drop("a.csv", "name,ssn,account,x,label", *rows)
     drafted(label="label")
     written = project.spec.read_text() + (project.folder / project.raw["expectations"]).read_text()
     assert [cell for person in people for cell in person if str(cell) in written] == []
-    assert '"yes"' in written
+    assert '"spam"' in written

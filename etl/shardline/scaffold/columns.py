@@ -149,8 +149,10 @@ def _extent(draft: ColumnDraft) -> str | None:
         return "{min:,} to {max:,} bytes".format(**pc.min_max(pc.binary_length(draft.values)).as_py())
     if draft.type in TIMES:
         return "{min} to {max}".format(**pc.min_max(days).as_py()) if len(days := days_of(draft.values)) else None
-    if draft.type not in ("int", "float") or draft.role == "id" or draft.keys.get("transform") == "vocabulary":
+    if draft.type not in ("int", "float"):
         return counted(draft.distinct, "value")
     low, high = pc.min_max(draft.values).as_py().values()
+    if draft.type == "int" and low >= 10**6:  # which may be somebody's number
+        return f"{counted(draft.distinct, 'value')} of up to {len(str(high))} digits"
     spelling = "d" if draft.type == "int" else ".6g" if low == high or f"{low:.4g}" != f"{high:.4g}" else ".13g"
     return f"{low:{spelling}} to {high:{spelling}}"

@@ -41,7 +41,7 @@ class SearchedDrop:
     holds_only_erased_rows: bool = False
     """Whether it is named after an erased value, and has no other rows."""
     is_suspect: bool = False
-    """Whether it lacks an erased column, and a later reading of it has erased rows."""
+    """Whether it lacks an erased column or has a value elsewhere, and a later reading of it has erased rows."""
     tokens: Mapping[str, set[str]] = field(default_factory=dict)
     """By column, the hashes of the tokens that its erased rows have."""
     forms: Collection[str] = ()
@@ -169,9 +169,9 @@ def _had_rows(one: SearchedDrop) -> bool:
 
 def _suspected(one: SearchedDrop) -> SearchedDrop:
     """An earlier reading that could not tell whose rows it has may have the erased ones anywhere."""
-    if one.is_active or not (one.found and one.found.lacking):
+    if one.is_active or not (one.found and (one.found.lacking or one.mentions)):
         return one
-    return replace(_anywhere(one), is_suspect=True)
+    return replace(_anywhere(one), is_suspect=True, mentions={})
 
 
 def _blanked(one: SearchedDrop, columns: Collection[str]) -> SearchedDrop:
