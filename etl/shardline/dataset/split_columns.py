@@ -8,6 +8,9 @@ from shardline.spec.dataset import Spec
 from shardline.spec.images import Measures
 from shardline.spec.load import restore_spec
 
+_FLOATS = "floats"
+_STORED_AS_PARQUET = ("parquet", "delta", "sql", "memory")
+
 
 def split_columns(spec: Spec, dataset: Dataset) -> list[str]:
     """Raises UsageError if the spec has lost one."""
@@ -31,6 +34,27 @@ def pin_split(spec: Spec, dataset: Dataset, like: Dataset | None = None) -> None
     """Fixes the columns. A trial takes those of the dataset that it is `like`."""
     if spec.split and _is_indirect(spec):
         dataset.update_state("split", {digest(spec.split.hash): split_columns(spec, like or dataset)})
+    if (floats := hashed_floats(spec, like or dataset)) is not None:
+        dataset.update_state("split", {_FLOATS: floats})
+
+
+def hashed_floats(spec: Spec, dataset: Dataset) -> dict[str, str] | None:
+    """The text columns that the source stores as floats, with their types, if version 0.1 has split the dataset.
+
+    That one wrote 12345678901 as 1.2345678901e+10, so those rows' splits go by that text. None if it cannot matter.
+    """
+    if (pinned := dataset.catalog.state.of("split").get(_FLOATS)) is not None:
+        return dict(pinned)
+    texts = {name: one for name, one in spec.read_columns.items() if one.type == "string"}
+    if not (texts and spec.split and spec.split.hash and spec.source.kind in _STORED_AS_PARQUET):
+        return None
+    drops = [drop for drop in dataset.catalog.ledger() if drop.state == "active" and not drop.lookup]
+    if not (drops and dataset.catalog.releases.newest()):
+        return {}
+    from shardline.sources.parquet_batches import float_columns
+
+    with dataset.store.open(max(drops, key=lambda drop: drop.rows).copy_path) as copy:
+        return float_columns(copy, texts)
 
 
 def _is_indirect(spec: Spec) -> bool:

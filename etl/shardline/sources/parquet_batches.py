@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +19,9 @@ from shardline.columns.cell_edits import CellEditor, edited_table
 from shardline.columns.spill import BATCH_ROWS, coalesced
 from shardline.errors import DataError
 from shardline.groups import in_groups
+from shardline.sources.fields import flattened
+from shardline.sources.header import find_columns
+from shardline.spec import Column
 
 _BATCH_BYTES = 32 * 2**20
 _BATCH_ROWS = 131_072
@@ -55,6 +58,16 @@ def int96_columns(parquet: pq.ParquetFile) -> set[str]:
     """Their dotted names, unless they lie in a list."""
     leaves = map(parquet.schema.column, range(len(parquet.schema)))
     return {leaf.path for leaf in leaves if leaf.physical_type == "INT96" and not leaf.max_repetition_level}
+
+
+def float_columns(file: BinaryIO, columns: Mapping[str, Column]) -> dict[str, str]:
+    """The types of those columns that the file has as floats. One of another format has none."""
+    try:
+        fields = flattened(pq.read_schema(file).empty_table()).schema
+    except pa.ArrowInvalid:
+        return {}
+    kinds = {name: fields[found[0]].type for name, found in find_columns(fields.names, columns).items() if found}
+    return {name: str(kind) for name, kind in kinds.items() if kind in (pa.float32(), pa.float64())}
 
 
 def value_bytes(group: pq.RowGroupMetaData) -> int:
