@@ -2,6 +2,8 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALLED := .venv/installed
+# eatmydata skips the syncs to disk, which no test needs.
+PYTEST := $(shell command -v eatmydata) $(BIN)/pytest
 
 .PHONY: install demo airflow test test-fast test-system test-engines lint bench constraints
 
@@ -23,16 +25,16 @@ airflow: install
 	exec $(BIN)/python examples/local_airflow.py $(if $(PORT),--port $(PORT)) $(if $(FRESH),--fresh)
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile -m "not system"
+	$(PYTEST) -n 2 --dist loadfile -m "not system"
 
 test-fast: install
-	$(BIN)/pytest -n 2 -m "not heavy and not system"
+	$(PYTEST) -n 2 -m "not heavy and not system"
 
 test-system: install
-	$(BIN)/pytest -n 2 --dist loadfile -m "system and not engines"
+	$(PYTEST) -n 2 --dist loadfile -m "system and not engines"
 
 test-engines: install
-	$(BIN)/pytest -n 2 --dist loadfile -m engines
+	$(PYTEST) -n 2 --dist loadfile -m engines
 
 lint: install
 	$(BIN)/ruff check .

@@ -332,7 +332,8 @@ def test_a_store_in_a_bucket_with_a_trial(project, request, bucket):
     result = api.erase(load_spec(project.declare(COLUMNS).spec), caller, ["user"], [ALICE], purge=True)
     assert [one.rows.written for one in (result, *result.trials)] == [12, 12]
     files = fsspec.filesystem(root[:2], use_listings_cache=False)
-    files.get(root, str(project.folder / "copy"), recursive=True)
+    for number, path in enumerate(files.find(root)):  # one by one, since the emulator drops parallel requests
+        save(project.folder / "copy" / f"{number}-{Path(path).name}", files.cat_file(path))
     assert len(traces(project.folder / "copy", ["bob"])) > 10
     assert traces(project.folder / "copy") == []
     api.discard("try", caller.location)
