@@ -205,6 +205,8 @@ def erase(spec: Spec, caller: Caller, request: EraseRequest, *, purge: bool, dry
         trials = []
         for name, record in trials_of(spec.name, caller.location).items():
             try:
+                if record.discarded:
+                    raise DataError("its removal was interrupted.")
                 if context := open_as_last_run(stack, name, record, spec, caller, access):
                     trials.append(_planned_trial(entered(context), own, erasure, request))
             except (DataError, UsageError) as error:

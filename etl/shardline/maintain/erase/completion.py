@@ -39,6 +39,8 @@ def collect_and_complete(
         grace, erasures = grace_of(dataset, grace_days), load_erasures(dataset.store)
     datasets = {**trials_of(name, location), name: load_trial(location.store(name))} if _due(erasures, grace) else {}
     for one, record in datasets.items():
+        if record and record.discarded:
+            raise DataError(f"The removal of the trial {one} was interrupted. Finish it: `shardline discard {one}`.")
         with ExitStack() as stack:
             if context := open_as_last_run(stack, one, record, None, caller, "read" if dry_run else "exclusive"):
                 done = _complete(context, grace, dry_run=dry_run)
@@ -90,8 +92,6 @@ def open_as_last_run(
     stack: ExitStack, name: str, record: TrialRecord | None, like: Spec | None, caller: Caller, access: Access
 ) -> RunContext | None:
     """A dataset or a trial, under the spec and suite of its last run. None if it has had none."""
-    if record and record.discarded:
-        raise DataError("its removal was interrupted.")
     if not has_dataset(name, caller.location):
         return None
     with open_named(name, caller.location) as dataset:
