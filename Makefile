@@ -46,4 +46,5 @@ bench: install
 	$(BIN)/python -m benchmarks
 
 constraints: | $(UV)
-	$(UV) pip compile --quiet --python $(BIN)/python --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt
+	$(UV) pip compile --quiet --python $(BIN)/python --universal --all-extras --no-header --no-annotate \
+		$(if $(NEWEST),--upgrade) --upgrade-package 'ml-dtypes<0.7' pyproject.toml -o constraints.txt

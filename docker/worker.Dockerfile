@@ -1,7 +1,7 @@
 # A Beam worker with what Shardline's work items import. Build it from the repository's root.
 # Beam refuses a worker whose Python or Beam is not the driver's.
 ARG PYTHON_VERSION=3.11
-ARG BEAM_VERSION=2.78.0
+ARG BEAM_VERSION=2.79.0
 
 # tfx-bsl has no wheel for arm64.
 FROM --platform=linux/amd64 apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION} AS launcher
