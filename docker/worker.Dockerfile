@@ -25,6 +25,7 @@ COPY --from=launcher /opt/apache/beam /opt/apache/beam
 # Or else it makes a virtual environment of its own, without these packages.
 ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 RUN useradd --uid 50000 --create-home shardline
-ARG WORKER_USER=50000
+# As in Beam's own image. Dataflow mounts the folder for staged files as root's, and the launcher writes there.
+ARG WORKER_USER=root
 USER $WORKER_USER
 ENTRYPOINT ["/opt/apache/beam/boot"]

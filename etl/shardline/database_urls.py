@@ -7,7 +7,10 @@ import sqlalchemy as sa
 
 KEY_PASSPHRASES = ("private_key_file_pwd", "private_key_password", "private_key_passphrase")
 """The parameters that Snowflake's driver takes a private key's passphrase from."""
-SECRETS = ("password", "private_key", *KEY_PASSPHRASES, "ssl_key_password", "token", "credentials_base64")
+SECRETS = (
+    *("password", "private_key", *KEY_PASSPHRASES, "ssl_key_password", "proxy_password", "passcode"),
+    *("token", "refresh_token", "oauth_client_secret", "credentials_base64"),
+)
 
 
 def has_bare_at_sign(address: str) -> bool:

@@ -37,7 +37,7 @@ def cannot_write(place: object, error: OSError) -> UsageError:
     return UsageError(f"Cannot write {place} ({error.strerror}). Choose another place.")
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], most: int = 20) -> str:
     """A sentence that offers the nearest choice, or else lists them."""
     names = list(choices)
     by_case = {name.casefold(): name for name in names}
@@ -45,7 +45,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         return f"Did you mean {by_case[near[0]]!r}?"
     if not names:
         return "There are none."
-    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."
+    return f"Choose from: {', '.join(names[:most])}{', and more' if len(names) > most else ''}."
 
 
 def message_of(error: ShardlineError) -> str:

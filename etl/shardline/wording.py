@@ -120,3 +120,8 @@ def stretches(values: Iterable[T], follows: Callable[[T, T], bool]) -> list[list
         else:
             runs.append([value])
     return runs
+
+
+def install_extra(extra: str) -> str:
+    """Shardline is not on PyPI, so its name would fetch nothing, or a stranger's package."""
+    return f"In a checkout of Shardline, run: pip install '.[{extra}]'"

@@ -94,7 +94,7 @@ def test_a_steps_new_version_reaches_the_stored_rows_and_spares_a_blocked_partit
         deliver(project, day, count)
         project.ingest()
     fragments = set(project.dataset.glob("fragments/*"))
-    monkeypatch.setitem(STEP_VERSIONS, step, 2)
+    monkeypatch.setitem(STEP_VERSIONS, step, STEP_VERSIONS[step] + 1)
     result = project.ingest()["ingest"]
     assert (result["staged"], result["rejected"], rows_by_day(project)) == (
         ["2024-03-01"],

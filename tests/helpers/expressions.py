@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
+from shardline.columns.expression_syntax import columns_read
 from shardline.columns.expressions import Expressions
 from shardline.columns.schema import REASON, traced_schema
 from shardline.formats.values import DAY, NULLS
@@ -312,7 +313,9 @@ def by_graph(spec, rows):
 
     derivation = derivation_of(spec)
     assert derivation.given == {}
-    values, null, failed = compiled(spec, "x")(len(rows), [pair(name) for name in derivation.reads["x"]])
+    values, null, failed = compiled(spec, "x", columns_read(spec)["x"])(
+        len(rows), [pair(name) for name in derivation.reads["x"]]
+    )
     values = values.to_list() if isinstance(values, tf.RaggedTensor) else values.numpy().tolist()
     return [
         FAILS if f else None if n else plain(v) for v, n, f in zip(values, null.numpy(), failed.numpy(), strict=True)

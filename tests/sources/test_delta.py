@@ -197,7 +197,7 @@ def test_what_cannot_be_read_as_delta_is_named(project, monkeypatch):
     with pytest.raises(UsageError, match="later"):
         project.ingest()
     monkeypatch.setitem(sys.modules, "deltalake", None)
-    with pytest.raises(UsageError, match=r"pip install 'shardline\[delta\]'"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[delta\]'"):
         project.ingest()
 
 

@@ -144,7 +144,7 @@ def test_what_is_no_workbook_or_past_the_limit_is_refused(tmp_path):
 
 def test_without_the_extra_its_install_command_is_given(tmp_path, monkeypatch):
     monkeypatch.setattr(excel, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"pip install 'shardline\[excel\]'"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[excel\]'"):
         read(tmp_path / "a")
 
 

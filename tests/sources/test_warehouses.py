@@ -256,5 +256,5 @@ def test_a_server_that_is_down_is_retryable(project, scheme):
 
 def test_a_missing_driver_prints_its_install_command(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "pymysql", None)
-    with pytest.raises(UsageError, match=r"pip install 'shardline\[mysql\]'"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[mysql\]'"):
         project.declare({"id": "int"}, source={"kind": "sql", "url": "mariadb://127.0.0.1/db", "table": "t"}).ingest()

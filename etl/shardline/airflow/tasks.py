@@ -73,15 +73,34 @@ def url_of(connection: Connection) -> str:
     if dialect in ("sqlite", "duckdb"):
         host, database = None, host or database
     elif dialect == "snowflake":
+        extra = _for_snowflake(extra, connection)
         host = ".".join(filter(None, [extra.pop("account", None), extra.pop("region", None)])) or host
-        database = "/".join(filter(None, [extra.pop("database", None), database]))
-        extra["private_key"] = extra.pop("private_key_content", None) or extra.get("private_key")
+        if named := extra.pop("database", None):
+            database = "/".join(filter(None, [named, database]))
+        else:
+            extra["schema"], database = database, None
     elif dialect in ("mysql", "mariadb", "mysql+pymysql", "mariadb+pymysql"):
         extra = _for_pymysql(extra, connection.conn_id)
     query = {key: str(value) for key, value in extra.items() if value not in (None, "") and value is not False}
     login, password = connection.login or None, connection.password or None
     url = URL.create(dialect or "generic", login, password, host or None, connection.port, database or None, query)
     return url.render_as_string(hide_password=False)
+
+
+def _for_snowflake(given: dict[str, Any], connection: Any) -> dict[str, Any]:
+    """The extras of Airflow's Snowflake provider, in the words of Snowflake's own driver."""
+    extra = {key.removeprefix("extra__snowflake__"): value for key, value in given.items()}
+    extra["private_key"] = extra.pop("private_key_content", None) or extra.get("private_key")
+    if extra.get("refresh_token") or extra.get("azure_conn_id"):
+        raise UsageError(
+            f"Connection {connection.conn_id!r}: only Airflow's own hook logs in by `refresh_token` or "
+            "`azure_conn_id`. Use a key pair, or `grant_type: client_credentials`."
+        )
+    if extra.pop("grant_type", None) == "client_credentials":
+        extra |= {"authenticator": "oauth_client_credentials", "oauth_scope": extra.pop("scope", None)}
+        extra |= {"oauth_client_id": connection.login, "oauth_client_secret": connection.password}
+        extra["oauth_token_request_url"] = extra.pop("token_endpoint", None)
+    return {key: json.dumps(value) if isinstance(value, dict | bool) else value for key, value in extra.items()}
 
 
 def _for_pymysql(extra: dict[str, Any], conn_id: str) -> dict[str, Any]:

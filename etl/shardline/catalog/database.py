@@ -16,7 +16,7 @@ from shardline.catalog.tables import REVISION, VERSION_TABLE
 from shardline.database_urls import has_bare_at_sign, without_passwords
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.permissions import make_private
-from shardline.wording import Control, Message
+from shardline.wording import Control, Message, install_extra
 
 _BUSY_SECONDS = 120
 _IN_MEMORY = sa.make_url("sqlite://")
@@ -166,7 +166,7 @@ def open_database(address: str | None, *, create: bool) -> Iterator[Database]:
     try:
         database = Database(url)
     except (ImportError, sa.exc.NoSuchModuleError):
-        raise _bad_url(": its driver is missing. Run: pip install 'shardline[postgres]'") from None
+        raise _bad_url(f": its driver is missing. {install_extra('postgres')}") from None
     try:
         database.migrate(keep_file=not create)
         yield database

@@ -41,6 +41,12 @@ def list_parts(array: pa.Array) -> tuple[Offsets, pa.Array]:
     return offsets_of(pc.list_value_length(array).fill_null(0).to_numpy()), array.flatten()
 
 
+def map_parts(array: pa.MapArray) -> tuple[pa.Array, pa.StructArray]:
+    """Offsets from 0, and the entries."""
+    offsets = array.offsets.to_numpy() if len(array) else np.zeros(1, np.int32)
+    return pa.array(offsets - offsets[0]), array.values[int(offsets[0]) : int(offsets[-1])]
+
+
 def byte_parts(array: pa.Array) -> tuple[Offsets, NDArray[np.uint8]]:
     """Offsets from 0, and the bytes, of a string or binary array without nulls."""
     if not len(array):
@@ -131,7 +137,3 @@ def cut_lists(offsets: Offsets, elements: pa.Array, valid: Mask, part: slice) ->
         position = np.arange(len(elements)) - np.repeat(offsets[1:] - kept if part.start else offsets[:-1], lengths)
         elements = elements.filter((position >= 0) & (position < np.repeat(kept, lengths)))
     return list_array(offsets_of(kept), elements, valid)
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.columns.arrays import combined, null_unless
-from shardline.columns.schema import as_text
+from shardline.columns.arrow_types import plain_table
+from shardline.columns.texts import as_text
 
 # A text, which may be a key; or any other run, as of a number or of a line that is no JSON.
 _JSON_TOKEN = re.compile(rb'"((?:[^"\\]|\\.)*+)"(\s*:)?|[^"\[\]{},:]++', re.DOTALL)
@@ -27,7 +28,8 @@ class CellEditor(Protocol):
 
 
 def edited_table(table: pa.Table, editor: CellEditor) -> pa.Table:
-    """With the same types. A number that is changed becomes null."""
+    """With plain types. A number that is changed becomes null."""
+    table = plain_table(table)
     for at, field in enumerate(table.schema):
         if (edited := edited_array(cells := combined(table[at]), field.name, editor)) is not cells:
             table = table.set_column(at, field.with_nullable(True), edited)
@@ -37,12 +39,6 @@ def edited_table(table: pa.Table, editor: CellEditor) -> pa.Table:
 def edited_array(cells: pa.Array, column: str | None, editor: CellEditor) -> pa.Array:
     """The very same array if nothing is changed."""
     kind = cells.type
-    if pa.types.is_dictionary(kind):
-        edited = edited_array(values := cells.dictionary, column, editor)
-        return cells if edited is values else edited.take(cells.indices).dictionary_encode().cast(kind)
-    if isinstance(kind, pa.BaseExtensionType) and not isinstance(kind, pa.UuidType):
-        edited = edited_array(storage := cells.storage, column, editor)
-        return cells if edited is storage else pa.ExtensionArray.from_storage(kind, edited)
     if not pa.types.is_nested(kind):
         return _edited_leaves(cells, column, editor)
     whole, is_struct = pa.concat_arrays([cells]), pa.types.is_struct(kind)
@@ -56,9 +52,9 @@ def edited_array(cells: pa.Array, column: str | None, editor: CellEditor) -> pa.
 
 def _edited_leaves(cells: pa.Array, column: str | None, editor: CellEditor) -> pa.Array:
     kind = cells.type
-    is_text = str(kind).removesuffix("_view").endswith(("string", "binary"))
+    is_text = str(kind).endswith(("string", "binary"))
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    if not (is_text or isinstance(kind, pa.UuidType) or (is_number and editor.has_numbers and column)):
+    if not (is_text or (is_number and editor.has_numbers and column)):
         return cells
     texts = (cells if is_text else as_text(cells)).cast(pa.large_binary())
     counts = texts.drop_null().value_counts()

@@ -4,10 +4,12 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import Any, NamedTuple
 
 import duckdb
 
+from shardline.columns.expression_size import MOST_COPIED_TOKENS, argument_copies, copied_tokens
 from shardline.errors import UsageError
 from shardline.spec import Spec
 
@@ -15,7 +17,7 @@ from shardline.spec import Spec
 def open_engine(zone: str, **settings: str) -> duckdb.DuckDBPyConnection:
     """A database that reaches no file or network."""
     database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False, **settings})
-    database.execute("SET TimeZone = ?", [zone])
+    database.execute("SET GLOBAL TimeZone = ?", [zone])
     database.execute("SET enable_external_access = false; SET lock_configuration = true")
     return database
 
@@ -29,10 +31,27 @@ def used_columns(expression: str, columns: Collection[str]) -> list[str]:
     """Those of `columns` that an expression reads."""
     if reads_all_columns(expression):
         return list(columns)
-    nodes = parse_expression(expression)
-    # In `name.upper()`, the parser takes the column for the function's schema.
-    names = {name.casefold() for node in nodes for name in [*node.get("column_names", []), node.get("schema", "")]}
+    names = _named(expression)
     return [name for name in columns if name.casefold() in names]
+
+
+def _named(expression: str) -> set[str]:
+    # In `name.upper()`, the parser takes the column for the function's schema.
+    nodes = parse_expression(expression)
+    return {name.casefold() for node in nodes for name in [*node.get("column_names", []), node.get("schema", "")]}
+
+
+def is_too_large(expression: str) -> bool:
+    return expression.count("(") + expression.lower().count("case") > 1 and (
+        copied_tokens(expression, _repeating_macros()) > MOST_COPIED_TOKENS
+    )
+
+
+@cache
+def _repeating_macros() -> dict[str, list[int]]:
+    query = "SELECT function_name, parameters, macro_definition FROM duckdb_functions() WHERE function_type = 'macro'"
+    found = sorted((argument_copies(parameters, body), name) for name, parameters, body in _ask(query))
+    return {name: copies for copies, name in found if max(copies, default=1) > 1}
 
 
 def reads_all_columns(expression: str) -> bool:
@@ -99,9 +118,25 @@ def _is_time_keyword(name: str) -> bool:
 
 @cache
 def parse_expression(expression: str) -> list[Node]:
-    """Every node of an expression's tree. One that does not parse has none."""
+    """Every node of an expression's tree. One that does not parse, or is too large, has none."""
+    if is_too_large(expression):
+        return []
     [(tree,)] = _ask("SELECT json_serialize_sql(?)", f"SELECT ({expression}\n)")
-    return list(_nodes(json.loads(tree)))
+    try:
+        return list(_nodes(json.loads(tree)))
+    except RecursionError:  # a sum of 500 terms is as deep
+        return list(_nodes(_deep_json(tree)))
+
+
+def _deep_json(text: str) -> Any:
+    items: dict[int | None, Any] = {None: []}
+    for own, parent, key, kind, atom in _ask("SELECT id, parent, key, type, atom FROM json_tree(?) ORDER BY id", text):
+        items[own] = {} if kind == "OBJECT" else [] if kind == "ARRAY" else json.loads(atom or "null")
+        if isinstance(items[parent], list):
+            items[parent].append(items[own])
+        else:
+            items[parent][key] = items[own]
+    return items[None]
 
 
 def _nodes(tree: Any) -> Iterator[Node]:
@@ -142,6 +177,19 @@ def visible_to(spec: Spec, name: str) -> list[str]:
     return [*spec.underived_columns, *derived[: derived.index(name)]]
 
 
+def columns_read(spec: Spec) -> dict[str, list[str]]:
+    """For each `expr`, those of the columns `visible_to` it that it reads. It takes one pass over the spec."""
+    visible, reads = dict[str, list[tuple[int, str]]](), {}
+    derived = [name for name, column in spec.columns.items() if column.expr]
+    for at, name in enumerate([*spec.underived_columns, *derived]):
+        if (expression := spec.columns[name].expr) and reads_all_columns(expression):
+            reads[name] = visible_to(spec, name)
+        elif expression:
+            reads[name] = [own for _, own in sorted(one for key in _named(expression) for one in visible.get(key, ()))]
+        visible.setdefault(name.casefold(), []).append((at, name))
+    return reads
+
+
 def computing_order(spec: Spec) -> list[ColumnStep]:
     """Each step after those whose columns it reads. Raises UsageError where there is no such order."""
     derived = [ColumnStep(name) for name, column in spec.columns.items() if column.expr]
@@ -153,7 +201,8 @@ def computing_order(spec: Spec) -> list[ColumnStep]:
             f"{lookups[0]}. Use a time of the source itself."
         )
     steps = [*derived, *(ColumnStep(name, is_lookup=True) for name in spec.lookups)]
-    needs = {step: [maker for name in _reads(spec, step) if (maker := _maker(spec, name))] for step in steps}
+    reads = columns_read(spec)
+    needs = {step: [maker for name in _reads(spec, step, reads) if (maker := _maker(spec, name))] for step in steps}
     try:
         return list(TopologicalSorter(needs).static_order())
     except CycleError as error:
@@ -172,10 +221,10 @@ def lookups_behind(spec: Spec, column: str) -> list[str]:
 def columns_behind(spec: Spec, columns: Iterable[str]) -> list[str]:
     """The columns, and all that they are derived from or looked up by."""
     names = list(columns)
-    seen = set(names)
+    seen, reads = set(names), columns_read(spec)
     for name in names:
         if maker := _maker(spec, name):
-            names += (fresh := [read for read in dict.fromkeys(_reads(spec, maker)) if read not in seen])
+            names += (fresh := [read for read in dict.fromkeys(_reads(spec, maker, reads)) if read not in seen])
             seen.update(fresh)
     return names
 
@@ -196,7 +245,10 @@ def check_foresight(spec: Spec, outputs: Mapping[str, list[str]] | None = None) 
     """
     ahead = {name for name, lookup in spec.lookups.items() if lookup.after}
     columns = {f"columns.{name}": [name] for name, column in spec.columns.items() if column.role == "feature"}
-    for place, names in (outputs or columns).items() if ahead else ():
+    places = outputs or columns
+    if not (ahead and any(spec.columns[one].lookup in ahead for one in columns_behind(spec, chain(*places.values())))):
+        return
+    for place, names in places.items():
         for source in (one for one in columns_behind(spec, names) if spec.columns[one].lookup in ahead):
             through = "" if place == f"columns.{source}" else f", through {source}"
             raise UsageError(
@@ -206,11 +258,11 @@ def check_foresight(spec: Spec, outputs: Mapping[str, list[str]] | None = None) 
             )
 
 
-def _reads(spec: Spec, step: ColumnStep) -> list[str]:
+def _reads(spec: Spec, step: ColumnStep, reads: Mapping[str, list[str]]) -> list[str]:
     if step.is_lookup:
         time = spec.time_of(step.name) or (spec.partition.column if spec.partition else None)
         return [*spec.lookups[step.name].match, *filter(None, [time])]
-    return used_columns(spec.columns[step.name].expr or "", visible_to(spec, step.name))
+    return reads[step.name]
 
 
 def _maker(spec: Spec, name: str) -> ColumnStep | None:

@@ -16,7 +16,6 @@ from shardline.columns.arrays import (
     combined,
     cut_lists,
     has_byte,
-    is_list,
     list_array,
     list_parts,
     mask_of,
@@ -63,11 +62,11 @@ def to_lists(values: pa.Array, column: Column, options: CellOptions) -> pa.Array
     """Flat lists of unparsed elements. A cell that is no list, or not of the column's shape, becomes null."""
     if pa.types.is_string(values.type):
         values = _split(values, column, options)
-    if not is_list(values.type):
+    if not pa.types.is_list(values.type):
         return pa.nulls(len(values), pa.list_(pa.string()))
     offsets, elements = list_parts(values)
     sound = mask_of(values.is_valid())
-    if is_list(elements.type):
+    if pa.types.is_list(elements.type):
         offsets, elements, fitting = _flattened(offsets, elements, column.shape)
         sound = sound & fitting
     lengths = np.diff(offsets)
@@ -80,7 +79,7 @@ def _flattened(offsets: Offsets, elements: pa.Array, shape: list[int] | None) ->
     """The innermost elements of nested lists with their offsets by row, and the rows that are nested as `shape` is."""
     sizes = [np.diff(offsets)]
     even = np.ones(len(sizes[0]), bool)
-    while is_list(elements.type):
+    while pa.types.is_list(elements.type):
         inner, elements = list_parts(elements)
         counts = np.diff(offsets)
         mean_length = np.diff(inner[offsets]) // np.maximum(counts, 1)

@@ -13,7 +13,6 @@ from shardline.columns.arrays import (
     Mask,
     combined,
     has_byte,
-    is_list,
     list_array,
     list_parts,
     mask_of,
@@ -22,7 +21,8 @@ from shardline.columns.arrays import (
 )
 from shardline.columns.lists import to_lists
 from shardline.columns.scalars import epoch_seconds, to_bool, to_date, to_float, to_int, to_timestamp
-from shardline.columns.schema import ROW, arrow_type, as_text, reject, traced_schema, with_column
+from shardline.columns.schema import REASON, ROW, VALUE, arrow_type, reject, traced_schema
+from shardline.columns.texts import as_text, utf8_text
 from shardline.formats.values import FLOATS, TEXTS, TIMES, UNICODE_FORM, text_of
 from shardline.spec import Column
 from shardline.spec.markers import null_markers
@@ -35,30 +35,31 @@ PLAIN = CellOptions(trim=False)
 
 def parse_table(cells: pa.Table, columns: Mapping[str, Column], options: CellOptions, zone: str) -> pa.Table:
     """Types every declared column. One that `cells` lacks is null. A cell that fails marks its row."""
-    schema = traced_schema(columns)
-    given = set(cells.column_names) - set(columns)
-    table = pa.table(
-        [cells[f.name] if f.name in given else pa.nulls(len(cells), f.type) for f in schema], schema=schema
-    )
+    schema, given = traced_schema(columns), dict(zip(cells.column_names, cells.columns, strict=True))
+    arrays = {f.name: given[f.name] if f.name in given else pa.nulls(len(cells), f.type) for f in schema}
+    traces = pa.table({name: arrays[name].cast(pa.string()) for name in (REASON, VALUE)})
     for name, column in columns.items():
-        if name in cells.column_names:
-            table = parse_into(table, name, combined(cells[name]), column, options, zone)
-    return table
+        if name in given:
+            arrays[name], traces = parse_column(traces, name, combined(given[name]), column, options, zone)
+    return pa.table(arrays | {REASON: traces[REASON], VALUE: traces[VALUE]}, schema=schema)
 
 
-def parse_into(
-    table: pa.Table, name: str, cells: pa.Array, column: Column, options: CellOptions, zone: str
-) -> pa.Table:
+def parse_column(
+    traces: pa.Table, name: str, cells: pa.Array, column: Column, options: CellOptions, zone: str
+) -> tuple[pa.Array, pa.Table]:
+    """The values, and `traces` with a reason for each row whose cell fails."""
     values, bad = parse_cells(cells, column, options, zone)
-    table = with_column(table, name, values)
-    if not bad.any():
-        return table
-    return reject(table, bad, _reasons(name, column, options, as_text(cells.filter(bad), bad)), cells)
+    if bad.any():
+        traces = reject(traces, bad, _reasons(name, column, options, as_text(cells.filter(bad), bad)), cells)
+    return values, traces
 
 
 def parse_cells(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> tuple[pa.Array, Mask]:
     """The values, and which cells failed. Those are null among the values."""
-    cells, typed = plain_cells(cells)
+    if pa.types.is_binary(cells.type) and column.element not in ("bytes", "image"):  # as Hive and Impala store text
+        values, bad = parse_cells(texts := utf8_text(cells), column, options, zone)
+        return values, bad | mask_of(pc.and_(cells.is_valid(), texts.is_null()))
+    cells, typed = _as_parsed(cells)
     markers = _value_markers(column, options)
     if column.null_values is not None:
         options = options.model_copy(update={"null_values": column.null_values})
@@ -95,14 +96,10 @@ def _value_markers(column: Column, options: CellOptions) -> list[str]:
 
 def can_hold(column: Column, kind: pa.DataType) -> bool:
     """Whether cells of this type can give any value of the column."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return can_hold(column, kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return can_hold(column, kind.value_type)
-    if is_list(kind):
+    if pa.types.is_list(kind):
         element = column.model_copy(update={"type": column.element})
-        return column.is_list and can_hold(column if is_list(kind.value_type) else element, kind.value_type)
-    if pa.types.is_null(kind) or "string" in str(kind).partition("<")[0]:
+        return column.is_list and can_hold(column if pa.types.is_list(kind.value_type) else element, kind.value_type)
+    if pa.types.is_null(kind) or pa.types.is_string(kind) or (pa.types.is_binary(kind) and column.is_list):
         return True
     if column.is_list or pa.types.is_nested(kind) or pa.types.is_duration(kind) or pa.types.is_interval(kind):
         return False
@@ -111,23 +108,14 @@ def can_hold(column: Column, kind: pa.DataType) -> bool:
     return True
 
 
-def plain_cells(cells: pa.Array) -> tuple[pa.Array, bool]:
-    """The cells in one of few types, and whether they were other than text."""
-    if isinstance(cells.type, pa.UuidType):
-        return as_text(cells), False
-    if isinstance(cells.type, pa.BaseExtensionType):
-        cells = cells.storage
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
+def _as_parsed(cells: pa.Array) -> tuple[pa.Array, bool]:
+    """The cells as the converters take them, and whether they were other than text."""
     kind = cells.type
-    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind) or pa.types.is_null(kind):
+    if pa.types.is_null(kind):
         return cells.cast(pa.string()), False
-    if pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind):
-        return cells.cast(pa.binary()), True
     if pa.types.is_decimal(kind):
-        return cells.cast(pa.string()), True  # exact, where a float would not be
+        return as_text(cells), True  # exact, where a float would not be
     if pa.types.is_floating(kind):
-        cells = cells.cast(pa.float32()) if pa.types.is_float16(kind) else cells
         return null_unless(pc.invert(pc.is_nan(cells)), cells), True
     return cells, not pa.types.is_string(kind)
 
@@ -161,12 +149,12 @@ def _mapped(cells: pa.Array, column: Column, markers: list[str]) -> tuple[pa.Arr
 
 
 def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str) -> pa.Array:
-    if column.type in TEXTS and pa.types.is_floating(cells.type):
-        cells = as_text(cells)
-    if column.type == "bytes":
-        return (cells if pa.types.is_binary(cells.type) else cells.cast(pa.string())).cast(pa.binary())
+    if column.type == "bytes" and pa.types.is_binary(cells.type):
+        return cells
     if pa.types.is_binary(cells.type):
         cells = utf8_text(cells)
+    elif column.type in TEXTS and not pa.types.is_nested(cells.type):
+        cells = as_text(cells)
     match column.type:
         case "int":
             return to_int(cells, options)
@@ -178,18 +166,11 @@ def _converted(cells: pa.Array, column: Column, options: CellOptions, zone: str)
             return to_timestamp(cells, column.format, zone)
         case "date":
             return to_date(cells, column.format, zone)
+        case "bytes":
+            return cells.cast(pa.string()).cast(pa.binary())
         case "image":
             return cells.cast(pa.string())  # composed, a path may name no file
     return _composed(cells.cast(pa.string()))
-
-
-def utf8_text(cells: pa.Array) -> pa.Array:
-    """Bytes as text, which is null where they are not UTF-8."""
-    try:
-        return cells.cast(pa.string())
-    except pa.ArrowInvalid:
-        sound = [cell is None or cell.decode(errors="ignore").encode() == cell for cell in cells.to_pylist()]
-        return null_unless(pa.array(sound), cells).cast(pa.string())
 
 
 def _composed(text: pa.Array) -> pa.Array:

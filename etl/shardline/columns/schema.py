@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.columns.arrays import Mask
+from shardline.columns.texts import as_text
 from shardline.formats.manifest import SPLITS
 from shardline.spec import Column
 
@@ -105,23 +106,6 @@ def reject(table: pa.Table, bad: Mask, reason: str | pa.Array, values: pa.Array 
     if values is None:
         return table
     return with_column(table, VALUE, pc.if_else(fresh, as_text(values.filter(bad), bad), table[VALUE]))
-
-
-def as_text(values: pa.Array, places: Mask | None = None) -> pa.Array:
-    """Values of any type as text for people. With `places`, they are spread over those positions of a longer array."""
-    try:
-        text = _numbers_as_text(values) if pa.types.is_floating(values.type) else values.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        text = pa.array([None if value is None else str(value) for value in values.to_pylist()], pa.string())
-    return text if places is None else text.take(pa.array(np.cumsum(places) - 1, mask=~places))
-
-
-def _numbers_as_text(values: pa.Array) -> pa.Array:
-    """A whole number has all its digits, as an id that was stored as a float must. Arrow gives 1.2345678901e+10."""
-    wide = values.cast(pa.float64())
-    is_whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
-    whole = pc.if_else(is_whole, wide, None).cast(pa.int64(), safe=False)
-    return pc.coalesce(whole.cast(pa.string()), values.cast(pa.string()))
 
 
 def first_fault(table: pa.Table) -> str | None:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import Mask, cut_lists, is_list, list_parts, mask_of, null_unless
+from shardline.columns.arrays import Mask, cut_lists, list_parts, mask_of, null_unless
 
 _JOINER = r"\x{200d}"
 _KEYCAP = r"\x{20e3}"
@@ -63,7 +63,7 @@ def _spacing(spelled: Callable[[str], str]) -> Spacing:
 
 def words_of(text: pa.Array, part: slice) -> pa.Array:
     """The words of each text or list of texts, or a `part` of them, as a list. That of a null is null."""
-    rows, texts = list_parts(text) if is_list(text.type) else (slice(None), text)
+    rows, texts = list_parts(text) if pa.types.is_list(text.type) else (slice(None), text)
     if (special := needs_spacing(texts)).any():
         some = texts.filter(special)
         for pattern, replacement in _spacing(str).replacements:
@@ -76,7 +76,7 @@ def words_of(text: pa.Array, part: slice) -> pa.Array:
 
 def unspaced_words(texts: pa.Array) -> list[str]:
     """The words that a graph without `rules` made of the texts which need spacing. Its vocabulary keeps them."""
-    texts = texts.flatten() if is_list(texts.type) else texts
+    texts = texts.flatten() if pa.types.is_list(texts.type) else texts
     runs = pc.split_pattern_regex(texts.filter(needs_spacing(texts)), r"[^\pL\pM\pN]+").flatten()
     return pc.utf8_lower(runs).unique().to_pylist()
 

@@ -1,14 +1,18 @@
 """The columns that `split.hash` stands for. The first release with a `hash` fixes them, so that no row moves."""
 
+from typing import cast
+
 from shardline.dataset.dataset import Dataset
 from shardline.errors import UsageError
 from shardline.formats.digest import digest
+from shardline.sources.kinds import open_source
+from shardline.sources.parquet import ParquetCopies
 from shardline.spec.base import SpecKeys
 from shardline.spec.dataset import Spec
 from shardline.spec.images import Measures
 from shardline.spec.load import restore_spec
 
-_FLOATS = "floats"
+_SPELLINGS = "spellings"
 _STORED_AS_PARQUET = ("parquet", "delta", "sql", "memory")
 
 
@@ -34,27 +38,30 @@ def pin_split(spec: Spec, dataset: Dataset, like: Dataset | None = None) -> None
     """Fixes the columns. A trial takes those of the dataset that it is `like`."""
     if spec.split and _is_indirect(spec):
         dataset.update_state("split", {digest(spec.split.hash): split_columns(spec, like or dataset)})
-    if (floats := hashed_floats(spec, like or dataset)) is not None:
-        dataset.update_state("split", {_FLOATS: floats})
+    if (spellings := hashed_spellings(spec, like or dataset)) is not None:
+        dataset.update_state("split", {_SPELLINGS: spellings})
 
 
-def hashed_floats(spec: Spec, dataset: Dataset) -> dict[str, str] | None:
-    """The text columns that the source stores as floats, with their types, if version 0.1 has split the dataset.
+def hashed_spellings(spec: Spec, dataset: Dataset) -> dict[str, str] | None:
+    """The `first_spellings` of the source's text columns, if version 0.1 has split the dataset by a hash.
 
-    That one wrote 12345678901 as 1.2345678901e+10, so those rows' splits go by that text. None if it cannot matter.
+    None if they cannot matter.
     """
-    if (pinned := dataset.catalog.state.of("split").get(_FLOATS)) is not None:
+    if (pinned := dataset.catalog.state.of("split").get(_SPELLINGS)) is not None:
         return dict(pinned)
-    texts = {name: one for name, one in spec.read_columns.items() if one.type == "string"}
-    if not (texts and spec.split and spec.split.hash and spec.source.kind in _STORED_AS_PARQUET):
+    has_text = any(column.type == "string" for column in spec.read_columns.values())
+    if not (has_text and spec.split and spec.split.hash and spec.source.kind in _STORED_AS_PARQUET):
         return None
     drops = [drop for drop in dataset.catalog.ledger() if drop.state == "active" and not drop.lookup]
     if not (drops and dataset.catalog.releases.newest()):
         return {}
-    from shardline.sources.parquet_batches import float_columns
+    from pyarrow import ArrowInvalid
 
-    with dataset.store.open(max(drops, key=lambda drop: drop.rows).copy_path) as copy:
-        return float_columns(copy, texts)
+    try:
+        with dataset.store.open(max(drops, key=lambda drop: drop.rows).copy_path) as copy:
+            return cast(ParquetCopies, open_source(spec)).first_spellings(copy)
+    except ArrowInvalid:  # the source was of another kind
+        return {}
 
 
 def _is_indirect(spec: Spec) -> bool:

@@ -13,7 +13,7 @@ from shardline.dataset.ledger import entries_of, without_overwritten
 from shardline.dataset.lookups import lookup_states
 from shardline.dataset.revocations import Revocations, forgotten_images
 from shardline.dataset.runs import RunContext
-from shardline.dataset.split_columns import hashed_floats, split_columns
+from shardline.dataset.split_columns import hashed_spellings, split_columns
 from shardline.formats.digest import digest
 from shardline.formats.names import natural_order
 from shardline.lookups.state import LookupState, forgotten_within, refused_within
@@ -171,7 +171,7 @@ class DatasetStatus:
 def load_status(context: RunContext, now: datetime) -> DatasetStatus:
     spec, catalog = context.spec, context.catalog
     settings = BuildSettings.of(
-        spec, context.suite, split_columns(spec, context.dataset), hashed_floats(spec, context.dataset)
+        spec, context.suite, split_columns(spec, context.dataset), hashed_spellings(spec, context.dataset)
     )
     # Partitions first: whoever swaps one in after this has at least the ledger that is read next.
     states, entries = catalog.partitions(), catalog.ledger()

@@ -12,7 +12,7 @@ from shardline.columns.arrays import Mask, combined, list_parts, mask_of, segmen
 from shardline.columns.expression_syntax import used_columns
 from shardline.columns.lookup_tables import lookup_table
 from shardline.columns.scalars import partitions_of
-from shardline.columns.schema import as_text
+from shardline.columns.texts import as_text
 from shardline.erasures.hints import hints_of
 from shardline.erasures.records import ErasedColumn, Erasures, FollowedKey, declared_as, erased_columns
 from shardline.spec import Column, Spec

@@ -136,7 +136,6 @@ def _states_its_zone(context: RunContext, lookup: str) -> bool:
     # These import Arrow, which an idle run does without.
     from shardline.columns.arrays import combined
     from shardline.columns.expression_syntax import columns_behind
-    from shardline.columns.parse import plain_cells
     from shardline.lookups.times import written_forms
 
     spec, own = context.spec, replace(context, source=open_source(context.spec))
@@ -150,7 +149,5 @@ def _states_its_zone(context: RunContext, lookup: str) -> bool:
         cells = next((table for table in own.source.read_copy(drop.name, copy) if len(table)), None)
     if cells is None or times[0] not in cells.column_names:
         return False
-    is_date, is_zoneless, _ = written_forms(
-        plain_cells(combined(cells[times[0]]))[0], spec.columns[times[0]].format, "UTC"
-    )
+    is_date, is_zoneless, _ = written_forms(combined(cells[times[0]]), spec.columns[times[0]].format, "UTC")
     return bool(2 * (is_date | is_zoneless).sum() < len(cells))

@@ -5,6 +5,7 @@ import io
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -232,6 +233,8 @@ class Chunk(Record):
     """The columns that `may_be_mask`."""
     inline: dict[str, tuple[str, int, int]] = {}
     """By cell, the store's file, start and stop of each image that its drop holds itself."""
+    earlier: list[IndexEntry] = []
+    """How files were stored that may only have been touched. Another version of Pillow encodes them otherwise."""
 
 
 class ChunkReceipt(Record):
@@ -273,6 +276,7 @@ def load(store: Store, payload: str) -> str:
 
 
 def _images(store: Store, chunk: Chunk) -> Iterator[_Loaded]:
+    earlier = {(entry.column, entry.cell): entry for entry in chunk.earlier}
     for start in range(0, len(chunk.entries), _COPIED_AT_ONCE):
         entries = chunk.entries[start : start + _COPIED_AT_ONCE]
         copies = iter(read_images(store, [Locator(e.pack, e.start, e.bytes, e.sha256) for e in entries if e.pack]))
@@ -280,7 +284,10 @@ def _images(store: Store, chunk: Chunk) -> Iterator[_Loaded]:
             store, {e.cell: chunk.inline[e.cell] for e in entries if e.cell in chunk.inline and not e.pack}
         )
         for entry in entries:
-            yield _Loaded(entry, next(copies)) if entry.pack else _loaded(entry, chunk, inline.get(entry.cell))
+            if entry.pack:
+                yield _Loaded(entry, next(copies))
+            else:
+                yield _loaded(store, entry, chunk, inline.get(entry.cell), earlier.get((entry.column, entry.cell)))
 
 
 def _read_inline(store: Store, ranges: dict[str, tuple[str, int, int]]) -> dict[str, bytes]:
@@ -292,10 +299,14 @@ def _read_inline(store: Store, ranges: dict[str, tuple[str, int, int]]) -> dict[
     return files
 
 
-def _loaded(entry: IndexEntry, chunk: Chunk, inline: bytes | None) -> _Loaded:
+def _loaded(store: Store, entry: IndexEntry, chunk: Chunk, inline: bytes | None, old: IndexEntry | None) -> _Loaded:
     try:
         file = inline or _read(entry.path if is_url(entry.path) else os.path.join(chunk.base, entry.path))
         entry = entry._replace(file_sha256=hashlib.sha256(file).hexdigest())
+        if old and old.file_sha256 == entry.file_sha256:
+            with suppress(DamagedFileError):
+                [stored] = read_images(store, [Locator(old.pack, old.start, old.bytes, old.sha256)])
+                return _Loaded(old._replace(path=entry.path, stamp=entry.stamp), stored)
         found = prepare(file, chunk.columns[entry.column], refuse_masks=entry.column in chunk.labels)._asdict()
     except BadImage as error:
         return _Loaded(entry._replace(reason=str(error)), b"")

@@ -9,9 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, mask_of
-from shardline.columns.parse import plain_cells
 from shardline.columns.scalars import ZONED, micros_before, to_date, to_timestamp
-from shardline.columns.schema import as_text
+from shardline.columns.texts import as_text
 from shardline.formats.values import DAY, EPOCH_UNITS
 from shardline.spec.column import Column
 from shardline.spec.settings import TableSpec
@@ -33,7 +32,7 @@ class StoredTimes(NamedTuple):
 
 def stored_times(cells: pa.Array, times: pa.Array, column: Column, table: TableSpec) -> StoredTimes:
     """`times` are the parsed `cells`."""
-    cells, zone = plain_cells(cells)[0], table.zone.key
+    zone = table.zone.key
     micros, form = times.cast(pa.int64()).fill_null(0).to_numpy(), np.zeros(len(times), np.int8)
     is_date, is_zoneless, nanos = written_forms(cells, column.format, zone)
     form[is_zoneless] = ZONELESS

@@ -50,7 +50,7 @@ class NewRows:
             name = offer.name if isinstance(given, str) else "rows"
             self.files.append(NewFile(name, file_sha256(offer.file)))
             try:
-                cells = self.images.set_aside(source.read(offer.name, offer.file))
+                cells = self.images.set_aside(source.read_copy(offer.name, offer.file))
                 for rows in CellParser(source, offer.name).parsed(cells):
                     rows = with_drop(self.images.loaded(rows, source.image_folders(offer.name)), len(self.files) - 1)
                     yield rows.select(self.schema.names).cast(self.schema)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.columns.parse import parse_cells
-from shardline.columns.schema import as_text
+from shardline.columns.texts import as_text
 from shardline.sources.header import loose_name
 from shardline.spec import Column
 from shardline.spec.base import SpecKeys

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import is_list
 from shardline.columns.parse import can_hold
 from shardline.scaffold.reading import (
     CALENDAR,
@@ -163,7 +162,7 @@ def _is_binary(kind: pa.DataType) -> bool:
 
 def _holds_text(kind: pa.DataType) -> bool:
     """Whether it is a list, at any depth, of strings or bytes."""
-    if not is_list(kind):
+    if not pa.types.is_list(kind):
         return False
     inner = kind.value_type
     return _holds_text(inner) or _is_binary(inner) or ("string" in str(inner) and not pa.types.is_nested(inner))
@@ -192,7 +191,7 @@ def _nested_shape(cells: pa.Array) -> SpecKeys:
 def _for_type(kind: pa.DataType) -> list[SpecKeys]:
     if isinstance(kind, pa.FixedShapeTensorType):
         return [keys | {"shape": kind.shape} for keys in _for_type(kind.storage_type)]
-    if is_list(kind):
+    if pa.types.is_list(kind):
         shape = {"shape": [kind.list_size]} if pa.types.is_fixed_size_list(kind) else {}
         elements = ["float"] if pa.types.is_floating(kind.value_type) else ["int", "float", "string"]
         return [{"type": f"list[{element}]"} | shape for element in elements]

@@ -1,7 +1,7 @@
 """What every source can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -55,6 +55,8 @@ class Request:
     backfill: bool = False
     settled: Collection[Window] = ()
     """The stored windows whose wait has ended, which are to be read again. It is private."""
+    others: Sequence["Source"] = ()
+    """The dataset's other tables, whose files may lie among the source's. It is private."""
 
 
 @dataclass(frozen=True)
@@ -104,14 +106,7 @@ class Source(ABC):
         return self._settings_under(self.options(name))
 
     def _settings_under(self, options: CellOptions) -> str:
-        version = STEP_VERSIONS[PARSE]
-        rules = [*([version] if version > 1 else []), *(["markers by value"] if options.has_numeric_markers else [])]
-        return digest(self.origin, options.settings_of(PARSE), self._parsing, *rules, *self._own_rules)
-
-    @property
-    def _own_rules(self) -> list[str]:
-        """The corrections to its parsing, if they can concern the spec. One more has the stored drops parsed again."""
-        return []
+        return digest(self.origin, options.settings_of(PARSE), self._parsing, STEP_VERSIONS[PARSE])
 
     @cached_property
     def _parsing(self) -> dict[str, Any]:
@@ -138,6 +133,10 @@ class Source(ABC):
         """A hash of what a copy holds, whatever its packing. None stands for the hash of its bytes."""
         return None
 
+    def reads(self, name: str) -> bool:
+        """Whether a file that another table has come across is one of this source's. This is private."""
+        return False
+
     def vanished(self, name: str) -> bool:
         """Whether `offers` found a known name gone."""
         return False
@@ -162,10 +161,12 @@ class Source(ABC):
     def read_copy(self, name: str, file: Path) -> Iterator["pa.Table"]:
         """As `read`, for whatever `write_without` may have left of a copy. This and the next four are private."""
         from shardline.columns import kept_cells
+        from shardline.columns.arrow_types import plain_table
 
-        if kept_cells.holds_cells(file):
-            return kept_cells.read_cells(file, self.spec.read_columns)
-        return self.read(name, file)
+        is_kept = kept_cells.holds_cells(file)
+        return map(
+            plain_table, kept_cells.read_cells(file, self.spec.read_columns) if is_kept else self.read(name, file)
+        )
 
     def write_without(self, name: str, file: Path, rows: "RowNumbers", target: Path) -> bool:
         """Writes a copy that lacks the rows with these ascending numbers. Returns whether the others keep theirs.
@@ -173,9 +174,8 @@ class Source(ABC):
         A format that Shardline can write keeps all its columns. Any other keeps the declared ones.
         """
         from shardline.columns.kept_cells import write_cells
-        from shardline.sources.parquet_batches import without_dictionaries
 
-        write_cells(map(without_dictionaries, self.read_copy(name, file)), self.spec.read_columns, rows, target)
+        write_cells(self.read_copy(name, file), self.spec.read_columns, rows, target)
         return True
 
     def edit_cells(self, name: str, file: Path, editor: "CellEditor", target: Path) -> None:
@@ -218,9 +218,10 @@ def declared_cells(
     tables: Iterable["pa.Table"], columns: Mapping[str, Column], first_row: int = 1
 ) -> Iterator["pa.Table"]:
     """Tables under the source's names, as `Source.read` must give them."""
+    from shardline.columns.arrow_types import plain_table
     from shardline.sources.fields import numbered_cells
 
-    return numbered_cells(tables, columns, CellOptions(), first_row)
+    return numbered_cells(map(plain_table, tables), columns, CellOptions(), first_row)
 
 
 # Lets several workers read one large copy, where its format allows.

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import combined, is_list, list_array, list_parts, mask_of
+from shardline.columns.arrays import combined, is_bytes, list_array, list_parts, mask_of
+from shardline.columns.arrow_types import plain_schema
 from shardline.columns.parse import can_hold, parse_cells
 from shardline.columns.schema import ROW, with_column
 from shardline.errors import DataError
@@ -94,8 +95,9 @@ def numbered_cells(
 def check_schema(schema: pa.Schema, columns: Mapping[str, Column]) -> None:
     """Raises DataError if a typed source lacks a declared column or field, or has one that cannot be read."""
     positions = match_columns(schema.names, columns)
-    for name, at in positions.items():
-        given, column = schema[at], columns[name]
+    fields = plain_schema(pa.schema(schema[at] for at in positions.values()))
+    for name, given in zip(positions, fields, strict=True):
+        column = columns[name]
         inner = field_names(given.name, source_names(name, column))
         cells, path, rest, _ = _descend(pa.nulls(0, given.type), given.name, inner, column)
         if not rest:
@@ -120,12 +122,10 @@ def flattened(table: pa.Table) -> pa.Table:
 
 def _descend(cells: pa.Array, path: str, names: list[str], column: Column) -> _Reached:
     """Follows the names through typed values."""
-    if isinstance(cells.type, pa.BaseExtensionType):
-        cells = cells.storage
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    if not names or "string" in str(kind).partition("<")[0]:
+    kind = cells.type
+    if not names or is_bytes(kind):
         return _Reached(cells, path, names)
-    if is_list(kind):
+    if pa.types.is_list(kind):
         offsets, elements = list_parts(cells)
         if not (each := _descend(elements, path, names, column)).rest:
             return each._replace(cells=list_array(offsets, each.cells, mask_of(cells.is_valid())))

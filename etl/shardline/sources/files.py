@@ -17,6 +17,7 @@ from shardline.formats.values import FLOATS, path_values
 from shardline.sources.base import Offer, Request, Source
 from shardline.sources.header import field_names, find_columns
 from shardline.sources.listing import FileStatus, Listing, covers, normalize_path
+from shardline.sources.side_files import is_numbered_part, is_side_file
 from shardline.spec import Spec
 from shardline.spec.column import source_names
 from shardline.spec.settings import TableSpec
@@ -73,6 +74,8 @@ class Files(Source):
     section: ClassVar[type[SourceSection]] = FileSource
     suffixes: ClassVar[tuple[str, ...]] = ()
     """The suffixes, in lower case, of the files that count in a folder. Without any, all files do."""
+    _is_engine_format: ClassVar[bool] = False
+    """Whether Hive and its like write it, whose files have no suffix."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -94,6 +97,7 @@ class Files(Source):
 
     def ready_files(self, request: Request) -> dict[str, FileStatus]:
         """The files to read now. This and `copied_files` are private: Shardline's workers copy in place of that."""
+        self._refuse_strays(request)
         if not self._found and not request.known:
             if own := self._listing.store_files:
                 raise UsageError(
@@ -101,7 +105,10 @@ class Files(Source):
                     "store itself. Check `path` and `kind`."
                 )
             places = ", ".join(p.path if is_url(p.path) else str(self.spec.path_of(p.path)) for p in self._places)
-            raise UsageError(f"{self.spec.source_place}: no file matches {places}. Paths are relative to the spec.")
+            cause = next((f"{name} is there, but {why}" for name, why in request.refused.items()), None)
+            raise UsageError(
+                f"{self.spec.source_place}: no file matches {places}. {cause or 'Paths are relative to the spec.'}"
+            )
         for place in self._places:
             if self._source.files and not any(covers(place.path, name) for name in [*self._found, *request.known]):
                 request.notes.append(f"No file matches {place.path}.")
@@ -144,6 +151,9 @@ class Files(Source):
 
     def wanted_bytes(self, ledger: Collection[Drop], names: Collection[str]) -> int:
         return sum(self._found[name].bytes for name in names if name in self._found)
+
+    def reads(self, name: str) -> bool:
+        return name in self._found
 
     def vanished(self, name: str) -> bool:
         return name not in self._found
@@ -218,7 +228,27 @@ class Files(Source):
 
     def _wants_file(self, name: str) -> bool:
         """Whether a file counts that was found in a folder."""
-        return name.lower().endswith(self.suffixes or "")
+        return name.lower().endswith(self.suffixes or "") or (self._is_engine_format and is_numbered_part(name))
+
+    def _is_side_file(self, name: str) -> bool:
+        return is_side_file(name) or self._readiness.is_marker(name)
+
+    def _refuse_strays(self, request: Request) -> None:
+        """Names the files that are not read, and may hold rows. One stands for all with its suffix."""
+        found, listing, strays = self._found, self._listing, dict[str, list[str]]()
+        for name in sorted(listing.misnamed):
+            request.refused[name] = "its name is not UTF-8. Rename it."
+        for name in sorted(listing.unwanted - found.keys()):
+            if self._is_side_file(name) or ((status := listing.status(name)) and not status.bytes):
+                continue
+            if not any(other.reads(name) for other in request.others):
+                strays.setdefault(PurePosixPath(name).suffix.lower(), []).append(name)
+        for first, *rest in strays.values():
+            request.refused[first] = (
+                f"it lies among the source's files{f', like {len(rest):,} more of its kind' * bool(rest)}, but is not "
+                f"named as a file of `kind: {self._source.kind}` is. If it has rows, convert or rename it. If not, "
+                f"move it, or make `path` a glob, such as {posixpath.dirname(first) or '.'}/*{self.suffixes[0]}."
+            )
 
     def _place(self, name: str) -> Place:
         """The first entry of `files` that covers the name."""

@@ -13,7 +13,7 @@ from shardline.errors import DataError, UsageError
 from shardline.formats.digest import digest
 from shardline.formats.manifest import SPLITS
 from shardline.sources.base import Offer, Request, Source, declared_cells
-from shardline.sources.listing import Listing, normalize_path
+from shardline.sources.listing import Listing, normalize_path, printable_name
 from shardline.spec import Spec
 from shardline.spec.images import PLACEHOLDER, ImagesSource
 from shardline.store.records import Drop, new_id, timestamp
@@ -130,7 +130,7 @@ def images_among(names: Iterable[str]) -> tuple[list[str], list[str]]:
     images, others = list[str](), list[str]()
     for name in sorted(names):
         # A name that is not UTF-8 fits in no row. Spelled out, it is quarantined as missing.
-        name = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        name = printable_name(name)
         (images if _SUFFIX.search(name) and not _HIDDEN.search(name) else others).append(name)
     return images, others
 

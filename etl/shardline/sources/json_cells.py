@@ -1,5 +1,6 @@
 """Gives the declared columns their cells from JSON objects, such that they parse as JSON means them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -30,6 +31,9 @@ from shardline.spec.source import CellOptions
 
 # Takes JSON objects apart, a column of them at a time, with DuckDB's parser.
 
+_KEYS = "CASE WHEN starts_with(text, '{') THEN try(json_keys(text)) END"
+# Half of a surrogate pair is left where a program has cut a text within an emoji. It becomes U+FFFD.
+_ESCAPES = re.compile(r"(?i)(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}")
 _MOST_DEPTH = 4
 _MOST_SAMPLED_KEYS = 500  # an object with more is a map, whose keys are data
 
@@ -38,7 +42,10 @@ class JsonObjects:
     """A column of texts, and the keys of those that are JSON objects. Values are given as JSON text."""
 
     def __init__(self, texts: pa.Array) -> None:
-        keys = _select("CASE WHEN starts_with(text, '{') THEN try(json_keys(text)) END", texts)
+        keys = _select(_KEYS, texts)
+        if keys.null_count and (halves := mask_of(keys.is_null()) & mask_of(pc.match_substring(texts, "\\u"))).any():
+            mended = [_ESCAPES.sub(lambda found: found[1] or r"\ufffd", t) for t in texts.filter(halves).to_pylist()]
+            keys = _select(_KEYS, texts := pc.replace_with_mask(texts, halves, pa.array(mended, pa.string())))
         self.sound: Mask = mask_of(keys.is_valid())
         self._texts = pc.if_else(self.sound, texts, "{}")
         offsets, flat = list_parts(keys)

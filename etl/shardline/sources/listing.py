@@ -20,8 +20,7 @@ from typing import Any
 from shardline.buckets import bucket_faults, filesystem, is_url, object_faults
 from shardline.errors import UsageError
 from shardline.formats import paths
-
-_TEMPORARY = re.compile(r"^[._~#]|(~|\.(tmp|temp|part|partial|filepart|crdownload|swp|bak))$", re.IGNORECASE)
+from shardline.sources.side_files import is_hidden
 
 _IN_STORE = re.compile(f"/(?:{'|'.join(map(re.escape, paths.ENTRIES))})(?=/|$)")
 _CATALOG_FILE = re.compile(rf"{re.escape(paths.CATALOG)}(-wal|-shm|-journal|\..+\.lock)?")
@@ -45,6 +44,10 @@ class Listing:
         self._is_dataset = cache(self._holds_dataset)
         self.store_files: list[str] = []
         """The files that were left out because Shardline wrote them."""
+        self.unwanted: set[str] = set()
+        """The files in folders that were left out, though they are not hidden."""
+        self.misnamed: set[str] = set()
+        """The files that were left out because their names are not UTF-8. Those bytes are spelled out."""
 
     def files(self, path: str) -> dict[str, FileStatus]:
         """A path's files, without hidden and temporary ones. In a folder, only the wanted ones count."""
@@ -74,8 +77,8 @@ class Listing:
             return None
         return _object_status(info) if info["type"] == "file" else None
 
-    def everything(self, folder: str) -> Iterator[str]:
-        """The paths of all files below a folder, from there."""
+    def everything(self, folder: str, *, hidden: bool = True) -> Iterator[str]:
+        """The paths of all files below a folder, from there. Without `hidden`, it may pass over such folders."""
         if is_url(folder):
             yield from (name[len(folder) + 1 :] for name in self._below(folder) if name.startswith(folder + "/"))
             return
@@ -90,6 +93,7 @@ class Listing:
             if parent != root and parent.startswith(first_path.rstrip("/") + "/"):
                 folders.clear()  # a link to a folder above it
                 continue
+            folders[:] = [own for own in folders if hidden or not is_hidden(own, is_folder=True)]
             prefix = os.path.relpath(parent, root) + "/"
             yield from (prefix.removeprefix("./") + name for name in names)
 
@@ -145,15 +149,21 @@ class Listing:
         return is_stored or bool(_CATALOG_FILE.fullmatch(posixpath.basename(name)))
 
     def _wanted(self, path: str, name: str) -> bool:
-        if (path == "." or name.startswith(path.rstrip("/") + "/")) and not self._counts(name):
+        spelled, (*folders, file) = set(path.split("/")), name.split("/")
+        if any(is_hidden(part, is_folder=True) for part in folders if part not in spelled):
             return False
-        spelled = set(path.split("/"))
-        if any(_TEMPORARY.search(part) for part in name.split("/") if part not in spelled):
+        if file not in spelled and is_hidden(file, is_folder=False):
             return False
+        counts = self._counts(name) or not (path == "." or name.startswith(path.rstrip("/") + "/"))
         if self.is_store_file(path, name):
-            self.store_files.append(name)
-            return False
-        return True
+            self.store_files += [name] * counts
+        elif not counts:
+            self.unwanted.add(printable_name(name))
+        elif printable_name(name) != name:
+            self.misnamed.add(printable_name(name))
+        else:
+            return True
+        return False
 
     def _holds_dataset(self, folder: str) -> bool:
         """Other tools write a `dataset.json` too, so its content decides."""
@@ -169,8 +179,10 @@ class Listing:
         root, rest = Path(*parts[:fixed]), "/".join(parts[fixed:])
         if not rest and not (self._base / root).is_dir():
             yield path
+        elif not rest:
+            yield from (os.path.normpath(root / file) for file in self.everything(str(root), hidden=False))
         else:
-            for file in glob.glob(_any_suffix_case(rest or "**"), root_dir=self._base / root, recursive=True):
+            for file in glob.glob(_any_suffix_case(rest), root_dir=self._base / root, recursive=True):
                 yield os.path.normpath(root / file)
 
     def _below(self, url: str) -> dict[str, FileStatus]:
@@ -216,6 +228,10 @@ def _any_suffix_case(pattern: str) -> str:
     if not suffix or not glob.has_magic(pattern):
         return pattern
     return pattern[: suffix.start()] + "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in suffix[0])
+
+
+def printable_name(name: str) -> str:
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def normalize_path(path: str) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardline.columns.arrow_types import plain_schema, plain_table
 from shardline.errors import DataError, UsageError
 from shardline.formats.values import fits_shape
 from shardline.sources.base import Offer, Piece, Request
@@ -19,6 +20,9 @@ from shardline.sources.parquet import ParquetCopies, read_parquet
 from shardline.spec import Column
 from shardline.spec.source import MemorySource
 from shardline.store.records import new_id, timestamp
+
+_GROUP_ROWS = 131_072
+_GROUP_BYTES = 256 * 2**20
 
 
 class Memory(ParquetCopies):
@@ -37,7 +41,7 @@ class Memory(ParquetCopies):
             return
         file = request.scratch / new_id()
         try:
-            pq.write_table(_as_table(source.data, self.spec.read_columns), file, row_group_size=131_072)
+            _write(_as_table(source.data, self.spec.read_columns), file)
         except (DataError, pa.ArrowNotImplementedError) as error:
             raise UsageError(f"{self.spec.source_place}: {error}") from None
         yield Offer(source.name, file, "", timestamp())
@@ -47,6 +51,13 @@ class Memory(ParquetCopies):
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator[pa.Table]:
         return read_parquet(file, self.spec.read_columns, self.spec.source, piece)
+
+
+def _write(table: pa.Table, file: Path) -> None:
+    step = max(1, min(_GROUP_ROWS, _GROUP_BYTES * len(table) // max(table.nbytes, 1)))
+    with pq.ParquetWriter(file, plain_schema(table.schema)) as writer:
+        for start in range(0, len(table), step):
+            writer.write_table(plain_table(table.slice(start, step)).cast(writer.schema))
 
 
 def _as_table(data: Any, columns: Mapping[str, Column]) -> pa.Table:

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from shardline.errors import UsageError
-from shardline.formats.values import TEXTS
 from shardline.sources.base import MOST_PIECES, Divisible, Piece, Request, Source
 from shardline.sources.files import Files
-from shardline.sources.header import field_names, loose_name, match_columns
+from shardline.sources.header import field_names, find_columns, loose_name, match_columns
 from shardline.sources.listing import FileStatus, Listing, normalize_path
 from shardline.spec import Column
 from shardline.spec.column import source_names
@@ -75,14 +74,24 @@ class ParquetCopies(Source, Divisible):
 
         return has_unused_entries(file)
 
-    @property
-    def _own_rules(self) -> list[str]:
-        has_text = any(column.element in TEXTS or column.map for column in self.spec.read_columns.values())
-        return ["whole floats in full"] if has_text else []
+    def first_spellings(self, file: BinaryIO) -> dict[str, str]:
+        """How version 0.1 spelled the values of a copy's text columns, where today's text may differ."""
+        from shardline.columns.arrow_types import plain_schema
+        from shardline.columns.first_spellings import spelling_of_type
+        from shardline.sources.fields import flattened
+        from shardline.sources.parquet_batches import int96_columns, open_parquet
+
+        with open_parquet(file) as parquet:
+            fields, int96 = flattened(plain_schema(parquet.schema_arrow).empty_table()).schema, int96_columns(parquet)
+        texts = {name: column for name, column in self.spec.read_columns.items() if column.type == "string"}
+        given = {name: fields[found[0]] for name, found in find_columns(fields.names, texts).items() if found}
+        spellings = {name: "time us UTC" if f.name in int96 else spelling_of_type(f.type) for name, f in given.items()}
+        return {name: spelling for name, spelling in spellings.items() if spelling}
 
 
 class ParquetFiles(Files, ParquetCopies):
     suffixes = (".parquet", ".parq", ".pq")
+    _is_engine_format = True
 
     def ready_files(self, request: Request) -> dict[str, FileStatus]:
         self._check_folders(self.pending(request.known))
@@ -145,19 +154,19 @@ def _pieces(file: Path, size: int) -> list[Piece]:
 
 def open_for_sample(file: Path) -> "OpenedFile":
     """A struct's fields are columns of the sample."""
+    from shardline.columns.arrow_types import plain_schema
     from shardline.sources.fields import flattened
     from shardline.sources.parquet_batches import (
         bounded_tables,
         int96_columns,
         open_parquet,
         refusing_parquet,
-        without_dictionaries,
     )
     from shardline.sources.sample import OpenedFile, usable_columns
 
     with refusing_parquet(), open_parquet(file) as parquet:
         outer, int96 = parquet.schema_arrow, int96_columns(parquet)
-    schema = flattened(without_dictionaries(outer.empty_table())).schema
+    schema = flattened(plain_schema(outer).empty_table()).schema
     names = [name for name in usable_columns(schema.names) if not name.startswith("__index_level")]
 
     def tables() -> Iterator["pa.Table"]:

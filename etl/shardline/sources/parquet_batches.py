@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -14,14 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import is_list
+from shardline.columns.arrow_types import plain_schema, plain_table
 from shardline.columns.cell_edits import CellEditor, edited_table
 from shardline.columns.spill import BATCH_ROWS, coalesced
 from shardline.errors import DataError
 from shardline.groups import in_groups
-from shardline.sources.fields import flattened
-from shardline.sources.header import find_columns
-from shardline.spec import Column
 
 _BATCH_BYTES = 32 * 2**20
 _BATCH_ROWS = 131_072
@@ -60,16 +57,6 @@ def int96_columns(parquet: pq.ParquetFile) -> set[str]:
     return {leaf.path for leaf in leaves if leaf.physical_type == "INT96" and not leaf.max_repetition_level}
 
 
-def float_columns(file: BinaryIO, columns: Mapping[str, Column]) -> dict[str, str]:
-    """The types of those columns that the file has as floats. One of another format has none."""
-    try:
-        fields = flattened(pq.read_schema(file).empty_table()).schema
-    except pa.ArrowInvalid:
-        return {}
-    kinds = {name: fields[found[0]].type for name, found in find_columns(fields.names, columns).items() if found}
-    return {name: str(kind) for name, kind in kinds.items() if kind in (pa.float32(), pa.float64())}
-
-
 def value_bytes(group: pq.RowGroupMetaData) -> int:
     """About how much memory a row group takes once it is read, unless it repeats long values."""
     return group.total_byte_size + 8 * sum(group.column(index).num_values for index in range(group.num_columns))
@@ -84,7 +71,7 @@ def _batches(file: Path | BinaryIO, parquet: pq.ParquetFile, names: Sequence[str
         step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * rows // max(sum(most[group] for group in run), 1)))
         for batch in parquet.iter_batches(step, run, names, use_threads=False):
             batch.validate(full=True)  # the reader does not check that text is UTF-8
-            yield without_dictionaries(pa.Table.from_batches([batch]).select(names))
+            yield plain_table(pa.Table.from_batches([batch]).select(names))
 
 
 def _weight(table: pa.Table) -> int:
@@ -135,26 +122,7 @@ def _longest_entry(parquet: pq.ParquetFile, group: int, leaf: int) -> int:
 def _inner(values: pa.Array) -> pa.Array:
     if isinstance(values.type, pa.BaseExtensionType):
         return values.storage
-    return values.values if is_list(values.type) or pa.types.is_map(values.type) else values.field(0)
-
-
-def without_dictionaries(table: pa.Table) -> pa.Table:
-    """Decoded, so that its size is known."""
-    for at, field in enumerate(table.schema):
-        if (plain := _decoded_type(field.type)) != field.type:
-            table = table.set_column(at, field.with_type(plain), table[at].cast(plain))
-    return table
-
-
-def _decoded_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct(field.with_type(_decoded_type(field.type)) for field in kind)
-    if is_list(kind) and (element := _decoded_type(kind.value_type)) != kind.value_type:
-        return pa.list_(element)
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return (
-        {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind) if "_view" in str(kind) else kind
-    )
+    return values.field(0) if pa.types.is_struct(values.type) else values.values
 
 
 # Copies a Parquet file without some rows, and with all its columns.
@@ -195,7 +163,7 @@ def has_unused_entries(file: Path) -> bool:
 
 def _write(tables: Iterator[pa.Table], like: pq.ParquetFile, metadata: dict[bytes, bytes] | None, target: Path) -> None:
     # A dictionary would keep the values of the rows that are gone.
-    plain, int96 = without_dictionaries(like.schema_arrow.empty_table()).schema, int96_columns(like)
+    plain, int96 = plain_schema(like.schema_arrow), int96_columns(like)
     schema = pa.schema([_zoned(field, field.name, int96).with_nullable(True) for field in plain], metadata)
     with pq.ParquetWriter(target, schema, compression="zstd") as writer:
         group_rows = min(like.metadata.num_rows // max(like.num_row_groups, 1) + 1, BATCH_ROWS)
@@ -207,7 +175,7 @@ def _other_rows(parquet: pq.ParquetFile, rows: NDArray[np.int64]) -> Iterator[pa
     """In slices, which every type of column allows."""
     first = 1
     for batch in parquet.iter_batches(_READ_ROWS, use_threads=False):
-        table = without_dictionaries(pa.Table.from_batches([batch]))
+        table = plain_table(pa.Table.from_batches([batch]))
         table = pa.table(table.columns, schema=pa.schema(field.with_nullable(True) for field in table.schema))
         gone = rows[(rows >= first) & (rows < first + len(table))] - first
         yield from (table[last + 1 : stop] for last, stop in pairwise([-1, *gone.tolist(), len(table)]))

@@ -44,7 +44,7 @@ class RunStep(Flag):
 
 RUN, SYNC, PARSE, BUILD, ADMIT, PLAN, FIT, SERVE, CONVERT = RunStep
 
-STEP_VERSIONS = {PARSE: 1, BUILD: 1}
+STEP_VERSIONS = {PARSE: 2, BUILD: 1}
 """Raise one with a fix that changes the step's results, so that the next run redoes the stored ones."""
 
 
@@ -72,7 +72,7 @@ class Section(BaseModel):
             keys = [field.alias or name for name, field in cls.model_fields.items()]
             for key in raw:
                 if key not in keys:
-                    raise fault(str(key), f"unknown key. {suggest(str(key), keys)}")
+                    raise fault(str(key), f"unknown key. {suggest(str(key), keys, len(keys))}")
         return raw
 
     def settings(self, *names: str) -> dict[str, Any]:

@@ -154,6 +154,20 @@ class _Reader:
             name, line = name_node.value, name_node.start_mark.line + 1
             if not isinstance(name, str):
                 raise UsageError(f"{self.file}:{line}: a key must be text. Put quotes around it.")
+            is_bare = (
+                isinstance(value_node, yaml.ScalarNode) and value_node.start_mark.index == name_node.end_mark.index
+            )
+            if (
+                node.flow_style
+                and is_bare
+                and own
+                and key[-1:] != ("map",)
+                and isinstance(own[last := next(reversed(own))], str)
+            ):
+                raise UsageError(
+                    f"{self.file}:{line}: {'.'.join(map(str, (*key, last)))}: between braces, a comma ends this value "
+                    f"before {name!r}. Put quotes around the whole value, or give {name!r} a value of its own."
+                )
             if name in own:
                 raise UsageError(f"{self.file}:{line}: the key {name!r} is given twice. Remove one.")
             if name == "<<" and isinstance(value_node, yaml.MappingNode):

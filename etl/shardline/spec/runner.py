@@ -24,7 +24,7 @@ class Runner(Section):
     name: Annotated[str, RUN] = Field(
         "local", description="local, dataflow, portable, flink, spark or dask, or Beam's name for it."
     )
-    options: Annotated[dict[str, bool | int | float | str | list[str]], RUN] = Field(
+    options: Annotated[dict[str, bool | int | float | str | list[str] | dict[str, Any]], RUN] = Field(
         {}, repr=False, description="Beam pipeline options."
     )
     threads: Annotated[PositiveInt | None, RUN] = Field(

@@ -100,12 +100,12 @@ class BuildSettings:
     suite: Suite | None
     hashed: list[str]
     """The columns that `split.hash` stands for."""
-    floats: dict[str, str]
-    """The text columns that are hashed as Arrow writes a float of the given type."""
+    spellings: dict[str, str]
+    """The text columns that are hashed in an earlier spelling. See `columns/first_spellings.py`."""
 
     @classmethod
     def of(
-        cls, spec: Spec, suite: Suite | None, hashed: Iterable[str] = (), floats: dict[str, str] | None = None
+        cls, spec: Spec, suite: Suite | None, hashed: Iterable[str] = (), spellings: dict[str, str] | None = None
     ) -> Self:
         own, sources = spec.only(PARSE | BUILD), {"": spec.source} | {n: one.source for n, one in spec.lookups.items()}
         bare = {name: SourceSection(kind=source.kind) for name, source in sources.items()}
@@ -129,7 +129,7 @@ class BuildSettings:
             classes={name: column.tokens for name, column in spec.class_labels.items()},
             suite=suite,
             hashed=sorted(hashed),
-            floats=floats or {},
+            spellings=spellings or {},
         )
 
     @cached_property

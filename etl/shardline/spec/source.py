@@ -1,6 +1,7 @@
 """The `source` section."""
 
 import io
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -132,7 +133,7 @@ class TextOptions(CellOptions):
 
 class CsvOptions(TextOptions):
     delimiter: Annotated[str | None, PARSE] = Field(
-        None, description="A character, `tab`, or `whitespace`. Default: whichever of , ; | and tab splits the header."
+        None, description="Text, `tab`, or `whitespace`. Default: whichever of , ; | and tab splits the header."
     )
     quote: Annotated[Literal["double", "none"] | None, PARSE] = Field(
         None, description="`double`: quotes enclose cells. `none`: they are text. Default: double, if beyond doubt."
@@ -152,10 +153,10 @@ class CsvOptions(TextOptions):
     @model_validator(mode="after")
     def _readable(self) -> Self:
         mark = None if self.delimiter == WHITESPACE else self.delimiter
-        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
-            raise fault(
-                "delimiter", "give one ASCII character other than a quote or a line end, `tab` or `whitespace`."
-            )
+        if mark is not None and not re.fullmatch(r'[^"\r\n\0]{1,16}', mark):
+            raise fault("delimiter", "give up to 16 characters, with no quote or line end, or `tab` or `whitespace`.")
+        if mark is not None and re.fullmatch(r"[A-Za-z]{2,}|\\\w+", mark):
+            raise fault("delimiter", 'give the characters themselves, such as ";", or "\\x01" in double quotes.')
         return self
 
 

@@ -1,5 +1,7 @@
 """Makes the Beam pipeline for a runner."""
 
+import argparse
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +14,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, 
 from wheel.wheelfile import WheelFile
 
 from shardline.errors import UsageError, suggest
+from shardline.formats.values import FALSE_WORDS, TRUE_WORDS
 from shardline.spec.runner import Runner
 
 # Packs the running copy of Shardline as a wheel for workers, so that they run exactly the driver's code.
@@ -69,7 +72,9 @@ def pipeline_options(runner: Runner) -> PipelineOptions:
     if runner.kind == "dask" and not {"dask_npartitions", "dask_partition_size"} & runner.options.keys():
         defaults["partition_size"] = 1  # its default is 128 items to a task
     with _checking(runner):
-        options = PipelineOptions(_flags(runner), **{k: v for k, v in defaults.items() if k not in runner.options})
+        flags, switched_off = _flags(runner)
+        unset = {key: value for key, value in defaults.items() if key not in runner.options}
+        options = PipelineOptions(flags, **unset | dict.fromkeys(switched_off, False))
         options.get_all_options()  # Beam parses them only when asked
     return options
 
@@ -93,24 +98,42 @@ def _needs_our_code(runner: Runner) -> bool:
     if runner.option("environment_config") or (runner.kind == "dataflow" and runner.option("sdk_container_image")):
         return False
     given = (runner.options.get(key, []) for key in ("extra_package", "extra_packages"))
-    packages = (package for value in given for package in (value if isinstance(value, list) else [value]))
+    packages = (package for value in given for package in _each(value))
     return not any(re.match(r"shardline-\d", Path(str(package)).name) for package in packages)
 
 
-def _flags(runner: Runner) -> list[str]:
-    """The options as Beam's flags. Unknown ones are refused: Beam only logs them, and a misspelt limit costs money."""
+def _flags(runner: Runner) -> tuple[list[str], list[str]]:
+    """The options as Beam's flags, and the settings that are false, for which Beam may have no flag.
+
+    Unknown ones are refused: Beam only logs them, and a misspelt limit costs money.
+    """
     parser = _BeamArgumentParser(conflict_handler="resolve")
     for section in PipelineOptions.__subclasses__():
         if "_add_argparse_args" in vars(section):
             section._add_argparse_args(parser)
     known = {flag.lstrip("-"): action for flag, action in parser._option_string_actions.items()}
-    flags = []
+    flags, switched_off = [], []
     for key, value in runner.options.items():
-        if key not in known and runner.kind in ("dataflow", "dask", "direct"):  # job servers add their own
+        if (action := known.get(key)) is None and runner.kind in (
+            "dataflow",
+            "dask",
+            "direct",
+        ):  # job servers add theirs
             raise UsageError(f"Beam has no option {key!r}. {suggest(key, known)}")
-        for text in map(str, value if isinstance(value, list) else [value]):
-            if key not in known or known[key].nargs != 0:
+        texts = [json.dumps(one) if isinstance(one, dict) else str(one) for one in _each(value)]
+        if len(texts) > 1 and action and (action.nargs == 0 or type(action) is argparse._StoreAction):
+            raise UsageError(f"Beam's option {key!r} takes one value, and would drop all but the last. Give one.")
+        for text in texts:
+            if action is None or action.nargs != 0:
                 flags.append(f"--{key}={text}")
-            elif text.lower() != "false":
+            elif text.lower() not in (*TRUE_WORDS, *FALSE_WORDS):
+                raise UsageError(f"Beam's option {key!r} is a switch, and cannot be {text!r}. Give true or false.")
+            elif text.lower() in TRUE_WORDS:
                 flags.append(f"--{key}")
-    return flags
+            elif action.const is True:
+                switched_off.append(action.dest)
+    return flags, switched_off
+
+
+def _each(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -27,7 +27,6 @@ from shardline.lookups.stored import WANTED, RowFormat
 from shardline.lookups.versions import Versions
 from shardline.sources.base import Source
 from shardline.sources.kinds import open_source
-from shardline.sources.parquet_batches import without_dictionaries
 from shardline.spec.column import Column
 from shardline.spec.windows import ALL
 from shardline.store.records import HISTORY, Drop, Span, new_id, timestamp
@@ -129,7 +128,7 @@ def _stored(
     columns: Mapping[str, Column],
 ) -> Drop:
     wanted = combined(rows)
-    picked = (without_dictionaries(table.filter(pc.is_in(table[ROW], wanted))) for table in cells)
+    picked = (table.filter(pc.is_in(table[ROW], wanted)) for table in cells)
     with context.store.scratch() as scratch:
         write_cells(filter(len, picked), columns, np.zeros(0, np.int64), file := scratch / "cells")
         sha256, size = file_sha256(file), file.stat().st_size

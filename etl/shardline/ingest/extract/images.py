@@ -126,15 +126,19 @@ class _Indexer:
             for name, update in updates.items()
         }
         chunks = {item: entries for found in items.values() for item, entries in found.items()}
-        ranges = {item: updates[name].inline or {} for name, found in items.items() for item in found}
+        owners = {item: updates[name] for name, found in items.items() for item in found}
         job, payloads = Job(store, LOAD, group=paths.PACKS), {item: paths.chunk(new_id()) for item in chunks}
         for item in job.done(chunks):
             if not all(self._stands(entry) for entry in _entries(job, [item])):
                 job.withdraw(item)
         try:
             for item, path in payloads.items():
-                inline = {entry.cell: ranges[item][entry.cell] for entry in chunks[item] if entry.cell in ranges[item]}
-                chunk = Chunk(base=base, columns=columns, labels=self._labels, entries=chunks[item], inline=inline)
+                entries, ranges = chunks[item], owners[item].inline or {}
+                inline = {entry.cell: ranges[entry.cell] for entry in entries if entry.cell in ranges}
+                earlier = list(self._encoded_before(entries, owners[item].before))
+                chunk = Chunk(
+                    base=base, columns=columns, labels=self._labels, entries=entries, inline=inline, earlier=earlier
+                )
                 store.write(path, chunk.model_dump_json(by_alias=True, exclude_defaults=True).encode())
             with self._context.progress.step("Loading images", len(chunks)) as advance:
                 self._context.workers.run(job, payloads, advance)
@@ -144,6 +148,13 @@ class _Indexer:
         loaded = sum(not entry.pack for entries in chunks.values() for entry in entries)
         notes = [f"Loaded {counted(loaded, 'new or changed image')}."] if loaded else []
         return index_ids, notes + _loss_notes(job, chunks)
+
+    def _encoded_before(self, entries: list[IndexEntry], before: ImageIndex) -> Iterator[IndexEntry]:
+        for entry in (entry for entry in entries if not entry.pack):
+            old = before.get((entry.column, entry.cell))
+            is_encoded = old and old.pack in self._packs and old.sha256 != old.file_sha256
+            if old and is_encoded and old.stamp.startswith(f"{self._stamp_of(entry.column)}:"):
+                yield old
 
     def _cells(self, drop: Drop) -> dict[tuple[str, str], None]:
         names = self._context.spec.images

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardline.columns.arrays import combined
-from shardline.columns.parse import plain_cells
 from shardline.columns.schema import with_column
 from shardline.formats import paths
 from shardline.store import Store
@@ -44,7 +43,7 @@ class InlineImages:
         """The same cells, with a name in place of each image's bytes."""
         for table in tables:
             for column in (name for name in self._columns if name in table.column_names):
-                cells, _ = plain_cells(combined(table[column]))
+                cells = combined(table[column])
                 if pa.types.is_binary(cells.type):
                     with self._file.open("ab") as sink:
                         names = [self._text_of(cell.as_py(), sink) for cell in cells]

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from shardline.columns.arrays import combined, mask_of
 from shardline.columns.hashing import Hashes, row_hashes
-from shardline.columns.schema import REASON, as_text
+from shardline.columns.schema import REASON
+from shardline.columns.texts import as_text
 from shardline.errors import DataError
 from shardline.formats.digest import digest
 from shardline.lookups.stored import WHOLE

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardline.columns.arrays import Mask, combined
-from shardline.columns.schema import FILE, REASON, ROW, VALUE, as_text, first_fault
+from shardline.columns.schema import FILE, REASON, ROW, VALUE, first_fault
+from shardline.columns.texts import as_text
 from shardline.store import Store
 from shardline.store.records import BLOCKING
 

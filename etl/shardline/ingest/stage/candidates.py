@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import Mask, combined, is_list, list_parts, mask_of, segment_sums
+from shardline.columns.arrays import Mask, combined, list_parts, mask_of, segment_sums
 from shardline.columns.hashing import KEY_SEED, ORDER_SEED, row_hashes
 from shardline.columns.schema import FILE, HASH, REASON, ROW, arrow_type, reject, traced_schema, with_column
 from shardline.columns.spill import SpillBuffer
@@ -216,7 +216,7 @@ def _own_reasons(settings: BuildSettings) -> dict[tuple[str, str], Reason]:
 def null_rows(values: pa.ChunkedArray, rule: NullRule) -> Mask:
     """The rows that a column's rule applies to."""
     null = mask_of(values.is_null())
-    if not is_list(values.type):
+    if not pa.types.is_list(values.type):
         return null
     offsets, elements = list_parts(combined(values))
     holes = segment_sums(mask_of(elements.is_null()).view(np.uint8), offsets) > 0

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import is_list, list_parts, mask_of, segment_sums
+from shardline.columns.arrays import list_parts, mask_of, segment_sums
 from shardline.ingest.quality.quarantine import Failure
 from shardline.profiles.severe import folded
 
 
 def misspelled(name: str, labels: pa.Array, known: Collection[str]) -> Iterable[Failure]:
     """A `known` class has an id, or is listed in `tokens`. Of any other, the commonest spelling is the right one."""
-    offsets, values = list_parts(labels) if is_list(labels.type) else (np.arange(len(labels) + 1), labels)
+    offsets, values = list_parts(labels) if pa.types.is_list(labels.type) else (np.arange(len(labels) + 1), labels)
     counts = sorted((-entry["counts"], entry["values"]) for entry in values.drop_null().value_counts().to_pylist())
     classes: dict[str, str] = {}
     for token in (*known, *(token for _, token in counts)):

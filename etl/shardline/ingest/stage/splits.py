@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import Mask, combined, mask_of, null_unless
+from shardline.columns.arrays import Mask, combined, mask_of
+from shardline.columns.first_spellings import first_spelling
 from shardline.columns.hashing import KEY_SEED, SPLIT_SEED, row_hashes
 from shardline.columns.scalars import epoch_seconds
 from shardline.columns.schema import REASON, SPLIT, VALUE, reject, staged_schema, with_column
@@ -31,8 +32,8 @@ def assign_splits(table: pa.Table, settings: BuildSettings, starts: Mapping[str,
         # Hashed as staged, so that a float gives one split whichever precision its source has.
         staged = staged_schema({name: spec.columns[name] for name in names})
         rows = table.select(staged.names).cast(staged, safe=False)
-        for name in names.intersection(settings.floats):
-            rows = with_column(rows, name, _as_floats_text(combined(rows[name]), settings.floats[name]))
+        for name in names.intersection(settings.spellings):
+            rows = with_column(rows, name, first_spelling(combined(rows[name]), settings.spellings[name]))
         hashes = row_hashes(rows, names, SPLIT_SEED)
         weights = np.array([split.weights.get(name, 0) for name in SPLITS], np.float64)
         edges = np.cumsum(weights)[:-1] / weights.sum()
@@ -50,11 +51,6 @@ def assign_splits(table: pa.Table, settings: BuildSettings, starts: Mapping[str,
                 SPLITS.index(name) if name in SPLITS else len(SPLITS)
             )
     return with_column(table, SPLIT, pc.coalesce(table[SPLIT], pa.array(codes)))
-
-
-def _as_floats_text(texts: pa.Array, kind: str) -> pa.Array:
-    whole = null_unless(pc.match_substring_regex(texts, "^-?[1-9][0-9]*$"), texts)
-    return pc.coalesce(whole.cast(kind).cast(pa.string()), texts)
 
 
 def held_out_copies(rows: pa.Table, settings: BuildSettings) -> Mask:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import combined, is_list, null_unless
+from shardline.columns.arrays import combined, null_unless
 from shardline.columns.cell_edits import edited_table
 from shardline.columns.parse import parse_table
 from shardline.columns.schema import ROW
@@ -147,4 +147,4 @@ def loose_forms(texts: pa.Array) -> pa.Array:
 
 def _flat(values: pa.Array) -> pa.Array:
     """The distinct values, or elements, as text."""
-    return (values.flatten() if is_list(values.type) else values).drop_null().unique().cast(pa.string())
+    return (values.flatten() if pa.types.is_list(values.type) else values).drop_null().unique().cast(pa.string())

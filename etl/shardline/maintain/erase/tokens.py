@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardline.columns.arrays import as_numbers, combined, is_list
+from shardline.columns.arrays import as_numbers, combined
 from shardline.columns.cell_edits import edited_array, edited_table
 from shardline.columns.lookup_tables import lookup_table
 from shardline.columns.words import unspaced_words
@@ -94,7 +94,9 @@ class TokenSearch:
             for rows in tables:
                 for name in (name for name in rows.column_names if figures.get(name)):
                     values = combined(rows[name])
-                    numbers = as_numbers(values.flatten() if is_list(values.type) else values).drop_null().to_numpy()
+                    numbers = (
+                        as_numbers(values.flatten() if pa.types.is_list(values.type) else values).drop_null().to_numpy()
+                    )
                     found[name].update(np.intersect1d(numbers.astype(float), list(figures[name])).tolist())
             return {name: some for name, some in found.items() if some}
 
@@ -167,7 +169,7 @@ def own_figures(recipe: Recipe, name: str) -> list[float]:
 
 def _changed(cells: pa.Array, column: str, scope: SearchScope) -> pa.Array:
     """The values, or elements, in which an erased one stands."""
-    cells = cells.flatten() if is_list(cells.type) else cells
+    cells = cells.flatten() if pa.types.is_list(cells.type) else cells
     edited = edited_array(cells, column, CellSearch(scope))
     return cells[:0] if edited is cells else cells.filter(pc.not_equal(cells, edited).fill_null(True))
 

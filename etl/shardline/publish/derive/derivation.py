@@ -2,7 +2,7 @@
 
 import duckdb
 
-from shardline.columns.expression_syntax import used_columns, visible_to
+from shardline.columns.expression_syntax import columns_read
 from shardline.formats.transform import Derivation
 from shardline.publish.derive.subset import check
 from shardline.publish.derive.tree import Node, OutsideSubsetError, bind, columns_of
@@ -27,7 +27,7 @@ _STORED_FROM = {
 def derivation_of(spec: Spec) -> Derivation | None:
     """None if no input of the graph has an `expr`, and no lookup is embedded."""
     inputs, embedded = input_columns(spec), embedded_keys(spec)
-    reads, given = {}, {}
+    reads, given, named = {}, {}, columns_read(spec)
     used: dict[str, Column] = {}
 
     def is_computed(name: str) -> bool:
@@ -36,11 +36,11 @@ def derivation_of(spec: Spec) -> Derivation | None:
     waiting = list(filter(is_computed, inputs))
     for name in waiting:
         lookup = spec.columns[name].lookup
-        sources = needed = embedded[lookup] if lookup else _sources(spec, name)
+        sources = needed = embedded[lookup] if lookup else named[name]
         used |= {source: spec.columns[source] for source in sources if source not in inputs}
         if not lookup:
             try:
-                needed = reads[name] = [column.name for column in columns_of(tree_of(spec, name))]
+                needed = reads[name] = [column.name for column in columns_of(tree_of(spec, name, sources))]
             except OutsideSubsetError as part:
                 needed, given[name] = [], str(part)
         waiting += [source for source in needed if is_computed(source) and source not in waiting]
@@ -48,11 +48,11 @@ def derivation_of(spec: Spec) -> Derivation | None:
     return Derivation(reads, given, settings, duckdb.__version__, embedded or None) if waiting or embedded else None
 
 
-def tree_of(spec: Spec, name: str) -> Node:
-    """The tree of a column's expression. Raises OutsideSubsetError unless the graph can compute it."""
+def tree_of(spec: Spec, name: str, named: list[str]) -> Node:
+    """The tree of an `expr`, given its `columns_read`. Raises OutsideSubsetError unless the graph can compute it."""
     column = spec.columns[name]
-    sources = {source: spec.columns[source] for source in _sources(spec, name)}
-    if images := [source for source in sources if source in spec.images]:
+    sources = {source: spec.columns[source] for source in named}
+    if images := [source for source in sources if sources[source].type == "image"]:
         raise OutsideSubsetError(f"the path of the image {images[0]}")
     tree = bind(column.expr or "", sources, spec.zone.key)
     check(tree)
@@ -60,8 +60,3 @@ def tree_of(spec: Spec, name: str) -> Node:
     if column.is_list != bool(tree.type.element) or result.kind not in _STORED_FROM[column.element]:
         raise OutsideSubsetError(f"a result of type {tree.type} for a column of type {column.type}, with no CAST")
     return tree
-
-
-def _sources(spec: Spec, name: str) -> list[str]:
-    """The columns that an expression names."""
-    return used_columns(spec.columns[name].expr or "", visible_to(spec, name))

@@ -10,24 +10,26 @@ from typing import Any
 
 import tensorflow as tf
 
+from shardline.columns.expression_syntax import columns_read
 from shardline.formats.transform import Derivation
 from shardline.publish.derive.derivation import tree_of
 from shardline.publish.derive.kernels import columns
 from shardline.publish.derive.kernels.base import Context, Value, applied, constant
 from shardline.publish.derive.subset import resolve
-from shardline.publish.derive.tree import ColumnRef, Constant, Node, columns_of
+from shardline.publish.derive.tree import Call, ColumnRef, Constant, Node, columns_of, nodes_of
 from shardline.reader.serving.ops.tensors import Tensor
 from shardline.spec import Spec
 
 
 def save_derive_fn(spec: Spec, derivation: Derivation, folder: Path) -> None:
     module = tf.Module()
-    module.functions = [compiled(spec, name) for name in sorted(derivation.reads)]
+    reads = columns_read(spec)
+    module.functions = [compiled(spec, name, reads[name]) for name in sorted(derivation.reads)]
     tf.saved_model.save(module, str(folder), signatures={})
 
 
-def compiled(spec: Spec, name: str) -> Any:
-    tree = tree_of(spec, name)
+def compiled(spec: Spec, name: str, named: list[str]) -> Any:
+    tree = tree_of(spec, name, named)
     reads = columns_of(tree)
     signature = [tf.TensorSpec([], tf.int64), [columns.type_spec(read.type) for read in reads]]
 
@@ -40,14 +42,19 @@ def compiled(spec: Spec, name: str) -> Any:
     return derive
 
 
-def _evaluated(node: Node, values: Mapping[str, Value], rows: Tensor, zone: str) -> Value:
-    if isinstance(node, ColumnRef):
-        return values[node.name]
-    if isinstance(node, Constant):
-        return constant(node.type, node.value, rows)
-    function, constants = resolve(node)
-    arguments = [
-        argument.value if as_is and isinstance(argument, Constant) else _evaluated(argument, values, rows, zone)
-        for argument, as_is in zip(node.arguments, constants, strict=True)
-    ]
-    return applied(function, Context(node.name, node.type, rows, zone), arguments)
+def _evaluated(tree: Node, values: Mapping[str, Value], rows: Tensor, zone: str) -> Value:
+    results: dict[int, Value] = {}
+
+    def value_of(node: Node) -> Value:
+        if isinstance(node, Constant) and id(node) not in results:
+            results[id(node)] = constant(node.type, node.value, rows)
+        return values[node.name] if isinstance(node, ColumnRef) else results[id(node)]
+
+    for node in (node for node in nodes_of(tree) if isinstance(node, Call)):
+        function, constants = resolve(node)
+        arguments = [
+            argument.value if as_is and isinstance(argument, Constant) else value_of(argument)
+            for argument, as_is in zip(node.arguments, constants, strict=True)
+        ]
+        results[id(node)] = applied(function, Context(node.name, node.type, rows, zone), arguments)
+    return value_of(tree)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from shardline.publish.derive.tree import Call, Constant, Node, OutsideSubsetError, SqlType
+from shardline.publish.derive.tree import Call, Constant, Node, OutsideSubsetError, SqlType, nodes_of
 
 UNITS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second", "millisecond")
 DIRECTIVES = "YymdHMSjuwVaAbB%"
@@ -234,15 +234,12 @@ def resolve(call: Call) -> tuple[Function, list[bool]]:
     raise OutsideSubsetError(f"a cast from {arguments[0].type} to {call.type}" if name.endswith("cast") else fault)
 
 
-def check(node: Node) -> None:
+def check(tree: Node) -> None:
     """Raises OutsideSubsetError for the innermost part of a tree that the table lacks."""
-    if not isinstance(node, Call):
-        return
-    for argument in node.arguments:
-        check(argument)
-    if node.name == "cast" and node.type.element and (element := node.arguments[0].type.element):
-        resolve(element_cast(element, node.type.element))
-    resolve(node)
+    for node in (node for node in nodes_of(tree) if isinstance(node, Call)):
+        if node.name == "cast" and node.type.element and (element := node.arguments[0].type.element):
+            resolve(element_cast(element, node.type.element))
+        resolve(node)
 
 
 def element_cast(given: SqlType, wanted: SqlType) -> Call:

@@ -27,6 +27,11 @@ def connect(zone: str) -> duckdb.DuckDBPyConnection:
 
 
 @functools.cache
+def _shared_database(zone: str) -> duckdb.DuckDBPyConnection:
+    return connect(zone)
+
+
+@functools.cache
 def case_table(function: str) -> dict[int, int]:
     """The code points that `lower` or `upper` changes. Each changes into one other, whatever stands beside it."""
     query = f"""
@@ -63,6 +68,7 @@ LAST_TIME = 2**61
 """The graph computes times up to this many microseconds from the epoch, about 70,000 years, so that none overflows."""
 
 _MOST_DEPTH = 200
+_TOO_DEEP = f"more than {_MOST_DEPTH} levels of nesting"
 _INT_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
 _KINDS = {
     **dict.fromkeys(_INT_BITS, "int"),
@@ -149,38 +155,59 @@ def bind(expression: str, columns: Mapping[str, Column], zone: str) -> Node:
         raise OutsideSubsetError(f"the clock, through {reads[0]}")
     if reads_all_columns(expression):
         raise OutsideSubsetError("columns by * or by their position")
-    # DuckDB wants a table to have a column.
-    schema = pa.schema({name: arrow_type(column) for name, column in columns.items()} | {ROW: pa.int64()})
-    with connect(zone) as database:
-        database.from_arrow(schema.empty_table()).create("source")
+    return _tree(expression, tuple((name, arrow_type(column)) for name, column in columns.items()), zone)
+
+
+@functools.cache
+def _tree(expression: str, fields: tuple[tuple[str, pa.DataType], ...], zone: str) -> Node:
+    schema = pa.schema([*fields, (ROW, pa.int64())])  # DuckDB wants a table to have a column
+    with _shared_database(zone).cursor() as database:
+        database.register("given", schema.empty_table())
+        database.execute("CREATE TEMPORARY TABLE source AS FROM given")
         query = f"SELECT ({expression}\n) FROM source"
         [(text,)] = database.execute("SELECT json_serialize_plan(?, optimize := true)", [query]).fetchall()
-    answer = json.loads(text.replace('"value":NAN', '"value":NaN'))  # quotes inside a text are escaped
+    try:
+        answer = json.loads(text.replace('"value":NAN', '"value":NaN'))  # quotes inside a text are escaped
+    except RecursionError:
+        raise OutsideSubsetError(_TOO_DEEP) from None
     if answer["error"]:
         raise OutsideSubsetError(f"what DuckDB cannot describe ({answer['error_message'].splitlines()[0]})")
     [projection] = answer["plans"]
     scanned = projection["children"][0].get("column_indexes", [])
-    return _node(
-        projection["expressions"][0], [schema.names[c["index"]] for c in scanned if c["index"] < len(schema)], 0
-    )
+    names = [schema.names[column["index"]] for column in scanned if column["index"] < len(schema)]
+    return _node(projection["expressions"][0], names, 0, {})
 
 
-def columns_of(node: Node) -> list[ColumnRef]:
+def nodes_of(tree: Node) -> list[Node]:
+    """Each once, after its arguments. A part that an expression repeats is one node, which several calls share."""
+    found: dict[int, Node] = {}
+
+    def visit(node: Node) -> None:
+        for argument in node.arguments if isinstance(node, Call) else ():
+            if id(argument) not in found:
+                visit(argument)
+        found[id(node)] = node
+
+    visit(tree)
+    return list(found.values())
+
+
+def columns_of(tree: Node) -> list[ColumnRef]:
     """The columns that a tree reads, each once."""
-    if isinstance(node, Call):
-        return list(dict.fromkeys(column for argument in node.arguments for column in columns_of(argument)))
-    return [node] if isinstance(node, ColumnRef) else []
+    return list(dict.fromkeys(node for node in nodes_of(tree) if isinstance(node, ColumnRef)))
 
 
-def _node(raw: Json, names: list[str], depth: int) -> Node:
+def _node(raw: Json, names: list[str], depth: int, known: dict[Any, Node]) -> Node:
+    """`known` has the nodes so far, so that equal ones are shared."""
     if depth > _MOST_DEPTH:
-        raise OutsideSubsetError(f"more than {_MOST_DEPTH} levels of nesting")
+        raise OutsideSubsetError(_TOO_DEEP)
     if raw["expression_class"] == "BOUND_CONSTANT":
-        return Constant(kind := _type(raw["value"]["type"]), _value(raw["value"], kind))
+        constant = Constant(kind := _type(raw["value"]["type"]), _value(raw["value"], kind))
+        return known.setdefault(repr(constant), constant)
     children = raw.get("children", [])
     match raw["expression_class"]:
         case "BOUND_REF":
-            return ColumnRef(_type(raw["return_type"]), names[raw["index"]])
+            return known.setdefault(raw["index"], ColumnRef(_type(raw["return_type"]), names[raw["index"]]))
         case "BOUND_CASE":
             checks = (check[part] for check in raw["case_checks"] for part in ("when_expr", "then_expr"))
             name, children = "case", [*checks, raw["else_expr"]]
@@ -191,9 +218,12 @@ def _node(raw: Json, names: list[str], depth: int) -> Node:
         case _:
             if (name := _SYNTAX.get(raw["type"], "")) == "":
                 raise OutsideSubsetError(raw["type"].removeprefix("OPERATOR_"))
-    arguments = tuple([_node(child, names, depth + 1) for child in children])
+    arguments = tuple([_node(child, names, depth + 1, known) for child in children])
     result = _type(raw["return_type"]) if "return_type" in raw else BOOLEAN
-    return _simplified(Call(result, name, arguments), raw.get("function_data", {}))
+    options = raw.get("function_data", {})
+    if (key := (result, name, repr(options), *map(id, arguments))) not in known:
+        known[key] = _simplified(Call(result, name, arguments), options)
+    return known[key]
 
 
 def _simplified(call: Call, options: Json) -> Node:

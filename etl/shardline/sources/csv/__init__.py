@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 class CsvFiles(Files, Divisible):
     section = CsvSource
-    suffixes = (".csv", ".tsv", ".txt", ".psv", ".dat", ".tab", ".gz", ".bz2", ".xz", ".zip")
+    suffixes = (".csv", ".tsv", ".txt", ".psv", ".dat", ".tab", ".gz", ".bz2", ".xz", ".zst", ".zip")
+    _is_engine_format = True
 
     def read_file(self, file: Path, options: CsvSource) -> Iterator["pa.Table"]:
         from shardline.sources.csv.cells import read_csv
@@ -28,7 +29,7 @@ class CsvFiles(Files, Divisible):
     def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
         from shardline.sources.csv.copies import csv_pieces
 
-        return csv_pieces(file, cast(CsvSource, self.options(name)), self.spec.read_columns, size)
+        return csv_pieces(file, cast(CsvSource, self.options(name)), self._in_file(name).read_columns, size)
 
     def read_piece(self, name: str, file: BinaryIO, piece: Piece) -> Iterator["pa.Table"]:
         from shardline.sources.csv.copies import read_csv_piece

@@ -4,7 +4,7 @@ import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +12,21 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from shardline.columns.arrays import Mask, mask_of
-from shardline.columns.schema import MAX_CELL_BYTES, QUARANTINED_CHARACTERS, REASON, ROW, VALUE, with_column, with_notes
+from shardline.columns.schema import (
+    MAX_CELL_BYTES,
+    QUARANTINED_CHARACTERS,
+    REASON,
+    ROW,
+    VALUE,
+    notes_of,
+    with_column,
+    with_notes,
+)
 from shardline.errors import DataError
 from shardline.sources.csv.checks import DecimalPointCheck, LaterHeaders, MergedLinesCheck, RaggedRows, part_rows
 from shardline.sources.csv.layout import CsvLayout, find_layout
-from shardline.sources.csv.rows import PADDING, CsvBlock, most_lines
+from shardline.sources.csv.rows import PADDING, CsvBlock, Dialect, most_lines
+from shardline.sources.csv.totals import ends_in_totals, may_be_totals
 from shardline.sources.fields import FieldReader
 from shardline.sources.header import match_columns
 from shardline.sources.sample import OpenedFile, usable_columns
@@ -30,7 +40,15 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 """They tell the table from the other files in a zip."""
 _BLOCK_BYTES = 8 * 2**20
 _HEAD_BYTES = 2**20
+_TOTALS_BYTES = 2**16
 _UNCLOSED = "a quote is not closed where its cell ends (if quotes are part of the text, set `quote: none`)"
+
+
+class _ReadBlock(NamedTuple):
+    table: pa.Table
+    numbers: int
+    """How many row numbers it takes, with blank rows."""
+    text: bytes
 
 
 def read_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column]) -> Iterator[pa.Table]:
@@ -38,7 +56,12 @@ def read_csv(file: Path, options: CsvOptions, columns: Mapping[str, Column]) -> 
 
 
 def read_rows(
-    layout: CsvLayout, chunks: Iterable[bytes], options: CsvOptions, columns: Mapping[str, Column]
+    layout: CsvLayout,
+    chunks: Iterable[bytes],
+    options: CsvOptions,
+    columns: Mapping[str, Column],
+    *,
+    is_last: bool = True,
 ) -> Generator[pa.Table, None, int]:
     """The rows in text that follows `layout.rows` rows. Returns the number of the row after them."""
     points = DecimalPointCheck(columns, options, layout.dialect.delimiter)
@@ -47,7 +70,8 @@ def read_rows(
         schema = pa.schema([*((name, pa.string()) for name in positions), (ROW, pa.int64())])
         yield with_notes(schema.empty_table(), layout.notes)
     next_row, fields = layout.rows + 1, FieldReader(layout.header, positions, columns, options)
-    for table, count in _read_cells(chunks, layout, positions, columns, options):
+    blocks = _read_cells(chunks, layout, positions, columns, options)
+    for table, count, _ in _without_totals(blocks, layout, options) if is_last else blocks:
         points.see(table.drop_columns(list(fields.inner)))
         next_row += count
         yield fields.read(table)
@@ -66,7 +90,8 @@ def open_for_sample(file: Path, options: CsvOptions) -> OpenedFile:
     def tables() -> Iterator[pa.Table]:
         if positions:
             columns = dict.fromkeys(positions, Column(type="string"))
-            for table, _ in _read_cells(chunks, layout, positions, columns, options):
+            blocks = _read_cells(chunks, layout, positions, columns, options)
+            for table, _, _ in _without_totals(blocks, layout, options):
                 yield table.select([name for name in table.column_names if name not in (ROW, VALUE)])
 
     keys: SpecKeys = {}
@@ -74,6 +99,8 @@ def open_for_sample(file: Path, options: CsvOptions) -> OpenedFile:
     if layout.dialect.name == WHITESPACE and not options.delimiter:
         keys["delimiter"] = WHITESPACE
         notes.append("its columns look aligned by spaces, so `delimiter` is `whitespace`.")
+    elif layout.dialect.mark not in tuple(",;\t|") and not options.delimiter:
+        keys["delimiter"] = layout.dialect.mark
     if len(header) == 1 and not options.delimiter and (mark := re.search("[,;\t|]|  +", header[0])):
         notes.append(f"it is read as one column, since {mark[0]!r} cuts its rows unevenly. If wrong, set `delimiter`.")
     if guess := layout.guessed:
@@ -102,8 +129,7 @@ def _read_cells(
     positions: Mapping[str, int],
     columns: Mapping[str, Column],
     options: CsvOptions,
-) -> Iterator[tuple[pa.Table, int]]:
-    """Each block's rows, and how many row numbers they take."""
+) -> Iterator[_ReadBlock]:
     headers, merged = LaterHeaders(layout.header, columns), MergedLinesCheck(layout, columns, options)
     row, rest = layout.rows + 1, b""
     for chunk in chain(chunks, [None]):
@@ -114,11 +140,40 @@ def _read_cells(
             if block.text:
                 table, count = _read_block(block, layout, positions, headers, row)
                 sound = table[REASON].null_count if REASON in table.column_names else len(table)
-                yield with_notes(table, merged.see(block.text, row, count, sound)), count
+                yield _ReadBlock(with_notes(table, merged.see(block.text, row, count, sound)), count, block.text)
                 row += count
         rest = rest[used:]
         if len(rest) > MAX_CELL_BYTES:
             raise _too_long(row)
+
+
+def _without_totals(blocks: Iterable[_ReadBlock], layout: CsvLayout, options: CsvOptions) -> Iterator[_ReadBlock]:
+    """The last two blocks that have rows are held back, since the very last may have no other."""
+    held: list[_ReadBlock] = []
+    for block in blocks:
+        held.append(block if len(block.table) else block._replace(text=b""))
+        while sum(bool(one.text) for one in held) > 2:
+            yield held.pop(0)
+    filled = [at for at, block in enumerate(held) if len(block.table)]
+    if filled and _ends_in_totals([held[at].text for at in filled], held[filled[-1]].table, layout, options):
+        table = held[filled[-1]].table
+        notes = [*notes_of(table), f"skipped row {table[ROW][-1].as_py():,}, which has the totals."]
+        held[filled[-1]] = held[filled[-1]]._replace(table=with_notes(table[:-1], notes))
+    yield from held
+
+
+def _ends_in_totals(texts: list[bytes], last: pa.Table, layout: CsvLayout, options: CsvOptions) -> bool:
+    if REASON in last.column_names and last[REASON][-1].is_valid:
+        return False
+    dialect = Dialect(layout.dialect.delimiter, quoted=layout.dialect.quoted)
+    tail = texts[-1][-_TOTALS_BYTES:].decode(errors="ignore").splitlines()
+    line = next((line for line in reversed(tail) if line.strip(f'{PADDING}{dialect.delimiter}"')), '""')
+    if not may_be_totals([cell.decode() for cell in next(dialect.rows(line.encode(), final=True)).cells or ()]):
+        return False
+    whole = b"".join(part_rows(text, dialect, layout.width)[0] for text in texts)
+    rows = _parse_whole(whole, layout, range(layout.width))
+    rows = rows.filter(~_blank(rows, layout))
+    return bool(len(rows)) and ends_in_totals(rows, options)
 
 
 def _read_block(
@@ -155,6 +210,7 @@ def _read_block(
         table = table.filter(~dropped)
     if faults := [found for found in faults if len(found)]:
         table = pa.concat_tables([table, *faults], promote_options="default").sort_by(ROW)
+        table = with_column(table, VALUE, pc.replace_substring(table[VALUE], delimiter, layout.dialect.mark))
     return table, len(whole)
 
 
@@ -224,7 +280,7 @@ def _blank(parsed: pa.Table, layout: CsvLayout) -> Mask:
 
 def _too_many(layout: CsvLayout) -> str:
     hint = ", or set `delimiter`" if layout.width == 1 else ""
-    return f"too many cells for the {len(layout.header)} columns (quote values with {layout.dialect.delimiter!r}{hint})"
+    return f"too many cells for the {len(layout.header)} columns (quote values with {layout.dialect.mark!r}{hint})"
 
 
 def _too_long(row: int) -> DataError:

@@ -52,7 +52,7 @@ def read_csv_piece(
     known = piece.layout
     dialect = dialect_of(known["delimiter"], quoted=known["quoted"])
     layout = CsvLayout(dialect, known["header"], known["width"], piece.first_row - 1, 0, known.get("notes", []))
-    next_row = yield from read_rows(layout, _text(file, piece), options, columns)
+    next_row = yield from read_rows(layout, _text(file, piece), options, columns, is_last=piece.next_row is None)
     if piece.next_row not in (None, next_row):
         raise DataError("a piece has other rows than were counted.")
 
@@ -124,7 +124,7 @@ def _edited_row(text: bytes, layout: CsvLayout, editor: CellEditor) -> bytes:
         return text
     if dialect.quoted:
         edited = [b'"%s"' % cell.replace(b'"', b'""') for cell in edited]
-    return dialect.delimiter.encode().join(edited) + text[len(line) :]
+    return dialect.mark.encode().join(edited) + text[len(line) :]
 
 
 def _head(file: Path, options: CsvOptions, layout: CsvLayout) -> bytes:

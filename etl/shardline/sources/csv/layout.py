@@ -27,6 +27,8 @@ _NO_HEADER = (
     " If it has no header, give `names`. For text with an unusual separator, give `delimiter`, which is `whitespace` "
     "for aligned columns; for another format, its kind, such as `kind: parquet`."
 )
+_UNUSUAL_MARK = re.compile(r"[:|~^#@!$%&*+]{2,7}|[~^\x01\x1f§¦þ]")  # such as MovieLens's `::`, and Hive's Ctrl-A
+_MARK_BYTES = 2**14
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?<![.,])([eE][-+]?\d+)?|[-+]?\d+\.")
 
 
@@ -111,7 +113,7 @@ class _Head:
         return [line for line in self.lines if line.number < header.number]
 
     def _title_notes(self, header: HeadLine) -> list[str]:
-        mark = self.dialect.delimiter
+        mark = self.dialect.mark
         if not (titles := [repr(mark.join(line.cells).rstrip(mark)[:60]) for line in self.lines_above(header)]):
             return []
         return [
@@ -139,8 +141,11 @@ def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] 
                 delimiters = [head.dialect.name]
                 break
     heads = list(map(head_of, delimiters))
-    if columns is None and not options.delimiter and _is_aligned(aligned := head_of(WHITESPACE), heads):
-        heads = [aligned]
+    if columns is None and not options.delimiter:
+        if (mark := _unusual_mark(text)) and _parts_all(unusual := head_of(mark), heads):
+            heads = [unusual]
+        elif _is_aligned(aligned := head_of(WHITESPACE), heads):
+            heads = [aligned]
     if options.names:
         count = len(options.names)
         head = max(heads, key=lambda head: (head.width == count, head.width > 1 and count > 1))
@@ -159,6 +164,18 @@ def find_layout(text: bytes, options: CsvOptions, columns: Mapping[str, Column] 
             f"`skip_rows: {line.number - 1}`."
         )
     return head.guessed_layout(line) if columns is None else head.declared_layout(line)
+
+
+def _unusual_mark(text: bytes) -> str | None:
+    marks = Counter(_UNUSUAL_MARK.findall(text[:_MARK_BYTES].decode(errors="ignore")))
+    return marks.most_common(1)[0][0] if marks else None
+
+
+def _parts_all(unusual: _Head, others: list[_Head]) -> bool:
+    """Whether a mark cuts every line alike, and no usual delimiter does that is not part of it."""
+    rivals = (head for head in others if head.width > 1 and head.dialect.mark not in unusual.dialect.mark)
+    is_even = unusual.width > 1 and unusual.agreeing == len(unusual.lines) > 1
+    return is_even and all(head.agreeing < unusual.agreeing for head in rivals)
 
 
 def _is_aligned(aligned: _Head, others: list[_Head]) -> bool:

@@ -42,20 +42,27 @@ class Dialect:
     """Cells that one character parts."""
 
     def __init__(self, delimiter: str, *, quoted: bool) -> None:
-        self.delimiter = self.name = delimiter
+        self.delimiter = delimiter
+        """What parts the cells in its blocks."""
+        self.mark = delimiter
+        """What parts them in the file."""
+        self.name = delimiter
         self.quoted = quoted
         self._mark = delimiter.encode()
-        mark, pad = re.escape(self._mark), b"" if delimiter == " " else b" *+"
+        mark, pad = re.escape(self._mark), b"" if delimiter.startswith(" ") else b" *+"
+
+        def but(others: bytes) -> bytes:
+            return b"[^%s%s]" % (others, mark) if len(self._mark) == 1 else b"(?:(?!%s)[^%s])" % (mark, others)
+
         self._open = re.compile(rb'%s"%s(?:"%s)?\Z' % (pad, _INSIDE_QUOTES, pad))
         # Quoted; or bare, where quotes are text: 5" nail, "Weird Al" Yankovic.
-        self._cell = re.compile(
-            rb'(?:%s"(%s)"%s|((?:%s"[^"\\\r\n%s]*+"[^"\r\n%s]++)|(?!%s")[^\r\n%s]*+))(?:%s|(\r\n?|\n|\Z))'
-            % (pad, _INSIDE_QUOTES, pad, pad, mark, mark, pad, mark, mark)
-        )
+        quoted_cell = rb'%s"(%s)"%s' % (pad, _INSIDE_QUOTES, pad)
+        bare = rb'%s"%s*+"%s++|(?!%s")%s*+' % (pad, but(rb'"\\\r\n'), but(rb'"\r\n'), pad, but(rb"\r\n"))
+        self._cell = re.compile(rb"(?:%s|(%s))(?:%s|(\r\n?|\n|\Z))" % (quoted_cell, bare, mark))
         self._line = re.compile(rb"([^\r\n]*+)(\r\n?|\n|\Z)")
         self._blank_lines = re.compile(rb"[ \t\r\n%s]*[\r\n]" % mark)
         self._edges = np.zeros(256, bool)
-        self._edges[list(b'"\r\n' + self._mark)] = True
+        self._edges[list(b'"\r\n' + self._mark * (len(self._mark) == 1))] = True
 
     def rows(self, text: bytes, *, final: bool, start: int = 0) -> Iterator[CsvRow]:
         """Parses row by row, for a file's head and irregular quotes. Unless `final`, it stops at an unfinished row."""
@@ -112,9 +119,8 @@ class Dialect:
         if self.quoted and b'"' in text:
             data = np.frombuffer(text, np.uint8)
             quotes = np.flatnonzero(data == _QUOTE)
-            # At either end of the text, clipping gives the quote itself, which is an edge.
-            before, after = data.take(quotes[::2] - 1, mode="clip"), data.take(quotes[1::2] + 1, mode="clip")
-            if not (self._edges[before].all() and self._edges[after].all()) or (final and len(quotes) % 2):
+            is_regular = self._is_edge(data, quotes[::2], -1) and self._is_edge(data, quotes[1::2], 1)
+            if not is_regular or (final and len(quotes) % 2):
                 return None
         if final:
             return len(text)
@@ -126,6 +132,13 @@ class Dialect:
             if count % 2 == 0:
                 return end
             limit = int(quotes[count - 1])
+
+    def _is_edge(self, data: NDArray[np.uint8], quotes: NDArray[np.intp], side: int) -> bool:
+        """Whether a cell begins before each quote, for a `side` of -1, or ends after it. A doubled quote passes too."""
+        # At either end of the text, clipping gives the quote itself, which is an edge.
+        others = quotes[~self._edges[data.take(quotes + side, mode="clip")]]
+        marks = enumerate(self._mark[::side], 1)
+        return all((data.take(others + side * at, mode="clip") == byte).all() for at, byte in marks)
 
     def _quoted_row(self, text: bytes, start: int) -> tuple[list[bytes] | None, int]:
         """The cells and their end, or else None and the start of the cell at fault."""
@@ -183,8 +196,23 @@ class AlignedDialect(Dialect):
         return data[~(gap & np.append(line_end[1:], True))].tobytes()
 
 
+class LongDialect(Dialect):
+    """Cells that several bytes part, such as `::`. Arrow knows only one, so its blocks have the unit separator."""
+
+    def __init__(self, delimiter: str, *, quoted: bool) -> None:
+        super().__init__(delimiter, quoted=quoted)
+        self.delimiter = "\x1f"
+
+    def _delimited(self, text: bytes) -> bytes:
+        parts = text.split(b'"') if self.quoted else [text]
+        parts[::2] = [part.replace(self._mark, self.delimiter.encode()) for part in parts[::2]]
+        return b'"'.join(parts)
+
+
 def dialect_of(delimiter: str, *, quoted: bool) -> Dialect:
-    return AlignedDialect(quoted=quoted) if delimiter == WHITESPACE else Dialect(delimiter, quoted=quoted)
+    if delimiter == WHITESPACE:
+        return AlignedDialect(quoted=quoted)
+    return (Dialect if len(delimiter.encode()) == 1 else LongDialect)(delimiter, quoted=quoted)
 
 
 def most_lines(text: bytes) -> int:

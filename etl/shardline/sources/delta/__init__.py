@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 from shardline.errors import DataError, UsageError
 from shardline.sources.base import Offer, Piece, Request
 from shardline.sources.delta.log import Snapshot
+from shardline.sources.listing import covers
 from shardline.sources.parquet import ParquetCopies, read_parquet
 from shardline.spec.source import DeltaSource
 from shardline.store.records import Drop, new_id
@@ -57,6 +58,9 @@ class DeltaFiles(ParquetCopies):
 
     def wanted_bytes(self, ledger: Collection[Drop], names: Collection[str]) -> int:
         return sum(file.bytes for name, file in self._snapshot.files.items() if name in names)
+
+    def reads(self, name: str) -> bool:
+        return covers(cast(DeltaSource, self.spec.source).path, name)
 
     def vanished(self, name: str) -> bool:
         return name not in self._snapshot.files

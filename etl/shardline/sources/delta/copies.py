@@ -3,22 +3,25 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardline.columns.arrays import combined
+from shardline.columns.arrays import combined, list_array, list_parts, map_parts, mask_of
+from shardline.columns.arrow_types import plain_schema, variants_as_json
 from shardline.errors import DataError
 from shardline.formats.digest import file_sha256
 from shardline.sources.delta.log import Snapshot
 from shardline.sources.fields import check_schema, flattened
-from shardline.sources.parquet_batches import bounded_tables, open_parquet, refusing_parquet, without_dictionaries
+from shardline.sources.parquet_batches import bounded_tables, open_parquet, refusing_parquet
 from shardline.sources.sample import Sample, first_tables, header_notes, joined_cells, sampling_notes, usable_columns
 from shardline.spec import Column
 
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
+_WIDENED = {"double": pa.float64(), "timestamp_ntz": pa.timestamp("us")}
 
 
 def write_copy(snapshot: Snapshot, name: str, kept: pa.Array | None, target: Path, forgotten: Collection[str]) -> None:
@@ -58,7 +61,7 @@ def _live_rows(snapshot: Snapshot, name: str, kept: pa.Array | None, scratch: Pa
         raise DataError("permission to read it was denied. Make it readable.") from None
     try:
         with refusing_parquet(), open_parquet(scratch) as parquet:
-            empty, row = without_dictionaries(parquet.schema_arrow.empty_table()), 0
+            empty, row = plain_schema(parquet.schema_arrow).empty_table(), 0
             yield _as_declared(empty, snapshot, name)
             for table in bounded_tables(scratch, parquet, empty.column_names):
                 mask, row = None if kept is None else kept[row : row + len(table)], row + len(table)
@@ -73,7 +76,7 @@ def _as_declared(table: pa.Table, snapshot: Snapshot, name: str) -> pa.Table:
     columns = {}
     for field, values in zip(table.schema, table.columns, strict=True):
         if declared := _declared(field, snapshot.fields, snapshot.mapping):
-            columns[declared["name"]] = combined(values).view(_logical(field.type, declared["type"], snapshot.mapping))
+            columns[declared["name"]] = _conformed(combined(values), declared["type"], snapshot.mapping)
     for key, value in snapshot.files[name].partition.items():
         columns[key] = pa.repeat(pa.scalar(value, snapshot.schema.field(key).type), len(table))
     return pa.table(columns)
@@ -89,21 +92,28 @@ def _declared(field: pa.Field, fields: list[dict[str, Any]], mapping: str) -> di
     return next((one for one in fields if one["name"].casefold() == field.name.casefold()), None)
 
 
-def _logical(kind: pa.DataType, declared: Any, mapping: str) -> pa.DataType:
-    """A type with the same layout, the table's names for its fields, and the zone that INT96 times do not state."""
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp(kind.unit, "UTC" if declared == "timestamp" else None)
-    if not isinstance(declared, dict):
-        return kind
+def _conformed(values: pa.Array, declared: Any, mapping: str) -> pa.Array:
+    """With the table's names for their fields, and its type where a file's narrower one would read otherwise."""
+    kind, inner = values.type, declared if isinstance(declared, dict) else {}
+    if pa.types.is_struct(kind) and declared == "variant":
+        return variants_as_json(values)
     if pa.types.is_struct(kind):
-        pairs = ((field, _declared(field, declared.get("fields", []), mapping)) for field in kind)
-        return pa.struct(
-            field.with_name(own["name"]).with_type(_logical(field.type, own["type"], mapping)) if own else field
-            for field, own in pairs
-        )
+        found = (_declared(field, inner.get("fields", []), mapping) for field in kind)
+        pairs = zip(found, values.flatten(), strict=True)
+        fields = {own["name"]: _conformed(cells, own["type"], mapping) for own, cells in pairs if own}
+        if not fields:
+            return pa.nulls(len(values))
+        return pa.StructArray.from_arrays(fields.values(), list(fields), mask=values.is_null())
+    if pa.types.is_map(kind):
+        offsets, entries = map_parts(values)
+        keys, items = map(_conformed, entries.flatten(), map(inner.get, ("keyType", "valueType")), repeat(mapping))
+        return pa.MapArray.from_arrays(offsets, keys, items, mask=values.is_null())
     if pa.types.is_list(kind):
-        return pa.list_(kind.value_field.with_type(_logical(kind.value_type, declared.get("elementType"), mapping)))
-    return kind
+        offsets, elements = list_parts(values)
+        return list_array(offsets, _conformed(elements, inner.get("elementType"), mapping), mask_of(values.is_valid()))
+    if pa.types.is_timestamp(kind):  # INT96 times do not state their zone
+        return values.view(pa.timestamp(kind.unit, "UTC" if declared == "timestamp" else None))
+    return values.cast(_WIDENED[declared]) if not inner and declared in _WIDENED else values
 
 
 # A Delta table's first rows, for `init`.
@@ -112,7 +122,7 @@ _MOST_FILES = 50
 
 
 def sample_table(snapshot: Snapshot, scratch: Path) -> Sample:
-    names, empty = list(snapshot.files), flattened(snapshot.schema.empty_table())
+    names, empty = list(snapshot.files), flattened(plain_schema(snapshot.schema).empty_table())
     chosen, tables, cut = names[:: math.ceil(len(names) / _MOST_FILES) or 1], [], []
     for number, (name, kept) in enumerate(snapshot.with_kept_rows(chosen)):
         try:

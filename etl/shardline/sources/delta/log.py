@@ -16,7 +16,7 @@ from shardline.formats.digest import digest
 from shardline.sources.listing import Listing, normalize_path
 from shardline.spec import Spec
 from shardline.store.records import timestamp
-from shardline.wording import listed
+from shardline.wording import install_extra, listed
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,7 +62,9 @@ class Snapshot:
             self.mapping = self._table.metadata().configuration.get("delta.columnMapping.mode", "none")
             actions = pa.table(self._table.get_add_actions())
         kept = [name for name in ("path", "size_bytes", "partition", "deletion_vector") if name in actions.column_names]
-        names = digest(self.fields) if self.mapping != "none" else None  # a rename changes no file
+        names: Any = digest(self.fields) if self.mapping != "none" else None  # a rename changes no file
+        if re.search(r'delta\.typeChanges|"variant"|"valueType"', json.dumps(self.fields)):
+            names = [digest(self.fields)]  # nor does a wider type. Copies from version 0.1 misread these three.
         files = {
             self._name(add["path"]): LiveFile(
                 add["path"],
@@ -87,7 +89,7 @@ class Snapshot:
         with self._worded():
             for batch in pa.RecordBatchReader.from_stream(self._table.deletion_vectors()):
                 for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-                    name = self._name(uri.removeprefix(self._root.as_uri() + "/"))
+                    name = self._name(uri.removeprefix(self._table.table_uri))
                     if name in waiting:
                         waiting.remove(name)
                         yield name, kept.values
@@ -135,7 +137,7 @@ class Snapshot:
         try:
             import deltalake
         except ImportError:
-            raise UsageError(f"{self._place}: Delta needs a library. Run: pip install 'shardline[delta]'") from None
+            raise UsageError(f"{self._place}: Delta needs a library. {install_extra('delta')}") from None
         return deltalake
 
     @contextmanager

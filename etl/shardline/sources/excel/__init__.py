@@ -11,6 +11,7 @@ from shardline.sources.excel.sheets import kept_sheet
 from shardline.sources.files import Files
 from shardline.spec import Spec
 from shardline.spec.source import ExcelSource
+from shardline.wording import install_extra
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -61,4 +62,4 @@ class ExcelFiles(Files):
 
 def _check_installed(spec: Spec) -> None:
     if find_spec("python_calamine") is None:
-        raise UsageError(f"{spec.source_place}: workbooks need a library. Run: pip install 'shardline[excel]'")
+        raise UsageError(f"{spec.source_place}: workbooks need a library. {install_extra('excel')}")

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.columns.cell_edits import CellEditor
-from shardline.columns.schema import notes_of, with_column, with_notes
+from shardline.columns.schema import REASON, ROW, VALUE, notes_of, with_column, with_notes
 from shardline.errors import DataError
 from shardline.sources.csv.cells import open_csv, open_for_sample, read_csv
 from shardline.sources.csv.copies import edit_csv, write_csv_without
+from shardline.sources.excel.export import UNCALCULATED
 from shardline.sources.excel.sheets import Sheet, export_sheets, kept_sheet, write_sheet
 from shardline.sources.sample import OpenedFile
 from shardline.sources.text import text_chunks
@@ -30,6 +31,7 @@ def read_workbook(file: Path, options: ExcelOptions, columns: Mapping[str, Colum
     with tempfile.TemporaryDirectory() as folder:
         _, sheet, notes = _chosen_sheet(file, options, columns, Path(folder))
         for table in read_csv(sheet, _as_csv(options), columns):
+            _check_calculated(table)
             yield with_notes(_with_times(table, columns), notes + notes_of(table))
             notes = []
 
@@ -80,7 +82,19 @@ def open_workbook_for_sample(file: Path, options: ExcelOptions, scratch: Path) -
         notes = [f"read the longest sheet, {sheet.name!r}, and not {listed(others)}. Choose with --set sheet=NAME."]
     assert sheet.file
     opened = open_for_sample(sheet.file, _as_csv(options))
-    return replace(opened, delimiter=None, keys=keys | opened.keys, notes=[*notes, *sheet.notes, *opened.notes])
+    tables = map(_check_calculated, opened.tables)
+    return replace(
+        opened, tables=tables, delimiter=None, keys=keys | opened.keys, notes=[*notes, *sheet.notes, *opened.notes]
+    )
+
+
+def _check_calculated(table: pa.Table) -> pa.Table:
+    """A script saves formulas without results. Nulls in their place would pass for missing values."""
+    for name in (name for name in table.column_names if name not in (ROW, REASON, VALUE)):
+        if pa.types.is_string(table[name].type) and (at := pc.index(table[name], UNCALCULATED).as_py()) >= 0:
+            row = f"row {table[ROW][at].as_py():,}: " if ROW in table.column_names else ""
+            raise DataError(f"{row}{name}: its formula has no saved result. Open the workbook in Excel, and save it.")
+    return table
 
 
 def _as_csv(options: ExcelOptions) -> CsvOptions:

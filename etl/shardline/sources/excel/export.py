@@ -14,11 +14,13 @@ import zipfile
 from collections.abc import Iterator
 from datetime import date, time
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 Cells = dict[int, dict[int, Any]]
 """Values by row and column, from 0."""
@@ -28,11 +30,20 @@ _SUSPECT = re.compile(rb"""\bt=["']e["']|<(?:\w+:)?f[ >]""")
 _CELL = re.compile(rb"<(?:\w+:)?c( [^>]*[^/>])>(.*?)</(?:\w+:)?c>", re.DOTALL)
 _PLACE = re.compile(rb"""\br=["']([A-Z]{1,3})([0-9]+)["']""")
 _TYPE = re.compile(rb"""\bt=["'](\w+)["']""")
+_FORMULA = re.compile(rb"<(?:\w+:)?f(?: [^>]*[^/>])?>([^<]*)<")
+# Excel's AutoSum and Subtotal add a range of the cell's own column, and a table's totals row names that column.
+_SUM = re.compile(
+    rb"=?(?:SUM\(|SUBTOTAL\([0-9]+, ?)\$?([A-Z]{1,3})\$?[0-9]+:\$?\1\$?([0-9]+)\)|=?SUBTOTAL\(1[01][0-9],\w*\[.*\]\)"
+)
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a formula that has no saved result."""
 _RESULT = re.compile(rb"<(?:\w+:)?v>([^<]+)<")
 
 
 def export(file: str, folder: Path, wanted: str | None, decimal: str, width: int) -> list[dict[str, Any]]:
     """Exports the `wanted` sheet, or else the visible ones. The others are only named."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
     with open(file, "rb") as stream:
         workbook = CalamineWorkbook.from_filelike(stream)
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
@@ -40,10 +51,10 @@ def export(file: str, folder: Path, wanted: str | None, decimal: str, width: int
     for number, sheet in enumerate(sheets):
         entry: dict[str, Any] = {"name": sheet.name}
         if _plain(sheet.name) == _plain(wanted) if wanted else sheet.visible == SheetVisibleEnum.Visible:
-            corrections, uncalculated = _hidden_by_calamine(file, sheet.name)
+            corrections, totals = _hidden_by_calamine(file, sheet.name)
             target = folder / f"{number}.csv"
-            rows = _write(workbook.get_sheet_by_name(sheet.name), corrections, target, decimal, width)
-            entry |= {"file": str(target), "rows": rows, "uncalculated": [len(uncalculated), *uncalculated[:1]]}
+            rows = _write(workbook.get_sheet_by_name(sheet.name), corrections, totals, target, decimal, width)
+            entry |= {"file": str(target), "rows": rows, "totals": sorted(totals)}
         found.append(entry)
     return found
 
@@ -52,7 +63,7 @@ def _plain(name: str) -> str:
     return name.strip().casefold()
 
 
-def _write(sheet: CalamineSheet, corrections: Cells, target: Path, decimal: str, width: int) -> int:
+def _write(sheet: "CalamineSheet", corrections: Cells, totals: set[int], target: Path, decimal: str, width: int) -> int:
     """Writes rows from column A on, of at least `width` cells. Returns how many are not blank.
 
     A value that is merged over several rows is that of each.
@@ -64,11 +75,14 @@ def _write(sheet: CalamineSheet, corrections: Cells, target: Path, decimal: str,
             merged.setdefault(row, []).append(column)
     with target.open("w", encoding="utf-8-sig", newline="") as stream:
         writer = csv.writer(stream)
-        for row, values in enumerate(sheet.iter_rows()):
+        # Calamine's rectangle ends before the cells that it takes for empty.
+        width = max(width, 1 + (sheet.end[1] if sheet.end else 0), *(1 + max(own) for own in corrections.values()))
+        below = [()] * (max(corrections, default=-1) - (sheet.end[0] if sheet.end else -1))
+        for row, values in enumerate(chain(sheet.iter_rows(), below)):
             cells: list[Any] = [*left, *values, *[""] * (width - len(left) - len(values))]
             for column, text in corrections.get(row, {}).items():
-                cells[column : column + 1] = [text] if column < len(cells) else []
-            is_filled = any(cell != "" for cell in cells)
+                cells[column] = text
+            is_filled = any(cell != "" for cell in cells) and row + 1 not in totals
             for column in merged.get(row, ()):
                 cells[column : column + 1] = above[column : column + 1]
             writer.writerow(
@@ -88,20 +102,24 @@ def _text(value: object, decimal: str) -> str:
     return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
-def _hidden_by_calamine(file: str, sheet: str) -> tuple[Cells, list[str]]:
-    """Of an .xlsx sheet, the cells that calamine misreads, and the places of the formulas that were never calculated.
+def _hidden_by_calamine(file: str, sheet: str) -> tuple[Cells, set[int]]:
+    """Of an .xlsx sheet, the cells that calamine misreads, and the numbers of the rows that add up those above them.
 
-    Those cells are errors such as #DIV/0!, and the zeros that XlsxWriter saves in place of results.
+    Those cells are errors such as #DIV/0!, formulas without a result, and the zeros that XlsxWriter saves for one.
     """
     corrections: Cells = {}
-    uncalculated, zeros, has_results = [], [], False
+    totals, zeros, has_results = set(), [], False
     for rows in filter(_SUSPECT.search, _sheet_xml(file, sheet)):
         for attributes, content in _CELL.findall(rows):
             if not _SUSPECT.search(attributes + content) or not (place := _PLACE.search(attributes)):
                 continue
-            kind, result = _TYPE.search(attributes), _RESULT.search(content)
+            kind, result, formula = _TYPE.search(attributes), _RESULT.search(content), _FORMULA.search(content)
+            added = formula and _SUM.fullmatch(formula[1])
+            if added and (not added[1] or (added[1] == place[1] and int(added[2]) < int(place[2]))):
+                totals.add(int(place[2]))
             if not result:
-                uncalculated += [] if kind and kind[1].lower().endswith(b"str") else [place.groups()]
+                if not (kind and kind[1].lower().endswith(b"str")):
+                    _correct(corrections, place[1], place[2], UNCALCULATED)
             elif kind and kind[1] == b"e":
                 _correct(corrections, place[1], place[2], result[1].decode())
             elif result[1] == b"0":
@@ -109,10 +127,9 @@ def _hidden_by_calamine(file: str, sheet: str) -> tuple[Cells, list[str]]:
             else:
                 has_results = True
     if zeros and not has_results and _awaits_calculation(file):
-        uncalculated += zeros
         for letters, number in zeros:
-            _correct(corrections, letters, number, "")
-    return corrections, [b"".join(place).decode() for place in uncalculated]
+            _correct(corrections, letters, number, UNCALCULATED)
+    return corrections, totals
 
 
 def _correct(cells: Cells, letters: bytes, number: bytes, text: str) -> None:

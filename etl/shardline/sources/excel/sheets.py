@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shardline.errors import DataError, RetryableError, suggest
 from shardline.spec.source import ExcelOptions
-from shardline.wording import counted
+from shardline.wording import counted, listed
 
 MAX_BYTES = 2 * 2**30
 """Of a workbook's unpacked parts, and of the memory in which a sheet is read."""
@@ -53,7 +53,7 @@ def export_sheets(file: Path, options: ExcelOptions, folder: Path) -> list[Sheet
     if "error" in answer:
         raise _fault(answer["error"], answer["text"], answer["errno"])
     sheets = [
-        Sheet(entry["name"], Path(entry["file"]), entry["rows"], _formula_notes(*entry["uncalculated"]))
+        Sheet(entry["name"], Path(entry["file"]), entry["rows"], _totals_notes(entry["totals"]))
         if "file" in entry
         else Sheet(entry["name"])
         for entry in answer["sheets"]
@@ -82,13 +82,8 @@ def _fault(kind: str, text: str, number: int | None) -> Exception:
     )
 
 
-def _formula_notes(count: int, first: str = "") -> list[str]:
-    if not count:
-        return []
-    return [
-        f"Warning: null stands for {counted(count, 'formula')} with no saved result, such as {first}. Open the "
-        "workbook in Excel, and save it."
-    ]
+def _totals_notes(rows: list[int]) -> list[str]:
+    return [f"skipped {counted(len(rows), 'row')} of totals: {listed(list(map(str, rows)), 3)}."] if rows else []
 
 
 # A copy that holds one sheet of a workbook, as CSV in a zip. That is what stays of a workbook once rows are erased.

@@ -21,6 +21,7 @@ TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json")
 class JsonLinesFiles(Files, Divisible):
     section = JsonLinesSource
     suffixes = (*TABLE_SUFFIXES, ".gz", ".bz2", ".xz", ".zst", ".zip")
+    _is_engine_format = True
 
     def read_file(self, file: Path, options: JsonLinesSource) -> Iterator["pa.Table"]:
         from shardline.sources.jsonl.cells import file_lines, read_lines

@@ -1,7 +1,6 @@
 """TFRecord and OFRecord files. Arrow and protobuf are imported only once there is a file to read."""
 
 import hashlib
-import posixpath
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -24,11 +23,7 @@ if TYPE_CHECKING:
 # The `tfrecord` and `ofrecord` sources.
 
 # Record files have no suffix to be known by, so a folder's other files are known by theirs.
-_SIDE_FILE = re.compile(
-    r"(\.(jsonl?|txt|md|rst|html|pdf|ya?ml|toml|xml|csv|tsv|pbtxt|config|log|py|ipynb|sh|idx|index|tfindex|crc|md5"
-    r"|sha\d*|lock|jpe?g|png|zip|tar|tgz)(\.gz)?|^(readme|licen[cs]e|notice|(md5|sha\d+)sums))$",
-    re.IGNORECASE,
-)
+_OTHER_FILE = re.compile(r"\.(jsonl|csv|tsv|zip|tar|tgz)(\.gz)?$", re.IGNORECASE)
 
 
 class RecordFiles(Files, Divisible):
@@ -79,7 +74,10 @@ class RecordFiles(Files, Divisible):
         return with_types(sample_files(self.spec, self._listing, scratch, partial(open_for_sample, self.framing)))
 
     def _wants_file(self, name: str) -> bool:
-        return not _SIDE_FILE.search(posixpath.basename(name))
+        return not self._is_side_file(name)
+
+    def _is_side_file(self, name: str) -> bool:
+        return super()._is_side_file(name) or bool(_OTHER_FILE.search(name))
 
     def _cells(self, stream: BinaryIO, first_row: int) -> Iterator["pa.Table"]:
         from shardline.sources.records.cells import read_cells

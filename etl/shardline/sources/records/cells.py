@@ -1,6 +1,6 @@
 """Turns the features of records into the cells of the declared columns."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.columns.arrays import list_array, list_parts, mask_of, null_unless, segment_sums
-from shardline.columns.parse import utf8_text
-from shardline.columns.schema import REASON, ROW, VALUE, reject, with_notes
+from shardline.columns.schema import REASON, ROW, VALUE, reject
+from shardline.columns.texts import utf8_text
 from shardline.errors import DataError
 from shardline.sources.header import loose_name, match_columns
-from shardline.sources.records.features import FeatureBatch, feature_batches
-from shardline.sources.records.framing import Framing
+from shardline.sources.records.features import DAMAGED, FeatureBatch, feature_batches
+from shardline.sources.records.framing import TFRECORD, Framing
 from shardline.sources.sample import OpenedFile, Sample, usable_columns
-from shardline.sources.verdicts import WholeFileError
+from shardline.sources.verdicts import WholeFileError, judging_whole_file
 from shardline.spec import Column
 from shardline.spec.column import source_names
 from shardline.wording import listed
@@ -36,28 +36,28 @@ def read_cells(
     def declared(names: list[str]) -> set[str]:
         return {feature for features in _features_of(columns, names).values() for feature in features}
 
-    row, sound, names, sequences = first_row, 0, set[str](), set[str]()
+    row, faults, names = first_row, set[str | None](), set[str]()
     for batch in feature_batches(framing, records, declared):
         table = _table(batch, columns, row)
-        row, sound = row + len(table), sound + batch.faults.count(None)
+        row += len(table)
+        faults.update(batch.faults)
         names.update(batch.names if len(names) < _MOST_NAMES else batch.lists)
-        yield with_notes(table, [_unread(batch.sequences)] if batch.sequences and not sequences else [])
-        sequences = sequences or batch.sequences
+        yield table
     if row == first_row:
         return
-    if not sound:
-        raise WholeFileError(f"none of its records is a valid {framing.message}. Deliver it again, or check `kind`.")
-    try:
+    if not names:
+        raise WholeFileError(_no_features(framing, faults))
+    with judging_whole_file():
         # Two spellings of a name are no fault here: each record gives one of them.
         match_columns(list({_loose_name(name): name for name in sorted(names)}.values()), columns)
-    except DataError as error:
-        raise WholeFileError(f"{error} Note that {_unread(sequences)}" if sequences else str(error)) from None
 
 
-def _unread(sequences: set[str]) -> str:
+def _no_features(framing: Framing, faults: Collection[str | None]) -> str:
+    if framing is not TFRECORD or DAMAGED in faults:
+        return f"none of its records is a valid {framing.message}. Deliver it again, or check `kind`."
     return (
-        f"its records are SequenceExamples, whose feature lists ({listed(sorted(sequences))}) are not read. "
-        "To read one, write it as a feature of the context."
+        "its records pass their checksums, but none is a tf.train.Example or SequenceExample with features. They may "
+        "be another message, such as TF-Ranking's ExampleListWithContext. Write them as Examples."
     )
 
 
@@ -84,6 +84,8 @@ def _table(batch: FeatureBatch, columns: Mapping[str, Column], first_row: int) -
         if not given:
             continue
         lists = _first_given(given, column)
+        for uneven in (batch.uneven[feature] for feature in features if feature in batch.uneven):
+            traces = reject(traces, uneven, f"{name}: its steps differ in length, which one list cannot show")
         if pa.types.is_binary(lists.type.value_type) and column.type not in ("bytes", "image"):
             lists, traces = _as_texts(name, lists, traces)
         is_text_to_split = column.separator and pa.types.is_string(lists.type.value_type)
@@ -141,16 +143,17 @@ def open_for_sample(framing: Framing, file: Path) -> OpenedFile:
     batches = _batches(framing, file)
     if (first := next(batches, None)) is None:
         return OpenedFile([], iter(()))
-    if all(first.faults):
-        raise DataError(f"its first records are no valid {framing.message}s. Deliver it again, or check `kind`.")
-    notes = [f"its feature lists ({listed(sorted(first.sequences))}) are not read."] if first.sequences else []
+    if not first.names:
+        raise DataError(_no_features(framing, first.faults))
+    uneven = sorted(name for name, records in first.uneven.items() if records.any())
+    notes = [f"left out {listed(uneven)}, whose steps differ in length."] if uneven else []
     if len(first.names) > _MOST_FEATURES:
         notes.append(f"only the first {_MOST_FEATURES:,} of its {len(first.names):,} features are drafted.")
-    return OpenedFile(first.names, map(_sampled, chain([first], batches)), notes=notes)
+    return OpenedFile(first.names, (_sampled(batch, uneven) for batch in chain([first], batches)), notes=notes)
 
 
 def with_types(sample: Sample) -> Sample:
-    """Makes scalars, lists of one size and text of the features that are such in every sampled row."""
+    """Makes scalars and text of the features that are such in every sampled row."""
     features = {name: _narrowed(cells) for name, cells in sample.cells.items() if pa.types.is_list(cells.type)}
     # The other columns come from folders' names. They are text, whose type is yet to be guessed.
     types = dict.fromkeys(sample.cells, pa.null()) | {name: cells.type for name, cells in features.items()}
@@ -165,9 +168,10 @@ def _batches(framing: Framing, file: Path) -> Iterator[FeatureBatch]:
         )
 
 
-def _sampled(batch: FeatureBatch) -> pa.Table:
+def _sampled(batch: FeatureBatch, uneven: Collection[str]) -> pa.Table:
     """A damaged record has its reason. A feature of several kinds is sampled in its commonest."""
-    cells = {name: min(kinds, key=lambda lists: lists.null_count) for name, kinds in batch.lists.items() if kinds}
+    found = {name: kinds for name, kinds in batch.lists.items() if kinds and name not in uneven}
+    cells = {name: min(kinds, key=lambda lists: lists.null_count) for name, kinds in found.items()}
     return pa.table(cells | {REASON: pa.array(batch.faults, pa.string())})
 
 
@@ -176,8 +180,6 @@ def _narrowed(lists: pa.Array) -> pa.Array:
     if pa.types.is_binary(values.type) and not (texts := utf8_text(values)).null_count:
         values = texts
     lengths = pc.list_value_length(lists)
-    fewest, most = (bound.as_py() or 0 for bound in pc.min_max(lengths).values())
-    if most <= 1:
+    if (pc.max(lengths).as_py() or 0) <= 1:
         return values.take(pa.array(offsets[:-1], mask=~mask_of(pc.equal(lengths, 1))))
-    lists = list_array(offsets, values, mask_of(lists.is_valid()))
-    return lists.cast(pa.list_(values.type, most)) if fewest == most else lists
+    return list_array(offsets, values, mask_of(lists.is_valid()))

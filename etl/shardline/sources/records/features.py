@@ -12,7 +12,7 @@ import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from shardline.columns.arrays import list_array, offsets_of
+from shardline.columns.arrays import Mask, list_array, list_parts, mask_of, offsets_of, segment_sums
 from shardline.columns.cell_edits import CellEditor
 from shardline.groups import in_groups
 from shardline.sources.records.framing import TFRECORD, Framing
@@ -31,21 +31,23 @@ def _message_classes(kinds: Sequence[str]) -> tuple[Any, Any]:
         values.field.add(name="value", number=1, type=f"TYPE_{kind.upper()}", label=_Field.LABEL_REPEATED)
         feature.field.add(name=kind, number=number, type_name=values.name, oneof_index=0)
     example = file.message_type.add(name="Example")
-    example.field.add(name="features", number=1, type_name=_add_map(file, "Features", type_name="Feature"))
-    # A SequenceExample is an Example with this field more. Only the names in it are read.
-    example.field.add(name="feature_lists", number=2, type_name=_add_map(file, "FeatureLists", type="TYPE_BYTES"))
+    example.field.add(name="features", number=1, type_name=_add_map(file, "Features", "Feature"))
+    # A SequenceExample is an Example with this field more.
+    steps = file.message_type.add(name="FeatureList")
+    steps.field.add(name="feature", number=1, type_name="Feature", label=_Field.LABEL_REPEATED)
+    example.field.add(name="feature_lists", number=2, type_name=_add_map(file, "FeatureLists", "FeatureList"))
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     features_class, example_class = (pool.FindMessageTypeByName(name) for name in ("Features", "Example"))
     return message_factory.GetMessageClass(features_class), message_factory.GetMessageClass(example_class)
 
 
-def _add_map(file: Any, name: str, **value: str) -> str:
+def _add_map(file: Any, name: str, value_type: str) -> str:
     """Adds a message whose one field, `feature`, maps names to values, and returns its name."""
     message = file.message_type.add(name=name)
     entry = message.nested_type.add(name="FeatureEntry", options={"map_entry": True})
     entry.field.add(name="key", number=1, type="TYPE_STRING")
-    entry.field.add(name="value", number=2, **value)
+    entry.field.add(name="value", number=2, type_name=value_type)
     message.field.add(name="feature", number=1, type_name=entry.name, label=_Field.LABEL_REPEATED)
     return name
 
@@ -54,6 +56,8 @@ _, Example = _message_classes(["bytes", "float", "int64"])
 OfRecord, _ = _message_classes(["bytes", "float", "double", "int32", "int64"])
 
 
+DAMAGED = "the record fails its checksum"
+_STEPS = "##SEQUENCE##"
 _BATCH_RECORDS = 8192
 _BATCH_BYTES = 8 * 2**20
 _TYPES = {"bytes": pa.binary(), "float": pa.float32(), "double": pa.float64(), "int32": pa.int64(), "int64": pa.int64()}
@@ -71,7 +75,9 @@ class FeatureBatch:
     faults: list[str | None]
     """For each record, why it cannot be read."""
     sequences: set[str]
-    """The names of a SequenceExample's feature lists."""
+    """Those of the names that are a SequenceExample's feature lists. A list has the values of its steps in order."""
+    uneven: dict[str, Mask]
+    """For each chosen feature list, the records whose steps differ in their number of values."""
 
 
 def feature_batches(framing: Framing, records: Iterable[bytes | None], choose: Chooser) -> Iterator[FeatureBatch]:
@@ -83,6 +89,7 @@ def _all_at_once(records: list[Any], choose: Chooser) -> FeatureBatch | None:
     """Decodes Examples in C++. It gives None if one is damaged, or if a feature changes its kind."""
     from tensorflow_metadata.proto.v0 import schema_pb2
     from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+    from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
 
     if None in records:
         return None
@@ -90,40 +97,89 @@ def _all_at_once(records: list[Any], choose: Chooser) -> FeatureBatch | None:
     with suppress(DecodeError, RuntimeError):
         # Messages end to end parse as one, which has each feature as the last record gives it.
         merged = Example.FromString(b"".join(records))
-        features = merged.features.feature
-        names = sorted(features)
-        kinds = {name: features[name].WhichOneof("kind") or "bytes" for name in choose(names)}
-        schema = schema_pb2.Schema(feature=[{"name": name, "type": types[kind]} for name, kind in kinds.items()])
-        columns = ExamplesToRecordBatchDecoder(schema.SerializeToString()).DecodeBatch(records).columns
-        # Copied, since the decoder frees all its columns at once: a label that is kept would hold the images too.
-        lists = {
-            name: [pa.concat_arrays([column.cast(pa.list_(_TYPES[kind]))])] if column.null_count < len(column) else []
-            for (name, kind), column in zip(kinds.items(), columns, strict=True)
-        }
-        return FeatureBatch(names, lists, [None] * len(records), set(merged.feature_lists.feature))
+        features, sequences = merged.features.feature, _sequences_of(merged)
+        names = sorted([*features, *sequences])
+        chosen = list(choose(names))
+        kinds = {name: _kind_of(sequences[name] if name in sequences else [features[name]]) for name in chosen}
+        declared = [{"name": name, "type": types[kind]} for name, kind in kinds.items()]
+        schema = schema_pb2.Schema(feature=[one for one in declared if one["name"] not in sequences])
+        if stepped := [one for one in declared if one["name"] in sequences]:
+            schema.feature.add(name=_STEPS, type=schema_pb2.STRUCT, struct_domain={"feature": stepped})
+            decoder = SequenceExamplesToRecordBatchDecoder(_STEPS, schema.SerializeToString())
+        else:
+            decoder = ExamplesToRecordBatchDecoder(schema.SerializeToString())
+        decoded, lists, uneven = decoder.DecodeBatch(records), {}, {}
+        for name, kind in kinds.items():
+            if name in sequences:
+                column, uneven[name] = _joined_steps(decoded[_STEPS].field(name))
+            else:
+                column = decoded[name]
+            # Copied, since the decoder frees all its columns at once: a label that is kept would hold the images too.
+            has_any = column.null_count < len(column)
+            lists[name] = [pa.concat_arrays([column.cast(pa.list_(_TYPES[kind]))])] if has_any else []
+        return FeatureBatch(names, lists, [None] * len(records), set(sequences), uneven)
     return None
 
 
 def _one_by_one(framing: Framing, records: list[bytes | None], choose: Chooser) -> FeatureBatch:
-    rows, faults, sequences = list[Mapping[str, Any]](), list[str | None](), set[str]()
+    rows, faults, stepped = list[Mapping[str, Any]](), list[str | None](), list[Mapping[str, Any]]()
     for record in records:
         features: Mapping[str, Any] = {}
-        fault = None
+        fault, sequences = None, {}
         try:
             if record is None:
-                fault = "the record fails its checksum"
+                fault = DAMAGED
             elif framing is TFRECORD:
                 example = Example.FromString(record)
-                features = example.features.feature
-                sequences.update(example.feature_lists.feature)
+                features, sequences = example.features.feature, _sequences_of(example)
             else:
                 features = OfRecord.FromString(record).feature
         except DecodeError:
             fault = f"the record is not a valid {framing.message}"
         rows.append(features)
+        stepped.append(sequences)
         faults.append(fault)
-    names = sorted(set[str]().union(*rows))
-    return FeatureBatch(names, {name: _lists_of(name, rows) for name in choose(names)}, faults, sequences)
+    plain = set[str]().union(*rows)
+    names, lists, uneven = sorted(plain.union(*stepped)), {}, dict[str, Mask]()
+    for name in choose(names):
+        lists[name] = _lists_of(name, rows) if name in plain else []
+        for steps in _steps_of(name, stepped):
+            joined, is_uneven = _joined_steps(steps)
+            lists[name].append(joined)
+            uneven[name] = uneven.get(name, is_uneven) | is_uneven
+    return FeatureBatch(names, lists, faults, set(names) - plain, uneven)
+
+
+def _sequences_of(example: Any) -> dict[str, Any]:
+    """The steps of each feature list. A feature of the context wins over a list of its name."""
+    lists = example.feature_lists.feature
+    return {name: lists[name].feature for name in lists if name not in example.features.feature}
+
+
+def _kind_of(steps: Iterable[Any]) -> str:
+    return next(filter(None, (step.WhichOneof("kind") for step in steps)), "bytes")
+
+
+def _steps_of(name: str, rows: list[Mapping[str, Any]]) -> Iterator[pa.Array]:
+    """Lists of lists, an array for each kind. A step of another kind than its record's first is empty."""
+    kinds = [_kind_of(row[name]) if name in row else None for row in rows]
+    for kind in sorted(set(filter(None, kinds))):
+        cells = (row[name] if own == kind else None for row, own in zip(rows, kinds, strict=True))
+        values = [None if steps is None else [getattr(step, kind).value[:] for step in steps] for steps in cells]
+        yield pa.array(values, pa.list_(pa.list_(_TYPES[kind])))
+
+
+def _joined_steps(records: pa.Array) -> tuple[pa.Array, Mask]:
+    """Each record's values, and whether its steps are uneven. An empty step among single values is a null."""
+    steps, inner = list_parts(records)
+    starts, values = list_parts(inner)
+    sizes = np.maximum(np.diff(starts), 1)
+    if len(values) < sizes.sum():
+        is_empty = np.repeat(np.diff(starts) == 0, sizes)
+        values = values.take(pa.array(np.cumsum(~is_empty) - 1, mask=is_empty))
+    differs = sizes != sizes[np.repeat(steps[:-1], np.diff(steps))]
+    lists = list_array(offsets_of(sizes)[steps], values, mask_of(records.is_valid()))
+    return lists, segment_sums(differs.view(np.uint8), steps) > 0
 
 
 def _lists_of(name: str, rows: list[Mapping[str, Any]]) -> list[pa.Array]:
@@ -149,21 +205,18 @@ def edited_record(framing: Framing, record: bytes, editor: CellEditor) -> bytes:
         return editor.edited(None, record)
     unedited = message.SerializeToString(deterministic=True)
     features = (message.features if framing is TFRECORD else message).feature
-    lists = {name: getattr(one, kind).value for name, one in features.items() if (kind := one.WhichOneof("kind"))}
-    cells = {
-        name: [value if isinstance(value, bytes) else b"%d" % value for value in values]
-        for name, values in lists.items()
+    steps = message.feature_lists.feature.items() if framing is TFRECORD else ()
+    named = chain(features.items(), ((name, step) for name, own in steps for step in own.feature))
+    lists = [(name, getattr(one, kind).value) for name, one in named if (kind := one.WhichOneof("kind"))]
+    cells = [
+        (name, values, [value if isinstance(value, bytes) else b"%d" % value for value in values])
+        for name, values in lists
         if values and (isinstance(values[0], bytes) or (editor.has_numbers and isinstance(values[0], int)))
-    }
-    sequences = message.feature_lists.feature if framing is TFRECORD else {}
-    if not editor.places(b"\n".join(chain(*cells.values(), sequences.values()))):
+    ]
+    if not editor.places(b"\n".join(text for _, _, texts in cells for text in texts)):
         return record
-    for name, texts in cells.items():
+    for name, values, texts in cells:
         edited = [editor.edited(name, text) for text in texts]
-        lists[name][:] = (
-            edited if isinstance(lists[name][0], bytes) else [int(one) for one in edited if one.strip(b"-")]
-        )
-    for name in sequences:
-        sequences[name] = editor.edited(None, sequences[name])
+        values[:] = edited if isinstance(values[0], bytes) else [int(one) for one in edited if one.strip(b"-")]
     result = message.SerializeToString(deterministic=True)
     return record if result == unedited else result

@@ -8,13 +8,25 @@ import sqlalchemy as sa
 from google.api_core.exceptions import Forbidden, GoogleAPIError, Unauthorized
 from google.auth.exceptions import GoogleAuthError, TransportError
 
-from shardline.sources.sql.client import ColumnType, Parameters, Refusal, ResultTooLarge, Select, SqlClient, types_of
+from shardline.sources.sql.client import (
+    RELATION,
+    ColumnType,
+    Parameters,
+    Refusal,
+    ResultTooLarge,
+    Select,
+    SqlClient,
+    types_of,
+)
 
 
 class BigQuery(SqlClient):
     """Takes whole batches from the Storage API, which BigQuery's cursor would hand out row by row."""
 
     describes_types = True
+
+    def table(self, table: sa.TableClause) -> sa.FromClause:
+        return table.alias(RELATION)
 
     def header(self, statement: Select, values: Parameters) -> list[str]:
         with _faults_as_sqlalchemys():

@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain, islice
 from typing import Any, Self
 
 import duckdb
@@ -14,11 +15,14 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGCompiler, PGDialect
 
 from shardline.columns.arrays import combined, null_unless
-from shardline.columns.schema import as_text
+from shardline.columns.arrow_types import plain_schema, plain_table
+from shardline.columns.texts import as_text
 
 Select = sa.Select[*tuple[Any, ...]]
 Parameters = Mapping[str, Any]
 
+RELATION = "shardline_rows"
+"""What a statement calls its table or query. In BigQuery, a column of that name would stand for the whole row."""
 _BATCH_BYTES = 16 * 2**20
 _BATCH_ROWS = 20_000
 _SAMPLE_ROWS = 100
@@ -46,6 +50,8 @@ class ResultTooLarge(Refusal):
 class SqlClient:
     describes_types = False
     """Whether `types` needs no rows."""
+    most_fetched = _BATCH_ROWS
+    """How many rows the server gives for one request."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -82,6 +88,9 @@ class SqlClient:
         """A quoted column, since dialects know too few keywords. One whose case the dialect lowered stays bare."""
         return sa.column(name if self.connection.dialect.requires_name_normalize else sa.quoted_name(name, True))
 
+    def table(self, table: sa.TableClause) -> sa.FromClause:
+        return table
+
     def header(self, statement: Select, values: Parameters) -> list[str]:
         with self.connection.execute(statement.where(sa.false()), values) as result:
             return list(result.keys())
@@ -99,7 +108,8 @@ class SqlClient:
         options = {"stream_results": True, "max_row_buffer": _SAMPLE_ROWS}
         with self.connection.execute(statement, values, execution_options=options) as result:
             description, names, size = result.cursor.description, list(result.keys()), _SAMPLE_ROWS
-            while rows := result.fetchmany(size):
+            fetched = chain.from_iterable(iter(lambda: result.fetchmany(min(size, self.most_fetched)), []))
+            while rows := list(islice(fetched, size)):
                 table = self._table(description, names, rows)
                 size = max(1, min(_BATCH_ROWS, _BATCH_BYTES * len(rows) // max(table.nbytes, 1)))
                 yield table
@@ -108,9 +118,7 @@ class SqlClient:
         """The result as text, which loses nothing and is one type in every batch, even where the database has none."""
         with closing(self.batches(statement, values)) as batches:  # type: ignore[type-var]
             for table in filter(len, batches):
-                cells = (
-                    _stored(combined(column), kind) for column, kind in zip(table.columns, schema.types, strict=True)
-                )
+                cells = map(_stored, map(combined, plain_table(table).columns), schema.types)
                 yield pa.table(list(cells), schema=schema)
 
     def _table(self, description: Sequence[Any], names: list[str], rows: Sequence[Any]) -> pa.Table:
@@ -130,10 +138,12 @@ class SqlClient:
 
 
 def types_of(table: pa.Table) -> dict[str, ColumnType]:
-    return {field.name: ColumnType(field.type, str(field.type)) for field in table.schema}
+    return {field.name: ColumnType(field.type, str(field.type)) for field in plain_schema(table.schema)}
 
 
 def _spelled(value: Any) -> str:
+    if isinstance(value, float):  # as it would be among other floats
+        return as_text(pa.array([value]))[0].as_py()
     return json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
 
 
@@ -144,13 +154,16 @@ def _stored(cells: pa.Array, kind: pa.DataType) -> pa.Array:
         with duckdb.connect() as database:
             relation = database.from_arrow(pa.table({"cell": cells})).project("to_json(cell)::VARCHAR")
             cells = combined(relation.to_arrow_table()[0])
-    elif isinstance(cells.type, pa.UuidType):
-        cells = as_text(cells)
-    keeps_bytes = pa.types.is_binary(kind) and "binary" in str(cells.type)
-    return (cells if keeps_bytes else as_text(cells)).cast(kind)
+    # Windows are compared by their stored text, so decimals and times keep the spelling that they always had.
+    is_kept = pa.types.is_decimal(cells.type) or pa.types.is_timestamp(cells.type) or pa.types.is_time(cells.type)
+    return (cells if is_kept or cells.type == kind else as_text(cells)).cast(kind)
 
 
-# Where MySQL and DuckDB differ from a plain cursor.
+# Where Redshift, MySQL and DuckDB differ from a plain cursor.
+
+
+class Redshift(SqlClient):
+    most_fetched = 1000  # a cluster of one node refuses a larger FETCH
 
 
 class MySql(SqlClient):

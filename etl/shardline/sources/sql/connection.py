@@ -1,6 +1,7 @@
 """Connects to a warehouse, and words its faults. No message from here holds the password."""
 
 import base64
+import json
 import os
 import re
 import ssl
@@ -13,10 +14,12 @@ import sqlalchemy as sa
 
 from shardline.database_urls import KEY_PASSPHRASES, has_bare_at_sign, without_passwords
 from shardline.errors import RetryableError, ShardlineError, UsageError, suggest
-from shardline.sources.sql.client import DuckDb, MySql, Refusal, SqlClient
+from shardline.formats.values import TRUE_WORDS
+from shardline.sources.sql.client import DuckDb, MySql, Redshift, Refusal, SqlClient
 from shardline.spec import Spec
 from shardline.spec.source import SqlSource
 from shardline.telemetry.openlineage import DatasetName
+from shardline.wording import install_extra
 
 # Translates MySQL's `ssl_mode` for PyMySQL, which does not know it.
 
@@ -52,6 +55,21 @@ def with_ssl_mode(spec: Spec, url: sa.URL) -> tuple[sa.URL, dict[str, Any]]:
 
 
 # Logs in to Snowflake with a key pair. Its dialect takes a key only as an argument, and no key file from a URL.
+
+_SNOWFLAKE_SWITCHES = ("insecure_mode", "ocsp_fail_open", "json_result_force_utf8_decoding", "client_request_mfa_token")
+
+
+def _snowflake_settings(spec: Spec, url: sa.URL) -> tuple[sa.URL, dict[str, Any]]:
+    """The parameters that its dialect refuses in a URL, or would leave as text, in which `false` is true."""
+    given = {name: values[-1] for name, values in url.normalized_query.items()}
+    settings: dict[str, Any] = {name: given[name] for name in ("host", "protocol", "token_file_path") if name in given}
+    settings |= {name: given[name].lower() in TRUE_WORDS for name in _SNOWFLAKE_SWITCHES if name in given}
+    if "session_parameters" in given:
+        try:
+            settings["session_parameters"] = dict(json.loads(given["session_parameters"]))
+        except (ValueError, TypeError):
+            raise UsageError(f"{spec.login_place}: session_parameters is no JSON object. Give one.") from None
+    return url.difference_update_query(settings), settings
 
 
 def with_private_key(spec: Spec, url: sa.URL) -> tuple[sa.URL, dict[str, Any]]:
@@ -99,12 +117,17 @@ _DRIVERS = {
 }
 _EXTRAS = {"postgresql": "postgres", "mariadb": "mysql"}
 _EXTRAS |= {name: name for name in ("mysql", "bigquery", "snowflake", "redshift", "duckdb")}
-_DATABASES = {"mysql": MySql, "mariadb": MySql, "duckdb": DuckDb}
+_DATABASES = {"mysql": MySql, "mariadb": MySql, "duckdb": DuckDb, "redshift": Redshift}
 # Drivers call these operational, though no retry cures them, and those below not, though one may.
 _LASTING = re.compile(
-    r"authentication failed|no password supplied|does not exist|^\((1044|1045|1049|1054|114[23]|1305),"
-    r"|CERTIFICATE_VERIFY_FAILED|SSL is required"
+    r"authentication failed|no password supplied|does not exist|CERTIFICATE_VERIFY_FAILED|SSL is required"
 )
+# PyMySQL calls every fault operational that it has no class for. These are MySQL's and MariaDB's of a lost connection,
+# of a lack of memory, disk or connections, of a shutdown, of a lock, and of a query that was killed or timed out.
+_MYSQL_OUTAGES = {
+    *(1021, 1030, 1037, 1038, 1040, 1041, 1042, 1043, 1047, 1053, 1080, 1114, 1135, *range(1152, 1162), 1184, 1203),
+    *(1205, 1213, 1226, 1317, 1412, 1637, 1927, 1969, 3024, 3032, 4031, *range(2000, 2056)),
+}
 _PASSING = re.compile(
     r"database is locked|Could not set lock|^(429|50[0234]) |rateLimitExceeded|backendError"
     r"|HTTP request failed after retries"
@@ -140,7 +163,7 @@ def _engine(spec: Spec, url: sa.URL) -> tuple[sa.Engine, type[SqlClient]]:
         raise
     except (ImportError, sa.exc.NoSuchModuleError):
         ours = backend in _EXTRAS and url.drivername in (backend, _DRIVERS.get(backend))
-        step = f"Run: pip install 'shardline[{_EXTRAS[backend]}]'" if ours else "Install its SQLAlchemy dialect."
+        step = install_extra(_EXTRAS[backend]) if ours else "Install its SQLAlchemy dialect."
         raise UsageError(f"{spec.login_place}: there is no driver for {url.drivername}. {step}") from None
     except Exception as error:  # some dialects look for credentials here, and raise their own errors
         raise UsageError(f"{spec.login_place}: {_cause(url, error)}. Check the address and credentials.") from None
@@ -150,7 +173,9 @@ def _driver_arguments(spec: Spec, url: sa.URL) -> tuple[sa.URL, dict[str, Any]]:
     """What the driver needs besides the URL, and the URL without what was moved there."""
     backend = url.get_backend_name()
     if backend == "snowflake":
-        return with_private_key(spec, url)
+        url, settings = _snowflake_settings(spec, url)
+        url, key = with_private_key(spec, url)
+        return url, settings | key
     if url.drivername.endswith("+pymysql"):
         return with_ssl_mode(spec, url)
     if backend == "duckdb":
@@ -165,6 +190,8 @@ def _driver_arguments(spec: Spec, url: sa.URL) -> tuple[sa.URL, dict[str, Any]]:
 def _fault(spec: Spec, url: sa.URL, error: sa.exc.DBAPIError) -> ShardlineError:
     cause = _cause(url, error.orig)
     operational = error.connection_invalidated or isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+    if url.get_backend_name() in ("mysql", "mariadb") and (code := re.match(r"\((\d{4}),", cause)):
+        operational = int(code[1]) in _MYSQL_OUTAGES
     served = url.get_backend_name() not in ("sqlite", "duckdb")
     if _PASSING.search(cause) or (operational and served and not _LASTING.search(cause)):
         return RetryableError(f"The warehouse failed: {cause}. Run again when it is back.")

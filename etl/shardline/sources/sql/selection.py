@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from shardline.columns.arrays import is_list
 from shardline.columns.parse import can_hold
 from shardline.errors import DataError, UsageError
 from shardline.formats.values import EPOCH_UNITS, USABLE_YEARS
 from shardline.sources.base import Request
 from shardline.sources.header import field_names, match_columns
-from shardline.sources.sql.client import ColumnType, Parameters, SqlClient
+from shardline.sources.sql.client import RELATION, ColumnType, Parameters, SqlClient
 from shardline.sources.sql.wanted import SqlReading
 from shardline.spec import Partitioning, Spec
 from shardline.spec.column import source_names
@@ -66,7 +65,7 @@ def relation_of(spec: Spec, source: SqlSource, client: SqlClient) -> tuple[Any, 
     if not source.query:
         schema, _, table = (source.table or "").rpartition(".")
         quoted = ".".join(map(client.connection.dialect.identifier_preparer.quote, schema.split("."))) if schema else ""
-        return sa.table(table, schema=sa.quoted_name(quoted, False) or None), []
+        return client.table(sa.table(table, schema=sa.quoted_name(quoted, False) or None)), []
     # SQLAlchemy would not find the name in :start::date.
     query = sa.text(re.sub(r"(?<![:\w]):(start|end)::", r"(:\1)::", re.sub(r";\s*$", "", source.query)) + "\n")
     binds = sorted(query.compile().params)
@@ -75,7 +74,7 @@ def relation_of(spec: Spec, source: SqlSource, client: SqlClient) -> tuple[Any, 
             f"{spec.source_place}.query: it binds :{min(unknown)}. Only :start and :end can be "
             r"bound, and only with `partition`, which in a lookup needs `within`. Write a literal colon as \:."
         )
-    return query.columns().subquery("source"), binds
+    return query.columns().subquery(RELATION), binds
 
 
 class Selection:
@@ -195,7 +194,7 @@ class Selection:
         place = f"{self._spec.file}: columns.{name}: the warehouse's column {given!r} has type {found.name}"
         if not can_hold(column, kind):
             raise UsageError(f"{place}, which cannot be read as {column.type}. Change the type, or cast it in `query`.")
-        if (column.format and pa.types.is_temporal(kind)) or (column.separator and is_list(kind)):
+        if (column.format and pa.types.is_temporal(kind)) or (column.separator and pa.types.is_list(kind)):
             raise UsageError(f"{place}, which needs no parsing. Remove `{'format' if column.format else 'separator'}`.")
         stored = pa.binary() if column.type == "bytes" or "binary" in str(kind) else pa.string()
         is_number = pa.types.is_floating(kind) or pa.types.is_decimal(kind)

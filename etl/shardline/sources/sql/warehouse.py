@@ -15,13 +15,15 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from shardline.columns.arrays import combined
+from shardline.columns.first_spellings import spelling_of_numbers
 from shardline.columns.hashing import KEY_SEED, ORDER_SEED, row_hashes
 from shardline.columns.schema import with_column
+from shardline.columns.texts import shortest_numbers
 from shardline.errors import DataError, RetryableError, UsageError
 from shardline.formats.digest import digest, file_sha256
-from shardline.formats.values import FLOATS
+from shardline.formats.values import FLOATS, TEXTS
 from shardline.sources.base import Offer, Piece, Request
-from shardline.sources.header import match_columns
+from shardline.sources.header import find_columns
 from shardline.sources.parquet import ParquetCopies, read_parquet
 from shardline.sources.sample import MOST_ROWS, Sample, first_tables, header_notes, usable_columns
 from shardline.sources.sql.client import SqlClient
@@ -130,14 +132,31 @@ class Warehouse(ParquetCopies):
         return self.read_piece(name, file, None)
 
     def read_piece(self, name: str, file: Path | BinaryIO, piece: Piece | None) -> Iterator[pa.Table]:
-        schema = pq.read_schema(file)
-        positions = match_columns(schema.names, self.spec.read_columns)
-        numbers = [name for name, position in positions.items() if schema[position].metadata == NUMBER]
+        numbers = self._numbers(pq.read_schema(file))
         for table in read_parquet(file, self.spec.read_columns, self._source, piece):
             for column in numbers:
-                if self._source.decimal == "," and self.spec.columns[column].type in ("int", *FLOATS):
-                    table = with_column(table, column, pc.replace_substring(table[column], ".", ","))
+                declared, texts = self.spec.columns[column], combined(table[column])
+                if declared.type in (*TEXTS, "bool") or declared.map:
+                    texts = shortest_numbers(texts)
+                if self._source.decimal == "," and declared.type in ("int", *FLOATS):
+                    texts = pc.replace_substring(texts, ".", ",")
+                table = with_column(table, column, texts)
             yield table
+
+    def first_spellings(self, file: BinaryIO) -> dict[str, str]:
+        parquet = pq.ParquetFile(file)
+        numbers = self._numbers(parquet.schema_arrow)
+        texts = {name: given for name, given in numbers.items() if self.spec.columns[name].type == "string"}
+        spellings = {name: spelling_of_numbers(combined(parquet.read([given])[0])) for name, given in texts.items()}
+        return {name: spelling for name, spelling in spellings.items() if spelling}
+
+    def _numbers(self, schema: pa.Schema) -> dict[str, str]:
+        """The columns whose cells the database or its driver spelled, with their names in a copy."""
+        found = find_columns(schema.names, self.spec.read_columns)
+        fields = {name: schema[at[0]] for name, at in found.items() if at}
+        return {
+            name: field.name for name, field in fields.items() if field.metadata == NUMBER and field.type == "string"
+        }
 
     def sample(self, scratch: Path) -> Sample:
         return _sample_warehouse(self.spec, self._source)
