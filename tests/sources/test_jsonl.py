@@ -108,7 +108,7 @@ def test_a_bad_line_is_quarantined_with_its_number_and_costs_no_other(read):
         '{"id": 1.23457e17}': "id: .*last digits may be lost",
         '{"id": {"a": 1}}': "id: not a valid int",
         '{"id": 8, "home": "unknown"}': "home: not a JSON object",
-        '{"id": 9, "home": {"city": "\\ud800"}}': "not valid JSON",
+        '{"id": 9, "home": {"city": "\\u00g0"}}': "not valid JSON",
     }
     text = "\n".join(['{"id": 1, "home": {"city": "Oslo"}}', "", *bad, '{"id": 10, "x": 1, "x": 2}'])
     sound, faults = read(text, {"id": "int", "city": COLUMNS["city"]})

@@ -134,7 +134,10 @@ def test_unreadable_files_are_refused_by_name_and_the_others_are_read(project, k
         "zlib": (zlib.compress(whole)[:-2], "it cannot be unpacked"),
         "other": (gzip.compress(record_file(other, ROWS)), f"Set `kind: {other}`"),
         "text": (b"id,name\n1,one\n2,two\n", "check `kind`"),
-        "no-messages": (framed(kind, b"\xff\xff"), "none of its records is a valid"),
+        "no-messages": (
+            framed(kind, b"\xff\xff"),
+            "another message" if kind == "tfrecord" else "none of its records is a valid",
+        ),
         "misnamed": (record_file(kind, [{"id": 1, "names": "a"}]), "it has no column 'name'. Did you mean 'names'?"),
     }
     if kind == "tfrecord":
@@ -252,7 +255,7 @@ def test_a_sample_has_scalars_lists_text_and_bytes(project, kind):
     sample = source_of(declared(project, kind)).sample(project.folder)
     assert sample.types == {
         "id": pa.int64(),
-        "pair": pa.list_(pa.float32(), 2),
+        "pair": pa.list_(pa.float32()),
         "tags": pa.list_(pa.string()),
         "image/encoded": pa.binary(),
         "name": pa.string(),

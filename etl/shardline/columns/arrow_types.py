@@ -103,13 +103,24 @@ def _extension(cells: pa.ExtensionArray) -> pa.Array:
         return _uuid_texts(stored)
     if isinstance(kind, pa.Bool8Type):
         return pc.not_equal(stored, 0)
-    if isinstance(kind, pa.FixedShapeTensorType) and kind.permutation:
-        offsets, elements = list_parts(stored)
-        order = np.arange(len(elements)).reshape(-1, *kind.shape).transpose(0, *(1 + at for at in kind.permutation))
-        return list_array(offsets, elements.take(order.reshape(-1)), mask_of(stored.is_valid()))
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return _tensors(stored, kind)
     if kind.extension_name == _PERIOD.decode():
         return _period_starts(stored, kind.__arrow_ext_serialize__())
     return stored
+
+
+def _tensors(flat: pa.Array, kind: pa.FixedShapeTensorType) -> pa.Array:
+    """As nested lists, whose axes are in the order that the tensor's users see."""
+    values, axes = flat.flatten(), kind.permutation or range(len(kind.shape))
+    if kind.permutation:
+        order = np.arange(len(values)).reshape(-1, *kind.shape).transpose(0, *(1 + axis for axis in axes))
+        values = values.take(order.reshape(-1))
+    outer, *inner = [kind.shape[axis] for axis in axes] or [1]
+    for size in reversed(inner):
+        values = pa.ListArray.from_arrays(pa.array(np.arange(0, len(values) + 1, size), pa.int32()), values)
+    valid = mask_of(flat.is_valid())
+    return list_array(offsets_of(valid * outer), values, valid)
 
 
 def _uuid_texts(cells: pa.Array) -> pa.Array:

@@ -32,13 +32,13 @@ _EMOJI = (
 _INVISIBLE = (
     r"\x{ad}\x{34f}\x{61c}\x{180b}-\x{180f}\x{200c}\x{200e}\x{200f}\x{2060}\x{fe00}-\x{fe0f}\x{feff}\x{e0100}-\x{e01ef}"
 )
-_SPACELESS = (
+SPACELESS = (
     r"\p{Han}\p{Hiragana}\p{Katakana}\x{30fc}\x{ff70}\p{Bopomofo}\p{Yi}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
     r"\p{Tai_Le}\p{New_Tai_Lue}\p{Tai_Tham}\p{Tai_Viet}\p{Javanese}\p{Balinese}"
 )
 _MARKS = r"\pM\x{ff9e}\x{ff9f}"
 _IN_WORDS = rf"\pL\pM\pN{_EMOJI}{_JOINER}{_TAGS}"
-_SPECIAL = f"[{_EMOJI}{_JOINER}{_KEYCAP}{_TAGS}{_INVISIBLE}{_SPACELESS}]"
+_SPECIAL = f"[{_EMOJI}{_JOINER}{_KEYCAP}{_TAGS}{_INVISIBLE}{SPACELESS}]"
 
 
 class Spacing(NamedTuple):
@@ -51,7 +51,7 @@ class Spacing(NamedTuple):
 
 def _spacing(spelled: Callable[[str], str]) -> Spacing:
     emoji = f"[{_EMOJI}][{_SKIN_TONES}{_TAGS}]*"
-    spaceless = f"{spelled(f'[{_SPACELESS}]')}{spelled(f'[{_MARKS}]')}*"
+    spaceless = f"{spelled(f'[{SPACELESS}]')}{spelled(f'[{_MARKS}]')}*"
     replacements = [
         (f"[{_INVISIBLE}]+", ""),
         (f"(^|[^{_EMOJI}{_TAGS}])[{_JOINER}{_TAGS}]+", r"\1"),

@@ -116,7 +116,7 @@ def validate(context: RunContext, extracted: ExtractResult, approvals: Approvals
 
 def restage(context: RunContext, notes: Sequence[str] = ()) -> IngestResult:
     """Stages what is due, without reading any source. The `notes` come first in the result."""
-    recut(context.tables[1:])
+    recut(context.tables)
     nothing_new = ExtractResult(dataset=context.spec.name, partitions=None, drops=[], findings=Findings(list(notes)))
     return validate(context, nothing_new, Approvals())
 

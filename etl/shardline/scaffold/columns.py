@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardline.columns.arrays import null_unless
 from shardline.formats.values import TIMES
-from shardline.scaffold.options import NullGuess
-from shardline.scaffold.reading import Remark, TypeGuess, column_name
+from shardline.scaffold.numbers import missing_markers
+from shardline.scaffold.options import NullGuess, without_unit
+from shardline.scaffold.reading import IDENTIFIER, Remark, TypeGuess, column_name
 from shardline.scaffold.types import guess_type
 from shardline.sources.header import loose_name
 from shardline.sources.sample import Sample
@@ -82,11 +84,20 @@ def draft_columns(sample: Sample, options: CellOptions, nulls: NullGuess) -> tup
     guesses, left_out = {}, []
     for source, cells in sample.cells.items():
         own = options.model_copy(update={"null_values": nulls.own.get(source, nulls.words)})
-        if guess := guess_type(column_name(source), cells, sample.types.get(source), own):
+        guess = guess_type(column_name(source), cells, sample.types.get(source), own)
+        if guess and guess.keys["type"] == "string" and not guess.doubt:
+            guess = without_unit(column_name(source), cells, guess, own)
+        if guess:
             guesses[source] = guess
         else:
             left_out.append(f"{source} ({str(sample.types.get(source))[:40]})")
-    names, drafts = _names(guesses), []
+    names, drafts, own_nulls = _names(guesses), [], dict(nulls.own)
+    amounts = {source: guess.values for source, guess in guesses.items() if _is_amount(names[source], guess)}
+    for source, marker in missing_markers(amounts).items() if not nulls.is_given else ():
+        guess = guesses[source]
+        values = null_unless(pc.not_equal(guess.values.cast(pa.float64(), safe=False), float(marker)), guess.values)
+        guesses[source] = replace(guess, values=values, markers=(*guess.markers, marker))
+    own_nulls |= {s: [*nulls.own.get(s, nulls.words), *g.markers] for s, g in guesses.items() if g.markers}
     spellings = Counter(map(loose_name, sample.cells))
     for source, guess in guesses.items():
         draft = ColumnDraft(names[source], source, guess, dict(guess.keys))
@@ -96,12 +107,18 @@ def draft_columns(sample: Sample, options: CellOptions, nulls: NullGuess) -> tup
         if source in sample.partial:
             draft.keys["optional"] = True
             draft.remark(Remark.OPTIONAL)
-        if source in nulls.own:
-            draft.keys["null_values"] = nulls.own[source]
-            if words := [word for word in nulls.own[source] if word not in nulls.words]:
+        if guess.unit:
+            draft.remark(Remark.UNIT, f"in {guess.unit}", guess.unit)
+        if source in own_nulls:
+            draft.keys["null_values"] = own_nulls[source]
+            if words := [word for word in own_nulls[source] if word not in nulls.words]:
                 draft.remark(Remark.NULL_WORDS, detail=listed(words))
         drafts.append(draft)
     return drafts, left_out
+
+
+def _is_amount(name: str, guess: TypeGuess) -> bool:
+    return guess.keys["type"] in ("int", "float") and not IDENTIFIER.search(name)
 
 
 def days_of(times: pa.Array) -> pa.Array:

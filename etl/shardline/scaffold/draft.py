@@ -66,10 +66,13 @@ def _draft_table_spec(name: str, sampled: SampledSource, file: Path, suite: Path
     drafts, left_out = draft_columns(sample, spec.source, nulls)
     if not drafts:
         raise DataError(f"No column type holds any of the source's columns: {listed(left_out)}. Convert them.")
+    if units := sorted({draft.guess.unit for draft in drafts if draft.guess.unit}):
+        guessed["currency"] = [*spec.source.currency, *units]
     drafts = with_date(drafts)
     partition = draft_partition(spec, sample, drafts)
     drafts, split = _with_roles(sampled, drafts, nulls, partition)
-    last_resort = _keep_one(drafts)
+    source_notes = [*sample.notes, *_unread_notes(sample), *grouped((Remark.NO_TYPE, entry) for entry in left_out)]
+    _check_features(drafts, source_notes)
 
     source, password_notes = portable_keys(sampled.keys | guessed, name, file.parent)
     columns = {d.name: {key: d.keys[key] for key in _KEY_ORDER if key in d.keys} | d.keys for d in drafts}
@@ -80,12 +83,11 @@ def _draft_table_spec(name: str, sampled: SampledSource, file: Path, suite: Path
     _check_points(parse_spec(raw, file), sample, drafts)
 
     checks, suite_notes = draft_suite(drafts)
-    source_notes = [*sample.notes, *_unread_notes(sample), *grouped((Remark.NO_TYPE, entry) for entry in left_out)]
     comments = {d.name: "; ".join([*d.facts, *filter(None, [d.guess.doubt])]) for d in drafts}
     write_file(file, spec_text(raw, comments, sample.rows, [*source_notes, split.note, *suite_notes]))
     write_file(suite, suite_text(name, checks))
     write_file(file.parent / SPEC_SCHEMA, spec_schema())
-    column_notes = [*_doubt_notes(drafts), *grouped(remark for d in drafts for remark in d.remarks), *last_resort]
+    column_notes = [*_doubt_notes(drafts), *grouped(remark for d in drafts for remark in d.remarks)]
     if not any(draft.role == "label" for draft in drafts):
         column_notes.append("No column is the label. With --label COLUMN, init also looks for those that give it away.")
     notes = [*source_notes, *column_notes, *_option_notes(guessed), split.note, *suite_notes, *password_notes]
@@ -119,17 +121,18 @@ def _with_roles(
     return drafts, split
 
 
-def _keep_one(drafts: list[ColumnDraft]) -> list[str]:
-    """A spec must write something."""
-    if any(draft.role != "ignore" for draft in drafts):
-        return []
-    first = drafts[0]
-    del first.keys["role"]
-    first.remarks = [(remark, subject) for remark, subject in first.remarks if not remark.ignores]
-    if first.nulls and first.type not in ("string", "float"):
-        first.keys["on_null"] = "drop"
-        first.remark(Remark.DROPPED, detail=f"{first.nulls:,}")
-    return [f"No column looks like a feature, so {first.name} is written as it is."]
+def _check_features(drafts: list[ColumnDraft], source_notes: list[str]) -> None:
+    if any(draft.role == "feature" for draft in drafts):
+        return
+    causes = [f"{draft.name} is the label." for draft in drafts if draft.role == "label"]
+    causes += [*_doubt_notes(drafts), *grouped(one for d in drafts for one in d.remarks if one[0].ignores)]
+    named = {d.name for d in drafts if d.role == "label" or d.guess.doubt or any(r.ignores for r, _ in d.remarks)}
+    if others := [draft.name for draft in drafts if draft.name not in named]:
+        causes.append(f"These only place or split the rows: {listed(others)}.")
+    raise DataError(
+        f"No column would be a feature, so nothing was drafted. {' '.join([*causes, *source_notes])} Give a source "
+        "with more columns or rows, correct how it is read with --set KEY=VALUE, or write the spec by hand."
+    )
 
 
 def _unread_notes(sample: Sample) -> list[str]:

@@ -1,17 +1,28 @@
 """Guesses how a source's text becomes values: the marks in its numbers, and the words that mean null."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardline.formats.values import TEXTS
-from shardline.scaffold.reading import IDENTIFIER, PROBED_ROWS, column_name, share, texts_of, try_type
+from shardline.scaffold.reading import (
+    IDENTIFIER,
+    PROBED_ROWS,
+    TOLERANCE,
+    TypeGuess,
+    column_name,
+    share,
+    texts_of,
+    try_type,
+)
 from shardline.scaffold.types import guess_type, is_untyped
 from shardline.sources.sample import NULL_WORDS, Sample
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions
+from shardline.wording import listed
 
 _SYMBOLS = "$€£¥₹%"
 _MARKS: list[SpecKeys] = [
@@ -23,6 +34,8 @@ _MARKS: list[SpecKeys] = [
 _ALSO_VALUES = {"NA", "None", "null", "nan", "-"}
 """These may be Namibia, no pool, or a surname."""
 _TWO_LETTERS = "^[A-Z]{2}$"
+_WITH_UNIT = r"^[+-]?[0-9][0-9.,']* ?(?P<unit>[\pL°][\pL°²³/.]{0,11}(?: [\pL.]{1,6})?)$"
+_FEW_AMOUNTS = 10
 _MANY_NUMBERS = 20
 _FEW_WORDS = 2
 
@@ -35,6 +48,8 @@ class NullGuess:
     """The `null_values` of the columns that need others."""
     kept: dict[str, list[str]]
     """The words that stay values, by column."""
+    is_given: bool = False
+    """Whether the user has set `null_values`."""
 
 
 def guess_marks(sample: Sample, given: SpecKeys) -> SpecKeys:
@@ -56,12 +71,34 @@ def guess_marks(sample: Sample, given: SpecKeys) -> SpecKeys:
     return {key: value for key, value in found.items() if key not in given}
 
 
+def without_unit(name: str, cells: pa.Array, text: TypeGuess, options: CellOptions) -> TypeGuess:
+    """A column of text as numbers, if many different ones stand before one unit. With a few, they name classes."""
+    texts = text.values.drop_null().unique()
+    units = pc.struct_field(pc.extract_regex(texts, _WITH_UNIT), 0).drop_null()
+    if len(units) <= max(_FEW_AMOUNTS, 0.9 * len(texts)) or IDENTIFIER.search(name):
+        return text
+    counts = Counter(units.to_pylist())
+    [(unit, count)] = counts.most_common(1)
+    # `null bhp`, or the unit alone.
+    blanks = tuple(one for one in texts.to_pylist() if one.removesuffix(unit).strip() in ("", *NULL_WORDS))
+    own = options.model_copy(
+        update={"currency": [*options.currency, unit], "null_values": [*options.null_values, *blanks]}
+    )
+    for keys in ({"type": "int"}, {"type": "float"}):
+        if unit not in "eE" and (guess := try_type(cells, keys, own, 0 if keys["type"] == "int" else TOLERANCE)):
+            return replace(guess, unit=unit, markers=blanks)
+    # Many different letters, as in the seats 12A and 7C, are no units.
+    if len(counts) > _FEW_WORDS + 1 or count == len(units):
+        return text
+    return replace(text, doubt=f"numbers in {listed(list(counts))}? Then bring them to one unit with an `expr`")
+
+
 def guess_nulls(sample: Sample, options: CellOptions) -> NullGuess:
     """A word means null in a column that has a type without it. In text, the other columns have to show that."""
     texts = {name: texts_of(cells, options) for name, cells in sample.cells.items() if cells.type == pa.string()}
     found = {name: set(t.filter(pc.is_in(t, pa.array(NULL_WORDS))).to_pylist()) for name, t in texts.items()}
     if "null_values" in options.model_fields_set:
-        return NullGuess(options.null_values, {}, {})
+        return NullGuess(options.null_values, {}, {}, is_given=True)
     untyped = [name for name in texts if is_untyped(sample.types.get(name))]
     lenient = options.model_copy(update={"null_values": NULL_WORDS})
     nulls = {

@@ -54,10 +54,11 @@ def with_features(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
 
 
 def _look_like_birthdays(times: pa.Array) -> bool:
-    """Readings may span as long, but each lies within a month of the row before it."""
+    """Readings may span as long, but they come in order."""
     if _years_spanned(times) <= _LIFETIME_YEARS:
         return False
-    return bool(np.median(np.abs(np.diff(days_of(times).cast(pa.int32()).to_numpy()))) > 31)
+    steps = np.diff(days_of(times).cast(pa.int32()).to_numpy())
+    return bool(np.median(np.abs(steps)) > 31 and 0.1 < np.mean(steps < 0) < 0.9)
 
 
 def _years_spanned(times: pa.Array) -> int:

@@ -31,6 +31,7 @@ PERSON = re.compile(rf"(^|_)({_PEOPLE})_?(id|uuid|key|no|nbr|number)$|^({_PEOPLE
 IDENTIFIER = re.compile(
     rf"(^|_)(({_PEOPLE}|{_THINGS})?ids?|identifier|[gu]?uid|key|zip|tract|fips|geoid|sku|isbn|ean|upc|phone)$"
     rf"|(^|_)({_PEOPLE}|{_THINGS}|p?id)_?(no|num)$|._(nr|nbr|number)$|codes?[0-9]?$|^id_"
+    r"|._ids?_(?!(count|cnt|num|len|length|freq|mean|avg|sum|rate|ratio|age)(_|$))"
     rf"|^({_PEOPLE}|item|product|store|shop|flight)$"
 )
 ROW_NUMBER = re.compile(r"^(no|nr|obs|index|idx|row|row_?(names?|num)|unnamed_0)$")
@@ -80,6 +81,7 @@ class Remark(Enum):
     OPTIONAL = "Optional, since some files lack them: {}."
     MIXED = "Read as text, though most cells are numbers: {}."
     NULL_WORDS = "Read as null: {}."
+    UNIT = "Read as numbers, without their unit: {}."
     KEPT_WORDS = "Read as values, not as null: {}. A column's `null_values` changes that."
     FORMAT = "Times whose format was guessed: {}."
     IDENTIFIER = "Ignored, since they name or number the rows: {}."
@@ -122,6 +124,10 @@ class TypeGuess:
     """The first of those."""
     doubt: str | None = None
     """Why the column stays text though it looks like more."""
+    unit: str | None = None
+    """What stands beside its numbers, and so has to be in the source's `currency`."""
+    markers: tuple[str, ...] = ()
+    """The texts and numbers that were found to mean null in it."""
 
 
 def try_type(cells: pa.Array, keys: SpecKeys, options: CellOptions, tolerance: float = TOLERANCE) -> TypeGuess | None:

@@ -1,12 +1,15 @@
 """Finds the label, the columns that a model could learn nothing from, and those that give the label away."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardline.columns.arrays import list_parts, mask_of, segment_sums
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats.values import TIMES
 from shardline.scaffold.columns import ColumnDraft
@@ -105,14 +108,44 @@ Codes = NDArray[np.intp]
 
 
 def ignore_leaks(drafts: list[ColumnDraft], label: ColumnDraft) -> None:
-    if label.type not in _SCALARS or label.distinct < 2:
-        return
+    for draft in (draft for draft in drafts if draft.role == "feature"):
+        if how := _list_leak(draft, label) if draft.is_list else _scalar_leak(draft, label):
+            draft.ignore(Remark.LEAK, f"gives the label away: {how}", how)
+
+
+def _scalar_leak(column: ColumnDraft, label: ColumnDraft) -> str | None:
+    if column.type not in _SCALARS or label.type not in _SCALARS or label.distinct < 2:
+        return None
     rows = np.flatnonzero(label.codes)
     if len(rows) > _MOST_ROWS:  # at random, since every nth row may be in step with the label
         rows = np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False)
-    for draft in drafts:
-        if draft.role == "feature" and draft.type in _SCALARS and (how := _leak(draft, label, rows)):
-            draft.ignore(Remark.LEAK, f"gives the label away: {how}", how)
+    return _leak(column, label, rows)
+
+
+def _list_leak(column: ColumnDraft, label: ColumnDraft) -> str | None:
+    """A label's own list is compared element by element, and a single label is looked for in the list."""
+    offsets, values = list_parts(column.values[:_MOST_ROWS])
+    if not label.is_list:
+        labels = label.values[:_MOST_ROWS]
+        if values.type != labels.type or label.distinct < 2 or len(labels) < _ROWS_TO_TELL:
+            return None
+        is_own = mask_of(pc.equal(values, labels.take(np.repeat(np.arange(len(labels)), np.diff(offsets)))))
+        is_other = mask_of(pc.is_in(values, labels.drop_null())) & ~is_own
+        own, others = (segment_sums(found.view(np.uint8), offsets) > 0 for found in (is_own, is_other))
+        return "it has the label among its values" if np.mean(own & ~others) >= 1 - _SLACK else None
+    label_offsets, tags = list_parts(label.values[:_MOST_ROWS])
+    if not len(tags) or not np.array_equal(offsets, label_offsets):
+        return None
+    elements, classes = _of_elements(column, values), _of_elements(label, tags)
+    if values.equals(tags):
+        return "it equals the label"
+    # Words may well tell their tags, which is what a model is to learn. But no tag tells its word.
+    is_told = min(elements.distinct, classes.distinct) > 1 and _tells(classes.codes, elements.codes)
+    return "it is the label, recoded" if is_told and len(tags) >= _ROWS_TO_TELL else None
+
+
+def _of_elements(draft: ColumnDraft, values: pa.Array) -> ColumnDraft:
+    return replace(draft, guess=replace(draft.guess, values=values))
 
 
 def _leak(column: ColumnDraft, label: ColumnDraft, rows: Codes) -> str | None:

@@ -1,6 +1,7 @@
 """Drafts the `source` section, and the dataset's name, from what the user typed."""
 
 import os
+import posixpath
 import re
 import unicodedata
 from pathlib import Path
@@ -11,28 +12,29 @@ from shardline.database_urls import SECRETS
 from shardline.errors import UsageError
 from shardline.sources.guess import SUFFIXES, kind_at
 from shardline.sources.listing import Listing, normalize_path
+from shardline.sources.side_files import is_numbered_part, is_side_file
 from shardline.spec import Spec, parse_spec
 from shardline.spec.base import SpecKeys
 from shardline.spec.kinds import SECTIONS
 
 
 def _path_for(kind: str, path: str) -> str:
-    """A folder whose files lack the kind's suffix, as Hive's `000000_0` does, becomes a glob that finds them.
+    """A folder becomes a glob that finds the kind's files, if a run would name others in it as a problem.
 
     So does the working folder, since the spec's own JSON files and the store will lie below it.
     """
     if not (suffixes := SUFFIXES.get(kind)):
         return path
-    names = Listing(Path(), suffixes).files(path)
-    if not names and Listing(Path(), ()).files(path):
-        return f"{path.rstrip('/')}/**"
-    if (
-        normalize_path(path) == "."
-        and len(endings := {Path(n).suffix for n in names}) == 1
-        and "/" not in "".join(names)
-    ):
-        return f"*{endings.pop()}"
-    return path
+    listing = Listing(
+        Path(), lambda name: name.lower().endswith(suffixes) or (kind != "excel" and is_numbered_part(name))
+    )
+    names, folder = listing.files(path), normalize_path(path)
+    if not (others := [name for name in listing.unwanted if not is_side_file(name)]) and folder != ".":
+        return path
+    if len(endings := {Path(name).suffix for name in names or others}) != 1 or (names and endings == {""}):
+        return path if names else f"{folder}/**"
+    is_deep = any(posixpath.dirname(name) != ("" if folder == "." else folder) for name in names or others)
+    return normalize_path(f"{folder}/{'**/' * is_deep}*{endings.pop()}") if others or not is_deep else path
 
 
 def source_keys(source: str, options: SpecKeys) -> SpecKeys:

@@ -4,8 +4,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.columns.words import SPACELESS, words_of
 from shardline.scaffold.columns import ColumnDraft
-from shardline.scaffold.reading import CATEGORY, COORDINATE, IDENTIFIER, PROBED_ROWS, SIZE, TARGET, Remark, share
+from shardline.scaffold.numbers import are_ids
+from shardline.scaffold.reading import (
+    CALENDAR,
+    CATEGORY,
+    COORDINATE,
+    IDENTIFIER,
+    PROBED_ROWS,
+    SIZE,
+    TARGET,
+    Remark,
+    share,
+)
 from shardline.scaffold.types import needs_double
 from shardline.spec.dataset import Drift
 
@@ -51,16 +63,21 @@ def takes_vocabulary(draft: ColumnDraft) -> bool:
         return draft.distinct <= min(_MOST_CATEGORIES, max(_FEW_CATEGORIES, len(draft.values) / 2))
     # Amounts of that size hardly repeat, and differ in their number of digits.
     low, high = pc.min_max(draft.values).as_py().values()
-    return low >= _LONG_CODE and len(str(low)) == len(str(high)) and 1 < draft.distinct <= len(draft.values) / 2
+    if low >= _LONG_CODE:
+        return len(str(low)) == len(str(high)) and 1 < draft.distinct <= len(draft.values) / 2
+    return not CALENDAR.search(draft.name) and are_ids(draft.values.drop_null().to_numpy())
 
 
 def is_free_text(draft: ColumnDraft) -> bool:
     """Whether the values are phrases that seldom repeat, and not the names of categories."""
-    if draft.type != "string":
+    if draft.type not in ("string", "list[string]"):
         return False
-    texts = draft.values.drop_null()
-    words = pc.mean(pc.count_substring_regex(texts[:PROBED_ROWS], r"\pL[^\s]*(\s|$)")).as_py() or 0
-    return (words >= 2.5 and 2 * draft.distinct > len(texts)) or (words >= 8 and draft.distinct > _MOST_CATEGORIES)
+    texts = (draft.values.flatten() if draft.is_list else draft.values).drop_null()
+    # Two characters of a script without spaces make about one word.
+    word = rf"[{SPACELESS}]{{1,2}}|\pL[^\s{SPACELESS}]*"
+    words = pc.mean(pc.count_substring_regex(texts[:PROBED_ROWS], word)).as_py() or 0
+    distinct = len(texts.unique()) if words >= 2.5 else 0
+    return 2 * distinct > len(texts) or (words >= 8 and distinct > _MOST_CATEGORIES)
 
 
 def is_long_tailed(draft: ColumnDraft) -> bool:
@@ -129,5 +146,5 @@ def _least_count(draft: ColumnDraft) -> int:
 def _token_counts(draft: ColumnDraft) -> np.ndarray:
     tokens = draft.values.drop_null()
     if "tokenize" in draft.keys:
-        tokens = pc.utf8_split_whitespace(pc.utf8_lower(tokens[:_TOKENIZED_ROWS]))
+        tokens = words_of(tokens[:_TOKENIZED_ROWS], slice(None))
     return (tokens.flatten() if pa.types.is_list(tokens.type) else tokens).value_counts().field(1).to_numpy()

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.columns.arrays import is_bytes
 from shardline.columns.parse import can_hold
 from shardline.scaffold.reading import (
     CALENDAR,
@@ -107,12 +108,12 @@ def is_untyped(kind: pa.DataType | None) -> bool:
 
 def guess_type(name: str, cells: pa.Array, kind: pa.DataType | None, options: CellOptions) -> TypeGuess | None:
     """`kind` is the source's own type, if any. None if no type can hold that."""
-    if _is_binary(cells.type):
+    if pa.types.is_binary(cells.type):
         if share(cells.drop_null().cast(pa.large_binary()), _IMAGE) > 0.5:
             return TypeGuess({"type": "image"}, cells)
         kind = pa.string() if _is_text(cells) else cells.type
     doubt = None
-    if kind is None or is_untyped(kind) or ("string" in str(kind) and not pa.types.is_nested(kind)):
+    if kind is None or is_untyped(kind) or pa.types.is_string(kind):
         candidates, doubt = _for_text(name, cells, options, numbers=is_untyped(kind))
     else:
         candidates = [keys for keys in _for_type(kind) if can_hold(Column(**keys), kind)]
@@ -156,22 +157,18 @@ def _refined(name: str, cells: pa.Array, guess: TypeGuess, options: CellOptions)
     return guess
 
 
-def _is_binary(kind: pa.DataType) -> bool:
-    return "binary" in str(kind) and not pa.types.is_nested(kind) and not isinstance(kind, pa.BaseExtensionType)
-
-
 def _holds_text(kind: pa.DataType) -> bool:
     """Whether it is a list, at any depth, of strings or bytes."""
     if not pa.types.is_list(kind):
         return False
     inner = kind.value_type
-    return _holds_text(inner) or _is_binary(inner) or ("string" in str(inner) and not pa.types.is_nested(inner))
+    return _holds_text(inner) or is_bytes(inner)
 
 
 def _is_text(cells: pa.Array) -> bool:
     """Raw pixels may well be valid UTF-8, but they have control codes."""
     try:
-        return not share(cells.cast(pa.large_binary()).cast(pa.large_string()), r"[\x00-\x08]")
+        return not share(cells.cast(pa.string()), r"[\x00-\x08]")
     except pa.ArrowInvalid:
         return False
 
@@ -189,19 +186,16 @@ def _nested_shape(cells: pa.Array) -> SpecKeys:
 
 
 def _for_type(kind: pa.DataType) -> list[SpecKeys]:
-    if isinstance(kind, pa.FixedShapeTensorType):
-        return [keys | {"shape": kind.shape} for keys in _for_type(kind.storage_type)]
     if pa.types.is_list(kind):
-        shape = {"shape": [kind.list_size]} if pa.types.is_fixed_size_list(kind) else {}
         elements = ["float"] if pa.types.is_floating(kind.value_type) else ["int", "float", "string"]
-        return [{"type": f"list[{element}]"} | shape for element in elements]
+        return [{"type": f"list[{element}]"} for element in elements]
     tests = {
         "bool": pa.types.is_boolean(kind),
         "int": pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0,
         "float": pa.types.is_floating(kind) or pa.types.is_decimal(kind),
         "date": pa.types.is_date(kind),
         "timestamp": pa.types.is_timestamp(kind),
-        "bytes": "binary" in str(kind),
+        "bytes": pa.types.is_binary(kind),
         "string": True,
     }
     return [{"type": name} for name, fits in tests.items() if fits]

@@ -78,6 +78,8 @@ class Source(ABC):
     """Whether the same rows always come in the same order."""
     transactional = False
     """Whether no delivery can be cut short, so that a partition which shrinks was meant to. This is private."""
+    _corrections: ClassVar[tuple[str, ...]] = ()
+    """The fixes to its format's parsing. One more has the stored drops parsed again."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = table_of(spec)
@@ -106,7 +108,9 @@ class Source(ABC):
         return self._settings_under(self.options(name))
 
     def _settings_under(self, options: CellOptions) -> str:
-        return digest(self.origin, options.settings_of(PARSE), self._parsing, STEP_VERSIONS[PARSE])
+        version = STEP_VERSIONS[PARSE]
+        rules = [*([version] if version > 1 else []), *(["markers by value"] if options.has_numeric_markers else [])]
+        return digest(self.origin, options.settings_of(PARSE), self._parsing, *rules, *self._corrections)
 
     @cached_property
     def _parsing(self) -> dict[str, Any]:

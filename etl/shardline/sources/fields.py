@@ -114,10 +114,24 @@ def _check_type(given: str, kind: pa.DataType, column: Column) -> None:
 
 
 def flattened(table: pa.Table) -> pa.Table:
-    """With a column for each field of a struct, under its dotted name."""
-    while any(map(pa.types.is_struct, table.schema.types)):
-        table = table.flatten()
-    return table
+    """With a column for each field of a struct, under its dotted name. A list of structs gives a list for each."""
+    leaves = [
+        leaf for name, cells in zip(table.column_names, table.columns, strict=True) for leaf in _leaves(name, cells)
+    ]
+    return pa.table([cells for _, cells in leaves], [name for name, _ in leaves])
+
+
+def _leaves(name: str, cells: pa.Array | pa.ChunkedArray) -> Iterator[tuple[str, pa.Array | pa.ChunkedArray]]:
+    if pa.types.is_struct(cells.type):
+        for field, values in zip(cells.type, cells.flatten(), strict=True):
+            yield from _leaves(f"{name}.{field.name}", values)
+    elif pa.types.is_list(cells.type) and pa.types.is_struct(cells.type.value_type):
+        offsets, elements = list_parts(cells := combined(cells))
+        yield from (
+            (own, list_array(offsets, values, mask_of(cells.is_valid()))) for own, values in _leaves(name, elements)
+        )
+    else:
+        yield name, cells
 
 
 def _descend(cells: pa.Array, path: str, names: list[str], column: Column) -> _Reached:

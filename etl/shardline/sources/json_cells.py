@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from shardline.columns.arrays import (
     Mask,
+    Offsets,
     combined,
     has_byte,
     list_array,
@@ -122,12 +123,32 @@ def leaves_of(objects: JsonObjects, depth: int = 1) -> Iterator[tuple[str, pa.Ar
         if not pc.any(pc.match_substring_regex(present, r"^\[*\{")).as_py():
             yield key, values
             continue
+        if pc.all(pc.match_substring_regex(present, r"^\[(\{|\]$)")).as_py() and depth < _MOST_DEPTH:
+            yield from _listed_leaves(key, present, depth)
+            continue
         inner = JsonObjects(present)
         mixed = inner.sound.sum() < len(present) - present.null_count
         if mixed or depth == _MOST_DEPTH or len(inner.keys) > _MOST_SAMPLED_KEYS:
             yield key, None
         else:
             yield from ((f"{key}.{name}", leaf) for name, leaf in leaves_of(inner, depth + 1))
+
+
+def _listed_leaves(key: str, arrays: pa.Array, depth: int) -> Iterator[tuple[str, pa.Array | None]]:
+    """Each field of the arrays' objects gives an array."""
+    offsets, elements = list_parts(_select("json_extract(text, '$[*]')", arrays))
+    items = JsonObjects(elements)
+    if not items.sound.all() or len(items.keys) > _MOST_SAMPLED_KEYS:
+        yield key, None
+        return
+    for name, leaf in leaves_of(items, depth + 1):
+        is_flat = leaf is not None and not pc.any(pc.starts_with(leaf, "[")).as_py()
+        yield f"{key}.{name}", _as_arrays(offsets, leaf, mask_of(arrays.is_valid())) if is_flat else None
+
+
+def _as_arrays(offsets: Offsets, values: pa.Array, valid: Mask) -> pa.Array:
+    lists = list_array(offsets, values.fill_null("null"), valid)
+    return pc.binary_join_element_wise("[", pc.binary_join(lists, ","), "]", "")
 
 
 def _without_nulls(values: pa.Array) -> pa.Array:
@@ -169,10 +190,7 @@ def _members_within(values: pa.Array, key: str, wanted: Mapping[str, list[str]])
         found.keys += each.keys
         for name in wanted:
             if name in each.values or not len(elements):
-                texts = each.values.get(name, elements).fill_null("null")
-                joined = pc.binary_join_element_wise(
-                    "[", pc.binary_join(list_array(offsets, texts, arrays), ","), "]", ""
-                )
+                joined = _as_arrays(offsets, each.values.get(name, elements), arrays)
                 found.values[name] = pc.coalesce(joined, found.values.get(name, joined))
     return found
 

@@ -55,6 +55,8 @@ _INT96_RANGE = (-62_167_219_200 * 10**6, 253_433_923_200 * 10**6)
 class ParquetCopies(Source, Divisible):
     """A source whose stored copies are Parquet files."""
 
+    _corrections = ("one text for each value",)
+
     def pieces(self, name: str, file: Path, size: int) -> list[Piece]:
         return _pieces(file, size)
 

@@ -44,7 +44,7 @@ class RunStep(Flag):
 
 RUN, SYNC, PARSE, BUILD, ADMIT, PLAN, FIT, SERVE, CONVERT = RunStep
 
-STEP_VERSIONS = {PARSE: 2, BUILD: 1}
+STEP_VERSIONS = {PARSE: 1, BUILD: 1}
 """Raise one with a fix that changes the step's results, so that the next run redoes the stored ones."""
 
 

@@ -9,6 +9,7 @@ from datetime import datetime
 import pyarrow as pa
 import pytest
 
+from shardline.columns.expression_syntax import columns_read
 from shardline.columns.schema import with_column
 from shardline.publish.derive.derivation import tree_of
 from shardline.publish.derive.subset import SUBSET, resolve
@@ -66,7 +67,8 @@ def test_nested_expressions(seed):
 
 
 def test_the_templates_reach_every_row_of_the_table():
-    trees = (tree_of(spec_of(expression, kind, "UTC"), "x") for kind in TEMPLATES for expression in each_spelling(kind))
+    specs = (spec_of(expression, kind, "UTC") for kind in TEMPLATES for expression in each_spelling(kind))
+    trees = (tree_of(spec, "x", columns_read(spec)["x"]) for spec in specs)
     used = {function for tree in trees for function in rows_used(tree)}
     assert [function for functions in SUBSET.values() for function in functions if function not in used] == []
 

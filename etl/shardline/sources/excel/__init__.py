@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 class ExcelFiles(Files):
     section = ExcelSource
     suffixes = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    _corrections = ("no totals",)
 
     def read_file(self, file: Path, options: ExcelSource) -> Iterator["pa.Table"]:
         from shardline.sources.excel.cells import read_workbook
