@@ -1,5 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- What the system tests need of Flink and of Spark. Each profile has an engine, and Beam's job server for it. -->
+<!-- What the system tests need of Flink and of Spark. Each profile has an engine, and Beam's job server for it.
+     The last has what PySpark needs to write Delta tables. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>shardline.tests</groupId>
@@ -45,6 +46,16 @@
           <groupId>org.apache.spark</groupId>
           <artifactId>spark-sql_2.12</artifactId>
           <version>${spark.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>delta</id>
+      <dependencies>
+        <dependency>
+          <groupId>io.delta</groupId>
+          <artifactId>delta-spark_2.13</artifactId>
+          <version>4.0.1</version>
         </dependency>
       </dependencies>
     </profile>

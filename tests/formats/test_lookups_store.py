@@ -17,6 +17,7 @@ import shardline
 from shardline import api
 from shardline.dataset.dataset import Caller, Location, open_dataset
 from shardline.spec import load_spec
+from shardline.spec.base import PARSE, STEP_VERSIONS
 from tests.helpers.contents import contents, copy_catalog, unpack_store
 from tests.helpers.traces import traces
 
@@ -113,3 +114,9 @@ def test_its_open_erasure_can_be_purged():
     assert (result.holding, traces("store", ["user18", "user19"])) == ([], [])
     assert api.verify("shop", Caller(STORE), deep=True).ok
     assert run("shop", start="2024-03-01", end="2024-03-07")["partitions"]["blocked"] == ["2024-03-08"]
+
+
+def test_an_erasure_comes_first_though_every_copy_is_to_be_parsed_again(monkeypatch):
+    monkeypatch.setitem(STEP_VERSIONS, PARSE, STEP_VERSIONS[PARSE] + 1)
+    result = api.erase(load_spec("shop.yaml"), Caller(STORE), ["user"], ["user18"], purge=True)
+    assert (result.holding, traces("store", ["user18"]), list(result.findings.blocked)) == ([], [], ["2024-03-08"])

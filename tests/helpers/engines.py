@@ -30,14 +30,19 @@ def home_of(engine):
     return REPOSITORY / "build/engines" / f"{engine}-{hashlib.sha256(POM.read_bytes()).hexdigest()[:8]}"
 
 
+def fetch_jars(profile):
+    if not (shutil.which("java") and shutil.which("mvn")):
+        servers.missing("Java and Maven are not installed")
+    options = [f"-DoutputDirectory={home_of(profile)}/jars", "-DincludeScope=runtime"]
+    subprocess.run(["mvn", "-B", "-q", "-f", POM, "-P", profile, COPY_JARS, *options], check=True)
+    return home_of(profile) / "jars"
+
+
 def fetch(engine):
     home = home_of(engine)
     if (home / "job-server.jar").exists():
         return
-    if not (shutil.which("java") and shutil.which("mvn")):
-        servers.missing("Java and Maven are not installed")
-    options = [f"-DoutputDirectory={home}/jars", "-DincludeScope=runtime"]
-    subprocess.run(["mvn", "-B", "-q", "-f", POM, "-P", engine, COPY_JARS, *options], check=True)
+    fetch_jars(engine)
     (home / "RELEASE").touch()  # by which Spark knows that its jars are in `jars`
     _write_job_server(home, DRIVERS[engine])
 

@@ -92,7 +92,7 @@ def mariadb_server(folder):
         yield f"mysql+pymysql://tester:{PASSWORD}@127.0.0.1:{port}/shop"
 
 
-def _environment_with(requirements, folder):
+def environment_with(requirements, folder):
     """The Python of a new environment in `folder`."""
     python = folder / "venv/bin/python"
     subprocess.run([UV, "venv", "-q", "--python", sys.executable, folder / "venv"], check=True)
@@ -103,7 +103,7 @@ def _environment_with(requirements, folder):
 @contextmanager
 def fakesnow_server(folder):
     """Installs fakesnow in `folder`, and yields its port. It speaks plain HTTP, and accepts any login."""
-    python, port = _environment_with(FAKESNOW, folder), free_port()
+    python, port = environment_with(FAKESNOW, folder), free_port()
     command = [python, "-m", "uvicorn", "fakesnow.server:app", "--host", "127.0.0.1", "--port", port]
     with serving(command, port, env={"HOME": str(folder), "SNOWFLAKE_DISABLE_PLATFORM_DETECTION": "true"}, cwd=folder):
         yield port
@@ -137,7 +137,7 @@ def _stay_on_loopback(folder):
 @contextmanager
 def bigquery_server(folder):
     """Installs bqemulator in `folder`, and yields the port of its REST API."""
-    python = _environment_with(BQEMULATOR, folder)
+    python = environment_with(BQEMULATOR, folder)
     environment = {"HOME": str(folder), "BQEMU_ENABLE_FORMAT_EXTENSIONS": "false"}
     subprocess.run([python, "-c", _INSTALL_SPATIAL], check=True, env=environment)
     rest, storage = free_port(), free_port()

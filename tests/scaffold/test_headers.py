@@ -132,4 +132,5 @@ def test_aligned_columns_whose_values_have_spaces_are_named_as_one_column(projec
     project.drop(
         "a.csv", "id   school      years", " 9   12-15 years  10.5", "11   < 12 years    3.5", "13   none    2.5"
     )
-    assert "it is read as one column" in drafted()["said"]
+    with pytest.raises(DataError, match="it is read as one column"):
+        drafted()

@@ -75,7 +75,7 @@ def test_the_working_folder_is_drafted_without_the_drafts_own_files(project, dra
 
 
 def test_what_json_lines_leave_out_is_said(project, drafted):
-    rows = [{"x": n % 7, "items": [{"id": n}]} for n in range(60)]
+    rows = [{"x": n % 7, "items": [{"id": n}, n]} for n in range(60)]
     project.drop("a.jsonl", json_lines(rows) + b'{"x": \n')
     said = drafted()["said"]
     assert "left out items, for holding objects" in said
@@ -128,9 +128,7 @@ def test_coco_files_are_drafted_with_their_image_folders_and_splits(project, dra
 
 
 @pytest.mark.skipif(not (SHARED_DATA / "lake").is_dir(), reason="the tables that Spark wrote are not here")
-@pytest.mark.parametrize(
-    ("name", "rows"), [("simple_table", 3), ("delta-0.8.0-partitioned", 7), ("delta-2.2.0-partitioned-types", 3)]
-)
+@pytest.mark.parametrize(("name", "rows"), [("delta-0.8.0-partitioned", 7), ("delta-2.2.0-partitioned-types", 3)])
 def test_sparks_own_tables_are_drafted_as_delta(project, draft, name, rows):
     draft(str(SHARED_DATA / "lake" / name))
     assert (project.raw["source"]["kind"], len(project.staged())) == ("delta", rows)

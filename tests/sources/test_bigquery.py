@@ -91,3 +91,10 @@ def test_a_missing_read_session_permission_is_no_retry(project, service):
     service.on_download.side_effect = PermissionDenied("the user does not have 'bigquery.readsessions.create'")
     with pytest.raises(UsageError, match=r"bigquery\.readsessions\.create.*BigQuery Read Session User"):
         project.ingest("2024-01-01", "2024-01-01")
+
+
+@pytest.mark.parametrize("relation", [{"table": "d.id"}, {"query": "SELECT * FROM d.events"}])
+def test_no_column_has_the_name_that_stands_for_the_whole_row(project, service, relation):
+    project.declare(source={"kind": "sql", "url": "bigquery://dummy"} | relation).ingest("2024-01-01", "2024-01-01")
+    [(query, _)] = service.queries
+    assert "AS `shardline_rows` WHERE" in query

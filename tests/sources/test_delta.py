@@ -5,7 +5,8 @@ import struct
 import sys
 import uuid
 import zlib
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import fsspec
@@ -142,6 +143,81 @@ def test_mapped_and_renamed_columns_are_read_by_their_present_names(project, mod
     commit(project.folder / "t", {"metaData": metadata | {"schemaString": swapped}})
     project.ingest()
     assert project.staged("a") == [3, 4]
+
+
+@pytest.mark.parametrize("folder", ["ann@corp.com", "env=prod", "data (1)", "a+b", "zürich", "50%25"])
+def test_deletion_vectors_are_applied_under_any_path(project, folder):
+    append(project, id=range(4), options={"configuration": {"delta.enableDeletionVectors": "true"}})
+    delete_by_vector(project.folder / "t", [1])
+    (project.folder / folder).mkdir()
+    shutil.move(project.folder / "t", project.folder / folder / "t")
+    project.declare({"id": "int"}, source={"kind": "delta", "path": f"{folder}/t"}).ingest()
+    assert project.staged("id") == [0, 2, 3]
+
+
+def by_hand(folder, features, fields, tables, **configuration):
+    """A table with reader features that deltalake does not write."""
+    (folder / "_delta_log").mkdir(parents=True)
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features, "writerFeatures": features}
+    about = {"id": "x", "format": {"provider": "parquet", "options": {}}, "partitionColumns": []}
+    about |= {"schemaString": json.dumps({"type": "struct", "fields": fields}), "configuration": configuration}
+    files = [write_parquet(folder / f"{number}.parquet", **table) for number, table in enumerate(tables)]
+    keys = {"partitionValues": {}, "modificationTime": 1, "dataChange": True}
+    adds = ({"add": {"path": file.name, "size": file.stat().st_size} | keys} for file in files)
+    commit(folder, {"protocol": protocol}, {"metaData": about}, *adds)
+
+
+def delta_field(name, kind, metadata=None):
+    return {"name": name, "type": kind, "nullable": True, "metadata": metadata or {}}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kinds", "text"),
+    [
+        (pa.array([7], pa.int32()), pa.array([Decimal("7.00")]), ("integer", "decimal(12,2)"), "7"),
+        (pa.array([0.1], pa.float32()), pa.array([0.10000000149011612]), ("float", "double"), "0.10000000149011612"),
+        (
+            pa.array([date(2024, 1, 2)]),
+            pa.array([datetime(2024, 1, 2)]),
+            ("date", "timestamp_ntz"),
+            "2024-01-02 00:00:00",
+        ),
+    ],
+)
+def test_a_widened_type_gives_a_value_one_text(project, old, new, kinds, text):
+    field = delta_field("x", kinds[1], {"delta.typeChanges": [{"fromType": kinds[0], "toType": kinds[1]}]})
+    by_hand(project.folder / "t", ["typeWidening", "timestampNtz"], [field], [{"x": old}, {"x": new}])
+    project.declare({"x": "string"}, source=DELTA).ingest()
+    assert project.staged("x") == [text, text]
+
+
+def test_a_mapped_struct_in_a_map_and_a_variant_have_their_fields(project):
+    def mapped(name, kind, number):
+        names = {"delta.columnMapping.id": number, "delta.columnMapping.physicalName": f"c{number}"}
+        return delta_field(name, kind, names)
+
+    place = {"type": "struct", "fields": [mapped("city", "string", 3)]}
+    places = {"type": "map", "keyType": "string", "valueType": place, "valueContainsNull": True}
+    cells = pa.array([{"home": {"c3": "Bern"}}], pa.map_(pa.string(), pa.struct({"c3": pa.string()})))
+    variant = {"value": bytes([2, 1, 0, 0, 2, 12, 9]), "metadata": bytes([1, 1, 0, 1]) + b"n"}  # {"n": 9}
+    fields, mode = [mapped("places", places, 1), mapped("v", "variant", 2)], {"delta.columnMapping.mode": "name"}
+    by_hand(project.folder / "t", ["columnMapping", "variantType"], fields, [{"c1": cells, "c2": [variant]}], **mode)
+    columns = {"city": {"type": "string", "from": "places.home.city"}, "n": {"type": "int", "from": "v.n"}}
+    project.declare(columns, source=DELTA).ingest()
+    assert project.staged("city", "n") == [("Bern", 9)]
+
+
+@pytest.mark.heavy
+def test_a_rewritten_file_is_quarantined_from_and_erased_from(project):
+    users, homes = [f"u{n}" for n in range(40)], [{"city": "x"}] * 40
+    table = append(project, user=users, amount=["bad", *map(str, range(39))], home=homes, tags=[["a"]] * 40)
+    table.delete("user = 'u7'")
+    assert project.declare({"user": "string", "amount": "float"}, source=DELTA).run()["rows"]["quarantined"] == 1
+    assert project.erase("u4")["erased"] == 1
+    table.update({"amount": "'99'"}, predicate="user = 'u1'")
+    assert project.run()["published"]
+    amounts = dict(project.staged("user", "amount"))
+    assert (amounts["u1"], set(users) - set(amounts)) == (99, {"u0", "u4", "u7"})
 
 
 def test_a_column_that_the_table_gained_is_null_in_older_files_and_a_mistyped_one_is_refused(project):

@@ -96,10 +96,23 @@ def test_errors_and_rounded_ids_are_quarantined_under_the_sheets_row_numbers(tmp
 
 
 @pytest.mark.parametrize("write", [by_openpyxl, partial(write_workbook, options={"strings_to_formulas": True})])
-def test_a_formula_that_was_never_calculated_is_named(tmp_path, write):
-    sound, _, [note] = read(write(tmp_path / "a", [["id", "x"], [1, "=A2*2"]]), {"id": "int", "x": "float"})
-    assert sound == [(1, None)]
-    assert "1 formula with no saved result, such as B2" in note
+def test_a_formula_that_was_never_calculated_refuses_the_file_if_its_column_is_read(tmp_path, write):
+    file = write(tmp_path / "a", [["id", "x"], [1, 5], [2, "=A3*2"]])
+    assert read(file, {"id": "int"}) == ([(1,), (2,)], [], [])
+    with pytest.raises(DataError, match="row 3: x: its formula has no saved result"):
+        read(file, {"id": "int", "x": "float"})
+    with pytest.raises(DataError, match="row 3: id: its formula"):
+        read(write(tmp_path / "b", [["id"], [1], ["=A2+1"]]), {"id": "int"})
+
+
+def test_the_totals_of_a_table_and_the_subtotals_of_a_list_are_skipped(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a") as book:
+        columns = [{"header": "shop"}, {"header": "x", "total_function": "average", "total_value": 1.5}]
+        book.add_worksheet().add_table("A1:B4", {"data": [["a", 1], ["b", 2]], "columns": columns, "total_row": True})
+    rows = [["shop", "x"], ["a", 1], ["East", "=SUBTOTAL(9,B2:B2)"], ["b", 2], ["All", "=SUM($B$2:$B$4)"]]
+    for file, skipped in ((tmp_path / "a", "1 row of totals: 4."), (by_openpyxl(tmp_path / "b", rows), "3, 5.")):
+        sound, faults, [note] = read(file, {"shop": "string", "x": "float"})
+        assert (sound, faults, note.endswith(skipped)) == ([("a", 1), ("b", 2)], [], True), note
 
 
 def test_names_count_from_column_a_though_the_outer_columns_are_empty(tmp_path):

@@ -99,6 +99,11 @@ def test_a_file_that_is_no_json_lines_is_refused_with_the_cause(read, data, caus
         read(data)
 
 
+def test_half_an_emoji_becomes_the_replacement_character(read):
+    lines = [r'{"t": "a \ud83d"}', r'{"t": "\ud83d\ude00 \\ud83d", "other": "\uDE00"}']
+    assert read("\n".join(lines), {"t": "string"}) == ([("a \ufffd",), ("😀 \\ud83d",)], [])
+
+
 def test_a_bad_line_is_quarantined_with_its_number_and_costs_no_other(read):
     bad = {
         '{"id": 2': "not closed on its line",

@@ -151,16 +151,42 @@ def test_unreadable_files_are_refused_by_name_and_the_others_are_read(project, k
     assert project.staged("id") == [0, 1, 2, 3, 4]
 
 
-def test_a_sequence_examples_feature_lists_are_named(project):
-    steps = field(2, field(1, field(1, b"frames") + field(2, field(1, field(3, field(1, b"\x07"))))))
-    project.drop("a", record_file("tfrecord", [message("tfrecord", row) + steps for row in ROWS]))
-    assert any(
-        "feature lists (frames) are not read" in note for note in declared(project, "tfrecord").ingest()["notes"]
-    )
-    assert len(project.staged("id")) == 5
-    problem = project.declare(COLUMNS | {"frames": "list[int]"}).ingest()["problems"][0]
-    assert "no column 'frames'" in problem
-    assert "feature lists (frames) are not read" in problem
+def sequence_example(number, **lists):
+    """Each keyword is a feature list, given as its steps."""
+    from tensorflow import train
+
+    def feature(values):
+        kind = {int: "int64", float: "float"}.get(type(values[0]), "bytes") if values else None
+        return train.Feature(**{f"{kind}_list": {"value": values}} if kind else {})
+
+    steps = {name: train.FeatureList(feature=map(feature, own)) for name, own in lists.items()}
+    context = {"feature": {"id": feature([number])}}
+    return train.SequenceExample(context=context, feature_lists={"feature_list": steps}).SerializeToString()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("damage", [[], [b"\xff"]])
+def test_a_sequence_examples_feature_lists_are_list_columns(project, damage):
+    records = [
+        sequence_example(0, clicks=[[7], [], [9]], frames=[[0.5, 1.0], [1.5, 2.0]], names=[[b"ann-1"], [b"b"]]),
+        sequence_example(1, clicks=[], frames=[[3.0, 4.0]]),
+        sequence_example(2, frames=[[1.0, 2.0], [3.0]]),
+    ]
+    project.drop("a", record_file("tfrecord", records + damage))
+    lists = {"clicks": {"type": "list[int]", "fill": 0}, "frames": "list[float]", "names": "list[string]"}
+    declared(project, "tfrecord", {"id": "int"} | lists).run()
+    assert project.staged("id", "frames", "names") == [(0, [0.5, 1, 1.5, 2], ["ann-1", "b"]), (1, [3, 4], None)]
+    assert [row["clicks"] for row in project.records(by="id")] == [[7, 0, 9], []]
+    assert "frames: its steps differ in length" in str(project.quarantined())
+    assert project.erase("ann-1", column="names", purge=True)["purged"]
+
+
+def test_sound_records_of_another_message_are_not_called_damaged(project):
+    examples = field(1, message("tfrecord", ROWS[0])) + field(1, message("tfrecord", ROWS[1]))
+    project.drop("a", record_file("tfrecord", [examples + field(2, message("tfrecord", ROWS[2]))]))
+    [problem] = declared(project, "tfrecord").ingest()["problems"]
+    assert "ExampleListWithContext" in problem
+    assert "Deliver it again" not in problem
 
 
 @both

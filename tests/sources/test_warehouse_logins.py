@@ -1,6 +1,7 @@
 """Keys and TLS settings become the driver's arguments. Nothing here opens a connection."""
 
 import base64
+import json
 
 import pytest
 import sqlalchemy as sa
@@ -8,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from shardline.database_urls import without_passwords
 from shardline.errors import UsageError
-from shardline.sources.sql.connection import with_private_key, with_ssl_mode
+from shardline.sources.sql.connection import _driver_arguments, with_private_key, with_ssl_mode
 from shardline.spec import load_spec
 from tests.helpers.servers import PASSWORD
 from tests.helpers.warehouses import new_key, pem_of
@@ -69,3 +70,30 @@ def test_a_drivers_message_shows_no_key_or_passphrase():
 def test_bad_tls_settings_are_named(spec, query, message):
     with pytest.raises(UsageError, match=message):
         with_ssl_mode(spec, sa.make_url(f"mysql://db?{query}"))
+
+
+def settings_of(spec, **extra):
+    """What Snowflake's driver makes of an Airflow Connection."""
+    from airflow.sdk import Connection
+    from snowflake.connector.connection_config import ConnectionConfig
+
+    from shardline.airflow.tasks import url_of
+
+    fields = {"login": "me", "password": PASSWORD, "schema": "SALES", "extra": json.dumps(extra | {"account": "dummy"})}
+    bare, arguments = _driver_arguments(
+        spec, sa.make_url(url_of(Connection(conn_id="c", conn_type="snowflake", **fields)))
+    )
+    given = bare.get_dialect()().create_connect_args(bare)[1] | arguments
+    return ConnectionConfig.from_connection_args(**given), given
+
+
+@pytest.mark.heavy
+def test_the_extras_of_airflows_snowflake_provider_reach_the_driver(spec):
+    extra = {"session_parameters": {"QUERY_TAG": "etl"}, "host": "127.0.0.1", "port": 9, "ocsp_fail_open": False}
+    config, given = settings_of(spec, extra__snowflake__database="d", **extra)
+    assert (config.database, config.schema, config.host, config.port) == ("d", "SALES", "127.0.0.1", 9)
+    assert (config.session_parameters["QUERY_TAG"], given["ocsp_fail_open"]) == ("etl", False)
+    config, _ = settings_of(spec, grant_type="client_credentials", token_endpoint="https://127.0.0.1/token")
+    assert (config.database, config.schema, config.oauth_client_secret) == (None, "SALES", PASSWORD)
+    with pytest.raises(UsageError, match="Use a key pair"):
+        settings_of(spec, refresh_token="secret")

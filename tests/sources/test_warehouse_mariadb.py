@@ -101,3 +101,22 @@ def test_a_wrong_password_is_no_retry_and_is_not_shown(url, project):
     with pytest.raises(UsageError, match="Access denied") as raised:
         project.declare({"id": "int"}, source=source).ingest()
     assert "wrong-one" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM (SELECT 1 AS id) a JOIN (SELECT 1 AS id) b",
+        "SELECT id FROM (SELECT 1 AS id) a JOIN (SELECT 1 AS id) b",
+        "SELECT 1 AS id UNION SELECT 1, 2",
+        "SELECT (SELECT 1 UNION SELECT 2) AS id",
+    ],
+)
+def test_a_wrong_query_is_no_outage(url, project, query):
+    with pytest.raises(UsageError, match="the warehouse says"):
+        project.declare({"id": "int"}, source={"kind": "sql", "url": url, "query": query}).ingest()
+
+
+def test_a_url_without_a_database_is_no_outage(url, project):
+    with pytest.raises(UsageError, match="No database selected"):
+        project.declare({"id": "int"}, source={"kind": "sql", "url": url.removesuffix("shop"), "table": "t"}).ingest()

@@ -153,6 +153,30 @@ def test_money_is_a_number_and_nan_in_an_array_is_null(house, project):
 
 
 @on_postgres
+def test_redshift_is_asked_for_no_more_rows_at_once_than_one_node_gives(house, project):
+    import psycopg2.extensions
+
+    sizes = []
+
+    class Cursor(psycopg2.extensions.cursor):
+        def fetchmany(self, size):
+            sizes.append(size)
+            return super().fetchmany(size)
+
+    def with_cursor(dialect, record, arguments, keywords):
+        keywords["cursor_factory"] = Cursor
+
+    url = f"redshift://{house.url.partition('://')[2]}?sslmode=disable"
+    source = {"kind": "sql", "url": url, "query": "SELECT generate_series(1, 3500) AS id"}
+    sa.event.listen(sa.Engine, "do_connect", with_cursor)
+    try:
+        project.declare({"id": "int"}, source=source, partition=None).ingest()
+    finally:
+        sa.event.remove(sa.Engine, "do_connect", with_cursor)
+    assert (project.staged("id"), max(sizes)) == (list(range(1, 3501)), 1000)
+
+
+@on_postgres
 def test_redshift_is_read_without_the_setting_that_it_lacks(house, project, monkeypatch):
     """PostgreSQL stands in for Redshift, and is made to lack that setting too."""
 

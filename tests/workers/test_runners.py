@@ -167,11 +167,12 @@ def test_the_dataflow_job_is_built_and_validated_offline(tmp_path):
         )
         return pipeline
 
-    pipeline = pipeline_with(max_num_workers=7)
+    pipeline = pipeline_with(max_num_workers=7, use_public_ips=False)
     job = pipeline.run().job
     # A dry run stops before this, the part of the request that describes the workers.
     environment = Environment([], job.options, "8", "gs://bucket/pipeline.pb", job.proto_pipeline).proto
     assert environment.worker_pools[0].autoscaling_settings.max_num_workers == 7
+    assert environment.worker_pools[0].ip_configuration.name == "WORKER_IP_PRIVATE"
     options = environment.sdk_pipeline_options["options"]
     assert (options["project"], options["region"]) == ("my-project", "europe-west1")
     assert options["extra_packages"][0].endswith(".whl")
@@ -193,3 +194,31 @@ def test_the_workers_wheel_alone_does_every_work_item(project, tmp_path, monkeyp
     project.expect(expectation("column_values_to_be_unique", column="x")).drop("a.csv", gzip.compress(b"y\n1\n3\n"))
     project.run(runner="direct", beam_options={"direct_num_workers": 1})
     assert (project.column("x", by="y"), len(functions)) == ([-1, 1], 3)
+
+
+@pytest.mark.heavy
+def test_every_option_arrives_as_beam_reads_it():
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    from shardline.workers.beam_runner import pipeline_options
+
+    def ours(**options):
+        return pipeline_options(Runner(name="dataflow", options=options)).get_all_options()
+
+    given = {
+        "use_public_ips": False,
+        "experiments": ["a", "b"],
+        "transform_name_mapping": {"a": "b"},
+        "streaming": True,
+    }
+    given |= {"num_workers": 3, "labels": ["team=ml"], "no_auth": False}
+    beams = PipelineOptions.from_dictionary(given).get_all_options()
+    assert {key: ours(**given)[key] for key in given} == {key: beams[key] for key in given}
+    switches = [key for key, value in PipelineOptions([]).get_all_options().items() if isinstance(value, bool)]
+    switches = {*switches, "use_public_ips"} - {"pipeline_type_check", "direct_runner_use_stacked_bundle"}
+    for value, spelled in ((False, "false"), (False, "no"), (True, True)):
+        arrived = ours(**dict.fromkeys(switches, spelled))
+        assert [key for key in switches if arrived[key] is not value] == []
+    for options, message in (({"use_public_ips": "never"}, "is a switch"), ({"network": ["a", "b"]}, "one value")):
+        with pytest.raises(UsageError, match=message):
+            ours(**options)

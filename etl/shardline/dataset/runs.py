@@ -18,8 +18,8 @@ from shardline.formats import paths
 from shardline.formats.manifest import Manifest
 from shardline.results import RunResult
 from shardline.runtime import few_full_collections
-from shardline.sources import open_source
 from shardline.sources.base import Source
+from shardline.sources.kinds import open_source
 from shardline.spec import Spec
 from shardline.spec.runner import Runner
 from shardline.spec.settings import TableSpec
@@ -131,6 +131,11 @@ class RunContext:
     def origin(self) -> str:
         """Keeps the drops of each table apart in the ledger."""
         return f"lookup:{self.lookup}:{self.source.origin}" if self.lookup else self.source.origin
+
+    @property
+    def all_sources(self) -> list[Source]:
+        """Those of the dataset's own table and of its lookups, whichever table this context is for."""
+        return [open_source(self.spec) if self.lookup else self.source, *self.lookups.values()]
 
     def of_lookup(self, name: str) -> "RunContext":
         """The same run, with a lookup's table in place of the dataset's own."""

@@ -46,15 +46,31 @@ def _outlier(numbers: pa.Array) -> tuple[str, bool] | None:
 
 
 def are_ids(numbers: NDArray[np.int64]) -> bool:
-    """Whether they number things: most from 0 or 1 on occur, and how often one does says nothing of the next.
+    """Whether they number things, such as users or films."""
+    return len(numbers) > _MANY_IDS and (_head_groups(numbers) or _are_unevenly_common(numbers))
 
-    The counts of an amount's neighbouring values differ only by chance, but for round ones.
+
+def _head_groups(numbers: NDArray[np.int64]) -> bool:
+    """Whether each value has one short run of rows. Sorted amounts have that too, but with gaps and of any length."""
+    starts = np.flatnonzero(np.r_[True, numbers[1:] != numbers[:-1]])
+    heads, lengths = numbers[starts], np.diff(starts, append=len(numbers))
+    if not 2 <= lengths.mean() < len(heads) or len(heads) < 2 * _MANY_IDS or len(np.unique(heads)) < len(heads):
+        return False
+    is_sorted = (heads[1:] > heads[:-1]).all() or (heads[1:] < heads[:-1]).all()
+    return bool(not is_sorted or (lengths[:-1] == lengths[0]).all() or (heads.min(), heads.max()) == (1, len(heads)))
+
+
+def _are_unevenly_common(numbers: NDArray[np.int64]) -> bool:
+    """Whether many values from 0 or 1 on occur, and how often one does says nothing of the next.
+
+    The counts of an amount's neighbouring values differ little, or only by chance, but for round ones.
     """
-    if not len(numbers) or numbers.min() not in (0, 1) or not _MANY_IDS <= numbers.max() <= len(numbers):
+    if numbers.min() not in (0, 1) or not _MANY_IDS <= numbers.max() <= len(numbers):
         return False
     counts = np.bincount(numbers)
-    if np.mean(counts > 0) < 0.7:
-        return False
     first = np.arange(1, len(counts) - 2, 5)  # 1 and 3, 6 and 8: both odd or both even, and neither round
     near, far = counts[first], counts[first + 2]
-    return bool(np.median((near - far) ** 2 / np.maximum(near + far, 1)) > 4)
+    difference, total = np.abs(near - far), np.maximum(near + far, 1)
+    is_uneven = np.median(difference**2 / total) > 2 and np.median(difference / total) > 0.2
+    has_trend = max(np.mean(near > far), np.mean(near < far)) > 0.7
+    return bool(is_uneven and not has_trend and np.mean(counts > 0) > 0.4)

@@ -1,5 +1,6 @@
 """Drafts the partitions, and the columns that an `expr` derives."""
 
+import re
 from datetime import timedelta
 
 import numpy as np
@@ -16,6 +17,7 @@ from shardline.spec import Column, Spec
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import CellOptions, SqlSource
 
+_BIRTH = re.compile("born|birth|(^|_)dob$")
 _LIFETIME_YEARS = 30
 """Times that span more may be birthdays."""
 
@@ -53,12 +55,12 @@ def with_features(drafts: list[ColumnDraft]) -> list[ColumnDraft]:
     return result
 
 
-def _look_like_birthdays(times: pa.Array) -> bool:
+def _look_like_birthdays(draft: ColumnDraft) -> bool:
     """Readings may span as long, but they come in order."""
-    if _years_spanned(times) <= _LIFETIME_YEARS:
+    if _years_spanned(draft.values) <= _LIFETIME_YEARS:
         return False
-    steps = np.diff(days_of(times).cast(pa.int32()).to_numpy())
-    return bool(np.median(np.abs(steps)) > 31 and 0.1 < np.mean(steps < 0) < 0.9)
+    steps = np.diff(days_of(draft.values).cast(pa.int32()).to_numpy())
+    return bool(np.median(np.abs(steps)) > 31 and (_BIRTH.search(draft.name) or 0.1 < np.mean(steps < 0) < 0.9))
 
 
 def _years_spanned(times: pa.Array) -> int:
@@ -76,7 +78,7 @@ def _parts(draft: ColumnDraft) -> dict[str, pa.Array]:
     times, days = draft.values, days_of(draft.values).unique()
     if _stand_for_months(days):
         parts = {"year": pc.year(times), "month": pc.month(times)}
-    elif _look_like_birthdays(times):
+    elif _look_like_birthdays(draft):
         parts = {"year": pc.year(times)}
     else:
         parts = {"hour": pc.hour(times)} if draft.type == "timestamp" else {}
@@ -125,7 +127,7 @@ def _objection(draft: ColumnDraft, *, warehouse: bool) -> str | None:
     days = days_of(draft.values)
     if draft.values.null_count > _MOST_MISSING * len(draft.values) or draft.keys.get("optional"):
         return "too often missing"
-    if _look_like_birthdays(draft.values):
+    if _look_like_birthdays(draft):
         return "it spans decades"
     if len(days) < len(draft.values) - draft.values.null_count or days[0].as_py().year not in USABLE_YEARS:
         return "its years are out of range"

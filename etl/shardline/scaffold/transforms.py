@@ -15,6 +15,7 @@ from shardline.scaffold.reading import (
     PROBED_ROWS,
     SIZE,
     TARGET,
+    TIME,
     Remark,
     share,
 )
@@ -65,7 +66,7 @@ def takes_vocabulary(draft: ColumnDraft) -> bool:
     low, high = pc.min_max(draft.values).as_py().values()
     if low >= _LONG_CODE:
         return len(str(low)) == len(str(high)) and 1 < draft.distinct <= len(draft.values) / 2
-    return not CALENDAR.search(draft.name) and are_ids(draft.values.drop_null().to_numpy())
+    return not (CALENDAR.search(draft.name) or TIME.search(draft.name)) and are_ids(draft.values.drop_null().to_numpy())
 
 
 def is_free_text(draft: ColumnDraft) -> bool:

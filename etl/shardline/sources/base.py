@@ -137,8 +137,12 @@ class Source(ABC):
         """A hash of what a copy holds, whatever its packing. None stands for the hash of its bytes."""
         return None
 
+    def strays(self, others: Sequence["Source"]) -> dict[str, str]:
+        """Why each file is refused that lies among its own, may have rows, and is not read by it or the `others`."""
+        return {}
+
     def reads(self, name: str) -> bool:
-        """Whether a file that another table has come across is one of this source's. This is private."""
+        """Whether a file that another table has come across is one of this source's. This and `strays` are private."""
         return False
 
     def vanished(self, name: str) -> bool:

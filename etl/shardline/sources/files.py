@@ -4,7 +4,7 @@ import copy
 import posixpath
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
@@ -97,7 +97,7 @@ class Files(Source):
 
     def ready_files(self, request: Request) -> dict[str, FileStatus]:
         """The files to read now. This and `copied_files` are private: Shardline's workers copy in place of that."""
-        self._refuse_strays(request)
+        request.refused.update(self.strays(request.others))
         if not self._found and not request.known:
             if own := self._listing.store_files:
                 raise UsageError(
@@ -233,22 +233,22 @@ class Files(Source):
     def _is_side_file(self, name: str) -> bool:
         return is_side_file(name) or self._readiness.is_marker(name)
 
-    def _refuse_strays(self, request: Request) -> None:
-        """Names the files that are not read, and may hold rows. One stands for all with its suffix."""
+    def strays(self, others: Sequence[Source]) -> dict[str, str]:
+        """One stands for all with its suffix."""
         found, listing, strays = self._found, self._listing, dict[str, list[str]]()
-        for name in sorted(listing.misnamed):
-            request.refused[name] = "its name is not UTF-8. Rename it."
+        refused = dict.fromkeys(sorted(listing.misnamed), "its name is not UTF-8. Rename it.")
         for name in sorted(listing.unwanted - found.keys()):
             if self._is_side_file(name) or ((status := listing.status(name)) and not status.bytes):
                 continue
-            if not any(other.reads(name) for other in request.others):
+            if not any(other.reads(name) for other in others):
                 strays.setdefault(PurePosixPath(name).suffix.lower(), []).append(name)
         for first, *rest in strays.values():
-            request.refused[first] = (
+            refused[first] = (
                 f"it lies among the source's files{f', like {len(rest):,} more of its kind' * bool(rest)}, but is not "
                 f"named as a file of `kind: {self._source.kind}` is. If it has rows, convert or rename it. If not, "
                 f"move it, or make `path` a glob, such as {posixpath.dirname(first) or '.'}/*{self.suffixes[0]}."
             )
+        return refused
 
     def _place(self, name: str) -> Place:
         """The first entry of `files` that covers the name."""

@@ -5,15 +5,18 @@ import itertools
 import random
 import re
 from datetime import datetime
+from functools import reduce
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from shardline.columns.expression_syntax import columns_read
 from shardline.columns.schema import with_column
-from shardline.publish.derive.derivation import tree_of
+from shardline.publish.derive.derivation import derivation_of, tree_of
 from shardline.publish.derive.subset import SUBSET, resolve
 from shardline.publish.derive.tree import Call
+from shardline.spec import load_spec, parse_spec
 from tests.helpers.expressions import (
     FAILS,
     TEMPLATES,
@@ -135,3 +138,23 @@ def test_text_is_cast_as_duckdb_does_or_else_fails(target):
     results = zip(texts, by_duckdb(spec, rows), by_graph(spec, rows), strict=True)
     different = [(text, expected, got) for text, expected, got in results if expected != got]
     assert [found for found in different if found[2] != FAILS or not re.search(r"[_xbeE]|\+-", found[0])] == []
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("template", ["nullif({}, {})", "({} BETWEEN 1 AND {})::BIGINT"])
+def test_the_graph_computes_a_repeated_part_once(template):
+    from shardline.publish.derive.graph import compiled
+
+    def operations(levels):
+        columns = {"n": "int", "x": {"type": "float", "expr": reduce(template.format, range(levels), "n")}}
+        spec = parse_spec({"name": "a", "source": {"kind": "csv", "path": "a"}, "columns": columns}, Path("a.yaml"))
+        return len(compiled(spec, "x", ["n"]).get_concrete_function().graph.get_operations())
+
+    assert operations(10) < 2.2 * operations(5)
+
+
+def test_a_sum_of_600_terms_is_staged_and_left_to_the_caller(project):
+    project.drop("a.csv", "n", "2")
+    project.declare({"n": "int", "x": {"type": "float", "expr": "+".join(["n"] * 600)}}).ingest()
+    assert project.staged("x") == [1200]
+    assert derivation_of(load_spec(project.spec)).given == {"x": "more than 200 levels of nesting"}

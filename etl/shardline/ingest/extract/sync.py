@@ -30,7 +30,7 @@ from shardline.ingest.extract.stats import cutting_seconds
 from shardline.lookups.state import Reach, times_of
 from shardline.sources.base import Archive, Offer, Request, Source
 from shardline.sources.files import Files
-from shardline.sources.kinds import is_built_in, open_source
+from shardline.sources.kinds import is_built_in
 from shardline.sources.listing import FileStatus, covers
 from shardline.spec.base import SpecKeys
 from shardline.spec.source import FileSource, SqlSource
@@ -108,7 +108,7 @@ class TableSync:
             only,
             wanted.backfill,
             wanted.settled,
-            [open_source(context.spec), *context.lookups.values()] if context.lookups else (),
+            context.all_sources,
         )
         self._before = dict(known)
         self._remembers = bool(context.lookup and context.spec.remembers(context.lookup))

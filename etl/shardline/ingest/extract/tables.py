@@ -187,6 +187,7 @@ def pending_drops(context: RunContext, windows: list[Window] | None) -> list[Pen
     for table, wanted in _tables(context, windows):
         known = known_drops(table)
         pending = table.source.wanted_drops(known, wanted, context.now)
+        pending |= dict.fromkeys(table.source.strays(table.all_sources), "it lies among the source's files")
         if table.table_spec.images:
             from shardline.ingest.extract.images import touched_drops
 

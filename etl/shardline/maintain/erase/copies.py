@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import chain, groupby
+from itertools import groupby
 
 from shardline.dataset.ledger import new_entry, stored_content
 from shardline.dataset.revocations import tombstone
@@ -221,8 +221,7 @@ class _Readers:
             if table.origin == drop.origin and table.source.settings(drop.name) == drop.settings:
                 return table
         # An earlier version cut it by other rules. Its own run's spec still tells how to read its cells.
-        tables = chain(self._tables_of_its_run(drop), self._tables(drop))
-        return next((table for table in tables if table.origin == drop.origin), None)
+        return next((table for table in self._tables_of_its_run(drop) if table.origin == drop.origin), None)
 
     def _tables(self, drop: Drop) -> Iterator[RunContext]:
         yield from self._present

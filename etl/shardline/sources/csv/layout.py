@@ -172,10 +172,10 @@ def _unusual_mark(text: bytes) -> str | None:
 
 
 def _parts_all(unusual: _Head, others: list[_Head]) -> bool:
-    """Whether a mark cuts every line alike, and no usual delimiter does that is not part of it."""
+    """Whether a mark cuts every line alike, and into more cells than a usual delimiter that does so too."""
     rivals = (head for head in others if head.width > 1 and head.dialect.mark not in unusual.dialect.mark)
     is_even = unusual.width > 1 and unusual.agreeing == len(unusual.lines) > 1
-    return is_even and all(head.agreeing < unusual.agreeing for head in rivals)
+    return is_even and all((head.agreeing, head.width) < (unusual.agreeing, unusual.width) for head in rivals)
 
 
 def _is_aligned(aligned: _Head, others: list[_Head]) -> bool:

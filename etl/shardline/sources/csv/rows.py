@@ -54,7 +54,8 @@ class Dialect:
         def but(others: bytes) -> bytes:
             return b"[^%s%s]" % (others, mark) if len(self._mark) == 1 else b"(?:(?!%s)[^%s])" % (mark, others)
 
-        self._open = re.compile(rb'%s"%s(?:"%s)?\Z' % (pad, _INSIDE_QUOTES, pad))
+        begun = b"|".join(re.escape(self._mark[:size]) for size in range(len(self._mark)))
+        self._open = re.compile(rb'%s"%s(?:"%s(?:%s))?\Z' % (pad, _INSIDE_QUOTES, pad, begun))
         # Quoted; or bare, where quotes are text: 5" nail, "Weird Al" Yankovic.
         quoted_cell = rb'%s"(%s)"%s' % (pad, _INSIDE_QUOTES, pad)
         bare = rb'%s"%s*+"%s++|(?!%s")%s*+' % (pad, but(rb'"\\\r\n'), but(rb'"\r\n'), pad, but(rb"\r\n"))
@@ -137,8 +138,9 @@ class Dialect:
         """Whether a cell begins before each quote, for a `side` of -1, or ends after it. A doubled quote passes too."""
         # At either end of the text, clipping gives the quote itself, which is an edge.
         others = quotes[~self._edges[data.take(quotes + side, mode="clip")]]
-        marks = enumerate(self._mark[::side], 1)
-        return all((data.take(others + side * at, mode="clip") == byte).all() for at, byte in marks)
+        places = others[:, None] + side * np.arange(1, len(self._mark) + 1)
+        is_mark = data.take(places, mode="clip") == np.frombuffer(self._mark[::side], np.uint8)
+        return bool((is_mark | (places >= len(data))).all())  # the text may end within a delimiter
 
     def _quoted_row(self, text: bytes, start: int) -> tuple[list[bytes] | None, int]:
         """The cells and their end, or else None and the start of the cell at fault."""

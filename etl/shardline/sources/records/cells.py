@@ -45,7 +45,7 @@ def read_cells(
         yield table
     if row == first_row:
         return
-    if not names:
+    if not any(map(str.isprintable, names)):  # another message may parse, with bytes of its own for names
         raise WholeFileError(_no_features(framing, faults))
     with judging_whole_file():
         # Two spellings of a name are no fault here: each record gives one of them.
@@ -143,7 +143,7 @@ def open_for_sample(framing: Framing, file: Path) -> OpenedFile:
     batches = _batches(framing, file)
     if (first := next(batches, None)) is None:
         return OpenedFile([], iter(()))
-    if not first.names:
+    if not any(map(str.isprintable, first.names)):
         raise DataError(_no_features(framing, first.faults))
     uneven = sorted(name for name, records in first.uneven.items() if records.any())
     notes = [f"left out {listed(uneven)}, whose steps differ in length."] if uneven else []
