@@ -151,7 +151,7 @@ def test_an_asset_has_its_graph(airflow, week):
     with airflow.browser() as page:
         page.goto(f"{airflow.address}/assets/{asset['id']}")
         for dag in ("flights_ingest", "flights_publish", "flights_train"):
-            expect(page.locator(".react-flow__node", has_text=dag)).to_be_visible()
+            expect(page.locator(f'.react-flow__edge[aria-label*="dag:{dag}"]').first).to_be_attached()
     compose = yaml.safe_load((REPOSITORY / "docker/compose.yaml").read_text())["x-environment"]
     key = "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"
     assert compose[key].partition(":")[0] == airflow.environment[key].partition(":")[0]

@@ -155,6 +155,17 @@ def test_deletion_vectors_are_applied_under_any_path(project, folder):
     assert project.staged("id") == [0, 2, 3]
 
 
+def test_a_damaged_deletion_vector_refuses_its_file(project):
+    append(project, id=range(4), options={"configuration": {"delta.enableDeletionVectors": "true"}})
+    delete_by_vector(project.folder / "t", [1])
+    [file] = (project.folder / "t").glob("deletion_vector_*")
+    file.write_bytes(file.read_bytes()[:-6] + b"\2" + file.read_bytes()[-5:])
+    assert (
+        "its deletion vector is missing or damaged"
+        in project.declare({"id": "int"}, source=DELTA).ingest()["problems"][0]
+    )
+
+
 def by_hand(folder, features, fields, tables, **configuration):
     """A table with reader features that deltalake does not write."""
     (folder / "_delta_log").mkdir(parents=True)

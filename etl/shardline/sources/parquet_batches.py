@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -66,7 +66,9 @@ def _batches(file: Path | BinaryIO, parquet: pq.ParquetFile, names: Sequence[str
     leaves = _leaves(parquet, set(names))
     encoded = open_parquet(file, metadata=parquet.metadata, read_dictionary=leaves)
     most = {group: _most_bytes(encoded, group, leaves) for group in groups}
-    for run in in_groups(groups, most.__getitem__, len(groups), _BATCH_BYTES):
+    # Arrow cannot join the dictionaries of several row groups within a list or a struct.
+    is_apart = any("dictionary<" in str(kind) for kind in parquet.schema_arrow.types if kind.num_fields)
+    for run in in_groups(groups, most.__getitem__, 1 if is_apart else len(groups), _BATCH_BYTES):
         rows = sum(parquet.metadata.row_group(group).num_rows for group in run)
         step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * rows // max(sum(most[group] for group in run), 1)))
         for batch in parquet.iter_batches(step, run, names, use_threads=False):
@@ -174,7 +176,8 @@ def _write(tables: Iterator[pa.Table], like: pq.ParquetFile, metadata: dict[byte
 def _other_rows(parquet: pq.ParquetFile, rows: NDArray[np.int64]) -> Iterator[pa.Table]:
     """In slices, which every type of column allows."""
     first = 1
-    for batch in parquet.iter_batches(_READ_ROWS, use_threads=False):
+    groups = (parquet.iter_batches(_READ_ROWS, [group], use_threads=False) for group in range(parquet.num_row_groups))
+    for batch in chain.from_iterable(groups):
         table = plain_table(pa.Table.from_batches([batch]))
         table = pa.table(table.columns, schema=pa.schema(field.with_nullable(True) for field in table.schema))
         gone = rows[(rows >= first) & (rows < first + len(table))] - first

@@ -34,10 +34,10 @@ class DeltaFiles(ParquetCopies):
         self._check_columns()
         read_at, former = self._snapshot.read_at, request.archive.former if request.archive else []
         forgotten = {drop.sha256 for drop in former if drop.state == "forgotten"}
-        for name, kept in self._snapshot.with_kept_rows(self.pending(request.known)):
+        for name in self.pending(request.known):
             file = request.scratch / new_id()
             try:
-                write_copy(self._snapshot, name, kept, file, forgotten)
+                write_copy(self._snapshot, name, file, forgotten)
             except DataError as error:
                 request.refused[name] = str(error)
             else:

@@ -7,6 +7,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -24,9 +25,9 @@ _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 _WIDENED = {"double": pa.float64(), "timestamp_ntz": pa.timestamp("us")}
 
 
-def write_copy(snapshot: Snapshot, name: str, kept: pa.Array | None, target: Path, forgotten: Collection[str]) -> None:
+def write_copy(snapshot: Snapshot, name: str, target: Path, forgotten: Collection[str]) -> None:
     """Raises DataError if the file cannot be read, or has one of the `forgotten` hashes."""
-    tables = _live_rows(snapshot, name, kept, original := target.with_suffix(".original"))
+    tables = _live_rows(snapshot, name, original := target.with_suffix(".original"))
     # Two files with the same rows both count, so each copy has bytes of its own.
     schema = next(tables).schema.with_metadata({"delta.path": snapshot.files[name].path})
     if forgotten and file_sha256(original) in forgotten:
@@ -51,9 +52,10 @@ def later_columns(copy: Path | BinaryIO, columns: Mapping[str, Column]) -> list[
     return lacking
 
 
-def _live_rows(snapshot: Snapshot, name: str, kept: pa.Array | None, scratch: Path) -> Iterator[pa.Table]:
+def _live_rows(snapshot: Snapshot, name: str, scratch: Path) -> Iterator[pa.Table]:
     """The rows that are not deleted, with the table's names and partition values. The first table is empty."""
     try:
+        deleted = snapshot.deleted_rows(name)
         snapshot.listing.copy(name, scratch)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
         raise DataError("the table's log names it, but it is missing. Restore it, or repair the table.") from None
@@ -64,9 +66,9 @@ def _live_rows(snapshot: Snapshot, name: str, kept: pa.Array | None, scratch: Pa
             empty, row = plain_schema(parquet.schema_arrow).empty_table(), 0
             yield _as_declared(empty, snapshot, name)
             for table in bounded_tables(scratch, parquet, empty.column_names):
-                mask, row = None if kept is None else kept[row : row + len(table)], row + len(table)
-                if mask is not None:
-                    table = table.filter(pa.concat_arrays([mask, pa.repeat(True, len(table) - len(mask))]))
+                gone = deleted[slice(*deleted.searchsorted([row, row + len(table)]))] - row
+                row += len(table)
+                table = table.filter(np.isin(np.arange(len(table)), gone, invert=True)) if len(gone) else table
                 yield _as_declared(table, snapshot, name)
     finally:
         scratch.unlink()
@@ -124,9 +126,9 @@ _MOST_FILES = 50
 def sample_table(snapshot: Snapshot, scratch: Path) -> Sample:
     names, empty = list(snapshot.files), flattened(plain_schema(snapshot.schema).empty_table())
     chosen, tables, cut = names[:: math.ceil(len(names) / _MOST_FILES) or 1], [], []
-    for number, (name, kept) in enumerate(snapshot.with_kept_rows(chosen)):
+    for number, name in enumerate(chosen):
         try:
-            rest = map(flattened, _live_rows(snapshot, name, kept, scratch / str(number)))
+            rest = map(flattened, _live_rows(snapshot, name, scratch / str(number)))
             tables += first_tables(rest, len(chosen))
             if next(rest, None) is not None:
                 cut.append(Path(name).name)

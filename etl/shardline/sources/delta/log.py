@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,7 @@ from shardline.store.records import timestamp
 from shardline.wording import install_extra, listed
 
 if TYPE_CHECKING:
-    import pyarrow as pa
+    from shardline.sources.base import RowNumbers
 
 _LOG = "_delta_log"
 _CHECKPOINT = "_last_checkpoint"
@@ -37,7 +37,7 @@ class LiveFile:
     stamp: str
     """Changes whenever the rows that the file stands for may have."""
     partition: dict[str, Any]
-    has_deletions: bool
+    deletion_vector: dict[str, Any] | None
 
 
 class Snapshot:
@@ -55,12 +55,12 @@ class Snapshot:
         if self._copy:
             self._fetch(f"{_LOG}/{name}" for name in self._needed_log())
         with self._worded():
-            self._table = self._library().DeltaTable(self._root)
-            self._check_protocol()
-            self.schema = pa.schema(self._table.schema().to_arrow())
-            self.fields: list[dict[str, Any]] = json.loads(self._table.schema().to_json())["fields"]
-            self.mapping = self._table.metadata().configuration.get("delta.columnMapping.mode", "none")
-            actions = pa.table(self._table.get_add_actions())
+            table = self._library().DeltaTable(self._root)
+            self._check_protocol(table.protocol())
+            self.schema = pa.schema(table.schema().to_arrow())
+            self.fields: list[dict[str, Any]] = json.loads(table.schema().to_json())["fields"]
+            self.mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+            actions = pa.table(table.get_add_actions())
         kept = [name for name in ("path", "size_bytes", "partition", "deletion_vector") if name in actions.column_names]
         names: Any = digest(self.fields) if self.mapping != "none" else None  # a rename changes no file
         if re.search(r'delta\.typeChanges|"variant"|"valueType"', json.dumps(self.fields)):
@@ -71,32 +71,21 @@ class Snapshot:
                 add["size_bytes"],
                 digest(add["size_bytes"], add.get("deletion_vector"), str(add.get("partition")), names),
                 add.get("partition") or {},
-                bool(add.get("deletion_vector")),
+                add.get("deletion_vector"),
             )
             for add in actions.select(kept).to_pylist()
         }
         self.files = dict(sorted(files.items()))
 
-    def with_kept_rows(self, names: Collection[str]) -> Iterator[tuple[str, "pa.Array | None"]]:
-        """Each file, with a mask of its rows if a deletion vector leaves some out. The mask may end early."""
-        import pyarrow as pa
+    def deleted_rows(self, name: str) -> "RowNumbers":
+        """Those of a file, from 0. Raises DataError if its deletion vector cannot be read."""
+        import numpy as np
 
-        yield from ((name, None) for name in names if not self.files[name].has_deletions)
-        if not (waiting := {name for name in names if self.files[name].has_deletions}):
-            return
-        if self._copy:
-            self._fetch(n for n in self.listing.everything(self.path) if re.search(r"deletion_vector_[^/]*\.bin$", n))
-        with self._worded():
-            for batch in pa.RecordBatchReader.from_stream(self._table.deletion_vectors()):
-                for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-                    name = self._name(uri.removeprefix(self._table.table_uri))
-                    if name in waiting:
-                        waiting.remove(name)
-                        yield name, kept.values
-        if waiting:
-            raise UsageError(
-                f"{self._place}: the deleted rows of {listed(sorted(waiting))} cannot be told. Run OPTIMIZE."
-            )
+        from shardline.sources.delta.deletions import deleted_rows
+
+        if not (vector := self.files[name].deletion_vector):
+            return np.zeros(0, np.int64)
+        return deleted_rows(vector, lambda path, size: self.listing.head(self._name(path), size))
 
     def _name(self, path: str) -> str:
         """The log's paths are escaped, and those of a shallow clone are whole URLs."""
@@ -126,8 +115,7 @@ class Snapshot:
                 except FileNotFoundError:
                     raise RetryableError(f"{self._below(name)} was removed while it was read. Run again.") from None
 
-    def _check_protocol(self) -> None:
-        protocol = self._table.protocol()
+    def _check_protocol(self, protocol: Any) -> None:
         unknown = sorted(set(protocol.reader_features or ()) - _READABLE)
         if unknown or protocol.min_reader_version > 3:
             needs = listed(unknown) or f"reader version {protocol.min_reader_version}"
@@ -136,6 +124,7 @@ class Snapshot:
     def _library(self) -> Any:
         try:
             import deltalake
+            import pyroaring  # noqa: F401
         except ImportError:
             raise UsageError(f"{self._place}: Delta needs a library. {install_extra('delta')}") from None
         return deltalake
