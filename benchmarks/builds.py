@@ -83,8 +83,8 @@ def rivals(folder: Path, times: int) -> Ratios:
     show(f"Ray Data, {rows:,} rows", ray := replace(ray, cpu=_machine_seconds() - before), shard_bytes(folder / "ray"))
     python("-m", "benchmarks.agree", "--any-ids", dataset(spec), folder / "ray")
 
-    rows = tables.write_flights(table := folder / "table.csv", times)
-    spec, floor = tables.write_spec(folder, "ours", "table.csv"), ("-m", "benchmarks.polars_floor", table)
+    rows = tables.write_flights(folder / "table.csv", times)
+    floor = ("-m", "benchmarks.polars_floor", spec := tables.write_spec(folder, "ours", "table.csv"))
     pairs = [(_afresh(spec), python(*floor, folder / "polars", interpreter=[interpreter])) for _ in range(3)]
     show(f"Shardline, {rows:,} rows", median([ours for ours, _ in pairs]), shard_bytes(dataset(spec)))
     show(f"Polars, {rows:,} rows", median([polars for _, polars in pairs]), _bytes_in(folder / "polars"))

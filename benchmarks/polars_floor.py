@@ -1,26 +1,69 @@
-"""The floor: Polars, with the same scaling and ids, shuffled into Parquet. It writes no records and no graph.
+"""The floor: Polars, with a spec's transforms, shuffled into Parquet. It writes no records and no graph.
 
-python -m benchmarks.polars_floor TABLE.csv FOLDER
+python -m benchmarks.polars_floor SPEC FOLDER
 """
 
-import os
+import json
 import sys
+from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from benchmarks.columns import LABEL, SCALED, TOKENS
+READERS = {"csv": pl.read_csv, "parquet": pl.read_parquet, "jsonl": pl.read_ndjson}
 
 
-def main(table: str, folder: str) -> None:
-    rows = pl.read_csv(table, columns=[*SCALED, *TOKENS, LABEL])
-    scaled = [((pl.col(name) - pl.col(name).mean()) / pl.col(name).std(ddof=0)).cast(pl.Float32) for name in SCALED]
-    ids = []
-    for name in TOKENS:
-        ranked = rows[name].value_counts().sort("count", name, descending=True)[name]
-        ids.append(pl.col(name).replace_strict(ranked, range(len(ranked)), return_dtype=pl.Int64))
-    os.makedirs(folder, exist_ok=True)
-    rows.select(*scaled, *ids, LABEL).sample(fraction=1, shuffle=True, seed=0).write_parquet(f"{folder}/train.parquet")
+def read(folder: Path, source: dict[str, str], columns: dict[str, Any]) -> pl.DataFrame:
+    texts = {name: pl.String for name, keys in columns.items() if keys["type"] == "string"}
+    options = {} if source["kind"] == "parquet" else {"schema_overrides": texts}
+    rows = READERS[source["kind"]](folder / source["path"], **options)
+    return rows.with_columns(
+        pl.col(name).str.to_datetime() for name, keys in columns.items() if keys["type"] == "timestamp"
+    )
+
+
+def joined(rows: pl.DataFrame, readings: pl.DataFrame, lookup: dict[str, Any]) -> pl.DataFrame:
+    [key], time = lookup["match"], lookup["as_of"]["column"]
+    readings = readings.sort(time, maintain_order=True)
+    if last := lookup["as_of"].get("last"):
+        earlier = (pl.col("level").shift(step).over(key) for step in reversed(range(last)))
+        readings = readings.with_columns(level=pl.concat_list(earlier).list.drop_nulls())
+    return rows.sort(time).join_asof(readings, on=time, by=key, check_sortedness=False)
+
+
+def ids_of(tokens: pl.Series) -> pl.Enum:
+    """A cast to it gives ids four times as fast as `replace_strict` does."""
+    counts = tokens.drop_nulls().rename("token").value_counts()
+    return pl.Enum(counts.sort("count", "token", descending=True)["token"])
+
+
+def feature(rows: pl.DataFrame, name: str, keys: dict[str, Any]) -> pl.Expr:
+    column, transform = pl.col(name), keys.get("transform")
+    if transform == "vocabulary" and keys.get("tokenize"):
+        return column.cast(pl.List(ids_of(rows[name].explode()))).cast(pl.List(pl.UInt32))
+    if transform == "vocabulary":
+        return column.cast(ids_of(rows[name])).to_physical()
+    if transform == "log":
+        return column.fill_null(column.mean()).log1p().cast(pl.Float32)
+    if transform == "zscore" and keys["type"].startswith("list"):
+        values = rows[name].explode()
+        return ((column - values.mean()) / values.std(ddof=0)).cast(pl.List(pl.Float32))
+    if transform == "zscore":
+        return ((column - column.mean()) / column.std(ddof=0)).fill_null(0).cast(pl.Float32)
+    return column
+
+
+def main(spec_file: Path, out: Path) -> None:
+    spec = json.loads(spec_file.read_text())
+    rows = read(spec_file.parent, spec["source"], columns := spec["columns"])
+    for lookup in spec.get("lookups", {}).values():
+        rows = joined(rows, read(spec_file.parent, lookup["source"], columns), lookup)
+    texts = (name for name, keys in columns.items() if keys.get("tokenize"))
+    rows = rows.with_columns(pl.col(name).str.to_lowercase().str.extract_all(r"[\pL\pM\pN]+") for name in texts)
+    features = [feature(rows, name, keys) for name, keys in columns.items() if keys.get("role") != "ignore"]
+    out.mkdir(exist_ok=True)
+    rows.select(features).sample(fraction=1, shuffle=True, seed=0).write_parquet(out / "train.parquet")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(Path, sys.argv[1:]))

@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-import yaml
 
 from benchmarks.columns import LABEL, SCALED, TOKENS
 from examples.flights_data import data_file
@@ -53,7 +52,7 @@ def write_days(folder: Path) -> None:
 def write_spec(folder: Path, name: str, path: str, **keys: Any) -> Path:
     kind = "parquet" if path.endswith(".parquet") else "csv"
     spec = {"name": name, "source": {"kind": kind, "path": path}, "columns": COLUMNS} | keys
-    (folder / f"{name}.yaml").write_text(yaml.safe_dump(spec, sort_keys=False))
+    (folder / f"{name}.yaml").write_text(json.dumps(spec))
     return folder / f"{name}.yaml"
 
 

@@ -163,3 +163,11 @@ def test_the_worker_images_steps_suffice_for_every_work_item(project, tmp_path, 
     assert not [note for note in project.run()["notes"] if "analyzers" in note]
     assert [name.partition(":")[2] for name in functions] == ["perform", "perform", "analyze", "convert"]
     assert project.column("x") == project.column("own") == [-1, 1]
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+def test_the_constraints_resolve_on_each_python(python):
+    command = [UV, "pip", "compile", "-q", "--all-extras", "--python-version", python, "-c", "constraints.txt"]
+    pins = subprocess.check_output([*command, "pyproject.toml"], cwd=REPOSITORY, text=True)
+    assert "\ntensorflow-transform==" in pins

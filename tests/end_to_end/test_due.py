@@ -36,8 +36,10 @@ def rows_by_day(project):
 @pytest.mark.parametrize("root", [None, "./store/", "data/../store", "{folder}/store", "link", "."])
 def test_a_store_never_ingests_itself(project, monkeypatch, kind, root):
     monkeypatch.chdir(project.folder)
-    write_parquet(project.folder / "data/a.parquet", id=[1, 2, 3])
-    (project.folder / "data/a.jsonl").write_bytes(json_lines([{"id": n} for n in (1, 2, 3)]))
+    if kind == "parquet":
+        write_parquet(project.folder / "data/a.parquet", id=[1, 2, 3])
+    else:
+        project.drop("a.jsonl", json_lines([{"id": n} for n in (1, 2, 3)]))
     (project.folder / "store").mkdir()
     (project.folder / "link").symlink_to("store")
     spec = {"name": "own", "source": {"kind": kind, "path": "."}, "columns": {"id": "int"}}

@@ -32,7 +32,16 @@ TEXTS = [pa.string(), pa.large_string(), pa.string_view(), *BYTES, pa.dictionary
 TEXTS += [pa.dictionary(pa.uint32(), pa.large_string(), ordered=True)]
 INSTANTS = [pa.timestamp(unit, zone) for unit in ("s", "ms", "us", "ns") for zone in ("UTC", "Asia/Tokyo")]
 LISTS = [pa.list_, pa.large_list, pa.list_view, pa.large_list_view]
-DELTA_LACKS = ("halffloat", "decimal32", "decimal64", "decimal256", "time32", "time64", "extension<arrow.uuid", "extension<arrow.bool8")
+DELTA_LACKS = (
+    "halffloat",
+    "decimal32",
+    "decimal64",
+    "decimal256",
+    "time32",
+    "time64",
+    "extension<arrow.uuid",
+    "extension<arrow.bool8",
+)
 
 
 def typed(values, kind):

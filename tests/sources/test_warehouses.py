@@ -164,7 +164,7 @@ def test_redshift_is_asked_for_no_more_rows_at_once_than_one_node_gives(house, p
             return super().fetchmany(size)
 
     def with_cursor(dialect, record, arguments, keywords):
-        keywords["cursor_factory"] = Cursor
+        keywords.update({"cursor_factory": Cursor} if dialect.name == "redshift" else {})
 
     url = f"redshift://{house.url.partition('://')[2]}?sslmode=disable"
     source = {"kind": "sql", "url": url, "query": "SELECT generate_series(1, 3500) AS id"}

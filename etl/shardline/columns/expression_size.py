@@ -15,7 +15,7 @@ MOST_COPIED_TOKENS = 100_000
 
 
 @dataclass
-class _Group:
+class _Bracket:
     """What stands between two brackets, or between CASE and END."""
 
     copies: Sequence[int] = ()
@@ -32,16 +32,16 @@ class _Group:
 def copied_tokens(expression: str, macros: Mapping[str, Sequence[int]]) -> int:
     """`macros` has the `copies` of each."""
     words = list(_words(expression))
-    groups, last = [_Group()], 0
+    groups, last = [_Bracket()], 0
     for at, word in enumerate(words):
         group = groups[-1]
         if word in ("(", "[", "{", "case"):
             copies = macros.get(words[at - 1], ()) if word == "(" and at else ()
             if copies and at > 1 and words[at - 2] == ".":  # `x.nullif(1)` has its first argument before it
                 group.add(-last)
-                groups.append(_Group(copies, 1, last * copies[0]))
+                groups.append(_Bracket(copies, 1, last * copies[0]))
             else:
-                groups.append(_Group(copies))
+                groups.append(_Bracket(copies))
         elif word in (")", "]", "}", "end") and len(groups) > 1:
             last = groups.pop().size + 2
             groups[-1].add(last)

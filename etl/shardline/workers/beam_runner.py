@@ -124,13 +124,13 @@ def _flags(runner: Runner) -> tuple[list[str], list[str]]:
         if len(texts) > 1 and action and (action.nargs == 0 or type(action) is argparse._StoreAction):
             raise UsageError(f"Beam's option {key!r} takes one value, and would drop all but the last. Give one.")
         for text in texts:
-            if action is None or action.nargs != 0:
+            if action is None or (action.nargs != 0 and not isinstance(action.default, bool)):
                 flags.append(f"--{key}={text}")
             elif text.lower() not in (*TRUE_WORDS, *FALSE_WORDS):
                 raise UsageError(f"Beam's option {key!r} is a switch, and cannot be {text!r}. Give true or false.")
             elif text.lower() in TRUE_WORDS:
-                flags.append(f"--{key}")
-            elif action.const is True:
+                flags.append(f"--{key}" if action.nargs == 0 else f"--{key}=True")
+            elif action.const is not False:
                 switched_off.append(action.dest)
     return flags, switched_off
 
