@@ -40,7 +40,7 @@ def ids_of(tokens: pl.Series) -> pl.Enum:
 def feature(rows: pl.DataFrame, name: str, keys: dict[str, Any]) -> pl.Expr:
     column, transform = pl.col(name), keys.get("transform")
     if transform == "vocabulary" and keys.get("tokenize"):
-        return column.cast(pl.List(ids_of(rows[name].explode()))).cast(pl.List(pl.UInt32))
+        return column.cast(pl.List(ids_of(rows[name].explode()))).list.eval(pl.element().cat.physical())
     if transform == "vocabulary":
         return column.cast(ids_of(rows[name])).to_physical()
     if transform == "log":

@@ -110,7 +110,7 @@ def embeddings(folder: Path, scale: float) -> Path:
     return spec_file(folder, "embeddings", "embeddings.parquet", columns)
 
 
-def _joined(folder: Path, scale: float, name: str, **as_of: int) -> Path:
+def _joined(folder: Path, scale: float, name: str, **as_of: Any) -> Path:
     """Rows of 30 days against as many readings, on 100,000 text keys."""
     random, rows = np.random.default_rng(0), int(2_000_000 * scale)
     for file, column in (("rows.csv", "amount"), ("readings.csv", "level")):
@@ -136,5 +136,5 @@ SHAPES: dict[str, Callable[[Path, float], Path]] = {
     "embeddings": embeddings,
     "json_lines": json_lines,
     "as_of": lambda folder, scale: _joined(folder, scale, "as_of"),
-    "last": lambda folder, scale: _joined(folder, scale, "last", last=10),
+    "last": lambda folder, scale: _joined(folder, scale, "last", last=10, within="30d"),
 }

@@ -77,8 +77,7 @@ def test_new_rows_join_the_old_under_the_same_ids_and_splits(expected):
 
 
 @pytest.mark.heavy
-def test_lost_shards_are_rebuilt_even_if_new_ones_of_their_size_take_another_level(monkeypatch):
-    monkeypatch.setattr("shardline.publish.convert.shards._MANY_RECORDS", 1)
+def test_lost_shards_are_rebuilt():
     manifest = json.loads(Path("store/orders/releases/000003.json").read_text())
     files = [Path("store/orders", shard["path"]) for split in manifest["splits"].values() for shard in split["shards"]]
     released = [file.read_bytes() for file in files]

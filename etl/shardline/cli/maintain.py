@@ -121,7 +121,7 @@ def verify(
     caller: "api.Caller",
     name: Reference,
     deep: Annotated[bool, typer.Option("--deep", help="Also serve sampled rows, and compare the values.")] = False,
-    repair: Annotated[bool, typer.Option("--repair", help="Rebuild damaged files to the same bytes.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Rebuild damaged files.")] = False,
 ) -> "api.VerifyResult":
     """Check a release's sizes, hashes and counts."""
     from shardline import api

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import Mask, cut_lists, list_parts, mask_of, null_unless
+from shardline.columns.arrays import Mask, Offsets, cut_lists, list_parts, mask_of, null_unless
 
 _JOINER = r"\x{200d}"
 _KEYCAP = r"\x{20e3}"
@@ -62,16 +62,38 @@ def _spacing(spelled: Callable[[str], str]) -> Spacing:
 
 
 def words_of(text: pa.Array, part: slice) -> pa.Array:
-    """The words of each text or list of texts, or a `part` of them, as a list. That of a null is null."""
+    """The words of each text or list of texts, or a `part` of them, as a list of dictionary codes. A null has null."""
     rows, texts = list_parts(text) if pa.types.is_list(text.type) else (slice(None), text)
+    offsets, pieces = spaced_pieces(texts)
+    starts, words = _words(pieces.dictionary)
+    each = pa.ListArray.from_arrays(starts, words.dictionary_encode())
+    return joined_pieces(offsets[rows], each.take(pieces.indices), part, mask_of(text.is_valid()))
+
+
+def spaced_pieces(texts: pa.Array) -> tuple[Offsets, pa.DictionaryArray]:
+    """What stands between each text's spaces, of which few differ. A null is one null piece."""
+    offsets, pieces = list_parts(pc.ascii_split_whitespace(texts.fill_null("")))
+    encoded = pieces.dictionary_encode()
+    # An empty piece at either end must not pass for a null.
+    entries = pc.if_else(pc.equal(encoded.dictionary, ""), " ", encoded.dictionary)
+    is_null = np.repeat(mask_of(texts.is_null()), np.diff(offsets)) if texts.null_count else None
+    return offsets, pa.DictionaryArray.from_arrays(pa.array(encoded.indices.to_numpy(), mask=is_null), entries)
+
+
+def joined_pieces(offsets: Offsets, lists: pa.Array, part: slice, valid: Mask | None = None) -> pa.Array:
+    """For each text, a `part` of all that its pieces' `lists` have."""
+    starts, values = list_parts(lists)
+    return cut_lists(starts[offsets], values, np.ones(len(offsets) - 1, bool) if valid is None else valid, part)
+
+
+def _words(texts: pa.Array) -> tuple[Offsets, pa.Array]:
     if (special := needs_spacing(texts)).any():
         some = texts.filter(special)
         for pattern, replacement in _spacing(str).replacements:
             some = pc.replace_substring_regex(some, pattern, replacement)
         texts = pc.replace_with_mask(texts, special, some)
     spaced = pc.ascii_trim_whitespace(pc.replace_substring_regex(texts, f"[^{_IN_WORDS}]+", " "))
-    offsets, words = list_parts(pc.ascii_split_whitespace(pc.utf8_lower(null_unless(pc.not_equal(spaced, ""), spaced))))
-    return cut_lists(offsets[rows], words, mask_of(text.is_valid()), part)
+    return list_parts(pc.ascii_split_whitespace(pc.utf8_lower(null_unless(pc.not_equal(spaced, ""), spaced))))
 
 
 def unspaced_words(texts: pa.Array) -> list[str]:

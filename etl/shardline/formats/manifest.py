@@ -78,7 +78,6 @@ class Shard:
     item: str | None = None  # the work item that gives it
     # Under `refit: grow`, the size that each feature's vocabulary had when it was written, if it has grown since.
     vocabulary_sizes: dict[str, int] | None = None
-    compression_level: int | None = None  # unless it is the usual one. A reader need not know it, but a repair must
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,24 @@
-"""Checks a release's files against its manifest, and rebuilds the damaged ones to the same bytes."""
+"""Checks a release's files against its manifest, and rebuilds the damaged ones."""
 
 import hashlib
 import zipfile
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import BinaryIO
 
 from shardline.columns.lookup_tables import lookup_table
 from shardline.dataset.dataset import Dataset
 from shardline.dataset.lookups import released_drops
+from shardline.dataset.releases import mark_announced
 from shardline.errors import DataError, UsageError
 from shardline.formats import paths
 from shardline.formats.manifest import Manifest, Shard
 from shardline.formats.tfrecord import PackedRecord
-from shardline.publish.convert.item import WorkItem, items_of, shards_by_item
+from shardline.publish.convert.item import Receipt, ShardsBySplit, WorkItem, items_of, shards_by_item
 from shardline.publish.fit.archive import unpack
+from shardline.publish.steps import release_time, splits_of
 from shardline.reader.core.records import records_in
 from shardline.runtime import heavy_imports
 from shardline.spec.dataset import Output
@@ -100,7 +103,7 @@ def _count_rows(file: BinaryIO, manifest: Manifest) -> int:
     return rows
 
 
-# Rebuilds a release's damaged files, to the same bytes.
+# Rebuilds a release's damaged files.
 
 
 def items_of_release(dataset: Dataset, manifest: Manifest) -> dict[str, WorkItem]:
@@ -127,12 +130,12 @@ def _rebuilt_table(dataset: Dataset, manifest: Manifest, lookup: str) -> bytes |
         return None
 
 
-def repair_release(dataset: Dataset, manifest: Manifest, damage: Damage) -> Damage:
-    """Repairs what it can, and returns the damage that is left."""
+def repair_release(dataset: Dataset, manifest: Manifest, damage: Damage) -> tuple[Manifest, Damage]:
+    """Repairs what it can. Returns the release that has the repaired files, and the damage that is left in it."""
     store, left = dataset.store, dict(damage)
     archive = paths.transform_archive(manifest.transform.id)
     if archive in damage:
-        return left
+        return manifest, left
     if files := [path for path in damage if path.startswith(manifest.transform.path)]:
         unpack(store, manifest.transform.id)
         left = {path: finding for path, finding in left.items() if path not in files}
@@ -143,29 +146,56 @@ def repair_release(dataset: Dataset, manifest: Manifest, damage: Damage) -> Dama
                 del left[lookup.table]
             else:
                 left[lookup.table] += ", and cannot be rebuilt from the lookup's stored rows"
-    items = items_of_release(dataset, manifest)
-    for item_id, by_split in shards_by_item(manifest).items():
+    items, made = items_of_release(dataset, manifest), shards_by_item(manifest)
+    superseded = []
+    for item_id, by_split in made.items():
         for split, shards in by_split.items():
             if not (damaged := [shard for shard in shards if shard.path in damage]):
                 continue
-            cause = "the installed libraries give other bytes"
-            try:
-                if item_id in items:
-                    _rebuild(store, items[item_id], split, shards)
-            except DataError:
-                cause = "its staged rows are lost too"
+            rebuilt = _rebuilt_shards(store, items.get(item_id), split, shards)
             for shard in damaged:
-                if shard_damage(store, manifest, shard):
-                    left[shard.path] += f", and cannot be rebuilt: {cause}"
-                else:
+                if not shard_damage(store, manifest, shard):
                     del left[shard.path]
-    return left
+                elif rebuilt:
+                    by_split[split] = rebuilt
+                    superseded.append(shard.path)
+                else:
+                    left[shard.path] += ", and cannot be rebuilt: its staged rows are lost too"
+    if superseded and (successor := _republish(dataset, manifest, made.values())):
+        return successor, {path: finding for path, finding in left.items() if path not in superseded}
+    cause = ", and cannot be rebuilt: its records now give other bytes, which only the newest release can take"
+    return manifest, left | {path: left[path] + cause for path in superseded}
 
 
-def _rebuild(store: Store, item: WorkItem, split: str, shards: list[Shard]) -> None:
+def _rebuilt_shards(store: Store, item: WorkItem | None, split: str, shards: list[Shard]) -> list[Shard]:
     """Converts one split of an item as it was written. Only the same bytes can take a shard's path."""
+    if item is None:
+        return []
     with heavy_imports():
         from shardline.publish.convert.worker import convert
-    others, sizes = [other for other in item.splits if other != split], shards[0].vocabulary_sizes or {}
-    as_written = item.model_copy(update={"reused": others, "earlier": {split: shards}, "vocabulary_sizes": sizes})
-    convert(store, as_written.model_dump_json())
+
+    others, sizes = [other for other in item.splits if other != split], shards[0].vocabulary_sizes
+    as_written = item.model_copy(update={"reused": others, "earlier": {split: shards}, "vocabulary_sizes": sizes or {}})
+    try:
+        receipt = Receipt.model_validate_json(convert(store, as_written.model_dump_json()))
+    except DataError:
+        return []
+    return [replace(shard, vocabulary_sizes=sizes) for shard in receipt.shards[split]]
+
+
+def _republish(dataset: Dataset, manifest: Manifest, items: Collection[ShardsBySplit]) -> Manifest | None:
+    """Publishes the same records in these shards, unless there is a later release."""
+    shards = {split: [shard for item in items for shard in item.get(split, [])] for split in manifest.splits}
+    successor = replace(
+        manifest,
+        version=manifest.version + 1,
+        parent=manifest.version,
+        created_at=release_time(),
+        splits=splits_of(shards),
+        rollback=None,
+    )
+    if not dataset.catalog.releases.claim(successor, successor.dumps()):
+        return None
+    dataset.write_manifests()
+    mark_announced(dataset, [successor.version])  # its event would start training on the same rows again
+    return successor

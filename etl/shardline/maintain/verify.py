@@ -55,7 +55,12 @@ def verify_release(
             if finding:
                 damage[shard.path] = finding
             advance(1)
-    left = repair_release(dataset, manifest, damage) if repair and damage else damage
+    asked = manifest.version
+    manifest, left = repair_release(dataset, manifest, damage) if repair and damage else (manifest, damage)
+    republished = (
+        f"The rebuilt shards have the same records in other bytes, so they are published as release "
+        f"{manifest.version}. Release {asked} still lacks them: move any tag that names it."
+    )
     found = DeepFindings()
     if deep and not left:
         with heavy_imports():
@@ -81,7 +86,7 @@ def verify_release(
         records=sum(shard.records for shard in manifest.shards),
         sampled=found.sampled,
         derived=found.derived,
-        notes=found.notes,
+        notes=found.notes if manifest.version == asked else [republished, *found.notes],
         repaired=[path for path in damage if path not in left],
         damaged=damaged,
     )

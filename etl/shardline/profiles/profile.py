@@ -249,11 +249,12 @@ def _summarise(array: pa.Array, all_tokens: bool) -> Summary:
     nulls = array.null_count
     values = (array.flatten() if pa.types.is_list(array.type) else array).drop_null()
     tokens = None
-    if all_tokens or pa.types.is_string(values.type):
+    is_text = is_bytes(values.type) or pa.types.is_dictionary(values.type)
+    if all_tokens or (pa.types.is_string(values.type) and len(values[: 2 * _FEW_TOKENS].unique()) <= _FEW_TOKENS):
         found = values.value_counts()
         if all_tokens or len(found) <= _FEW_TOKENS:
             tokens = pa.table({"token": found.field(0).cast(pa.large_string()), "count": found.field(1)})
-    if is_bytes(values.type) or not len(values):
+    if is_text or not len(values):
         return Summary(len(values), nulls, 0.0, 0.0, 0.0, 0.0, np.zeros(0), np.zeros(0, np.int64), tokens)
     numbers = np.sort(as_numbers(values).to_numpy()).astype(np.float64)
     points, weights = sketch(numbers, None, _SKETCH_POINTS)

@@ -5,8 +5,9 @@ A plan needs the first, so TensorFlow is handed to `graph` and never imported he
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from shardline.formats.transform import GraphInput, Scale
@@ -36,6 +37,7 @@ class GraphColumn:
     """What the user's function gets for a null number."""
     written: bool
     """Whether it becomes a feature. An ignored column is an input only for the user's function."""
+    role: str
     tokenized: bool
     transform: str
     buckets: int | None
@@ -47,6 +49,18 @@ class GraphColumn:
     @property
     def kept(self) -> slice:
         return kept_part(self.max_length, self.cut)
+
+
+class Columns(NamedTuple):
+    """The columns whose values a tensor holds, one after another."""
+
+    members: Sequence[GraphColumn]
+    each: Callable[[Sequence[Any], Any], Tensor]
+    """Given a constant for each member and their dtype, it gives every value that of its column."""
+
+    @property
+    def first(self) -> GraphColumn:
+        return self.members[0]
 
 
 class BuiltinTransform:
@@ -68,9 +82,12 @@ class BuiltinTransform:
         """See `Scale.unit`."""
         return None if moments.count else 0.0
 
-    def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
-        if column.null is not None:
-            values = tf.where(null, tf.constant(column.null, values.dtype), values)
+    def kind(self, column: GraphColumn) -> Hashable:
+        """Columns of one kind, and one type, can go through `graph` together. None is of no kind."""
+        return column.null is None
+
+    def graph(self, tf: Any, values: Tensor, null: Tensor, columns: Columns, table: Any) -> Tensor:
+        values = _with_means(tf, values, null, columns)
         return tf.cast(values, tf.float32) if values.dtype == tf.float64 else values
 
 
@@ -82,20 +99,17 @@ class _Scaling(BuiltinTransform, ABC):
     def output(self, column: Column, tokens: int) -> tuple[Any, int | None]:
         return "float32", None
 
-    def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
+    def graph(self, tf: Any, values: Tensor, null: Tensor, columns: Columns, table: Any) -> Tensor:
         """Works in float64, where results do not depend on the size of the batch as they do in float32."""
-        assert column.scale
-        x = tf.cast(values, tf.float64)
-        if column.null is not None:
-            x = tf.where(null, tf.constant(column.null, tf.float64), x)
-        return tf.cast(self._scaled(tf, x, column.scale), tf.float32)
+        x = _with_means(tf, tf.cast(values, tf.float64), null, columns)
+        return tf.cast(self._scaled(tf, x, columns), tf.float32)
 
     @abstractmethod
-    def _scaled(self, tf: Any, x: Tensor, scale: Scale) -> Tensor: ...
+    def _scaled(self, tf: Any, x: Tensor, columns: Columns) -> Tensor: ...
 
 
 class Log(_Scaling):
-    def _scaled(self, tf: Any, x: Tensor, scale: Scale) -> Tensor:
+    def _scaled(self, tf: Any, x: Tensor, columns: Columns) -> Tensor:
         return tf.sign(x) * tf.math.log1p(tf.abs(x))
 
 
@@ -114,11 +128,16 @@ class _Linear(_Scaling):
     @abstractmethod
     def _origin_and_spread(self, scale: Scale) -> tuple[float, float]: ...
 
-    def _scaled(self, tf: Any, x: Tensor, scale: Scale) -> Tensor:
-        if scale.unit == 0:
+    def kind(self, column: GraphColumn) -> Hashable:
+        return column.null is None, column.scale and column.scale.unit == 0
+
+    def _scaled(self, tf: Any, x: Tensor, columns: Columns) -> Tensor:
+        scales = [column.scale for column in columns.members if column.scale]
+        if scales[0].unit == 0:
             return tf.where(tf.math.is_nan(x), x, tf.zeros_like(x))
-        origin, spread = self._origin_and_spread(scale)
-        return (x - tf.constant(origin, tf.float64)) / tf.constant(spread or scale.unit or 1.0, tf.float64)
+        origins, spreads = zip(*map(self._origin_and_spread, scales), strict=True)
+        units = [spread or scale.unit or 1.0 for spread, scale in zip(spreads, scales, strict=True)]
+        return (x - columns.each(origins, tf.float64)) / columns.each(units, tf.float64)
 
 
 class MinMax(_Linear):
@@ -135,8 +154,11 @@ class Hash(BuiltinTransform):
     def output(self, column: Column, tokens: int) -> tuple[Any, int | None]:
         return "int64", (column.buckets or 0) + 1
 
-    def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
-        return _with_null_id(tf, 1 + tf.strings.to_hash_bucket_fast(_text(tf, values), column.buckets), null)
+    def graph(self, tf: Any, values: Tensor, null: Tensor, columns: Columns, table: Any) -> Tensor:
+        return _with_null_id(tf, 1 + tf.strings.to_hash_bucket_fast(_text(tf, values), columns.first.buckets), null)
+
+    def kind(self, column: GraphColumn) -> Hashable:
+        return column.buckets
 
 
 class Bucketize(BuiltinTransform):
@@ -150,12 +172,15 @@ class Bucketize(BuiltinTransform):
         quantiles = sketches.summary(name).quantiles(index / column.buckets for index in range(1, column.buckets))
         return replace(super().fit(name, column, zone, moments, sketches), boundaries=sorted(set(quantiles)))
 
-    def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
-        assert column.scale
-        boundaries = tf.constant([*column.scale.boundaries, math.inf], tf.float64)
+    def graph(self, tf: Any, values: Tensor, null: Tensor, columns: Columns, table: Any) -> Tensor:
+        assert columns.first.scale
+        boundaries = tf.constant([*columns.first.scale.boundaries, math.inf], tf.float64)
         flat = tf.reshape(tf.cast(values, tf.float64), [-1])
         found = tf.minimum(tf.searchsorted(boundaries, flat, side="right"), tf.size(boundaries) - 1)
         return _with_null_id(tf, 1 + tf.cast(tf.reshape(found, tf.shape(values)), tf.int64), null)
+
+    def kind(self, column: GraphColumn) -> Hashable:
+        return None
 
 
 class TokenIds(BuiltinTransform):
@@ -164,12 +189,16 @@ class TokenIds(BuiltinTransform):
     def output(self, column: Column, tokens: int) -> tuple[Any, int | None]:
         return "int64", column.reserved_ids + tokens
 
-    def graph(self, tf: Any, values: Tensor, null: Tensor, column: GraphColumn, table: Any) -> Tensor:
-        text = _text(tf, values)
-        ids = table.lookup(tf.strings.join([column.id_prefix, tf.io.encode_base64(text, pad=True)]))
-        if not column.reserved_ids:
+    def graph(self, tf: Any, values: Tensor, null: Tensor, columns: Columns, table: Any) -> Tensor:
+        text, reserved = _text(tf, values), columns.first.reserved_ids
+        prefixes = columns.each([column.id_prefix for column in columns.members], tf.string)
+        ids = table.lookup(tf.strings.join([prefixes, tf.io.encode_base64(text, pad=True)]))
+        if not reserved:
             return tf.ensure_shape(ids, values.shape)
-        return _with_null_id(tf, tf.where(ids < 0, unseen_ids(tf, text, column.reserved_ids), ids), null)
+        return _with_null_id(tf, tf.where(ids < 0, unseen_ids(tf, text, reserved), ids), null)
+
+    def kind(self, column: GraphColumn) -> Hashable:
+        return column.reserved_ids
 
 
 BUILT_IN: dict[str, BuiltinTransform] = {
@@ -186,6 +215,12 @@ BUILT_IN: dict[str, BuiltinTransform] = {
 def unseen_ids(tf: Any, texts: Tensor, reserved: int) -> Tensor:
     """One of a vocabulary's `reserved` ids for each text, other than the 0 of a null."""
     return 1 + tf.strings.to_hash_bucket_fast(texts, reserved - 1)
+
+
+def _with_means(tf: Any, values: Tensor, null: Tensor, columns: Columns) -> Tensor:
+    if columns.first.null is None:
+        return values
+    return tf.where(null, columns.each([column.null for column in columns.members], values.dtype), values)
 
 
 def _with_null_id(tf: Any, ids: Tensor, null: Tensor) -> Tensor:

@@ -1,4 +1,6 @@
+import gzip
 import hashlib
+import json
 
 import numpy as np
 import pytest
@@ -22,24 +24,34 @@ def test_shards_split_at_their_size_under_each_compression(project):
         assert project.column("x", by="x") == sorted(values)
 
 
-def test_a_large_item_takes_the_fast_level_which_later_releases_and_repairs_keep(project, monkeypatch):
+@pytest.mark.parametrize(
+    ("cell", "shrinks"), [(lambda random: random.bytes(3000), False), (lambda _: bytes(3000), True)]
+)
+def test_a_large_item_stores_what_does_not_shrink(project, monkeypatch, cell, shrinks):
+    monkeypatch.setattr("shardline.publish.convert.shards._LARGE_ITEM_BYTES", 1)
+    vectors = [np.frombuffer(cell(np.random.default_rng(n)), np.uint32) % 0x7F000000 for n in range(40)]
+    rows = [{"id": n, "v": vector.view(np.float32).tolist()} for n, vector in enumerate(vectors)]
+    (project.folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    project.declare(
+        {"id": "int", "v": {"type": "list[float]", "shape": [750]}}, source={"kind": "jsonl", "path": "rows.jsonl"}
+    ).run()
+    content = (project.dataset / project.shards()[0]["path"]).read_bytes()
+    assert (gzip.decompress(content)[:1000] not in content) == shrinks
+    assert project.column("v", by="id") == [value for row in rows for value in row["v"]]
+
+
+def test_a_shard_that_now_gives_other_bytes_is_repaired_as_a_new_release(project, monkeypatch):
     columns = {"x": "int", "city": {"type": "string", "transform": "vocabulary"}}
     project.declare(columns).drop("a.csv", "x,city", *(f"{n * n % 1009},c{n % 37}" for n in range(3000)))
-    with monkeypatch.context() as patch:
-        patch.setattr("shardline.publish.convert.shards._MANY_RECORDS", 3000)
-        project.run()
-    [shard] = project.shards()
-    content = (file := project.dataset / shard["path"]).read_bytes()
-    assert shard["compression_level"] == 3
-    assert project.column("x", by="x") == sorted(n * n % 1009 for n in range(3000))
+    project.run()
+    [shard], before = project.shards(), project.column("city", by="x")
+    (project.dataset / shard["path"]).unlink()
+    monkeypatch.setattr("shardline.publish.convert.shards._USUAL_LEVEL", 1)
 
-    assert project.declare(columns | {"city": columns["city"] | {"top_k": 100}}).run()["refit"]
-    assert [(one["path"], one["compression_level"]) for one in project.shards()] == [(shard["path"], 3)]
-    file.unlink()
-    assert project.verify(repair=True)["repaired"] == [shard["path"]]
-    assert file.read_bytes() == content
-
-    project.declare(output={"shard_size": "1MB"}).run()
-    [usual] = project.shards()
-    assert "compression_level" not in usual
-    assert usual["bytes"] < shard["bytes"]
+    report = project.verify(repair=True, deep=True)
+    assert (report["ok"], report["version"], report["repaired"]) == (True, 2, [shard["path"]])
+    assert "published as release 2" in report["notes"][0]
+    assert project.shards()[0]["sha256"] != shard["sha256"]
+    assert project.column("city", by="x") == before
+    assert not project.run()["published"]
+    assert "only the newest release" in project.verify(1, repair=True)["problems"][0]

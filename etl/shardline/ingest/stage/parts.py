@@ -91,7 +91,8 @@ class RepeatedRows:
 
 
 PART_BYTES = 32 * 2**20
-_DICTIONARY_BYTES = 2**18  # a column with more distinct values is written plainly
+_DICTIONARY_BYTES = 2**20  # a column with more distinct values is written plainly
+_SAMPLED_VALUES = 2048
 
 
 class PartSorter:
@@ -166,17 +167,29 @@ def table_bytes(table: pa.Table, file_sizes: Iterable[str]) -> int:
 
 
 def _write_part(table: pa.Table, file: Path) -> None:
-    repeating = [field.name for field in table.schema if is_bytes(field.type) or pa.types.is_floating(field.type)]
-    integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+    """Each column is encoded as its first values suggest. A dictionary that overflows has only cost time."""
+    repeating, encodings = [], {}
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        leaf = f"{name}.list.element" if pa.types.is_list(values.type) else name
+        some = combined(values[:_SAMPLED_VALUES])
+        some = (some.flatten() if pa.types.is_list(some.type) else some)[:_SAMPLED_VALUES]
+        if pa.types.is_integer(values.type):
+            encodings[name] = "DELTA_BINARY_PACKED"
+        elif is_bytes(some.type) or pa.types.is_floating(some.type):
+            if len(some.unique()) <= 0.9 * len(some):
+                repeating.append(leaf)
+            elif pa.types.is_floating(some.type):
+                encodings[leaf] = "BYTE_STREAM_SPLIT"
     pq.write_table(
         table,
         file,
         compression="zstd",
         use_dictionary=repeating,
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
-        column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        column_encoding=encodings,
         write_statistics=False,
         write_page_checksum=True,
+        write_batch_size=2**14,
     )
 
 

@@ -73,7 +73,7 @@ class CopyTask(Task[CopyFindings]):
         rows = parse_table(given, read, source.options(self.drop.name), source.spec.zone.key)
         for name in read:
             values = _flat(combined(rows[name]))
-            yield name, pa.concat_arrays([values, words_of(values, slice(None)).flatten()]).unique()
+            yield name, pa.concat_arrays([values, words_of(values, slice(None)).flatten().dictionary]).unique()
 
 
 @dataclass(frozen=True)

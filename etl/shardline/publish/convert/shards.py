@@ -1,11 +1,14 @@
 """Compresses framed records into shards of a bounded size."""
 
 import hashlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from isal import isal_zlib
 from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
@@ -17,12 +20,27 @@ from shardline.formats.tfrecord import SUFFIXES, WINDOW_BITS
 from shardline.publish.convert.item import WorkItem
 from shardline.store import Store
 
-# On shuffled rows this gives shards 18% smaller than ISA-L does, and level 6 costs half as much again for 1%.
-_USUAL_LEVEL = 5
-# Where an item has many Examples, compressing them is most of its work. This takes 40% less time, for 15% more bytes.
-_FAST_LEVEL = 3
-_MANY_RECORDS = 100_000
 _CHUNK_BYTES = 2**20
+_LARGE_ITEM_BYTES = 8 * 2**20  # of staged values. A smaller item is soon compressed in any way
+_TRIED_BYTES = 2**18
+_USUAL_LEVEL = 5  # level 6 takes half as long again, for 1%
+_FAST_LEVEL = 3  # it takes 40% less time, for 15 to 25% more bytes
+_LEAST_SAVING = 0.05
+_MOST_OVER_USUAL = 1.25
+_STORING = partial(zlib_ng.compressobj, 0, zlib_ng.DEFLATED)
+
+
+def _compressor_for(records: memoryview, item: WorkItem) -> Callable[[int], Any]:
+    """Tries an item's first records. The result makes a compressor, given its window bits."""
+    if sum(part.bytes for part in item.parts) < _LARGE_ITEM_BYTES:
+        return partial(zlib_ng.compressobj, _USUAL_LEVEL, zlib_ng.DEFLATED)
+    tried = records[:_TRIED_BYTES]
+    usual = len(zlib_ng.compress(tried, _USUAL_LEVEL))
+    if usual > (1 - _LEAST_SAVING) * len(tried):
+        return _STORING
+    if len(isal_zlib.compress(tried, 1)) <= _MOST_OVER_USUAL * usual:  # it is five times as fast
+        return partial(isal_zlib.compressobj, 1, isal_zlib.DEFLATED)
+    return partial(zlib_ng.compressobj, _FAST_LEVEL, zlib_ng.DEFLATED)
 
 
 class ShardWriter:
@@ -30,7 +48,7 @@ class ShardWriter:
 
     def __init__(self, store: Store, item: WorkItem, split: str, folder: Path, *, deflate: bool = True) -> None:
         """Without `deflate`, as for files that are compressed already, gzip and zlib only add their checksum."""
-        self._level = _level_of(item, split) if deflate else 0
+        self._new_compressor: Callable[[int], Any] | None = None if deflate else _STORING
         self._store = store
         self._item = item
         self._split = split
@@ -61,7 +79,10 @@ class ShardWriter:
             self._hash = hashlib.sha256()
             self._rows = 0
             bits = WINDOW_BITS.get(self._item.compression)
-            self._compressor = zlib_ng.compressobj(self._level, zlib_ng.DEFLATED, bits) if bits else None
+            self._compressor = None
+            if bits:
+                self._new_compressor = self._new_compressor or _compressor_for(chunk.data, self._item)
+                self._compressor = self._new_compressor(bits)
         self._rows += rows
         if self._compressor:
             # Flushed, so that the size of the file is known before the next chunk.
@@ -90,19 +111,10 @@ class ShardWriter:
             path = earlier[0].path
         if not (same and self._holds(path, sha256)):
             self._store.put(path, self._path)
-        level = self._level if self._level not in (0, _USUAL_LEVEL) else None
-        self._shards.append(Shard(path, [item.partition], self._rows, size, sha256, item.id, compression_level=level))
+        self._shards.append(Shard(path, [item.partition], self._rows, size, sha256, item.id))
 
     def _holds(self, path: str, sha256: str) -> bool:
         if not self._store.exists(path):
             return False
         with self._store.local(path) as file:
             return file_sha256(file) == sha256
-
-
-def _level_of(item: WorkItem, split: str) -> int:
-    """That of the shards which these replace, if there are any, since only the same bytes can keep their paths."""
-    if earlier := item.earlier.get(split):
-        return earlier[0].compression_level or _USUAL_LEVEL
-    is_large = item.layout == "examples" and item.compression != "none" and item.rows >= _MANY_RECORDS
-    return _FAST_LEVEL if is_large else _USUAL_LEVEL

@@ -14,7 +14,8 @@ import pyarrow as pa
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import combined, graph_values
+from shardline.columns.arrays import combined, graph_values, list_parts
+from shardline.columns.words import joined_pieces, spaced_pieces
 from shardline.errors import DataError
 from shardline.formats import paths
 from shardline.formats.transform import FittedTransform, GraphInput, Recipe, Tokens
@@ -39,23 +40,30 @@ class Graph:
         self._store = store
         self.fitted = fitted
         self._model = tf.saved_model.load(str(folder / paths.TRANSFORM_FN))
-        # A built-in lookup sees each value alone, so it need only see each distinct word once.
+        # A built-in lookup sees each value alone, so it need only see each distinct one once.
         recipe = self.fitted.recipe
-        self._by_word = [
-            name
+        texts = {
+            name: Column(**column)
             for name in ([] if recipe.preprocess else recipe.written)
-            if (column := recipe.columns[name])["type"] == "string"
-            and "transform" in column
-            and "tokenize" not in column
-        ]
+            if (column := recipe.columns[name])["type"] == "string" and "transform" in column
+        }
+        self._by_value = [name for name, column in texts.items() if not column.tokenize]
+        # No word reaches across a space, but `map` is for whole texts.
+        self._by_piece = {name: column.kept for name, column in texts.items() if column.tokenize and not column.map}
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self._by_piece)
 
     def apply(self, table: pa.Table, vocabulary_sizes: Mapping[str, int] | None = None) -> FeatureBlock:
         """The features of staged rows. With `vocabulary_sizes`, as they were when the vocabularies had those."""
         arrays = {name: combined(table[name]) for name in self.fitted.inputs}
         if self.fitted.recipe.rules:
             arrays |= {name: without_image_metadata(arrays[name]) for name in self.fitted.file_inputs}
-        words = {name: arrays[name].dictionary_encode("encode") for name in self._by_word}
-        arrays |= {name: encoded.dictionary for name, encoded in words.items()}
+        pieces = {name: spaced_pieces(arrays[name]) for name in self._by_piece}
+        words = {name: _distinct(arrays[name]) for name in self._by_value}
+        words |= {name: _distinct(own) for name, (_, own) in pieces.items()}
+        arrays |= {name: distinct for name, (distinct, _) in words.items()}
         inputs = {name: _tensor(arrays[name], raw) for name, raw in self.fitted.inputs.items()}
         try:
             outputs = self._model.transform_fn(inputs)
@@ -65,8 +73,14 @@ class Graph:
             )
             raise DataError(f"`preprocess` fails on these rows: {cause}. Correct the rows or the function.") from None
         block = {name: values_of(outputs[name]) for name in sorted(self.fitted.features)}
-        for name, encoded in words.items():
-            block[name] = FeatureValues(block[name].flat[encoded.indices.to_numpy()], np.arange(len(table) + 1), False)
+        for name, (_, codes) in words.items():
+            flat = block[name].flat
+            if name in pieces:
+                each = pa.ListArray.from_arrays(block[name].offsets, flat)
+                offsets, ids = list_parts(joined_pieces(pieces[name][0], each.take(codes), self._by_piece[name]))
+                block[name] = FeatureValues(ids.to_numpy(), offsets, True)
+            else:
+                block[name] = FeatureValues(flat[codes], np.arange(len(table) + 1), False)
         for name, values in block.items():
             if values.rows != len(table):
                 raise DataError(f"`preprocess` gave {values.rows} rows of {name!r} for {len(table)}. Correct it.")
@@ -128,6 +142,13 @@ def _tensor(array: pa.Array, raw: GraphInput) -> Any:
     return tf.constant(flat.reshape(len(array), *raw.shape), tf.as_dtype(raw.dtype))
 
 
+def _distinct(texts: pa.Array) -> tuple[pa.Array, NDArray[np.integer]]:
+    """The distinct texts with a null after them, and each cell's index into those."""
+    encoded = texts.dictionary_encode()
+    entries = pa.concat_arrays([encoded.dictionary, pa.nulls(1, encoded.dictionary.type)])
+    return entries, encoded.indices.fill_null(len(encoded.dictionary)).to_numpy()
+
+
 def values_of(tensor: Any) -> FeatureValues:
     if ragged := isinstance(tensor, tf.RaggedTensor):
         array, offsets = tensor.flat_values.numpy(), tensor.row_splits.numpy()
@@ -141,6 +162,9 @@ def values_of(tensor: Any) -> FeatureValues:
 # Converts one item. This is what a Beam worker runs.
 
 _BLOCK_BYTES = 2 * 2**20
+# A call of the graph costs time for each column and each distinct value, so those call for larger blocks.
+_COLUMN_BYTES = 2**17
+_MOST_BLOCK_BYTES = 8 * 2**20
 
 
 def convert(store: Store, payload: str) -> str:
@@ -169,11 +193,12 @@ def _blocks(store: Store, item: WorkItem, part: Part, graph: Graph) -> Iterator[
     """Transformed rows, each block of one split. A small part takes one call of the graph."""
     rows = StagedRows(store, part.fingerprint, graph.fitted.inputs, graph.fitted.file_inputs)
     ends = np.cumsum(list(part.splits.values())).tolist()
-    step = max(len(rows) * _BLOCK_BYTES // max(part.bytes, 1), 1)
+    size = min(max(_BLOCK_BYTES, _COLUMN_BYTES * len(graph.fitted.inputs)), _MOST_BLOCK_BYTES)
+    step = max(len(rows) * (_MOST_BLOCK_BYTES if graph.has_words else size) // max(part.bytes, 1), 1)
     if graph.fitted.file_inputs and graph.fitted.recipe.preprocess:
         step = min(step, rows.rows_to_decode_at_once())
     for start in range(0, len(rows), step):
-        block = None  # its bounds decide the shards' bytes, so they stay the same whichever splits are written
+        block = None
         for split, end in zip(part.splits, ends, strict=True):
             first, last = max(end - part.splits[split] - start, 0), min(end - start, step)
             if first < last and split not in item.reused:

@@ -104,6 +104,7 @@ def graph_columns(spec: Spec, recipe: Recipe) -> dict[str, GraphColumn]:
             null=null_value(recipe, name),
             own_null=_own_null(recipe, name, column),
             written=name in written,
+            role=column.role,
             tokenized=bool(column.tokenize),
             transform=column.transform,
             buckets=column.buckets,

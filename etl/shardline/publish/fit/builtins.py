@@ -10,7 +10,7 @@ import tensorflow_transform as tft
 from shardline.columns.words import graph_spacing, letter_tables
 from shardline.formats.values import NULLS
 from shardline.publish import id_table
-from shardline.publish.transforms import BUILT_IN, GraphColumn, RawValue
+from shardline.publish.transforms import BUILT_IN, Columns, GraphColumn, RawValue
 from shardline.reader.serving.ops.tensors import Tensor, elementwise, is_null, mapped
 from shardline.reader.serving.ops.unicode import code_points, encoded, replaced
 
@@ -53,6 +53,9 @@ def _spaced(points: Tensor) -> Tensor:
     return tf.where(is_letter, replaced(points, lower), ord(" "))
 
 
+_FEWEST_TOGETHER = 32  # fewer run sooner side by side
+
+
 class BuiltinFeatures:
     def __init__(self, columns: Mapping[str, GraphColumn], ids: Path) -> None:
         """`ids` is the file of the table of ids."""
@@ -62,10 +65,31 @@ class BuiltinFeatures:
     def features(self, cleaned: Mapping[str, Tensor]) -> dict[str, Tensor]:
         table = self._table() if any(column.id_prefix for column in self._columns.values()) else None
         features = {}
+        for names in self._groups():
+            members = [self._columns[name] for name in names]
+            features |= zip(names, self._together([cleaned[name] for name in names], members, table), strict=True)
         for name, column in self._columns.items():
-            values = words_of(cleaned[name], column.kept) if column.tokenized else cleaned[name]
-            features[name] = elementwise(self._feature, values, column, table)
-        return features
+            if name not in features:
+                values = words_of(cleaned[name], column.kept) if column.tokenized else cleaned[name]
+                alone = Columns([column], lambda constants, dtype: tf.constant(constants[0], dtype))
+                features[name] = elementwise(self._feature, values, alone, table)
+        return {name: features[name] for name in self._columns}
+
+    def _groups(self) -> list[list[str]]:
+        """Many scalar features of one kind. A label stays apart, since TFT lets a caller leave it out."""
+        groups: dict[object, list[str]] = {}
+        for name, column in self._columns.items():
+            kind = BUILT_IN[column.transform].kind(column)
+            if kind is not None and column.role == "feature" and not (column.raw.shape or column.tokenized):
+                groups.setdefault((column.transform, column.raw.type, kind), []).append(name)
+        return [names for names in groups.values() if len(names) >= _FEWEST_TOGETHER]
+
+    def _together(self, tensors: list[Tensor], members: list[GraphColumn], table: Any) -> list[Tensor]:
+        """End to end, since a conversion gives each column of text only its distinct values."""
+        sizes = tf.concat(tf.shape_n(tensors), 0)
+        owners = tf.repeat(tf.range(len(tensors)), sizes)
+        columns = Columns(members, lambda constants, dtype: tf.gather(tf.constant(constants, dtype), owners))
+        return tf.split(self._feature(tf.concat(tensors, 0), columns, table), sizes, num=len(tensors))
 
     def _table(self) -> Any:
         def make() -> Any:
@@ -74,8 +98,8 @@ class BuiltinFeatures:
 
         return tft.make_and_track_object(make, id_table.NAME)
 
-    def _feature(self, values: Tensor, column: GraphColumn, table: Any) -> Tensor:
-        return BUILT_IN[column.transform].graph(tf, values, is_null(values), column, table)
+    def _feature(self, values: Tensor, columns: Columns, table: Any) -> Tensor:
+        return BUILT_IN[columns.first.transform].graph(tf, values, is_null(values), columns, table)
 
 
 def cleaned_inputs(columns: Mapping[str, GraphColumn], inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
