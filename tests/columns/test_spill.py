@@ -45,10 +45,10 @@ def test_a_batch_holds_no_text_of_another_keys_rows(tmp_path, monkeypatch):
         (pa.float64(), 127, pa.int8()),
         (pa.float64(), -129, pa.int16()),
         (pa.float64(), 2**31 - 1, pa.int32()),
-        (pa.float64(), 2**31, pa.float64()),
+        (pa.float64(), 2**31, pa.float32()),
         (pa.float64(), 1 + 2**-40, pa.float64()),
         (pa.float64(), 1e-300, pa.float64()),
-        (pa.float64(), float("inf"), pa.float64()),
+        (pa.float64(), float("inf"), pa.float32()),
         (pa.float64(), float("nan"), pa.float64()),
         (pa.int64(), 2**15, pa.int32()),
         (pa.int64(), -(2**31) - 1, pa.int64()),
@@ -67,11 +67,23 @@ def test_numbers_are_stored_in_the_narrowest_type_that_holds_them_all(tmp_path, 
     assert repr(found["n"].to_pylist()) == repr(table["n"].to_pylist())
 
 
-def test_numbers_keep_their_type_while_more_rows_may_come(tmp_path, monkeypatch):
+def test_later_numbers_that_do_not_fit_lose_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "MEMORY_BYTES", 1)
-    tables = [pa.table({"n": np.full(ROWS, value)}) for value in (1.0, 0.5)]
+    tables = [pa.table({"n": np.full(ROWS, value)}) for value in (1.0, 0.5, 0.1)]
     buffer = SpillBuffer(tmp_path / "rows", tables[0].schema)
     for table in tables:
         buffer.add(0, table)
     buffer.close()
+    assert buffer.table(0).equals(pa.concat_tables(tables))
+
+
+@pytest.mark.parametrize(("later", "stored"), [(0.25, pa.float32()), (0.1, pa.float64())])
+def test_lists_of_floats_are_stored_in_32_bits_only_if_those_hold_them(tmp_path, monkeypatch, later, stored):
+    monkeypatch.setattr(spill, "MEMORY_BYTES", 1)
+    tables = [pa.table({"v": [[value, None], None] * ROWS}) for value in (0.5, later)]
+    buffer = SpillBuffer(tmp_path / "rows", tables[0].schema)
+    for table in tables:
+        buffer.add(0, table)
+    buffer.close()
+    assert pa.ipc.open_file(buffer.file).schema.field("v").type == pa.list_(stored)
     assert buffer.table(0).equals(pa.concat_tables(tables))

@@ -182,20 +182,19 @@ def test_a_correction_reaches_only_later_rows_and_overrides_no_newer_event(proje
 
 
 def test_a_long_history_costs_only_what_is_within_reach(project, monkeypatch):
-    from shardline.lookups import database
+    from shardline.lookups import database, timeline
 
     monkeypatch.setattr(database, "MEMORY", "60MB")
     rows = (f"{pd.Timestamp('2024-01-01') + pd.Timedelta(seconds=n)},{n},u" for n in range(10_000))
     project.drop("a.csv", "at,id,user", *rows)
-    sizes, query = [], database.LookupDatabase.query
+    sizes, of = [], timeline.Matches.of
 
-    def counting(self, text, *parameters):
-        if "generate_series" in text:
-            series = text[text.index("WITH numbered") : text.rindex("SELECT position, number")]
-            sizes.append(query(self, f"{series} SELECT count(*) FROM histories")[0][0].as_py())
-        return query(self, text, *parameters)
+    def counting(self, rows):
+        counts, values = of(self, rows)
+        sizes.append(len(values))
+        return counts, values
 
-    monkeypatch.setattr(database.LookupDatabase, "query", counting)
+    monkeypatch.setattr(timeline.Matches, "of", counting)
     as_of = {"column": "at", "within": "8s", "last": 10_000}
     declare(project, value=HISTORY | {"from": "id"}, source="self", as_of=as_of)
     assert values(project)[-1] == list(range(9991, 9999))

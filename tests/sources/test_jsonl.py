@@ -12,10 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardline.columns.parse import parse_table
+from shardline.columns.schema import REASON, ROW
 from shardline.errors import DataError
 from shardline.sources import open_source
 from shardline.sources.jsonl import cells
-from shardline.spec import parse_spec
+from shardline.sources.jsonl.cells import LINE, read_lines
+from shardline.spec import Column, parse_spec
+from shardline.spec.source import CellOptions
 from tests.helpers.tables import json_lines, mutated
 
 ROWS = [
@@ -193,3 +196,43 @@ def test_any_damage_gives_rows_or_a_refusal_and_no_line_goes_uncounted(read):
         else:
             assert len(sound) + len(faults) == sum(bool(line.strip(b" \0")) for line in data.splitlines())
     assert 0 < refused < 70
+
+
+ODD_LINES = [
+    "",
+    '{"n": 1, "x": 2, "s": "a", "more": {"deep": [1]}}',
+    '{"n": 1.0, "x": "2.5", "s": 3}',
+    '{"n": true, "x": NaN, "s": "NaN"}',
+    '{"n": 1, "x": Infinity, "s": " a "}',
+    '{"n": 1, "x": 1e39, "s": ""}',
+    '{"n": -999, "x": -999.0, "s": "-999"}',
+    '{"n": 9223372036854775808, "x": 1, "s": "a"}',
+    '{"n": -9223372036854775808, "x": 123456789012345678901234567890, "s": "a"}',
+    '{"n": 1, "n": 2, "x": 1, "s": "a"}',
+    '{"N": 7, "x": 1, "s": "a"}',
+    '{"n": 1, "x": 1, "s": "\\ud83d"}',
+    '{"n": 1, "x": 1, "s": "\\ude00 \\n \\u00e9"}',
+    '{"n": 1, "x": 1, "s": "a"}{"n": 2, "x": 1, "s": "a"}',
+    '{"n": 1, "x": 1, "s": "a",}',
+    '{"n": 1, "x": 1,\n"s": "a"}',
+    "{}",
+    "[1]",
+]
+
+
+@pytest.mark.parametrize("odd", ODD_LINES)
+def test_plain_lines_give_what_the_general_reading_gives(monkeypatch, odd):
+    columns = {"n": Column(type="int"), "x": Column(type="float"), "s": Column(type="string")}
+    options = CellOptions(null_values=["", "-999"])
+    lines = [json.dumps({"n": n, "x": n / 7, "s": f"é{n}", "more": None}) for n in range(100)] + odd.splitlines()
+
+    def rows():
+        [cells] = read_lines([pa.table({LINE: lines, ROW: range(len(lines))})], columns, options)
+        parsed = parse_table(cells, columns, options, "UTC")
+        return cells["n"].type, parsed.select([*columns, REASON]).to_pylist()
+
+    general = rows()
+    monkeypatch.setattr("shardline.sources.jsonl.plain._FEWEST_LINES", 1)
+    kind, plain = rows()
+    assert plain == general[1]
+    assert odd or (kind, general[0]) == (pa.int64(), pa.string())

@@ -32,12 +32,15 @@ def is_bytes(kind: pa.DataType) -> bool:
 
 def offsets_of(lengths: NDArray[np.integer]) -> Offsets:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
+    offsets[1:] = lengths  # summing while casting takes several times as long
+    return np.cumsum(offsets, out=offsets)
 
 
 def list_parts(array: pa.Array) -> tuple[Offsets, pa.Array]:
     """Offsets from 0, and the elements. A null list is empty."""
+    if isinstance(array, pa.ListArray) and len(array) and not array.null_count:
+        offsets = array.offsets.to_numpy().astype(np.int64)
+        return offsets - offsets[0] if offsets[0] else offsets, array.flatten()
     return offsets_of(pc.list_value_length(array).fill_null(0).to_numpy()), array.flatten()
 
 

@@ -35,6 +35,9 @@ def to_float(values: pa.Array, options: CellOptions) -> pa.Array:
             values = null_unless(pc.match_substring_regex(text, _NUMBER), text).cast(pa.float64())
     # Adding zero turns -0.0 into 0.0, which not every warehouse tells apart.
     values = pc.add(values.cast(pa.float64(), safe=False), 0.0)
+    numbers = values.drop_null().to_numpy(zero_copy_only=False)
+    if max(numbers.max(initial=0), -numbers.min(initial=0)) <= _FLOAT32_MAX:  # a NaN fails this too
+        return values
     return null_unless(pc.less_equal(pc.abs(values), _FLOAT32_MAX), values)
 
 

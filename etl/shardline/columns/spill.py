@@ -1,7 +1,6 @@
 """Arrow rows grouped by a key, in memory while they are few and spilled to one file when they are many."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -9,52 +8,18 @@ from typing import BinaryIO, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardline.columns.compact import compact_schema, compacted, own_schema
 from shardline.store import Store
 from shardline.store.records import Batch, Record
-
-# Types in which a table's values compress faster and better than in their own, and the way back from them.
-
-_OWN_SCHEMA = b"shardline.schema"
-_INLINE_BYTES = 12  # a string view holds this many bytes itself
-_NARROW_INTS = (pa.int8(), pa.int16(), pa.int32())
-_SAMPLED_ROWS = 4096
-
-
-def _compact_schema(rows: pa.Table, *, is_all: bool) -> pa.Schema:
-    """The types to store rows in. Numbers are narrowed only if these are all the rows, since later ones may not fit."""
-    fields = (field.with_type(_compact_type(rows[at], is_all)) for at, field in enumerate(rows.schema))
-    return pa.schema(fields, {_OWN_SCHEMA: rows.schema.serialize().to_pybytes()})
-
-
-def _own_schema(stored: pa.Schema) -> pa.Schema | None:
-    """The types that some columns of a `_compact_schema` had before. None for any other schema."""
-    if (serialized := (stored.metadata or {}).get(_OWN_SCHEMA)) is None:
-        return None
-    own = pa.ipc.read_schema(pa.py_buffer(serialized))
-    return pa.schema(map(own.field, stored.names), own.metadata)
-
-
-def _compact_type(column: pa.ChunkedArray, is_all: bool) -> pa.DataType:
-    if pa.types.is_string(column.type):
-        # A short text's view repeats with the text, whereas offsets hardly compress.
-        longest = pc.max(pc.binary_length(column[:_SAMPLED_ROWS])).as_py() or 0
-        return pa.string_view() if 0 < longest <= _INLINE_BYTES else column.type
-    if is_all and column.type in (pa.int64(), pa.float64()):  # parsing leaves no -0.0, which an int could not hold
-        for narrow in _NARROW_INTS:
-            with suppress(pa.ArrowInvalid):  # a value is too large, or is not whole
-                column.cast(narrow)
-                return narrow
-    return column.type
-
 
 K = TypeVar("K", bound=Hashable)
 
 MEMORY_BYTES = 48 * 2**20
 BATCH_ROWS = 131_072
 _DENSE_BYTES = 2**18  # zstd takes a millisecond to start on a batch, and LZ4 none
+_WORTH_ZSTD = 0.85  # of the size. What shrinks less is left to LZ4, which passes over it
 
 
 class Spilled(Record):
@@ -71,7 +36,7 @@ class SpillBuffer(Generic[K]):
     """Add rows, `close`, then read. Within a key, rows keep the order in which they came."""
 
     def __init__(self, file: Path, schema: pa.Schema, *, compressed: bool = True) -> None:
-        self._compressed = compressed
+        self._compression = "lz4" if compressed else None
         self.file = file
         self.schema = schema
         self.rows: dict[K, int] = {}
@@ -135,10 +100,11 @@ class SpillBuffer(Generic[K]):
         self._writer = self._writer or self._open(has_all=last)
         for key, tables in self._held.items():
             for batch in pa.concat_tables(tables).combine_chunks().to_batches(BATCH_ROWS):
-                if self._stored_schema is not self.schema:
-                    # Copied first, since a view of a slice would take along the text of the rows around it.
-                    batch = pa.concat_batches([batch]).cast(self._stored_schema)
-                self._writer.write_batch(batch)
+                try:
+                    stored = batch if self._stored_schema is self.schema else compacted(batch, self._stored_schema)
+                except pa.ArrowInvalid:
+                    self._writer, stored = self._widened(self._writer), batch
+                self._writer.write_batch(stored)
                 self.batches.setdefault(key, []).append(self._written)
                 self._written += 1
         self._held, self._held_bytes = {}, 0
@@ -146,12 +112,28 @@ class SpillBuffer(Generic[K]):
 
     def _open(self, *, has_all: bool) -> pa.ipc.RecordBatchFileWriter:
         """Chooses the file's compression and types by the rows that are held."""
-        compression = "lz4" if self._compressed else None
-        if compression and self._held and self._held_bytes >= _DENSE_BYTES * len(self._held):
+        if self._compression and self._held and self._held_bytes >= _DENSE_BYTES * len(self._held):
             held = pa.concat_tables(table for tables in self._held.values() for table in tables)
-            compression, self._stored_schema = "zstd", _compact_schema(held, is_all=has_all)
-        options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+            self._stored_schema = compact_schema(held, is_all=has_all)
+            some = held.slice(0, len(held) * _DENSE_BYTES // self._held_bytes + 1).combine_chunks().to_batches()
+            tried = b"".join(compacted(batch, self._stored_schema).serialize() for batch in some)
+            self._compression = "zstd" if len(pa.compress(tried, "zstd")) < _WORTH_ZSTD * len(tried) else "lz4"
+        return self._new_file()
+
+    def _new_file(self) -> pa.ipc.RecordBatchFileWriter:
+        options = pa.ipc.IpcWriteOptions(compression=self._compression, use_threads=False)
         return pa.ipc.new_file(str(self.file), self._stored_schema, options=options)
+
+    def _widened(self, narrow: pa.ipc.RecordBatchFileWriter) -> pa.ipc.RecordBatchFileWriter:
+        """Writes the file again in the rows' own types, which happens once at most."""
+        narrow.close()
+        with self.file.open("rb") as file:
+            self.file.unlink()
+            self._stored_schema = self.schema
+            writer = self._new_file()
+            for table in read_batches(file, range(self._written)):
+                writer.write_table(table)
+        return writer
 
 
 def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
@@ -175,7 +157,7 @@ def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] 
         fields = [reader.schema.get_field_index(name) for name in columns]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         reader = pa.ipc.open_file(file, options=options)
-    own = _own_schema(reader.schema)
+    own = own_schema(reader.schema)
     for index in indices:
         table = pa.Table.from_batches([reader.get_batch(index)])
         table = table if own is None else table.cast(own)

@@ -1,8 +1,7 @@
 """Gives our rows the aggregates of one lookup. All its windows, and the partitions of a run, share one sort."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -12,26 +11,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import Mask, combined
-from shardline.columns.scalars import micros_before, to_date
-from shardline.columns.schema import TIMESTAMP, arrow_type, reject
-from shardline.formats.digest import digest
+from shardline.columns.scalars import micros_before
+from shardline.columns.schema import arrow_type, reject
 from shardline.formats.values import FLOATS, NULL_INT, SECOND
-from shardline.lookups import file_arrays
 from shardline.lookups.events import CHUNK_ROWS, Events, Runs
 from shardline.lookups.exact import Exact, Floats, Ints
 from shardline.lookups.file_arrays import ArrayFolder
-from shardline.lookups.reach import bounds, joined, midnights, reach_of, sees_rounded_up
+from shardline.lookups.reach import bounds, midnights, reach_of
 from shardline.lookups.rows import UNTIL, LookupRows
+from shardline.lookups.sorting import TICK, EventSorter, ticks_of
 from shardline.lookups.state import EVERYTHING, NOTHING, Reach
-from shardline.lookups.stored import KEY_HASH, KNOWN, NANOS, TIME
+from shardline.lookups.stored import KEY_HASH, KNOWN
 from shardline.lookups.timed import distinct_events
-from shardline.lookups.times import DAYS_END
 from shardline.lookups.windows import KnownWindows, Windows
 from shardline.spec import Column, Spec
 from shardline.spec.column import OF_NUMBERS
-
-# A tick is a quarter of a microsecond. A time that was rounded up lies one tick early, and a day's end two.
-_TICK = f"4 * {TIME} - ({NANOS} < 0)::BIGINT - ({NANOS} = {DAYS_END})::BIGINT"
 
 
 class Aggregated(NamedTuple):
@@ -43,20 +37,12 @@ class Aggregated(NamedTuple):
 
 class Aggregator:
     def __init__(self, spec: Spec, rows: LookupRows, upcoming: Sequence[Reach], shared: Path | None) -> None:
-        """`upcoming` has the spans of the partitions to build, in order. Other workers use the folder `shared` too."""
-        self._shared = shared
+        """The last two are those of `EventSorter`."""
         name = rows.table.lookup
         self._spec, self._rows, self._lookup, self._columns = spec, rows, spec.lookups[name], spec.aggregated(name)
-        self._upcoming = upcoming if spec.partition and spec.time_of(name) == spec.partition.column else ()
         self._inputs = {name: rows.values[rows.table.values.index(own)] for name, own in rows.table.inputs.items()}
         self._lengths = sorted({self._lookup.window_of(column) for column in self._columns.values()})
-        self._events: Events | None = None
-        self._covered = NOTHING
-
-    def close(self) -> None:
-        if self._events:
-            self._events.close()
-        self._events = None
+        self.sorter = EventSorter(spec, rows, upcoming, shared, self._lengths[-1], self._in_order)
 
     def apply(self, table: pa.Table, keys: NDArray[np.uint64], asks: Mask) -> Aggregated:
         """`keys` has the hashes of the rows' keys, and `asks` the rows that can match. The others find no event."""
@@ -67,8 +53,8 @@ class Aggregator:
         spans = {length: bounds(spec, state, times, length) for length in self._lengths}
         first, last = spans[self._lengths[-1]]
         reach = reach_of(spec, state, first[asks], last[asks]) if asks.any() else NOTHING
-        ticks = {length: (4 * a, 4 * b + 3 * sees_rounded_up(spec, state)) for length, (a, b) in spans.items()}
-        windows = _windows(self._covering(reach), keys, asks, ticks)
+        ticks = {length: ticks_of(spec, state, *span) for length, span in spans.items()}
+        windows = _windows(self.sorter.covering(reach, keys), keys, asks, ticks)
         back = np.empty_like(order)
         back[order] = np.arange(len(order))
         found = {}
@@ -133,48 +119,9 @@ class Aggregator:
             times[is_date] = midnights(times[is_date], self._rows.state)
         return np.maximum(times - moments, 0) if self._lookup.after else moments - times
 
-    def _covering(self, reach: Reach) -> Events:
-        if self._events and joined(self._covered, reach) == self._covered:
-            return self._events
-        block = next((block for block in self._blocks if joined(block, reach) == block), None)
-        if block is None:  # our rows come in any order, so a second sort had better be the last
-            block = EVERYTHING if self._covered != NOTHING or not self._spec.partition else reach
-        self._covered = block
-        self.close()
-        place = (self._shared or self._rows.database.folder) / digest(self._rows.table.lookup, block)
-        with ExitStack() as stack:
-            self._events = Events(stack.enter_context(closing(ArrayFolder(place))), lambda: self._in_order(block))
-            stack.pop_all()
-        return self._events
-
-    @cached_property
-    def _blocks(self) -> list[Reach]:
-        """What neighbouring partitions can reach together. Twice the rows of one window halve the repeated work."""
-        rows_within, blocks, most = self._rows.state.rows_within, list[Reach](), 0
-        for need in self._needs if self._upcoming else ():
-            if blocks and need[0] <= blocks[-1][1] + 1 and rows_within(joined(blocks[-1], need)) <= most:
-                blocks[-1] = joined(blocks[-1], need)
-            else:
-                blocks.append(need)
-                most = 0
-            most = max(most, 2 * rows_within(need), file_arrays.RESIDENT_ROWS)
-        return blocks
-
-    @property
-    def _needs(self) -> list[Reach]:
-        """What each upcoming partition can reach."""
-        spec, state = self._spec, self._rows.state
-        times = pa.array([time for first, end in self._upcoming for time in (first, end - 1)]).cast(TIMESTAMP)
-        if spec.columns[spec.time_of(state.table.lookup) or ""].type == "date":
-            times = to_date(times, [], spec.zone.key)
-        first, last = (ends.reshape(-1, 2) for ends in bounds(spec, state, times, self._lengths[-1]))
-        return [reach_of(spec, state, *ends) for ends in zip(first, last, strict=True)]
-
-    def _in_order(self, reach: Reach) -> Iterator[pa.RecordBatch]:
+    def _in_order(self, reached: str, _: Path) -> Iterator[pa.RecordBatch]:
         rows, table, selected = self._rows, self._rows.table, {"key": "key", "tick": "tick"}
-        rows.load(reach)
-        reached = f"(FROM {rows.name} WHERE {TIME} BETWEEN {reach[0]} AND {reach[1]})"
-        relation = f"SELECT {KEY_HASH} AS key, {_TICK} AS tick, * FROM {distinct_events(rows, reached)}"
+        relation = f"SELECT {KEY_HASH} AS key, {TICK} AS tick, * FROM {distinct_events(rows, reached)}"
         if table.known:
             selected |= {"known": KNOWN, "until": f"coalesce({UNTIL}, {EVERYTHING[1]})"}
         for name, own in self._inputs.items():

@@ -25,7 +25,7 @@ class Runs(NamedTuple):
 class Events:
     def __init__(self, folder: ArrayFolder, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:
         """There is at least one batch. They have numbers, and are sorted by `key` and by `tick`, which is the time."""
-        self._folder = folder
+        self._folder, self.path = folder, folder.path
         self.columns = folder.arrays(("columns",), lambda: map(_as_arrays, batches()))
         self._size = self.columns["key"].size
 

@@ -45,7 +45,7 @@ class ArrayFolder:
     """The last process to close it removes it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._users = path, path.with_suffix(".users").open("a")
+        self.path, self._users = path, path.with_suffix(".users").open("a")
         fcntl.flock(self._users, fcntl.LOCK_SH)
         path.mkdir(exist_ok=True)
         self._opened: dict[object, dict[str, FileArray]] = {}
@@ -54,12 +54,12 @@ class ArrayFolder:
         self._opened.clear()
         with self._users, suppress(BlockingIOError):
             fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(self._path, ignore_errors=True)
+            shutil.rmtree(self.path, ignore_errors=True)
 
     def arrays(self, label: tuple[object, ...], make: Callable[[], Chunks]) -> dict[str, FileArray]:
         """Calls `make`, unless this or another process has done so for the label."""
         if label not in self._opened:
-            stem = self._path / digest(label)
+            stem = self.path / digest(label)
             with stem.open("a+") as listing:
                 fcntl.flock(listing, fcntl.LOCK_EX)
                 if not stem.stat().st_size:

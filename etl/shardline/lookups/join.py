@@ -21,6 +21,7 @@ from shardline.lookups.rows import Conflict, LookupRows
 from shardline.lookups.state import EVERYTHING, NOTHING
 from shardline.lookups.stored import KEY_HASH, all_valid, with_key_hash
 from shardline.lookups.timed import reached_rows, timed_matches
+from shardline.lookups.timeline import Timeline
 from shardline.lookups.versions import Versions
 from shardline.spec import Spec
 
@@ -35,13 +36,19 @@ class OpenLookup(NamedTuple):
     history: Versions | None
     """There is one, though maybe an empty one, unless the lookup has a time."""
     aggregator: Aggregator | None
+    timeline: Timeline | None
+    """There is one if the lookup has a time, matched columns and no `known`."""
+
+    def close(self) -> None:
+        for one in filter(None, (self.aggregator, self.timeline)):
+            one.sorter.close()
 
 
 class LookupJoin:
-    """Only the keys and times go to DuckDB, in one join. The rows wait on disk, and then get their matches in turn."""
+    """Without a timeline, the keys and times go to DuckDB in one join, while the rows wait on disk."""
 
     def __init__(self, spec: Spec, opened: OpenLookup, folder: Path) -> None:
-        rows, history, self._aggregator = opened
+        rows, history, self._aggregator, self._timeline = opened
         self.name = rows.table.lookup
         self._spec, self._rows, self._history, self._file = spec, rows, history, folder / rows.name
         self._lookup, self._last = spec.lookups[self.name], spec.lookups[self.name].last
@@ -65,8 +72,7 @@ class LookupJoin:
 
     def _with_aggregates(self, table: pa.Table) -> pa.Table:
         assert self._aggregator
-        asks, keys = self._asking(table), [table[name] for name in self._rows.table.keys.values()]
-        hashes = with_key_hash(keys, asks=asks)[KEY_HASH].to_numpy()
+        asks, hashes = self._asking(table), self._key_hashes(table)
         found = self._aggregator.apply(table, hashes, asks)
         self.reach = joined(self.reach, found.reach)
         if not self._matched:
@@ -80,10 +86,14 @@ class LookupJoin:
             return
         present = {name: column for name, column in self._spec.columns.items() if name in first.column_names}
         schema = traced_schema(present).append(pa.field(FILE, pa.int32()))
+        uniform = (table.select(schema.names).cast(schema) for table in chain([first], tables))
+        if self._timeline:
+            for table in coalesced(uniform, BATCH_ROWS):
+                yield from self._with_nearest(table, self._timeline)
+            return
         waiting: SpillBuffer[None] = SpillBuffer(
             self._file, schema.append(pa.field(KEY_HASH, pa.uint64())), compressed=False
         )
-        uniform = (table.select(schema.names).cast(schema) for table in chain([first], tables))
         for table in coalesced(uniform, BATCH_ROWS):
             waiting.add(None, table.append_column(KEY_HASH, self._ask(table, waiting.rows.get(None, 0))))
         waiting.close()
@@ -96,6 +106,19 @@ class LookupJoin:
                 yield self._answered(table.slice(start, step), position + start)
             position += len(table)
         self._rows.database.query(f"DROP TABLE {self._found}")
+
+    def _with_nearest(self, table: pa.Table, timeline: Timeline) -> Iterator[pa.Table]:
+        asks, hashes = self._asking(table), self._key_hashes(table)
+        found = timeline.matches(combined(table[self._time]), hashes, asks)
+        self.reach, self.conflict = joined(self.reach, found.reach), self.conflict or found.conflict
+        self._note_keys(hashes[asks])
+        step = _RESULT_BYTES // max(found.row_bytes, 1) + 1
+        for start in range(0, len(table), step):
+            yield self._with_values(table.slice(start, step), *found.of(slice(start, start + step)))
+
+    def _key_hashes(self, table: pa.Table) -> NDArray[np.uint64]:
+        keys = (table[name] for name in self._rows.table.keys.values())
+        return with_key_hash(keys, place=np.arange(len(table)))[KEY_HASH].to_numpy()
 
     def _ask(self, table: pa.Table, position: int) -> pa.Array:
         """Gives DuckDB the rows that can match. Returns the hashes of their keys, with nulls for the other rows."""
@@ -157,20 +180,24 @@ class LookupJoin:
         selection = f"FROM {self._found} WHERE position >= ? AND position < ? ORDER BY position, number"
         found = self._rows.database.query(selection, first, first + len(table))
         counts = np.bincount(found["position"].to_numpy() - first, minlength=len(table))
+        if self.answers:
+            asks, picks = combined(table[KEY_HASH].is_valid()), pa.array(offsets_of(counts)[:-1], mask=counts == 0)
+            answers = answers_of(found, self._rows).take(picks.filter(asks))
+            self.answers.add(table[KEY_HASH].filter(asks), answers, self._moments(table)[mask_of(asks)])
+        return self._with_values(table.drop_columns(KEY_HASH), counts, found)
+
+    def _with_values(self, table: pa.Table, counts: NDArray[np.int64], found: pa.Table) -> pa.Table:
+        """`found` has each row's matches, one row's after another's."""
         offsets, matched = offsets_of(counts), counts > 0
         picks = pa.array(offsets[:-1], mask=~matched)
         self._count_unmatched(table, ~matched & mask_of(table[REASON].is_null()))
-        if self.answers:
-            asks = combined(table[KEY_HASH].is_valid())
-            answers = answers_of(found, self._rows).take(picks.filter(asks))
-            self.answers.add(table[KEY_HASH].filter(asks), answers, self._moments(table)[mask_of(asks)])
         for name, position in zip(sorted(self._matched), self._rows.values, strict=False):
             values = combined(found[position]).cast(arrow_type(self._rows.table.columns[name]))
             kept = self._spec.columns[name].kept
             table = table.append_column(
                 name, cut_lists(offsets, values, matched, kept) if self._last else values.take(picks)
             )
-        return table.drop_columns(KEY_HASH)
+        return table
 
     def _count_unmatched(self, table: pa.Table, unmatched: Mask) -> None:
         self.unmatched += int(unmatched.sum())

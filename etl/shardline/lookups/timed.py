@@ -1,4 +1,4 @@
-"""The SQL of a join by time.
+"""The SQL of a join by time, to a lookup with `known`.
 
 `ours` has each asking row's `position` and keys, its `moment`, and the `earliest` and `latest` time that it sees.
 """
@@ -23,42 +23,23 @@ def reached_rows(rows: LookupRows, ours: str, *, rounded_up: bool) -> str:
 
 def timed_matches(rows: LookupRows, lookup: Lookup, ours: str, reached: str) -> str:
     """Each match's `position`, `number` and values. The number orders a history."""
-    if lookup.known and (lookup.last or rows.table.key):
+    if lookup.last or rows.table.key:
         return _among_versions(rows, lookup.last or 1, ours, distinct_events(rows, reached))
-    if lookup.last:
-        return _histories(rows, lookup.last, ours, distinct_events(rows, reached))
-    values, order = ", ".join(rows.values), [TIME, NANOS, *([KNOWN] if lookup.known else []), *rows.values]
-    if lookup.after:
-        theirs, nearest, within = (
-            _one_for_each(rows, reached, order, "ASC"),
-            f"earliest <= {_SEEN}",
-            f"{_SEEN} <= latest",
-        )
-    else:
-        theirs, nearest, within = (
-            _one_for_each(rows, reached, order, "DESC"),
-            f"latest >= {_SEEN}",
-            f"{_FLOOR} >= earliest",
-        )
-    if lookup.as_of and lookup.known:
-        # In the order in which rows become visible, a row counts if it is the newest so far.
-        delay, same_key = lookup.as_of.delay_micros, _partition_by(rows.keys)
-        ranked = f"""
-            SELECT * REPLACE (greatest({_SEEN}, {KNOWN} - {delay}) AS {_SEEN}),
-                row_number() OVER ({same_key} ORDER BY {", ".join(order)}) AS newness
-            FROM {reached}
-        """
-        theirs = f"FROM ({ranked}) QUALIFY newness = max(newness) OVER ({same_key} ORDER BY {_SEEN})"
+    assert lookup.as_of
+    values, order = ", ".join(rows.values), ", ".join([TIME, NANOS, KNOWN, *rows.values])
+    # In the order in which rows become visible, a row counts if it is the newest so far.
+    delay, same_key = lookup.as_of.delay_micros, _partition_by(rows.keys)
+    ranked = f"""
+        SELECT * REPLACE (greatest({_SEEN}, {KNOWN} - {delay}) AS {_SEEN}),
+            row_number() OVER ({same_key} ORDER BY {order}) AS newness
+        FROM {reached}
+    """
+    theirs = f"FROM ({ranked}) QUALIFY newness = max(newness) OVER ({same_key} ORDER BY {_SEEN})"
     return f"""
         SELECT position, 0 AS number, {values}
-        FROM {ours} AS ours ASOF JOIN ({theirs}) AS theirs ON {_on(rows, nearest)} WHERE {within}
+        FROM {ours} AS ours ASOF JOIN ({theirs}) AS theirs ON {_on(rows, f"latest >= {_SEEN}")}
+        WHERE {_FLOOR} >= earliest
     """
-
-
-def _one_for_each(rows: LookupRows, reached: str, order: list[str], direction: str) -> str:
-    """One row of each key and time, since an ASOF join would take any."""
-    ordering = ", ".join(f"{name} {direction}" for name in order)
-    return f"FROM {reached} QUALIFY row_number() OVER ({_partition_by([*rows.keys, _SEEN])} ORDER BY {ordering}) = 1"
 
 
 def distinct_events(rows: LookupRows, reached: str) -> str:
@@ -72,30 +53,6 @@ def distinct_events(rows: LookupRows, reached: str) -> str:
         reached = f"(SELECT *, row_number() OVER ({_partition_by([*alike, DELIVERY])}) AS occurrence FROM {reached})"
         alike.append("occurrence")
     return f"(SELECT DISTINCT ON ({', '.join(alike)}) * FROM {reached})"
-
-
-def _histories(rows: LookupRows, last: int, ours: str, events: str) -> str:
-    """With the lookup's rows numbered by key and time, a history is a range of numbers."""
-    values, keys = ", ".join(rows.values), "".join(f"{key}, " for key in rows.keys)
-    return f"""
-        WITH numbered AS MATERIALIZED (
-            SELECT {keys} {_FLOOR} AS since, {_SEEN}, {values},
-                row_number() OVER (ORDER BY {keys} {TIME}, {NANOS}, {values}) AS number
-            FROM {events}
-        ),
-        ends AS (
-            SELECT ours.*, newest FROM {ours} AS ours
-            ASOF JOIN (SELECT {keys} {_SEEN}, max(number) AS newest FROM numbered GROUP BY ALL) AS theirs
-                ON {_on(rows, f"latest >= {_SEEN}")}
-        ),
-        histories AS (
-            SELECT position, unnest(generate_series(greatest(oldest, newest - {last - 1}), newest)) AS number
-            FROM ends AS ours
-            ASOF JOIN (SELECT {keys} since, min(number) AS oldest FROM numbered GROUP BY ALL) AS theirs
-                ON {_on(rows, "earliest <= since")}
-        )
-        SELECT position, number, {values} FROM histories JOIN numbered USING (number)
-    """
 
 
 def _among_versions(rows: LookupRows, last: int, ours: str, events: str) -> str:

@@ -256,7 +256,7 @@ def _summarise(array: pa.Array, all_tokens: bool) -> Summary:
             tokens = pa.table({"token": found.field(0).cast(pa.large_string()), "count": found.field(1)})
     if is_text or not len(values):
         return Summary(len(values), nulls, 0.0, 0.0, 0.0, 0.0, np.zeros(0), np.zeros(0, np.int64), tokens)
-    numbers = np.sort(as_numbers(values).to_numpy()).astype(np.float64)
+    numbers = np.sort(as_numbers(values).to_numpy()).astype(np.float64, copy=False)
     points, weights = sketch(numbers, None, _SKETCH_POINTS)
     mean = numbers[0] if len(points) == 1 else numbers.mean()
     squares = np.square(numbers - mean).sum()
@@ -276,11 +276,12 @@ def sketch(values: Floats, ranks: NDArray[np.int64] | None, most: int) -> tuple[
     if not len(values):
         return values, np.zeros(0, np.int64)
     last = np.flatnonzero(np.append(values[1:] != values[:-1], True))
-    values, ranks = values[last], last + 1 if ranks is None else ranks[last]
-    if len(values) > most:
-        kept = np.unique(np.searchsorted(ranks, np.linspace(0, ranks[-1], most)))
-        values, ranks = values[kept], ranks[kept]
-    return values, np.diff(ranks, prepend=0)
+    ranks = last + 1 if ranks is None else ranks[last]
+    if len(last) > most:
+        kept = np.searchsorted(ranks, np.ceil(np.linspace(0, ranks[-1], most)).astype(np.int64))
+        kept = kept[np.append(True, kept[1:] != kept[:-1])]
+        last, ranks = last[kept], ranks[kept]
+    return values[last], np.diff(ranks, prepend=0)
 
 
 def _entry(split: str, column: str, summary: Summary) -> dict[str, Any]:
@@ -301,7 +302,8 @@ def _table(entries: list[dict[str, Any]]) -> pa.Table:
             columns.append(pa.array(values, field.type))
             continue
         kind = field.type.value_type
-        lists = [pa.array([] if value is None else value, kind) for value in values]
+        empty = pa.array([], kind)
+        lists = [empty if value is None else pa.array(value, kind) for value in values]
         offsets = pa.array(np.cumsum([0, *map(len, lists)]))
         absent = pa.array([value is None for value in values])
         columns.append(pa.LargeListArray.from_arrays(offsets, pa.concat_arrays(lists), mask=absent))

@@ -1,6 +1,6 @@
 """Reads a staged part as the graph takes it. This is where publish meets images, which parts only point to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,13 +23,16 @@ def without_image_metadata(files: pa.Array) -> pa.Array:
 class StagedRows:
     """Some columns of one part, or all. The `files` among them are given as the bytes of the stored files."""
 
-    def __init__(self, store: Store, fingerprint: str, columns: Iterable[str] | None, files: list[str]) -> None:
+    def __init__(
+        self, store: Store, fingerprint: str, columns: Iterable[str] | None, files: list[str], coded: Sequence[str] = ()
+    ) -> None:
+        """The text columns that are `coded` come as dictionaries."""
         self._store = store
         self._files = files
         path = paths.part(fingerprint)
         with store.local(path) as file:
             try:
-                parquet = pq.ParquetFile(file, page_checksum_verification=True)
+                parquet = pq.ParquetFile(file, page_checksum_verification=True, read_dictionary=coded)
                 wanted = None if columns is None else with_locators(columns, files)
                 self._table = parquet.read(wanted, use_threads=False)
             except (pa.ArrowInvalid, OSError) as error:

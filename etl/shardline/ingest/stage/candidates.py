@@ -15,7 +15,6 @@ from shardline.columns.schema import FILE, HASH, REASON, ROW, arrow_type, reject
 from shardline.columns.spill import SpillBuffer
 from shardline.ingest.quality.quarantine import Failure
 from shardline.ingest.stage.context import BuildContext
-from shardline.ingest.stage.parts import table_bytes
 from shardline.spec import Spec
 from shardline.spec.column import NullRule
 from shardline.spec.settings import BuildSettings
@@ -169,14 +168,41 @@ class Candidates:
         return _FIRST_REASON + self.reasons.index(reason)
 
 
+class PassingCandidates(Candidates):
+    """Rows of which none depends on another, so that they need not be kept. Their `outcome` can be read once."""
+
+    def __init__(self, tables: Iterable[pa.Table], context: BuildContext) -> None:
+        super().__init__(context.settings, lambda _: iter(()), np.zeros(0, np.uint16))
+        self._judged = _judged(tables, context, None)
+
+    def _with_fates(self, names: Sequence[str] | None) -> Iterator[tuple[pa.Table, np.ndarray]]:
+        fates = [self.fates]
+        for table, fate in self._judged:
+            fates.append(fate)
+            yield table, fate
+        self.fates = np.concatenate(fates)
+
+
 def gather_candidates(
     tables: Iterable[pa.Table], context: BuildContext, folder: Path, add_keys: Callable[[pa.Table], None] | None
-) -> tuple[Candidates, SpillBuffer[int], int]:
-    """Judges each row by itself. Returns the rows, the buffer that holds them, and the size of their values."""
-    settings, spec, read, size = context.settings, context.spec, 0, 0
-    codes = {key: _FIRST_REASON + index for index, key in enumerate(_own_reasons(settings))}
-    buffer: SpillBuffer[int] = SpillBuffer(folder / "candidates", schema := _schema(spec), compressed=False)
+) -> tuple[Candidates, SpillBuffer[int]]:
+    """Returns the rows, and the buffer that holds them."""
+    buffer: SpillBuffer[int] = SpillBuffer(folder / "candidates", _schema(context.spec), compressed=False)
     fates = [np.zeros(0, np.uint16)]
+    for table, fate in _judged(tables, context, add_keys):
+        fates.append(fate)
+        buffer.add(0, table)
+    buffer.close()
+    return Candidates(context.settings, partial(buffer.read, 0), np.concatenate(fates)), buffer
+
+
+def _judged(
+    tables: Iterable[pa.Table], context: BuildContext, add_keys: Callable[[pa.Table], None] | None
+) -> Iterator[tuple[pa.Table, NDArray[np.uint16]]]:
+    """Gives each row the fate that it has by itself."""
+    settings, spec, read = context.settings, context.spec, 0
+    codes = {key: _FIRST_REASON + index for index, key in enumerate(_own_reasons(settings))}
+    schema = _schema(spec)
     for table in tables:
         table, wanted = context.expressions.filter(table)
         sound = mask_of(table[REASON].is_null())
@@ -189,12 +215,8 @@ def gather_candidates(
             fate[null_rows(table[name], rule) & (fate == _LIVE)] = _FILTERED if rule == "drop" else codes[name, "null"]
         for name in settings.weights:
             fate[mask_of(pc.less(table[name], 0)) & (fate == _LIVE)] = codes[name, "negative"]
-        fates.append(fate)
-        buffer.add(0, table.select(schema.names).cast(schema))
         read += len(table)
-        size += table_bytes(table, spec.file_sizes)
-    buffer.close()
-    return Candidates(settings, partial(buffer.read, 0), np.concatenate(fates)), buffer, size
+        yield table.select(schema.names).cast(schema), fate
 
 
 def _schema(spec: Spec) -> pa.Schema:
@@ -219,5 +241,7 @@ def null_rows(values: pa.ChunkedArray, rule: NullRule) -> Mask:
     if not pa.types.is_list(values.type):
         return null
     offsets, elements = list_parts(combined(values))
-    holes = segment_sums(mask_of(elements.is_null()).view(np.uint8), offsets) > 0
+    holes = np.zeros(len(null), bool)
+    if elements.null_count:
+        holes = segment_sums(mask_of(elements.is_null()).view(np.uint8), offsets) > 0
     return holes if rule == "quarantine_elements" else null | holes

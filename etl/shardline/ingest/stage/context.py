@@ -15,6 +15,7 @@ from shardline.lookups.join import OpenLookup
 from shardline.lookups.own import OwnRows
 from shardline.lookups.rows import LookupRows
 from shardline.lookups.state import LookupState, Reach
+from shardline.lookups.timeline import Timeline
 from shardline.lookups.versions import Versions
 from shardline.spec import Column, Spec
 from shardline.spec.settings import BuildSettings
@@ -46,6 +47,12 @@ class BuildContext:
     def spec(self) -> Spec:
         return self.settings.spec
 
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether a row's fate may depend on the other rows of its partition."""
+        suite = self.settings.suite
+        return bool(self.spec.key or self.classes or (suite and suite.expectations) or self.settings.unites_copies)
+
     @cached_property
     def expressions(self) -> Expressions:
         return Expressions(self.spec)
@@ -61,7 +68,9 @@ class BuildContext:
             own = OwnRows(self.store, self.spec, self.expressions, state.table) if state.table.own else None
             rows = LookupRows(self.database, state, own.read, own.schema) if own else LookupRows(self.database, state)
             aggregator = Aggregator(self.spec, rows, self.spans, self.shared) if self.spec.aggregated(name) else None
-            found[name] = OpenLookup(rows, None if state.table.times else Versions(rows), aggregator)
+            is_timeline = state.table.times and self.spec.matched(name) and not state.table.known
+            timeline = Timeline(self.spec, rows, self.spans, self.shared) if is_timeline else None
+            found[name] = OpenLookup(rows, None if state.table.times else Versions(rows), aggregator, timeline)
         return found
 
     @cached_property
@@ -74,6 +83,5 @@ class BuildContext:
 
     def close(self) -> None:
         for opened in vars(self).get("joined", {}).values():
-            if opened.aggregator:
-                opened.aggregator.close()
+            opened.close()
         self.database.close()

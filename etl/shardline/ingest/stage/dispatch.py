@@ -9,7 +9,7 @@ from shardline.columns.spill import Spilled
 from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import JoinTally
 from shardline.ingest.stage.partition import Built, RowCounts, StagingPlan, ValidationResult, add_up
-from shardline.ingest.stage.parts import RepeatedRows, prefix_bits
+from shardline.ingest.stage.parts import RepeatedRows, keys_with_prefix, prefix_bits
 from shardline.ingest.stage.tasks import (
     BuildWhole,
     Collected,
@@ -82,7 +82,7 @@ class _SlicedPartition:
         name = plan.staging.partition
         self._batches = [(index, batch) for index, drop in enumerate(plan.drops) for batch in drop.batches_of([name])]
         count = min(math.ceil(plan.bytes / SLICE_BYTES), _MOST_SLICES, len(self._batches))
-        self._rules = SortRules(list(plan.staging.drops), plan.split_starts, count)
+        self._rules = SortRules(list(plan.staging.drops), plan.split_starts, count, plan.rows)
         self.gathered: list[Gathered] = []
         self.validated: Validated | None = None
         self.sorted_later: list[Sorted] = []
@@ -156,6 +156,5 @@ class _SlicedPartition:
 
 def _holding(one: Sorted, prefix: int, bits: int) -> Spilled:
     """The batches of a slice in which hashes with a prefix of so many bits may lie."""
-    first, last = prefix << one.bits >> bits, (((prefix + 1) << one.bits) - 1) >> bits
-    batches = one.rows.batches
-    return Spilled(path=one.rows.path, batches={key: batches[key] for key in range(first, last + 1) if key in batches})
+    keys, batches = keys_with_prefix(prefix, bits, one.bits), one.rows.batches
+    return Spilled(path=one.rows.path, batches={key: batches[key] for key in keys if key in batches})

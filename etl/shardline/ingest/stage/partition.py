@@ -17,11 +17,11 @@ from shardline.formats.digest import digest
 from shardline.formats.manifest import Rows
 from shardline.images.join import ImageJoin
 from shardline.ingest.quality.quarantine import Quarantine
-from shardline.ingest.stage.candidates import Candidates, Deduplicator, gather_candidates
+from shardline.ingest.stage.candidates import Candidates, Deduplicator, PassingCandidates, gather_candidates
 from shardline.ingest.stage.classes import misspelled
 from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import Joins, JoinTally, save_joined_drops
-from shardline.ingest.stage.parts import PartSorter, RepeatedRows, prefix_bits, store_part
+from shardline.ingest.stage.parts import PartSorter, RepeatedRows, store_part
 from shardline.ingest.stage.precision import Precision
 from shardline.ingest.stage.splits import assign_splits, copy_columns, held_out_copies
 from shardline.lookups.state import LookupState
@@ -146,20 +146,23 @@ def build_partition(store: Store, context: BuildContext, plan: StagingPlan) -> B
         joins = Joins(context, scratch)
         keys = Deduplicator(spec, plan.rows, scratch / "keys", ordered=plan.ordered) if spec.key else None
         tables = joins.completed(_fragments(store, plan, images))
-        candidates, _, size = gather_candidates(tables, context, scratch, keys.add if keys else None)
-        tallies = joins.tallies()
-        joins.save_answers(lambda lookup: paths.answers(staging_id, lookup))
-        save_joined_drops(store, context.lookups, tallies, staging_id)
+        if context.needs_all_rows:
+            candidates, _ = gather_candidates(tables, context, scratch, keys.add if keys else None)
+        else:
+            candidates = PassingCandidates(tables, context)
         validation = validate_rows(
             store, context if plan.drops else None, candidates, keys, paths.validation(staging_id)
         )
         if context.settings.unites_copies:
             rows = candidates.columns(copy_columns(context.settings))
             candidates.drop_live_duplicates(held_out_copies(rows, context.settings))
-        sorter = PartSorter(spec, prefix_bits(size), scratch / "sorted")
+        sorter = PartSorter(spec, plan.rows, scratch / "sorted")
         counts = sort_rows(
             store, context.settings, candidates, sorter, names, plan.split_starts, scratch, paths.quarantine(staging_id)
         )
+        tallies = joins.tallies()
+        joins.save_answers(lambda lookup: paths.answers(staging_id, lookup))
+        save_joined_drops(store, context.lookups, tallies, staging_id)
         repeats = RepeatedRows(names)
         parts = [
             store_part(store, spec, context.counted, rows, repeats, scratch, images.locate) for rows in sorter.parts()

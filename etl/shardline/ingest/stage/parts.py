@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from shardline.columns.arrays import combined, is_bytes, value_bytes
 from shardline.columns.hashing import ORDER_SEED, Hashes, row_hashes
-from shardline.columns.schema import FILE, HASH, SPLIT, staged_schema
+from shardline.columns.schema import FILE, HASH, SPLIT, staged_schema, with_column
 from shardline.columns.spill import SpillBuffer
 from shardline.formats import paths
 from shardline.formats.digest import digest
@@ -91,18 +91,21 @@ class RepeatedRows:
 
 
 PART_BYTES = 32 * 2**20
-_DICTIONARY_BYTES = 2**20  # a column with more distinct values is written plainly
+_DICTIONARY_BYTES = 2**22  # a column with more distinct values is written plainly
 _SAMPLED_VALUES = 2048
+_MOST_BITS = 12
 
 
 class PartSorter:
     """Collects rows by the first `bits` bits of their hash."""
 
-    def __init__(self, spec: Spec, bits: int, file: Path) -> None:
+    def __init__(self, spec: Spec, most_rows: int, file: Path) -> None:
+        """`most_rows` are those of the whole partition."""
         self._columns = list(spec.columns)
         self._file_sizes = spec.file_sizes
         self._schema = staged_schema(spec.columns)
-        self._bits = bits
+        self._most_rows = most_rows
+        self.bits = 0
         traced = self._schema.append(pa.field(HASH, pa.uint64())).append(pa.field(FILE, pa.int32()))
         self.buffer: SpillBuffer[int] = SpillBuffer(file, traced, compressed=False)
         self.rows = self.gap = self.bytes = 0
@@ -113,19 +116,28 @@ class PartSorter:
         drops, table = table[FILE], table.select(self._schema.names).cast(self._schema, safe=False)
         hashes = row_hashes(table, self._columns, ORDER_SEED)
         gap = int((table[SPLIT].to_numpy() == len(SPLITS)).sum())
-        self.rows, self.gap = self.rows + len(table) - gap, self.gap + gap
         self.bytes += table_bytes(table, self._file_sizes)
+        if len(table) and not self.rows + self.gap:
+            # The partition's size is not known yet. If this falls short, each part only has more rows to pass over.
+            self.bits = min(prefix_bits(self.bytes * self._most_rows // len(table) * 5 // 4), _MOST_BITS)
+        self.rows, self.gap = self.rows + len(table) - gap, self.gap + gap
         self.training = (self.training + int(hashes[table[SPLIT].to_numpy() == 0].sum())) % 2**64
         table = table.append_column(HASH, pa.array(hashes)).append_column(FILE, drops)
-        self.buffer.scatter(table, _prefixes(hashes, self._bits), range(2**self._bits))
+        self.buffer.scatter(table, _prefixes(hashes, self.bits), range(2**self.bits))
 
     def parts(self) -> Iterator[pa.Table]:
-        """Each part's rows, if these are all of a partition and `bits` is no less than their size needs."""
+        """Each part's rows, if these are all of a partition."""
         self.buffer.close()
-        step = 2 ** max(self._bits - prefix_bits(self.bytes), 0)
-        for first in range(0, 2**self._bits, step):
-            if len(table := self.buffer.table(*range(first, first + step))):
-                yield table
+        bits = prefix_bits(self.bytes)
+        for prefix in range(2**bits):
+            found = (table for key in keys_with_prefix(prefix, bits, self.bits) for table in self.buffer.read(key))
+            if tables := [rows for table in found if len(rows := rows_with_prefix(table, prefix, bits))]:
+                yield pa.concat_tables(tables)
+
+
+def keys_with_prefix(prefix: int, bits: int, key_bits: int) -> range:
+    """The keys of a sorter under which hashes with a prefix of so many bits may lie."""
+    return range(prefix << key_bits >> bits, ((((prefix + 1) << key_bits) - 1) >> bits) + 1)
 
 
 def rows_with_prefix(table: pa.Table, prefix: int, bits: int) -> pa.Table:
@@ -147,23 +159,37 @@ def store_part(
     order = np.argsort(hashes)
     repeats.see(hashes[order], table[FILE].to_numpy()[order])
     order = order[np.argsort(splits[order], kind="stable")]
-    table = table.drop_columns([HASH, FILE]).take(order)
+    table = table.drop_columns([HASH, FILE])
+    in_gap = splits == len(SPLITS)
+    size = table_bytes(table.filter(~in_gap) if in_gap.any() else table, spec.file_sizes)
+    # A dictionary would bring the values of the gap's rows into the file.
+    coded = [] if in_gap.any() else [name for name, column in counted.items() if not column.tokenize]
+    table = _with_dictionaries(table, coded).take(order)
     kinds = {name: column.settings("type", "shape") for name, column in spec.columns.items()}
     counts = {name: int(n) for name, n in zip(STAGED_SPLITS, np.bincount(splits), strict=False) if n}
     fingerprint = digest(kinds, counts, hashlib.sha256(hashes[order].astype("<u8")).hexdigest())
     gap = counts.pop(GAP, 0)
     written = table.slice(0, len(table) - gap)
-    part = Part(fingerprint=fingerprint, splits=counts, gap=gap, bytes=table_bytes(written, spec.file_sizes))
+    part = Part(fingerprint=fingerprint, splits=counts, gap=gap, bytes=size)
     _write_part(located(written), scratch / "part")
     store.put(paths.part(fingerprint), scratch / "part")
     save_profile(store, part, table, counted)
     return part
 
 
+def _with_dictionaries(table: pa.Table, columns: Iterable[str]) -> pa.Table:
+    """Text as codes is quicker to order, to count and to write."""
+    for name in columns:
+        if pa.types.is_string(table[name].type):
+            table = with_column(table, name, table[name].dictionary_encode())
+    return table
+
+
 def table_bytes(table: pa.Table, file_sizes: Iterable[str]) -> int:
     """The size of the values and of the files that they point to."""
     files = sum(pc.sum(table[name]).as_py() or 0 for name in file_sizes)
-    return files + sum(value_bytes(combined(table[name])) for name in table.column_names if not name.startswith("__"))
+    columns = (table[name] for name in table.column_names if not name.startswith("__"))
+    return files + sum(value_bytes(chunk) for column in columns for chunk in column.chunks)
 
 
 def _write_part(table: pa.Table, file: Path) -> None:
@@ -175,6 +201,8 @@ def _write_part(table: pa.Table, file: Path) -> None:
         some = (some.flatten() if pa.types.is_list(some.type) else some)[:_SAMPLED_VALUES]
         if pa.types.is_integer(values.type):
             encodings[name] = "DELTA_BINARY_PACKED"
+        elif pa.types.is_dictionary(some.type):
+            repeating.append(leaf)
         elif is_bytes(some.type) or pa.types.is_floating(some.type):
             if len(some.unique()) <= 0.9 * len(some):
                 repeating.append(leaf)
@@ -188,6 +216,7 @@ def _write_part(table: pa.Table, file: Path) -> None:
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
         column_encoding=encodings,
         write_statistics=False,
+        store_schema=False,  # so that a dictionary is read as text
         write_page_checksum=True,
         write_batch_size=2**14,
     )

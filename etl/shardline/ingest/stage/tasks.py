@@ -20,7 +20,15 @@ from shardline.formats import paths
 from shardline.formats.digest import digest
 from shardline.ingest.quality.quarantine import join_quarantines
 from shardline.ingest.stage import partition
-from shardline.ingest.stage.candidates import Candidates, Deduplicator, Reason, gather_candidates, key_schema, shifted
+from shardline.ingest.stage.candidates import (
+    Candidates,
+    Deduplicator,
+    PassingCandidates,
+    Reason,
+    gather_candidates,
+    key_schema,
+    shifted,
+)
 from shardline.ingest.stage.context import BuildContext
 from shardline.ingest.stage.joins import Joins, JoinTally, save_joined_drops
 from shardline.ingest.stage.partition import Built, RowCounts, StagingPlan, ValidationResult, part_files
@@ -28,7 +36,6 @@ from shardline.ingest.stage.parts import (
     PartSorter,
     RepeatedRows,
     RepeatTally,
-    prefix_bits,
     rows_with_prefix,
     store_part,
 )
@@ -85,6 +92,7 @@ class SortRules:
     drops: list[str]
     split_starts: dict[str, int | None]
     slices: int
+    rows: int  # of the whole partition
 
 
 class Sorted(Outcome):
@@ -103,7 +111,6 @@ class WaitingSlice(Outcome):
     keys: Spilled | None
     fates: str
     read: int
-    bytes: int
 
     def files(self) -> list[str]:
         return [self.rows.path, self.fates, *([self.keys.path] if self.keys else [])]
@@ -139,15 +146,15 @@ class GatherSlice(_StagingTask[Gathered]):
             joins = Joins(context, scratch)
             keys: SpillBuffer[int] = SpillBuffer(scratch / "keys", key_schema(spec), compressed=False)
             tables, add_keys = joins.completed(self._fragments(store)), partial(keys.add, 0) if spec.key else None
-            candidates, rows, size = gather_candidates(tables, context, scratch, add_keys)
             result: WaitingSlice | Sorted
-            if spec.key or context.classes or (context.settings.suite and context.settings.suite.expectations):
+            if context.needs_all_rows:
+                candidates, rows = gather_candidates(tables, context, scratch, add_keys)
                 store.write(fates := _temporary(), candidates.fates.tobytes())
                 stored_keys = keys.put(store, _temporary()) if spec.key else None
                 stored = rows.put(store, _temporary())
-                result = WaitingSlice(rows=stored, keys=stored_keys, fates=fates, read=candidates.read, bytes=size)
+                result = WaitingSlice(rows=stored, keys=stored_keys, fates=fates, read=candidates.read)
             else:
-                result = _sort(store, context, candidates, size, self.rules, scratch)
+                result = _sort(store, context, PassingCandidates(tables, context), self.rules, scratch)
             return Gathered(joins=joins.tallies(), answers=joins.save_answers(lambda _: _temporary()), result=result)
 
     def _fragments(self, store: Store) -> Iterator[pa.Table]:
@@ -211,7 +218,7 @@ class SortSlice(_StagingTask[Sorted]):
     def run(self, store: Store, context: BuildContext) -> Sorted:
         candidates = _candidates(store, context, [self.slice.rows], [self.fates], self.reasons)
         with store.scratch() as scratch:
-            return _sort(store, context, candidates, self.slice.bytes, self.rules, scratch)
+            return _sort(store, context, candidates, self.rules, scratch)
 
 
 class Written(Outcome):
@@ -290,11 +297,9 @@ def _candidates(
     return Candidates(context.settings, read, joined, reasons)
 
 
-def _sort(store: Store, context: BuildContext, rows: Candidates, size: int, rules: SortRules, scratch: Path) -> Sorted:
-    # The partition's size is not known yet. If this falls short, each part only has more rows to pass over.
-    bits = prefix_bits(size * rules.slices * 5 // 4)
-    sorter = PartSorter(context.spec, bits, scratch / "sorted")
+def _sort(store: Store, context: BuildContext, rows: Candidates, rules: SortRules, scratch: Path) -> Sorted:
+    sorter = PartSorter(context.spec, rules.rows, scratch / "sorted")
     counts = partition.sort_rows(
         store, context.settings, rows, sorter, rules.drops, rules.split_starts, scratch, _temporary()
     )
-    return Sorted(counts=counts, rows=sorter.buffer.put(store, _temporary()), bits=bits)
+    return Sorted(counts=counts, rows=sorter.buffer.put(store, _temporary()), bits=sorter.bits)

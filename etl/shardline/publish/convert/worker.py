@@ -33,6 +33,8 @@ from shardline.store.records import Part
 from shardline.store.transforms import load_tokens
 
 _loading = threading.Lock()
+KnownIds = dict[str, tuple[pa.Array, NDArray[np.int64]]]
+"""For some columns, distinct texts and what the graph gave them."""
 
 
 class Graph:
@@ -47,7 +49,7 @@ class Graph:
             for name in ([] if recipe.preprocess else recipe.written)
             if (column := recipe.columns[name])["type"] == "string" and "transform" in column
         }
-        self._by_value = [name for name, column in texts.items() if not column.tokenize]
+        self.by_value = [name for name, column in texts.items() if not column.tokenize]
         # No word reaches across a space, but `map` is for whole texts.
         self._by_piece = {name: column.kept for name, column in texts.items() if column.tokenize and not column.map}
 
@@ -55,15 +57,22 @@ class Graph:
     def has_words(self) -> bool:
         return bool(self._by_piece)
 
-    def apply(self, table: pa.Table, vocabulary_sizes: Mapping[str, int] | None = None) -> FeatureBlock:
-        """The features of staged rows. With `vocabulary_sizes`, as they were when the vocabularies had those."""
+    def apply(
+        self, table: pa.Table, vocabulary_sizes: Mapping[str, int] | None = None, known: KnownIds | None = None
+    ) -> FeatureBlock:
+        """The features of staged rows. With `vocabulary_sizes`, as they were when the vocabularies had those.
+
+        Blocks that are given one `known` look up a dictionary that they share only once.
+        """
+        known = {} if known is None else known
         arrays = {name: combined(table[name]) for name in self.fitted.inputs}
         if self.fitted.recipe.rules:
             arrays |= {name: without_image_metadata(arrays[name]) for name in self.fitted.file_inputs}
         pieces = {name: spaced_pieces(arrays[name]) for name in self._by_piece}
-        words = {name: _distinct(arrays[name]) for name in self._by_value}
+        words = {name: _distinct(arrays[name]) for name in self.by_value}
         words |= {name: _distinct(own) for name, (_, own) in pieces.items()}
-        arrays |= {name: distinct for name, (distinct, _) in words.items()}
+        new = {name for name in self.by_value if name not in known or not known[name][0].equals(words[name][0])}
+        arrays |= {name: texts if name in new or name in pieces else texts[-1:] for name, (texts, _) in words.items()}
         inputs = {name: _tensor(arrays[name], raw) for name, raw in self.fitted.inputs.items()}
         try:
             outputs = self._model.transform_fn(inputs)
@@ -73,14 +82,14 @@ class Graph:
             )
             raise DataError(f"`preprocess` fails on these rows: {cause}. Correct the rows or the function.") from None
         block = {name: values_of(outputs[name]) for name in sorted(self.fitted.features)}
+        known |= {name: (words[name][0], np.asarray(block[name].flat)) for name in new}
         for name, (_, codes) in words.items():
-            flat = block[name].flat
             if name in pieces:
-                each = pa.ListArray.from_arrays(block[name].offsets, flat)
+                each = pa.ListArray.from_arrays(block[name].offsets, block[name].flat)
                 offsets, ids = list_parts(joined_pieces(pieces[name][0], each.take(codes), self._by_piece[name]))
                 block[name] = FeatureValues(ids.to_numpy(), offsets, True)
             else:
-                block[name] = FeatureValues(flat[codes], np.arange(len(table) + 1), False)
+                block[name] = FeatureValues(known[name][1][codes], np.arange(len(table) + 1), False)
         for name, values in block.items():
             if values.rows != len(table):
                 raise DataError(f"`preprocess` gave {values.rows} rows of {name!r} for {len(table)}. Correct it.")
@@ -191,7 +200,8 @@ def encode(block: FeatureBlock, item: WorkItem) -> tuple[pa.Array, NDArray[np.in
 
 def _blocks(store: Store, item: WorkItem, part: Part, graph: Graph) -> Iterator[tuple[str, FeatureBlock]]:
     """Transformed rows, each block of one split. A small part takes one call of the graph."""
-    rows = StagedRows(store, part.fingerprint, graph.fitted.inputs, graph.fitted.file_inputs)
+    rows = StagedRows(store, part.fingerprint, graph.fitted.inputs, graph.fitted.file_inputs, graph.by_value)
+    known: KnownIds = {}
     ends = np.cumsum(list(part.splits.values())).tolist()
     size = min(max(_BLOCK_BYTES, _COLUMN_BYTES * len(graph.fitted.inputs)), _MOST_BLOCK_BYTES)
     step = max(len(rows) * (_MOST_BLOCK_BYTES if graph.has_words else size) // max(part.bytes, 1), 1)
@@ -202,5 +212,5 @@ def _blocks(store: Store, item: WorkItem, part: Part, graph: Graph) -> Iterator[
         for split, end in zip(part.splits, ends, strict=True):
             first, last = max(end - part.splits[split] - start, 0), min(end - start, step)
             if first < last and split not in item.reused:
-                block = block or graph.apply(rows.slice(start, step), item.vocabulary_sizes)
+                block = block or graph.apply(rows.slice(start, step), item.vocabulary_sizes, known)
                 yield split, {name: values.slice(first, last) for name, values in block.items()}

@@ -18,6 +18,7 @@ from shardline.errors import DataError
 from shardline.sources.base import Piece
 from shardline.sources.header import no_columns
 from shardline.sources.json_cells import JsonCells, JsonObjects, as_cells, is_json, leaves_of, rejected
+from shardline.sources.jsonl.plain import PlainLines
 from shardline.sources.sample import MOST_ROWS, OpenedFile, usable_columns
 from shardline.sources.text import plain_text_start, text_chunks, writing_text
 from shardline.sources.verdicts import judging_whole_file
@@ -121,7 +122,7 @@ def _lines(chunks: Iterable[bytes], row: int) -> Generator[pa.Table, None, int]:
         end = len(text) if chunk is None else max(text.rfind(b"\n", 0, limit), text.rfind(b"\r", 0, limit)) + 1
         text, rest = text[:end], text[end:]
         if text:
-            text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\n")
+            text = (text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text).removesuffix(b"\n")
             lines = pc.split_pattern(pa.array([text], pa.binary()).cast(pa.string()), "\n").flatten()
             table = pa.table({LINE: pc.utf8_trim(lines, _PADDING), ROW: np.arange(row, row + len(lines))})
             yield table.filter(pc.not_equal(table[LINE], ""))
@@ -147,10 +148,16 @@ _HINTS = {
 
 
 def read_lines(blocks: Iterable[pa.Table], columns: Mapping[str, Column], options: CellOptions) -> Iterator[pa.Table]:
-    reader = JsonCells({name: source_names(name, column) for name, column in columns.items()}, columns, options)
+    wanted = {name: source_names(name, column) for name, column in columns.items()}
+    reader, plain = JsonCells(wanted, columns, options), PlainLines(wanted, columns)
     step, has_objects, fault = min(_BLOCK_ROWS, _BLOCK_CELLS // len(columns)), False, None
     for block in (whole[at : at + step] for whole in blocks for at in range(0, len(whole), step)):
-        objects = JsonObjects(lines := combined(block[LINE]))
+        if cells := plain.cells(lines := combined(block[LINE])):
+            reader.found.update(cells)
+            has_objects = True
+            yield pa.table({ROW: block[ROW]} | cells)
+            continue
+        objects = JsonObjects(lines)
         table = reader.fill(block.select([ROW]), lines, objects)
         if not objects.sound.all():
             table = rejected(table, ~objects.sound, _reasons(lines), lines)
