@@ -46,13 +46,36 @@ class Vocabulary:
 class Tokens:
     """A vocabulary's tokens, in the order of their ids. None keeps the place of one that was retired."""
 
-    tokens: list[str | None]
-    sha256: str
-    """Of its file."""
+    content: bytes = field(repr=False)
+    """That of its file, which takes a sixth of the memory of a list."""
+    count: int
 
     @classmethod
-    def of(cls, tokens: list[str | None]) -> "Tokens":
-        return cls(tokens, hashlib.sha256(dump_tokens(tokens)).hexdigest())
+    def of(cls, tokens: Sequence[str | None]) -> "Tokens":
+        return cls(json.dumps(tokens, ensure_ascii=False, separators=(",", ":")).encode(), len(tokens))
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    @property
+    def tokens(self) -> list[str | None]:
+        """Parsed anew each time."""
+        return json.loads(self.content)
+
+    def extended(self, more: "Tokens") -> "Tokens":
+        if not (self.count and more.count):
+            return self if self.count else more
+        return Tokens(b",".join([memoryview(self.content)[:-1], more.content[1:]]), self.count + more.count)
+
+    def begins_with(self, other: "Tokens") -> bool:
+        return not other.count or self.content.startswith(memoryview(other.content)[:-1])
+
+    def keeps_ids_of(self, earlier: "Tokens") -> bool:
+        return self.begins_with(earlier) or keeps_ids(earlier.tokens, self.tokens)
+
+    def after(self, count: int) -> list[str | None]:
+        return self.tokens[count:] if count < self.count else []
 
 
 @dataclass(frozen=True)
@@ -210,11 +233,6 @@ def keeps_ids(old: Sequence[str | None], new: Sequence[str | None]) -> bool:
         return False
     replaced = {before: after for before, after in zip(old, start, strict=True) if before != after}
     return all(after is None for after in replaced.values()) and replaced.keys().isdisjoint(new)
-
-
-def dump_tokens(tokens: list[str | None]) -> bytes:
-    """The content of a vocabulary's file."""
-    return json.dumps(tokens, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

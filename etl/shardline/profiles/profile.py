@@ -23,8 +23,11 @@ NO_TOKENS = pa.schema({"token": pa.large_string(), "count": pa.int64()}).empty_t
 
 def summed(tables: Sequence[pa.Table]) -> pa.Table:
     """One row for each token."""
-    totals = pa.concat_tables([NO_TOKENS, *tables]).group_by("token", use_threads=False).aggregate([("count", "sum")])
-    return pa.table({"token": totals["token"], "count": totals["count_sum"]})
+    counts = pa.concat_tables([NO_TOKENS, *tables])
+    codes = combined(counts["token"]).dictionary_encode()  # grouping large strings takes four times as long
+    sums = np.zeros(len(codes.dictionary), np.int64)
+    np.add.at(sums, codes.indices.to_numpy(), counts["count"].to_numpy())
+    return pa.table({"token": codes.dictionary, "count": sums})
 
 
 def ranked(counts: pa.Table) -> pa.Table:

@@ -81,7 +81,7 @@ class Totals:
     def after_numbering(self, numbered: Mapping[str, Tokens]) -> "Totals":
         """For vocabularies that have grown at their ends."""
         waiting = {
-            name: PendingTokens(without(counts, numbered[name].tokens[len(self.scope.numbered[name].tokens) :]), values)
+            name: PendingTokens(without(counts, numbered[name].after(self.scope.numbered[name].count)), values)
             for name, (counts, values) in self.waiting.items()
         }
         return replace(self, scope=replace(self.scope, numbered=numbered), waiting=waiting)
@@ -167,7 +167,7 @@ def save_totals(store: Store, totals: Totals) -> None:
         "parts": totals.parts,
         "numbers": scope.numbers,
         "entries": scope.entries,
-        "numbered": {name: [len(known.tokens), known.sha256] for name, known in scope.numbered.items()},
+        "numbered": {name: [known.count, known.sha256] for name, known in scope.numbered.items()},
         "values": {name: waiting.values for name, waiting in totals.waiting.items()},
     }
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
@@ -206,7 +206,7 @@ def _read(store: Store, scope: TotalsScope) -> Totals | None:
         numbered = {}
         for name, (count, sha256) in header["numbered"].items():
             known = scope.numbered[name]
-            numbered[name] = known if count == len(known.tokens) else Tokens.of(known.tokens[:count])
+            numbered[name] = known if count == known.count else Tokens.of(known.tokens[:count])
             if numbered[name].sha256 != sha256:
                 return None
         shape = (len(header["parts"]), *Totals.empty(scope).figures.shape[1:])

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from shardline.columns.arrays import byte_parts, combined
 from shardline.columns.words import words_of
 from shardline.formats import paths
 from shardline.formats.transform import Recipe, Tokens
@@ -45,6 +46,10 @@ def forms(tokens: Sequence[str | None], first: int) -> Iterator[tuple[str, int]]
     yield from ((form, number) for form, number in decomposed.items() if form not in accented)
 
 
+def write_empty_table(file: Path) -> None:
+    file.write_bytes(_FIRST_LINE)
+
+
 def write_table(file: Path, recipe: Recipe, tokens: Mapping[str, Tokens]) -> None:
     with file.open("wb") as out:
         out.write(_FIRST_LINE)
@@ -55,7 +60,7 @@ def extend_table(file: Path, earlier: Recipe, recipe: Recipe, tokens: Mapping[st
     """Appends the tokens that `recipe` has beyond those of the `earlier` one, whose table the file is."""
     entries = dict(_entries(recipe, tokens, {name: found.tokens for name, found in earlier.vocabularies.items()}))
     with file.open("rb") as table:
-        taken = _found(table, entries)
+        taken = any(_found(table, entries))
     if taken:  # a token is the decomposed form of another
         write_table(file, recipe, tokens)
     else:
@@ -65,32 +70,33 @@ def extend_table(file: Path, earlier: Recipe, recipe: Recipe, tokens: Mapping[st
 
 def narrowed(table: IO[bytes], keys: Iterable[str]) -> bytes:
     """A table that answers these keys as the whole one does."""
-    return _FIRST_LINE + b"".join(_lines(_found(table, keys).items()))
+    return b"".join([_FIRST_LINE, *_found(table, keys)])
 
 
 def _entries(recipe: Recipe, tokens: Mapping[str, Tokens], skipped: Mapping[str, int]) -> Iterator[tuple[str, int]]:
     for name, prefix in prefixes(recipe).items():
         first = recipe.vocabularies[name].reserved + skipped[name]
-        yield from ((key_of(prefix, form), id_) for form, id_ in forms(tokens[name].tokens[skipped[name] :], first))
+        yield from ((key_of(prefix, form), id_) for form, id_ in forms(tokens[name].after(skipped[name]), first))
 
 
 def _lines(entries: Iterable[tuple[str, int]]) -> Iterator[bytes]:
     return (f"{key}\t{number}\n".encode() for key, number in entries)
 
 
-def _found(table: IO[bytes], keys: Iterable[str]) -> dict[str, int]:
-    wanted, found = pa.array(list(keys), pa.binary()), dict[str, int]()
+def _found(table: IO[bytes], keys: Iterable[str]) -> Iterator[bytes]:
+    """The lines with these keys, many at a time."""
+    wanted = pa.array(iter(keys), pa.binary())
     # Each block hashes the keys again, so it is no smaller than they are.
     while block := table.read(max(_BLOCK_BYTES, wanted.nbytes)) + table.readline():
         lines = pyarrow.csv.read_csv(
             pa.py_buffer(block),
             pyarrow.csv.ReadOptions(column_names=["key", "id"], use_threads=False, block_size=len(block)),
             pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
-            pyarrow.csv.ConvertOptions(column_types={"key": pa.binary(), "id": pa.int64()}),
+            pyarrow.csv.ConvertOptions(column_types={"key": pa.binary(), "id": pa.binary()}),
         )
         lines = lines.filter(pc.is_in(lines["key"], wanted))
-        found |= zip(lines["key"].cast(pa.string()).to_pylist(), lines["id"].to_pylist(), strict=True)
-    return found
+        joined = pc.binary_join_element_wise(lines["key"], b"\t", lines["id"], b"\n", b"")
+        yield byte_parts(combined(joined))[1].tobytes()
 
 
 # The tokens that the graph looks up for a column with a vocabulary.
@@ -102,9 +108,13 @@ def fill_tokens(column: Column, zone: ZoneInfo) -> list[str]:
 
 
 def tokens_in(values: pa.Array, column: Column) -> list[str]:
-    """The distinct tokens of a column's present values."""
+    return distinct_tokens(values, column).to_pylist()
+
+
+def distinct_tokens(values: pa.Array, column: Column) -> pa.Array:
+    """Of a column's present values."""
     if column.tokenize:
         values = words_of(values, column.kept)
     if pa.types.is_list(values.type):
         values = values.flatten()
-    return values.drop_null().unique().cast(pa.large_string()).to_pylist()
+    return values.drop_null().unique().cast(pa.large_string())

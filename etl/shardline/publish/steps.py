@@ -17,7 +17,7 @@ from shardline.publish.convert.item import CONVERT_ITEM, Receipt, ShardsBySplit
 from shardline.publish.definitions import next_definitions
 from shardline.publish.plan.builder import Plan, ShardPlan, build_plan
 from shardline.publish.plan.explain import PartitionCounts, ShardCounts
-from shardline.publish.plan.inputs import PlanInputs, RefitRequest
+from shardline.publish.plan.inputs import RefitRequest
 from shardline.publish.plan.load import load_inputs
 from shardline.results import Findings, RunResult
 from shardline.runtime import heavy_imports
@@ -139,6 +139,12 @@ def publish(
             _check_staged(plan.contents, str(context.spec.file))
         manifest, fit_notes = None, []
         if plan.publishes:
+            # Arrow, which an idle run does without
+            from shardline.profiles.totals import save_totals
+            from shardline.publish.plan.load_refit import after_refit
+
+            if until == "commit":  # before the work, since those counts take much memory
+                inputs = after_refit(inputs)
             fit_notes = fit(context, plan)
             shards = (
                 convert(context.store, context.workers, context.progress, plan.shards, plan.transform)
@@ -147,7 +153,8 @@ def publish(
             )
             if until == "commit" and (manifest := commit(context, plan, shards)) is None:
                 continue
-            _keep_totals(context, inputs, published=manifest is not None)
+            if inputs.totals:
+                save_totals(context.store, inputs.totals)
 
         context.dataset.update_state("outcome", {"held": plan.held and Message(plan.held).dumps()})
         return _result(context, plan, manifest, fit_notes, request)
@@ -198,13 +205,6 @@ def _check_staged(contents: ReleaseContents, spec_file: str) -> None:
         raise RetryableError(
             Message(fault, "Wait for the ingest that is running, or ", Control("ingest", spec_file), ".")
         )
-
-
-def _keep_totals(context: RunContext, inputs: PlanInputs, *, published: bool) -> None:
-    if inputs.totals:
-        from shardline.publish.plan.load_refit import keep_totals  # Arrow, which an idle run does without
-
-        keep_totals(context.store, inputs.spec, inputs.totals, inputs.refit if published else None)
 
 
 def _receipts(job: Job, item_ids: Collection[str]) -> dict[str, ShardsBySplit]:

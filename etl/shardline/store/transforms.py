@@ -1,7 +1,5 @@
 """Reads a transform's description and vocabularies from the store."""
 
-import hashlib
-import json
 from collections.abc import Collection
 
 from shardline.formats import paths
@@ -21,8 +19,7 @@ def load_tokens(store: Store, fitted: FittedTransform, only: Collection[str] | N
     for name, vocabulary in fitted.recipe.vocabularies.items():
         if only is not None and name not in only:
             continue
-        content = store.read(path := f"{paths.transform(fitted.id)}/{vocabulary.file}")
-        if hashlib.sha256(content).hexdigest() != vocabulary.sha256:
+        tokens[name] = Tokens(store.read(path := f"{paths.transform(fitted.id)}/{vocabulary.file}"), vocabulary.tokens)
+        if tokens[name].sha256 != vocabulary.sha256:
             raise DamagedFileError(f"{store.url_of(path)} is damaged. Run `shardline verify --repair`.", path)
-        tokens[name] = Tokens(json.loads(content), vocabulary.sha256)
     return tokens

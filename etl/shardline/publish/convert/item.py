@@ -32,7 +32,7 @@ class WorkItem(Record):
     vocabulary_sizes: dict[str, int] = {}
     """Those of a shard that is rebuilt as it was written."""
     among: list[str] = []
-    """The fingerprints of all its job's parts, if they have so few rows that the graph loads only their tokens."""
+    """The fingerprints of its own and some other items' parts, if the graph is to load only their tokens."""
 
     @classmethod
     def of(cls, partition: str, parts: list[Part], transform: str, output: Output, **more: Any) -> "WorkItem":

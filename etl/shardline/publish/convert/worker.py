@@ -1,6 +1,7 @@
 """Converts one item by applying the stored transform to its rows. This is what a Beam worker runs."""
 
 import functools
+import gc
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,15 +19,16 @@ from shardline.columns.arrays import combined, graph_values, list_parts
 from shardline.columns.words import joined_pieces, spaced_pieces
 from shardline.errors import DataError
 from shardline.formats import paths
-from shardline.formats.transform import FittedTransform, GraphInput, Recipe, Tokens
+from shardline.formats.transform import FittedTransform, GraphInput, Recipe
 from shardline.publish import id_table
 from shardline.publish.convert.encoding import FeatureBlock, FeatureValues, encode_examples, encode_packed, frame
 from shardline.publish.convert.item import Receipt, WorkItem
 from shardline.publish.convert.shards import ShardWriter
 from shardline.publish.fit import archive
-from shardline.publish.id_table import fill_tokens, tokens_in
+from shardline.publish.id_table import distinct_tokens, fill_tokens
 from shardline.publish.staged_rows import StagedRows, without_image_metadata
 from shardline.publish.transforms import unseen_ids
+from shardline.runtime import freeing_at_once
 from shardline.spec import Column
 from shardline.store import Store, open_store
 from shardline.store.records import Part
@@ -102,15 +104,15 @@ class Graph:
         recipe, later = self.fitted.recipe, ids >= size
         if not later.any():
             return ids
-        reserved, tokens = recipe.numbered[name].reserved, self._tokens[recipe.numbering[name]].tokens
+        reserved, tokens = recipe.numbered[name].reserved, self._tokens[recipe.numbering[name]]
         texts = tf.constant([tokens[number - reserved] for number in ids[later].tolist()], tf.string)
         ids = ids.copy()
         ids[later] = unseen_ids(tf, texts, reserved).numpy()
         return ids
 
     @functools.cached_property
-    def _tokens(self) -> dict[str, Tokens]:
-        return load_tokens(self._store, self.fitted)
+    def _tokens(self) -> dict[str, list[str | None]]:
+        return {name: found.tokens for name, found in load_tokens(self._store, self.fitted).items()}
 
 
 def load_graph(store: Store, transform_id: str, among: Sequence[str] = ()) -> Graph:
@@ -121,8 +123,11 @@ def load_graph(store: Store, transform_id: str, among: Sequence[str] = ()) -> Gr
 
 @functools.lru_cache(maxsize=1)
 def _load(url: str, transform_id: str, among: tuple[str, ...]) -> Graph:
+    _load.cache_clear()
+    if among:
+        gc.collect()  # a loaded model has cycles, and would keep the last table in memory
     store = open_store(url)
-    with archive.opened(store, transform_id) as members, tempfile.TemporaryDirectory() as folder:
+    with archive.opened(store, transform_id) as members, tempfile.TemporaryDirectory() as folder, freeing_at_once():
         fitted = FittedTransform.loads(members.read(paths.TRANSFORM_JSON), paths.TRANSFORM_JSON)
         names = [name for name in members.namelist() if name.startswith(f"{paths.TRANSFORM_FN}/")]
         members.extractall(folder, [name for name in names if not (among and name == id_table.ASSET)])
@@ -135,12 +140,16 @@ def _load(url: str, transform_id: str, among: tuple[str, ...]) -> Graph:
 def _keys(store: Store, recipe: Recipe, parts: Sequence[str]) -> Iterator[str]:
     """All that the graph looks up for these parts."""
     columns, prefixes = {name: Column(**recipe.columns[name]) for name in recipe.numbered}, id_table.prefixes(recipe)
+    found: dict[str, list[pa.Array]] = {name: [] for name in columns}
+    coded = [name for name, column in columns.items() if column.type == "string" and not column.tokenize]
     for part in parts:
-        rows = StagedRows(store, part, columns, [])
+        rows = StagedRows(store, part, columns, [], coded)
         for name, column in columns.items():
-            tokens = tokens_in(combined(rows.slice(0, len(rows))[name]), column)
-            for token in [*tokens, *fill_tokens(column, ZoneInfo(recipe.timezone))]:
-                yield id_table.key_of(prefixes[recipe.numbering[name]], token)
+            found[name].append(distinct_tokens(combined(rows.slice(0, len(rows))[name]), column))
+    for name, column in columns.items():
+        tokens = pa.chunked_array(found.pop(name)).unique().to_pylist()
+        for token in [*tokens, *fill_tokens(column, ZoneInfo(recipe.timezone))]:
+            yield id_table.key_of(prefixes[recipe.numbering[name]], token)
 
 
 def _tensor(array: pa.Array, raw: GraphInput) -> Any:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from shardline.formats import paths
-from shardline.formats.transform import FittedTransform, Tokens, dump_tokens
+from shardline.formats.transform import FittedTransform, Tokens
 from shardline.publish.recipe import Refit
 from shardline.store import Store
 from shardline.store.base import DamagedFileError
@@ -29,7 +29,7 @@ def _offer(store: Store, fitted: FittedTransform, tokens: Mapping[str, Tokens], 
     """Stores the folder of a graph, with its vocabularies and description, unless the transform has an archive."""
     for name, vocabulary in fitted.recipe.vocabularies.items():
         (graph / vocabulary.file).parent.mkdir(exist_ok=True)
-        (graph / vocabulary.file).write_bytes(dump_tokens(tokens[name].tokens))
+        (graph / vocabulary.file).write_bytes(tokens[name].content)
     (graph / paths.TRANSFORM_JSON).write_text(fitted.dumps(), "utf-8")
     # Higher levels take seconds on millions of tokens.
     with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as members:

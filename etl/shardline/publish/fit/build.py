@@ -44,7 +44,7 @@ def _fit(
 ) -> tuple[FittedTransform, list[str]]:
     columns = graph_columns(spec, refit.recipe)
     inputs = {name: columns[name].raw for name in sorted(columns)}
-    id_table.write_table(ids := scratch / id_table.NAME, refit.recipe, refit.tokens)
+    id_table.write_empty_table(ids := scratch / id_table.NAME)  # TFT would only load all tokens to save their file
     own = _own_function(spec)
     features, needs, analyzed = own.inspect(spec, type_specs(columns)) if own else ({}, {}, [])
     analysis = Analysis(columns, ids, own, analyzed)
@@ -55,6 +55,8 @@ def _fit(
             notes = WorkerFit(analysis, refit.recipe.id, store, workers).write_graph(training, out)
         else:
             analysis.write_graph(store, training, out)
+    if refit.recipe.numbered:
+        id_table.write_table(out / id_table.ASSET, refit.recipe, refit.tokens)
     if (derivation := refit.recipe.derivation) and derivation.reads:
         save_derive_fn(spec, derivation, out / paths.DERIVE_FN)
     fitted = FittedTransform(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise, zip_longest
+from itertools import accumulate, groupby, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 from shardline.formats.manifest import TARGETS, Manifest
@@ -21,6 +21,8 @@ from shardline.wording import Control, Message, counted, listed
 
 _FEW_PARTS = 100
 _MANY_TOKENS = 50_000
+_MOST_TOKENS = 2_000_000  # that a worker loads at once, at about 100 bytes each
+_BYTES_A_TABLE = 2**28  # of staged values, whose tokens are loaded together
 _BYTES_A_TOKEN = 10  # with fewer staged bytes for each token, loading all tokens would outlast the conversion
 
 
@@ -72,10 +74,19 @@ def _narrowed(conversions: list[Conversion], recipe: Recipe) -> list[Conversion]
     tokens = sum(vocabulary.tokens for vocabulary in set(recipe.numbered.values()))
     if recipe.rules != RULES and any("tokenize" in keys for keys in recipe.columns.values()):
         return conversions  # only its graph knows the words that it makes
-    if len(parts) > _FEW_PARTS or tokens <= max(_MANY_TOKENS, sum(part.bytes for part in parts) / _BYTES_A_TOKEN):
+    size = sum(part.bytes for part in parts)
+    if tokens <= _MANY_TOKENS or (
+        tokens <= _MOST_TOKENS and (len(parts) > _FEW_PARTS or tokens <= size / _BYTES_A_TOKEN)
+    ):
         return conversions
-    among = {"among": [part.fingerprint for part in parts]}
-    return [Conversion(item.model_copy(update=among), reason) for item, reason in conversions]
+    least = _BYTES_A_TABLE // _FEW_PARTS  # since every item of a group names all its parts
+    ends = accumulate(sum(max(part.bytes, least) for part in item.parts) for item, _ in conversions)
+    narrowed = []
+    for _, group in groupby(zip(ends, conversions, strict=True), lambda pair: pair[0] // _BYTES_A_TABLE):
+        some = [conversion for _, conversion in group]
+        among = {"among": [part.fingerprint for item, _ in some for part in item.parts]}
+        narrowed += [Conversion(item.model_copy(update=among), reason) for item, reason in some]
+    return narrowed
 
 
 def _why_new(staging: Staging, last: Manifest | None) -> str:

@@ -14,14 +14,14 @@ from shardline.formats.meanings import is_plain_float, is_quantity
 from shardline.formats.transform import RULES, Recipe, Tokens
 from shardline.formats.values import NUMBERS
 from shardline.profiles.stored import entry_of, load_sketches, profile_batches, token_counts
-from shardline.profiles.totals import Totals, TotalsScope, load_totals, save_totals
+from shardline.profiles.totals import TotalsScope, load_totals
 from shardline.publish.id_table import forms
 from shardline.publish.plan.inputs import PlanInputs
 from shardline.publish.plan.refit import FitInputs, bucketized, decide_refit, drift_notes, next_refit
 from shardline.publish.plan.reuse import AffectedValues, TransformChange, transform_change
 from shardline.publish.plan.staged_values import corrected_columns, nulls_in
 from shardline.publish.plan.vocabulary import inherited, without_erased, without_retired
-from shardline.publish.recipe import Refit, column_settings, input_columns
+from shardline.publish.recipe import column_settings, input_columns
 from shardline.publish.transforms import BUILT_IN
 from shardline.spec import Spec
 from shardline.spec.base import FIT
@@ -78,11 +78,12 @@ def with_refit(store: Store, inputs: PlanInputs, *, save_profiles: bool) -> Plan
     return replace(inputs, change=change)
 
 
-def keep_totals(store: Store, spec: Spec, totals: Totals, published: Refit | None) -> None:
-    """Stores the totals for the next plan, without the tokens that a `published` refit has given ids."""
-    if published:
-        totals = totals.after_numbering(_scope(spec, published.recipe, published.tokens).numbered)
-    save_totals(store, totals)
+def after_refit(inputs: PlanInputs) -> PlanInputs:
+    """Leaves out of the totals the tokens that the refit gives ids."""
+    if not (inputs.totals and inputs.refit):
+        return inputs
+    numbered = _scope(inputs.spec, inputs.refit.recipe, inputs.refit.tokens).numbered
+    return replace(inputs, totals=inputs.totals.after_numbering(numbered))
 
 
 def _has_other_rows(inputs: PlanInputs) -> bool:
@@ -132,7 +133,7 @@ def _scope(spec: Spec, recipe: Recipe | None, tokens: Mapping[str, Tokens]) -> T
 def _ids_from(first: int, recipe: Recipe, tokens: Mapping[str, Tokens], column: str) -> tuple[pa.Array, pa.Array]:
     """The texts to which the graph gives an id from `first` on, and those ids."""
     name = recipe.numbering[column]
-    texts, ids = zip(*forms(tokens[name].tokens[first - recipe.vocabularies[name].reserved :], first), strict=True)
+    texts, ids = zip(*forms(tokens[name].after(first - recipe.vocabularies[name].reserved), first), strict=True)
     return pa.array(texts, pa.large_string()), pa.array(ids)
 
 

@@ -96,9 +96,9 @@ def decide_refit(spec: Spec, inputs: FitInputs, *, forced: bool) -> DueRefit | N
 
 def _new_labels(spec: Spec, grown: Mapping[str, GrownVocabulary], *, refitting: bool) -> dict[str, str]:
     reasons = {
-        name: f"{name} has a new label: {listed([repr(token) for token in growth.added])}"
+        name: f"{name} has a new label: {listed([repr(token) for token in growth.added.tokens])}"
         for name, growth in grown.items()
-        if growth.added and not growth.reserved
+        if growth.added.count and not growth.reserved
     }
     if reasons and spec.refit == "never" and not refitting:
         fault = f"{next(iter(reasons.values()))}, and `refit: never` forbids giving it an id. Nothing was published. "
@@ -108,7 +108,7 @@ def _new_labels(spec: Spec, grown: Mapping[str, GrownVocabulary], *, refitting: 
 
 def _gaining(spec: Spec, vocabulary: str, growth: GrownVocabulary) -> list[str]:
     if spec.refit == "grow":
-        return [f"{vocabulary} has {counted(len(growth.added), 'new token')}"] if growth.added else []
+        return [f"{vocabulary} has {counted(growth.added.count, 'new token')}"] if growth.added.count else []
     shares = {name: share for name, share in growth.gaining.items() if share > spec.drift.unseen}
     return [f"{name}: {share:.1%} of its values would gain an id" for name, share in shares.items()]
 
@@ -158,7 +158,7 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
     """None if it comes to the last transform. `sketches` has the `bucketized` columns."""
     last, kept = inputs.last, inputs.kept
     tokens = dict(inputs.tokens if kept else {})
-    tokens |= {name: Tokens.of(growth.tokens) for name, growth in due.vocabularies.items()}
+    tokens |= {name: growth.tokens for name, growth in due.vocabularies.items()}
     reserved = {name: vocabulary.reserved for name, vocabulary in kept.vocabularies.items()} if kept else {}
     reserved |= {name: growth.reserved for name, growth in due.vocabularies.items()}
     vocabularies = vocabularies_of(tokens, reserved)
@@ -195,7 +195,7 @@ def next_refit(spec: Spec, inputs: FitInputs, due: DueRefit, sketches: Profile) 
 
 def vocabularies_of(tokens: Mapping[str, Tokens], reserved: Mapping[str, int]) -> dict[str, Vocabulary]:
     return {
-        name: Vocabulary(f"vocabularies/{index}.json", reserved[name], len(tokens[name].tokens), tokens[name].sha256)
+        name: Vocabulary(f"vocabularies/{index}.json", reserved[name], tokens[name].count, tokens[name].sha256)
         for index, name in enumerate(sorted(tokens))
     }
 

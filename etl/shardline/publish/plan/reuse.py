@@ -6,7 +6,7 @@ from functools import cached_property
 
 from shardline.formats.manifest import Shard
 from shardline.formats.meanings import figures, is_corrected, null_value
-from shardline.formats.transform import Recipe, Tokens, keeps_ids
+from shardline.formats.transform import Recipe, Tokens
 from shardline.publish.convert.item import ShardsBySplit
 from shardline.publish.recipe import Refit
 from shardline.spec import Column
@@ -123,7 +123,7 @@ def _decisive(recipe: Recipe, name: str) -> object:
 
 def _appends(last: Recipe, tokens: Mapping[str, Tokens], refit: Refit, column: str) -> bool:
     """Whether all the column's tokens keep their ids."""
-    return keeps_ids(tokens[last.numbering[column]].tokens, refit.tokens[refit.recipe.numbering[column]].tokens)
+    return refit.tokens[refit.recipe.numbering[column]].keeps_ids_of(tokens[last.numbering[column]])
 
 
 def _retired(last: Recipe, tokens: Mapping[str, Tokens], refit: Refit) -> dict[str, list[str]]:

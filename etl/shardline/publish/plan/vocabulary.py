@@ -8,6 +8,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardline.columns.arrays import combined
 from shardline.erasures.records import Erasures, erased_columns, erased_vocabularies
 from shardline.errors import UsageError
 from shardline.formats.transform import Recipe, Tokens
@@ -18,14 +19,16 @@ from shardline.publish.plan.inputs import PlanInputs
 from shardline.spec import Column, Spec
 from shardline.wording import Control, Message
 
+_LISTED_AT_ONCE = 2**20
+
 
 @dataclass(frozen=True)
 class GrownVocabulary:
     """A vocabulary as a refit would leave it."""
 
     reserved: int
-    tokens: list[str | None]
-    added: list[str]
+    tokens: Tokens
+    added: Tokens
     gaining: dict[str, float]
     """For each column, the share of its values that would gain an id."""
 
@@ -47,11 +50,11 @@ def grow(
     grown = {}
     for name, old in inherited(spec, last, known).items():
         columns = spec.vocabularies[name]
-        grown[name] = growth = _grow(spec, columns, waiting, old.tokens)
+        grown[name] = growth = _grow(spec, columns, waiting, old)
         for column in columns:
             if not last or (earlier := last.numbering.get(column)) is None:
                 continue
-            if cause := _renumbering(growth, last.vocabularies[earlier].reserved, known[earlier].tokens):
+            if cause := _renumbering(growth, last.vocabularies[earlier].reserved, known[earlier]):
                 fault = (
                     f"{spec.file}: columns.{column}: {cause}, which would spoil embeddings trained on earlier releases."
                 )
@@ -60,7 +63,7 @@ def grow(
 
 
 def _grow(
-    spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, PendingTokens], old: list[str | None]
+    spec: Spec, columns: Mapping[str, Column], waiting: Mapping[str, PendingTokens], old: Tokens
 ) -> GrownVocabulary:
     first = next(iter(columns.values()))
     min_count = max(column.min_count for column in columns.values())
@@ -68,20 +71,22 @@ def _grow(
     listed = next((column.tokens for column in columns.values() if column.tokens), [])
     start = list(dict.fromkeys(str(first.raw_value(token, spec.zone)) for token in listed))
     fills = [token for column in columns.values() for token in fill_tokens(column, spec.zone)]
-    tokens = _beginning_with(start, old)
-    if unknown := [token for token in dict.fromkeys(fills) if token not in tokens]:
-        tokens = tokens + unknown
+    tokens, unchanged = old, Tokens.of([])
+    if start or fills:
+        known = _beginning_with(start, old.tokens)
+        tokens = Tokens.of(known + [token for token in dict.fromkeys(fills) if token not in known])
+
     own = {name: waiting[name] for name, column in columns.items() if column.count}
-    room = max(top_k - len(tokens), 0) if top_k else None
+    room = max(top_k - tokens.count, 0) if top_k else None
     if not own or room == 0:
-        return GrownVocabulary(first.reserved_ids, tokens, [], {})
+        return GrownVocabulary(first.reserved_ids, tokens, unchanged, {})
     counts = reduce(added, (found.counts for found in own.values()))
-    counts = without(counts.filter(pc.greater_equal(counts["count"], min_count)), start + fills)
-    new = ranked(counts)["token"][:room].combine_chunks()
+    new = ranked(without(counts.filter(pc.greater_equal(counts["count"], min_count)), start + fills))[:room]
     if not len(new):
-        return GrownVocabulary(first.reserved_ids, tokens, [], {})
-    gaining = {name: _share(found, new) for name, found in own.items()}
-    return GrownVocabulary(first.reserved_ids, tokens + (listing := new.to_pylist()), listing, gaining)
+        return GrownVocabulary(first.reserved_ids, tokens, unchanged, {})
+    gaining = {name: _share(found, new, is_alone=len(own) == 1) for name, found in own.items()}
+    more = reduce(Tokens.extended, (Tokens.of(some["token"].to_pylist()) for some in new.to_batches(_LISTED_AT_ONCE)))
+    return GrownVocabulary(first.reserved_ids, tokens.extended(more), more, gaining)
 
 
 def _beginning_with(start: list[str], old: list[str | None]) -> list[str | None]:
@@ -92,18 +97,20 @@ def _beginning_with(start: list[str], old: list[str | None]) -> list[str | None]
     return old if first == start else [*old, *start[len(first) :]]
 
 
-def _share(waiting: PendingTokens, tokens: pa.Array) -> float:
-    counts = waiting.counts
-    gained = pc.sum(counts["count"].filter(pc.is_in(counts["token"], tokens))).as_py()
+def _share(waiting: PendingTokens, new: pa.Table, *, is_alone: bool) -> float:
+    """Of a column's values, those with a `new` token. If no other column counts, the counts in that are its own."""
+    counts = new if is_alone else waiting.counts.filter(pc.is_in(waiting.counts["token"], combined(new["token"])))
+    gained = pc.sum(counts["count"]).as_py()
     return gained / waiting.values if gained else 0.0
 
 
-def _renumbering(growth: GrownVocabulary, reserved: int, old: list[str | None]) -> str | None:
-    if old and growth.reserved != reserved:
+def _renumbering(growth: GrownVocabulary, reserved: int, old: Tokens) -> str | None:
+    if old.count and growth.reserved != reserved:
         return f"its role or `oov_buckets` would move every id by {growth.reserved - reserved:+d}"
-    if growth.tokens is old or growth.tokens[: len(old)] == old:
+    if growth.tokens.begins_with(old):
         return None
-    moved = next(token for index, token in enumerate(old) if growth.tokens[index : index + 1] != [token])
+    new = growth.tokens.tokens
+    moved = next(token for index, token in enumerate(old.tokens) if new[index : index + 1] != [token])
     return f"its `tokens` or `vocabulary` would change the id of {moved!r}"
 
 

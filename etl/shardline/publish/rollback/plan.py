@@ -10,7 +10,7 @@ from shardline.dataset.revocations import Revocations, forgotten_images
 from shardline.dataset.runs import erasures_of
 from shardline.errors import DataError, UsageError, suggest
 from shardline.formats.manifest import Manifest
-from shardline.formats.transform import Tokens, keeps_ids
+from shardline.formats.transform import Tokens
 from shardline.gate.rollbacks import Edits, edits_between, shaping
 from shardline.spec import ALL
 from shardline.store.records import Staging
@@ -70,7 +70,7 @@ def plan_rollback(dataset: Dataset, target: Manifest, partitions: Collection[str
         for name, vocabulary in old.recipe.vocabularies.items()
         if name not in tokens
         or vocabulary.reserved != new.recipe.vocabularies[name].reserved
-        or not keeps_ids(own[name].tokens, tokens[name].tokens)
+        or not tokens[name].keeps_ids_of(own[name])
     ]
     edited = edits_between(*shapes)
     is_whole = bool(edited or reset or not partitions)
