@@ -34,6 +34,7 @@ from benchmarks.measure import (
 )
 from benchmarks.readers import lists, reading
 from benchmarks.scaling import driver, ingest_cores
+from benchmarks.shapes import many_clicks, reading_shapes, shapes
 from benchmarks.tab import tab
 from examples.flights_data import write_all_drops
 
@@ -85,6 +86,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
     f.__name__: f
     for group in (
         (writing, rivals, last_release, many_files, long_ledger),
+        (shapes, reading_shapes, many_clicks),
         (ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
         (reading, lists, images, large, large_lookups, lookup_nights, overwritten_lookup, serving, tab, alarms),
         (aggregates, aggregate_nights, one_key, erasing),

@@ -48,10 +48,10 @@ def writing(folder: Path, times: int) -> Ratios:
     spec, others, builds = tables.write_spec(folder, "ours", "table.csv"), {}, []
     # Ours runs before, between and after the others, since the machine's speed drifts.
     for module, label in (("beam_tft", "Beam and TFT"), ("pandas_loop", "pandas loop")):
-        builds.append(_afresh(spec))
+        builds.append(afresh(spec))
         others[module] = python("-m", f"benchmarks.{module}", table, folder / module)
         show(label, others[module], shard_bytes(folder / module))
-    show("Shardline", ours := median([*builds, _afresh(spec)]), size := shard_bytes(dataset(spec)))
+    show("Shardline", ours := median([*builds, afresh(spec)]), size := shard_bytes(dataset(spec)))
     agreed = python("-m", "benchmarks.agree", dataset(spec), *(folder / module for module in others))
     require(agreed.printed["rows"] == rows, "the number of rows")
     stage = ("-m", "benchmarks.conversion", spec)
@@ -66,17 +66,17 @@ def writing(folder: Path, times: int) -> Ratios:
         "conversion: rows per CPU second against Beam and TFT": f"{others['beam_tft'].cpu / both.cpu:.1f}",
         "conversion: all cores against one": f"{one.wall / both.wall:.2f}",
         "peak memory at 10 times the rows": f"{ours.memory / small.memory:.2f}",
-        "the store over the CSV": _store_size(spec, table.stat().st_size),
+        "the store over the CSV": store_size(spec, table.stat().st_size),
     }
 
 
 def rivals(folder: Path, times: int) -> Ratios:
     """Ray Data gets a tenth of the rows, as all of them would take it a quarter of an hour."""
-    interpreter = _rivals_python()
+    interpreter = rivals_python()
     heading("Ray Data and Polars")
     rows = tables.write_flights(small := folder / "small.csv", max(times // 10, 1))
     spec = tables.write_spec(folder, "small", "small.csv")
-    show(f"Shardline, {rows:,} rows", few := median([_afresh(spec) for _ in range(3)]), shard_bytes(dataset(spec)))
+    show(f"Shardline, {rows:,} rows", few := median([afresh(spec) for _ in range(3)]), shard_bytes(dataset(spec)))
     # Ray's daemons leave their children's times unreported, so this counts what the whole machine used.
     before = _machine_seconds()
     ray = python("-m", "benchmarks.ray_data", small, folder / "ray", interpreter=[*_ISOLATED, interpreter])
@@ -85,9 +85,9 @@ def rivals(folder: Path, times: int) -> Ratios:
 
     rows = tables.write_flights(folder / "table.csv", times)
     floor = ("-m", "benchmarks.polars_floor", spec := tables.write_spec(folder, "ours", "table.csv"))
-    pairs = [(_afresh(spec), python(*floor, folder / "polars", interpreter=[interpreter])) for _ in range(3)]
+    pairs = [(afresh(spec), python(*floor, folder / "polars", interpreter=[interpreter])) for _ in range(3)]
     show(f"Shardline, {rows:,} rows", median([ours for ours, _ in pairs]), shard_bytes(dataset(spec)))
-    show(f"Polars, {rows:,} rows", median([polars for _, polars in pairs]), _bytes_in(folder / "polars"))
+    show(f"Polars, {rows:,} rows", median([polars for _, polars in pairs]), bytes_in(folder / "polars"))
     python("-m", "benchmarks.agree", dataset(spec), folder / "polars")
     return {
         "a tenth of the rows: less CPU time than Ray Data": f"{ray.cpu / few.cpu:.1f}",
@@ -120,8 +120,8 @@ def last_release(folder: Path, times: int) -> Ratios:
         return in_turn(_run, daily, day)
 
     pairs = {
-        f"a full build of {rows:,} rows": [in_turn(_afresh, whole, turn) for turn in range(TURNS)],
-        "a first build of 365 days": [in_turn(_afresh, daily, turn) for turn in range(TURNS)],
+        f"a full build of {rows:,} rows": [in_turn(afresh, whole, turn) for turn in range(TURNS)],
+        "a first build of 365 days": [in_turn(afresh, daily, turn) for turn in range(TURNS)],
         "a night": [night(day) for day in range(NIGHTS)],
         "nothing to do": [in_turn(_run, daily, turn) for turn in range(NIGHTS)],
     }
@@ -159,14 +159,14 @@ def many_files(folder: Path, times: int) -> Ratios:
         "365 files, one partition": tables.write_spec(folder, "files", "days"),
         "one file and partition": tables.write_spec(folder, "one", "table.csv"),
     }
-    turns = [[_afresh(spec) for spec in specs.values()] for _ in range(TURNS)]
+    turns = [[afresh(spec) for spec in specs.values()] for _ in range(TURNS)]
     require(len({cost.printed["rows"]["written"] for turn in turns for cost in turn}) == 1, "the number of rows")
     for index, (label, spec) in enumerate(specs.items()):
         show(label, median([turn[index] for turn in turns]), shard_bytes(dataset(spec)))
     return {
         "365 partitions: CPU time over one from the same files": spread([a.cpu / b.cpu for a, b, _ in turns]),
         "365 partitions: CPU time over one from one file": spread([a.cpu / c.cpu for a, _, c in turns]),
-        "the store of 365 partitions over the CSV": _store_size(folder / "days.yaml", _bytes_in(folder / "days")),
+        "the store of 365 partitions over the CSV": store_size(folder / "days.yaml", bytes_in(folder / "days")),
     }
 
 
@@ -181,7 +181,7 @@ def large(folder: Path, times: int) -> Ratios:
     return {"one large partition: peak memory in GB": f"{cost.memory / 1e9:.2f}"}
 
 
-def _afresh(spec: Path, source: Path | None = None) -> Cost:
+def afresh(spec: Path, source: Path | None = None) -> Cost:
     """A first build, with a catalog of its own."""
     shutil.rmtree(dataset(spec), ignore_errors=True)
     spec.with_suffix(".sqlite").unlink(missing_ok=True)
@@ -196,7 +196,7 @@ def _run(spec: Path, source: Path | None) -> Cost:
     return python("-m", "shardline", "run", spec, *options, interpreter=[*prefix, sys.executable])
 
 
-def _rivals_python() -> Path:
+def rivals_python() -> Path:
     home, uv = ROOT / "build/rivals", Path(sys.executable).with_name("uv")
     subprocess.run([uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, home], check=True)
     wanted = ["-r", ROOT / "benchmarks/rivals.txt", "-c", ROOT / "constraints.txt"]
@@ -209,13 +209,13 @@ def _machine_seconds() -> float:
     return used.user + used.nice + used.system
 
 
-def _bytes_in(folder: Path) -> int:
+def bytes_in(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
-def _store_size(spec: Path, source_bytes: int) -> str:
-    parts = (f"{name} {_bytes_in(dataset(spec) / name) / source_bytes:.2f}" for name in _STORED)
-    return f"{_bytes_in(dataset(spec)) / source_bytes:.2f} ({', '.join(parts)})"
+def store_size(spec: Path, source_bytes: int) -> str:
+    parts = (f"{name} {bytes_in(dataset(spec) / name) / source_bytes:.2f}" for name in _STORED)
+    return f"{bytes_in(dataset(spec)) / source_bytes:.2f} ({', '.join(parts)})"
 
 
 def _records_hash(spec: Path) -> str:

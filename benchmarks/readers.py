@@ -47,6 +47,10 @@ def compare(title: str, sides: dict[str, tuple[Path, str]], batch_size: int) -> 
     ratios = {}
     for (label, (spec, _)), check, loop, graph in zip(sides.items(), checks, *passes.values(), strict=True):
         ratios[f"reading {title}: {label}"] = ratio = speedup(passes["loop"][-1], loop)
+        spent = (
+            ours["cpu_seconds"] / plain["cpu_seconds"] for plain, ours in zip(passes["loop"][-1], loop, strict=True)
+        )
+        ratios[f"reading {title}: {label}"] += f", in {statistics.median(spent):.2f} of the CPU time"
         cells = [label, median(loop, "cpu"), median(loop, "wall"), ratio]
         cells += [median(graph, "wall"), speedup(passes["graph"][-1], graph)] if all(graph) else ["", ""]
         cells += [f"{check.memory / 1e6:,.0f}", f"{shard_bytes(dataset(spec)) / 1e6:,.1f}"]
