@@ -160,9 +160,16 @@ def _floats(data: NDArray[np.uint8], starts: _Places, sizes: _Places) -> tuple[N
 
 def _varints(data: NDArray[np.uint8], starts: _Places, sizes: _Places) -> tuple[NDArray[Any], _Places]:
     encoded = _bytes(data, starts, sizes)
-    ends = np.flatnonzero(encoded < 128) + 1
-    widths = np.diff(ends, prepend=0)
-    return varints(encoded, ends - widths, widths), np.diff(np.searchsorted(ends, np.cumsum(sizes), "right"), prepend=0)
+    lasts = np.flatnonzero(encoded < 128)
+    values, longer, before = encoded.take(lasts).astype(np.int64), np.arange(len(lasts)), lasts - 1
+    for _ in range(_LONGEST_VARINT - 1):  # from each one's last byte back, with ever fewer numbers
+        more = np.flatnonzero(encoded.take(before) > 127)
+        if not len(more):
+            break
+        longer, before = longer.take(more), before.take(more)
+        values[longer] = values.take(longer) << 7 | encoded.take(before) & 127
+        before -= 1
+    return values, np.diff(np.searchsorted(lasts, np.cumsum(sizes)), prepend=0)
 
 
 def _texts(
@@ -176,6 +183,8 @@ def _texts(
 
 
 RECORD = "record"
+MANY_COLUMNS = 100
+"""With more, tf.data passes on whole records more cheaply than their columns."""
 _INT_TYPES = {width: np.dtype(f"<i{width}") for width in (1, 2, 4, 8)}
 
 
@@ -187,10 +196,10 @@ class RecordDecoder(Protocol):
 
 
 def decoder_for(manifest: Manifest, features: Mapping[str, Feature], *, caller_parses: bool) -> RecordDecoder:
-    """The decoder that reads some of a release's features. TensorFlow's parser is faster only on text and lists."""
+    """The decoder that reads some of a release's features. TensorFlow's parser is faster on text, lists and wide rows."""
     if manifest.layout == "packed":
         return PackedRecords(features)
-    if caller_parses and not _are_numbers(manifest.features):
+    if caller_parses and (len(features) > MANY_COLUMNS or not _are_numbers(manifest.features)):
         return SerializedExamples()
     return ExampleRecords(manifest.features, features)
 

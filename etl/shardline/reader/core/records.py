@@ -36,11 +36,22 @@ class RecordSpans(NamedTuple):
         return [data[start:stop] for start, stop in self.spans()]
 
 
-def records_in(chunks: Iterable[bytes], compression: Compression = "none") -> Iterator[RecordSpans]:
-    """The records of a shard that comes in chunks. Raises ValueError if the bytes are damaged."""
-    for data, bounds in tfrecord.scan(chunks if compression == "none" else _inflated(chunks, compression)):
+def records_in(chunks: Iterable[bytes], compression: Compression = "none", least: int = 0) -> Iterator[RecordSpans]:
+    """The records of a shard, about `least` bytes or more at a time. Raises ValueError if the bytes are damaged."""
+    chunks = chunks if compression == "none" else _inflated(chunks, compression)
+    for data, bounds in tfrecord.scan(_joined(chunks, least) if least > _INFLATED_BYTES else chunks):
         edges = np.array(bounds, np.int64)
         yield RecordSpans(data, edges[:-1] + tfrecord.HEADER_BYTES, edges[1:] - tfrecord.FOOTER_BYTES)
+
+
+def _joined(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    held = []
+    for chunk in chunks:
+        held.append(chunk)
+        if sum(map(len, held)) >= size:
+            yield b"".join(held)
+            held = []
+    yield b"".join(held)
 
 
 def _inflated(chunks: Iterable[bytes], compression: Compression) -> Iterator[bytes]:

@@ -15,6 +15,9 @@ from shardline.reader.core.rows import RowBuffer
 
 _CHUNK_BYTES = 2**20
 _BUCKET_CHUNK_BYTES = 4 * 2**20
+# Decoding costs time for each column, however few its rows.
+_COLUMN_BYTES = 2**14
+_MOST_DECODED_BYTES = 16 * 2**20
 
 
 def check_sizes(folder: Folder, shards: Iterable[Shard]) -> None:
@@ -51,9 +54,9 @@ class ShardReader:
         return iter(self.held[shard.path])
 
     def _decoded(self, shard: Shard) -> Iterator[RowBuffer]:
-        count = 0
+        count, least = 0, min(_COLUMN_BYTES * len(self.decoder.held), _MOST_DECODED_BYTES)
         try:
-            for records in records_in(self._stored(shard), self.compression):
+            for records in records_in(self._stored(shard), self.compression, least):
                 check_records(records)
                 for rows in self.decoder.rows(records):
                     count += rows.count

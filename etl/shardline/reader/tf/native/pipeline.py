@@ -9,6 +9,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from shardline.errors import UsageError
+from shardline.reader.core.layouts import SerializedExamples
 from shardline.reader.core.order import Order, bound
 from shardline.reader.core.reading import Reading
 from shardline.reader.core.schedule import WorkerEpoch
@@ -18,6 +19,7 @@ from shardline.reader.tf.native.shards import (
     NativeShards,
     RangeTensors,
     RowTensors,
+    SerializedTensors,
     as_block,
     indexes_of,
     rebatched,
@@ -128,6 +130,8 @@ class NativePipeline(DatasetPipeline):
         order = reading.schedule.order
         self._row_bytes = max(sum(piece.rows * order.row_size(piece.shard) for piece in order.pieces) // order.rows, 1)
         decoder = tensor_decoder_for(reading.manifest, self.held, self._row_bytes)
+        if isinstance(decoder, SerializedTensors):
+            self.held, self.is_serialized = SerializedExamples().held, True
         self._order = NativeOrder(
             order, NativeShards(reading, decoder), self._row_bytes, reading.options.parallel_reads
         )

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from shardline.formats.manifest import Feature, Manifest
 from shardline.formats.tfrecord import PACKED_ROWS
+from shardline.reader.core.layouts import MANY_COLUMNS
 from shardline.reader.core.reading import Reading
 from shardline.reader.tf.batching import TensorBlock, do_not_convert
 from shardline.reader.tf.pipeline import parse_examples
@@ -86,7 +87,11 @@ class TensorDecoder(Protocol):
 
 
 def tensor_decoder_for(manifest: Manifest, features: Mapping[str, Feature], row_bytes: int) -> TensorDecoder:
-    return PackedTensors(features) if manifest.layout == "packed" else ExampleTensors(features, row_bytes)
+    if manifest.layout == "packed":
+        return PackedTensors(features)
+    # Every step of shuffling costs time for each column, and for each row of a ragged one.
+    is_costly = len(features) > MANY_COLUMNS or any(feature.ragged for feature in features.values())
+    return (SerializedTensors if is_costly else ExampleTensors)(features, row_bytes)
 
 
 class ExampleTensors:
@@ -108,6 +113,14 @@ class ExampleTensors:
     @do_not_convert
     def rows(self, records: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> RowTensors:
         return _as_rows(parse_examples(records[start:stop], self._features), self._features)
+
+
+class SerializedTensors(ExampleTensors):
+    """Leaves each row serialised, to be parsed a batch at a time."""
+
+    @do_not_convert
+    def rows(self, records: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> RowTensors:
+        return (records[start:stop],)
 
 
 class PackedTensors:
