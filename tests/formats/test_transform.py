@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from shardline.errors import DataError
-from shardline.formats.transform import FittedTransform, keeps_ids
+from shardline.formats.transform import FittedTransform, Tokens, keeps_ids
 from tests.helpers.project import REPOSITORY
 
 
@@ -40,3 +40,13 @@ def test_a_damaged_one_is_named(text):
 )
 def test_a_retired_token_changes_no_id_but_a_moved_one_does(old, new, kept):
     assert keeps_ids(*([None if token == "-" else token for token in ids] for ids in (old, new))) == kept
+
+
+@pytest.mark.parametrize("old", [[], ["a"], ['a"', None], ["a", "é\\"]])
+@pytest.mark.parametrize("more", [[], ["b", '"]']])
+def test_tokens_are_extended_and_compared_as_lists_are(old, more):
+    whole = Tokens.of(old).extended(Tokens.of(more))
+    assert whole == Tokens.of(old + more)
+    assert (whole.after(len(old)), whole.begins_with(Tokens.of(old))) == (more, True)
+    assert Tokens.of(old).begins_with(whole) == (not more)
+    assert Tokens.of(["ab"]).begins_with(whole) == (not old + more)

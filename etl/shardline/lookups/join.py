@@ -40,8 +40,9 @@ class OpenLookup(NamedTuple):
     """There is one if the lookup has a time, matched columns and no `known`."""
 
     def close(self) -> None:
-        for one in filter(None, (self.aggregator, self.timeline)):
-            one.sorter.close()
+        for one in (self.aggregator, self.timeline):
+            if one:
+                one.sorter.close()
 
 
 class LookupJoin:

@@ -188,3 +188,30 @@ def test_a_million_tokens_build_refit_and_load(project):
     assert second.vocabulary("w")[:1_000_002] == first.vocabulary("w")
     ids = np.concatenate([batch["w"] for batch in second.dataset("train", batch_size=65_536, shuffle=False)])
     np.testing.assert_array_equal(np.sort(ids), np.arange(2, 1_020_002))
+
+
+def test_columns_of_one_kind_get_together_what_each_gets_alone(tmp_path, monkeypatch):
+    kinds = {
+        "z": {"type": "float", "transform": "zscore"},
+        "m": {"type": "int", "transform": "minmax"},
+        "l": {"type": "float", "transform": "log"},
+        "k": {"type": "float"},
+        "h": {"type": "string", "transform": "hash", "buckets": 5},
+        "v": vocabulary(min_count=2),
+    }
+    columns = {f"{letter}{n}": keys for letter, keys in kinds.items() for n in range(3)}
+    random = np.random.default_rng(1)
+    cells = [
+        [str(value) if value else "" for value in random.integers(0, 3 + 7 * at, 50)] for at in range(len(columns))
+    ]
+    lines = [",".join(["id", *columns]), *map(",".join, zip(map(str, range(50)), *cells, strict=True))]
+    found = {}
+    for fewest in (2, 100):
+        monkeypatch.setattr("shardline.publish.fit.builtins._FEWEST_TOGETHER", fewest)
+        project = Project(tmp_path / str(fewest)).declare({"id": "int"} | columns)
+        project.drop("a.csv", *lines)
+        project.run()
+        [graph] = project.dataset.glob("transforms/*/transform_fn/saved_model.pb")
+        found[fewest] = b"SplitV" in graph.read_bytes(), {name: project.column(name, by="id") for name in columns}
+    assert (found[2][0], found[100][0]) == (True, False)
+    assert found[2][1] == found[100][1]

@@ -11,6 +11,7 @@ import pytest
 
 from shardline import api
 from shardline.errors import DataError
+from tests.helpers.project import Project
 from tests.helpers.users import COLUMNS, Visits
 
 pytestmark = pytest.mark.heavy
@@ -241,3 +242,18 @@ def test_refit_converts_a_lost_shard_again(project):
     ]
     assert project.run(refit=True)["partitions"]["converted"] == 1
     assert project.verify(deep=True)["ok"]
+
+
+def test_a_large_table_of_ids_is_loaded_in_parts(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    for name, value in {"_MANY_TOKENS": 0, "_MOST_TOKENS": 0, "_BYTES_A_TABLE": 400}.items():
+        monkeypatch.setattr(f"shardline.publish.plan.builder.{name}", value)
+    columns = {"id": "int", "day": "date", "word": {"type": "string", "transform": "vocabulary"}}
+    words = [f"w{n % 7 + n // 10:02d}" for n in range(40)]
+    project.declare(columns, partition={"column": "day"}, anomalies="ignore")
+    project.drop("a.csv", "id,day,word", *(f"{n},2024-01-0{1 + n // 10},{word}" for n, word in enumerate(words)))
+    project.ingest()
+    assert len({tuple(item.among) for item, _ in project.planned().shards.conversions}) > 1
+    project.publish()
+    ranked = sorted(set(words), key=lambda word: (words.count(word), word), reverse=True)
+    assert project.column("word", by="id") == [2 + ranked.index(word) for word in words]

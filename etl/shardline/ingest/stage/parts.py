@@ -92,7 +92,7 @@ class RepeatedRows:
 
 PART_BYTES = 32 * 2**20
 _DICTIONARY_BYTES = 2**22  # a column with more distinct values is written plainly
-_SAMPLED_VALUES = 2048
+_SAMPLED_VALUES = 1024
 _MOST_BITS = 12
 
 

@@ -64,7 +64,7 @@ class BuiltinFeatures:
 
     def features(self, cleaned: Mapping[str, Tensor]) -> dict[str, Tensor]:
         table = self._table() if any(column.id_prefix for column in self._columns.values()) else None
-        features = {}
+        features: dict[str, Tensor] = {}
         for names in self._groups():
             members = [self._columns[name] for name in names]
             features |= zip(names, self._together([cleaned[name] for name in names], members, table), strict=True)

@@ -196,7 +196,7 @@ class RecordDecoder(Protocol):
 
 
 def decoder_for(manifest: Manifest, features: Mapping[str, Feature], *, caller_parses: bool) -> RecordDecoder:
-    """The decoder that reads some of a release's features. TensorFlow's parser is faster on text, lists and wide rows."""
+    """Reads some of a release's features. TensorFlow's parser is faster on text, lists and wide rows."""
     if manifest.layout == "packed":
         return PackedRecords(features)
     if caller_parses and (len(features) > MANY_COLUMNS or not _are_numbers(manifest.features)):
