@@ -21,7 +21,7 @@ from shardline.lookups.rows import Conflict, LookupRows
 from shardline.lookups.state import EVERYTHING, NOTHING
 from shardline.lookups.stored import KEY_HASH, all_valid, with_key_hash
 from shardline.lookups.timed import reached_rows, timed_matches
-from shardline.lookups.timeline import Timeline
+from shardline.lookups.timeline import LookupTimeline
 from shardline.lookups.versions import Versions
 from shardline.spec import Spec
 
@@ -36,7 +36,7 @@ class OpenLookup(NamedTuple):
     history: Versions | None
     """There is one, though maybe an empty one, unless the lookup has a time."""
     aggregator: Aggregator | None
-    timeline: Timeline | None
+    timeline: LookupTimeline | None
     """There is one if the lookup has a time, matched columns and no `known`."""
 
     def close(self) -> None:
@@ -108,7 +108,7 @@ class LookupJoin:
             position += len(table)
         self._rows.database.query(f"DROP TABLE {self._found}")
 
-    def _with_nearest(self, table: pa.Table, timeline: Timeline) -> Iterator[pa.Table]:
+    def _with_nearest(self, table: pa.Table, timeline: LookupTimeline) -> Iterator[pa.Table]:
         asks, hashes = self._asking(table), self._key_hashes(table)
         found = timeline.matches(combined(table[self._time]), hashes, asks)
         self.reach, self.conflict = joined(self.reach, found.reach), self.conflict or found.conflict

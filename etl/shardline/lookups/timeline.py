@@ -53,7 +53,7 @@ class Matches(NamedTuple):
             return counts, pa.Table.from_batches(found, reader.schema).combine_chunks().take(back)
 
 
-class Timeline:
+class LookupTimeline:
     def __init__(self, spec: Spec, rows: LookupRows, upcoming: Sequence[Reach], shared: Path | None) -> None:
         """The last two are those of `EventSorter`."""
         self._spec, self._rows, self._lookup = spec, rows, spec.lookups[rows.table.lookup]

@@ -15,7 +15,7 @@ from shardline.lookups.join import OpenLookup
 from shardline.lookups.own import OwnRows
 from shardline.lookups.rows import LookupRows
 from shardline.lookups.state import LookupState, Reach
-from shardline.lookups.timeline import Timeline
+from shardline.lookups.timeline import LookupTimeline
 from shardline.lookups.versions import Versions
 from shardline.spec import Column, Spec
 from shardline.spec.settings import BuildSettings
@@ -69,7 +69,7 @@ class BuildContext:
             rows = LookupRows(self.database, state, own.read, own.schema) if own else LookupRows(self.database, state)
             aggregator = Aggregator(self.spec, rows, self.spans, self.shared) if self.spec.aggregated(name) else None
             is_timeline = state.table.times and self.spec.matched(name) and not state.table.known
-            timeline = Timeline(self.spec, rows, self.spans, self.shared) if is_timeline else None
+            timeline = LookupTimeline(self.spec, rows, self.spans, self.shared) if is_timeline else None
             found[name] = OpenLookup(rows, None if state.table.times else Versions(rows), aggregator, timeline)
         return found
 
