@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from benchmarks.agree import RESERVED_IDS
 from benchmarks.reading import batch_then_parse
-from shardline import open_release
+from shardline.reader import open_release
 
 
 def main(dataset: str, folder: str) -> None:
