@@ -21,6 +21,6 @@ if __name__ == "__main__":
     with open_run(spec, "publish", caller, "write") as context:
         plan = build_plan(load_inputs(context, api.RefitRequest()))
         steps.fit(context, plan)
-        shards = []
-        times = timed(lambda: shards.extend(steps.convert(context, plan)["train"]))
+        shards, work = [], (context.store, context.workers, context.progress, plan.shards, plan.transform)
+        times = timed(lambda: shards.extend(steps.convert(*work)["train"]))
     print(json.dumps(times | {"rows": sum(s.records for s in shards), "sha256": [s.sha256 for s in shards]}))
