@@ -97,7 +97,7 @@ class LookupTimeline:
         query = f"""
             SELECT {KEY_HASH} AS key, {TICK} AS tick, {HASH}, {", ".join(rows.values)}
             FROM {distinct_events(rows, reached) if lookup.last else reached}
-            ORDER BY {", ".join(["key", "tick", NANOS, *(ties if rows.table.keeps_ties else [])])}
+            ORDER BY {", ".join(["key", "tick", NANOS, *ties])}
         """
         with rows.database.streaming(query, CHUNK_ROWS) as reader, (folder / _CLASHING).open("wb") as clashing:
             empty = pa.RecordBatch.from_pylist([], reader.schema)

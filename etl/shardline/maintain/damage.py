@@ -197,5 +197,7 @@ def _republish(dataset: Dataset, manifest: Manifest, items: Collection[ShardsByS
     if not dataset.catalog.releases.claim(successor, successor.dumps()):
         return None
     dataset.write_manifests()
-    mark_announced(dataset, [successor.version])  # its event would start training on the same rows again
+    # The same rows start one training run, and that needs the whole release.
+    is_waiting = manifest.version in dataset.catalog.releases.unannounced()
+    mark_announced(dataset, [manifest.version if is_waiting else successor.version])
     return successor

@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from shardline import api
+
 pytestmark = pytest.mark.heavy
 
 
@@ -37,7 +39,7 @@ def test_a_large_item_stores_what_does_not_shrink(project, monkeypatch, cell, sh
     ).run()
     content = (project.dataset / project.shards()[0]["path"]).read_bytes()
     assert (gzip.decompress(content)[:1000] not in content) == shrinks
-    assert project.column("v", by="id") == [value for row in rows for value in row["v"]]
+    assert [record["v"] for record in project.records(by="id")] == [row["v"] for row in rows]
 
 
 def test_a_shard_that_now_gives_other_bytes_is_repaired_as_a_new_release(project, monkeypatch):
@@ -53,5 +55,6 @@ def test_a_shard_that_now_gives_other_bytes_is_repaired_as_a_new_release(project
     assert "published as release 2" in report["notes"][0]
     assert project.shards()[0]["sha256"] != shard["sha256"]
     assert project.column("city", by="x") == before
+    assert [release.version for release in api.unannounced("data", project.location)] == [2]
     assert not project.run()["published"]
     assert "only the newest release" in project.verify(1, repair=True)["problems"][0]
