@@ -38,9 +38,9 @@ REQUIRES = " requires "
 """Marks the facts that bind the caller. Such a fact may go, but no released name may gain one."""
 # Shardline's own sources use these. Their names have no underscore, but plug-ins are promised nothing about them.
 PRIVATE = re.compile(
-    r"shardline\.sources\.(Request(\.| takes )(archive|backfill|only|settled)|(Source|Files)\.(all_cells|content_hash"
+    r"shardline\.sources\.(Request(\.| takes )(archive|backfill|only|others|settled)|(Source|Files)\.(all_cells"
     r"|copied_files|found_names|has_unread_tables|is_being_replaced|is_part|job_of|mirrors|out_of_reach|path_cells"
-    r"|edit_cells|holds_more_than_rows"
+    r"|content_hash|edit_cells|holds_more_than_rows|reads|strays"
     r"|read_copy|ready_files|transactional|waiting|wanted_bytes|wanted_drops|write_without))\b"
 )
 

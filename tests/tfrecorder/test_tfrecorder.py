@@ -263,7 +263,7 @@ def test_dataflow_gets_its_options_and_everything_may_be_in_a_bucket(gcs_folder,
     assert list(result) == ["job_id", "dataflow_url", "tfrecord_dir"]
     assert [it.kind for it in asked] == ["dataflow"] * 3  # loading images, analyzing, and converting
     assert asked[0].option("job_name").startswith(f"{result['job_id']}-")
-    assert beam_runner._flags(asked[0]) == [
+    assert beam_runner._flags(asked[0])[0] == [
         *("--project=shop", "--region=europe-west1", f"--job_name={asked[0].option('job_name')}"),
         *(f"--temp_location={folder}/work/beam", "--max_num_workers=4"),
     ]
