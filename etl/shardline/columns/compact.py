@@ -16,7 +16,7 @@ def compact_schema(rows: pa.Table, *, is_all: bool) -> pa.Schema:
     """The types to store rows in. Unless these are all the rows, later ones get room, but still may not fit."""
     ints = _NARROW_INTS if is_all else _NARROW_INTS[-1:]
     fields = (field.with_type(_compact_type(rows[at], ints)) for at, field in enumerate(rows.schema))
-    return pa.schema(fields, {_OWN_SCHEMA: rows.schema.serialize().to_pybytes()})
+    return pa.schema(fields, (rows.schema.metadata or {}) | {_OWN_SCHEMA: rows.schema.serialize().to_pybytes()})
 
 
 def own_schema(stored: pa.Schema) -> pa.Schema | None:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardline.columns.borrowed import Borrowed
 from shardline.columns.compact import compact_schema, compacted, own_schema
 from shardline.store import Store
 from shardline.store.records import Batch, Record
@@ -36,6 +37,8 @@ class SpillBuffer(Generic[K]):
     """Add rows, `close`, then read. Within a key, rows keep the order in which they came."""
 
     def __init__(self, file: Path, schema: pa.Schema, *, compressed: bool = True) -> None:
+        # Each batch that borrows is read from the start of a row group, so those are few.
+        self._batch_rows = None if Borrowed.of(schema) else BATCH_ROWS
         self._compression = "lz4" if compressed else None
         self.file = file
         self.schema = schema
@@ -99,7 +102,7 @@ class SpillBuffer(Generic[K]):
     def _spill(self, *, last: bool = False) -> pa.ipc.RecordBatchFileWriter:
         self._writer = self._writer or self._open(has_all=last)
         for key, tables in self._held.items():
-            for batch in pa.concat_tables(tables).combine_chunks().to_batches(BATCH_ROWS):
+            for batch in pa.concat_tables(tables).combine_chunks().to_batches(self._batch_rows):
                 try:
                     stored = batch if self._stored_schema is self.schema else compacted(batch, self._stored_schema)
                 except pa.ArrowInvalid:
@@ -150,9 +153,15 @@ def coalesced(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    """Reads chosen batches of a buffer's file, and decompresses only the chosen columns."""
+def read_batches(
+    file: BinaryIO, indices: Sequence[int], columns: Sequence[str] | None = None, store: Store | None = None
+) -> Iterator[pa.Table]:
+    """Reads chosen batches of a buffer's file, and of those only the chosen columns. `store` has what it borrows."""
     reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+    if store and (borrowed := Borrowed.of(reader.schema)):
+        for rest in read_batches(file, indices):
+            yield from borrowed.completed(store, rest, columns)
+        return
     if columns:
         fields = [reader.schema.get_field_index(name) for name in columns]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
@@ -167,4 +176,4 @@ def read_batches(file: BinaryIO, indices: Sequence[int], columns: Sequence[str] 
 def read_stored(store: Store, batches: Iterable[Batch], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     for path, group in groupby(batches, itemgetter(0)):
         with store.open(path) as file:
-            yield from read_batches(file, [index for _, index in group], columns)
+            yield from read_batches(file, [index for _, index in group], columns, store)

@@ -262,7 +262,7 @@ def _summarise(array: pa.Array, all_tokens: bool) -> Summary:
     numbers = np.sort(as_numbers(values).to_numpy()).astype(np.float64, copy=False)
     points, weights = sketch(numbers, None, _SKETCH_POINTS)
     mean = numbers[0] if len(points) == 1 else numbers.mean()
-    squares = np.square(numbers - mean).sum()
+    squares = np.square(np.subtract(numbers, mean, out=numbers), out=numbers).sum()
     return Summary(len(numbers), nulls, mean, squares, points[0], points[-1], points, weights, tokens)
 
 
@@ -278,13 +278,15 @@ def sketch(values: Floats, ranks: NDArray[np.int64] | None, most: int) -> tuple[
     """A quantile sketch of sorted values. Beyond `most` distinct ones, a rank is off by at most 1/`most`."""
     if not len(values):
         return values, np.zeros(0, np.int64)
-    last = np.flatnonzero(np.append(values[1:] != values[:-1], True))
-    ranks = last + 1 if ranks is None else ranks[last]
-    if len(last) > most:
-        kept = np.searchsorted(ranks, np.ceil(np.linspace(0, ranks[-1], most)).astype(np.int64))
-        kept = kept[np.append(True, kept[1:] != kept[:-1])]
-        last, ranks = last[kept], ranks[kept]
-    return values[last], np.diff(ranks, prepend=0)
+    is_last = np.append(values[1:] != values[:-1], True)
+    if np.count_nonzero(is_last) > most:
+        wanted = np.ceil(np.linspace(0, len(values) if ranks is None else ranks[-1], most)).astype(np.int64)
+        reaching = np.maximum(wanted - 1, 0) if ranks is None else np.searchsorted(ranks, wanted)
+        last = np.searchsorted(values, values[reaching], side="right") - 1
+        last = last[np.append(True, last[1:] != last[:-1])]
+    else:
+        last = np.flatnonzero(is_last)
+    return values[last], np.diff(last + 1 if ranks is None else ranks[last], prepend=0)
 
 
 def _entry(split: str, column: str, summary: Summary) -> dict[str, Any]:

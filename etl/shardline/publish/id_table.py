@@ -7,18 +7,21 @@ number and the token in base64, so that a token may hold a tab or a line break.
 import base64
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import IO
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from numpy.typing import NDArray
 
-from shardline.columns.arrays import byte_parts, combined
+from shardline.columns.arrays import Mask, Offsets, binary_from, byte_parts
 from shardline.columns.words import words_of
 from shardline.formats import paths
 from shardline.formats.transform import Recipe, Tokens
+from shardline.groups import in_groups
 from shardline.spec import Column
 
 NAME = "shardline_ids"
@@ -26,6 +29,8 @@ ASSET = f"{paths.TRANSFORM_FN}/assets/{NAME}"
 
 _FIRST_LINE = b"-\t-1\n"  # an empty table cannot be loaded
 _BLOCK_BYTES = 4 * 2**20
+_MARK_BITS = 24
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def prefixes(recipe: Recipe) -> dict[str, str]:
@@ -86,17 +91,34 @@ def _lines(entries: Iterable[tuple[str, int]]) -> Iterator[bytes]:
 def _found(table: IO[bytes], keys: Iterable[str]) -> Iterator[bytes]:
     """The lines with these keys, many at a time."""
     wanted = pa.array(iter(keys), pa.binary())
-    # Each block hashes the keys again, so it is no smaller than they are.
-    while block := table.read(max(_BLOCK_BYTES, wanted.nbytes)) + table.readline():
-        lines = pyarrow.csv.read_csv(
-            pa.py_buffer(block),
-            pyarrow.csv.ReadOptions(column_names=["key", "id"], use_threads=False, block_size=len(block)),
-            pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
-            pyarrow.csv.ConvertOptions(column_types={"key": pa.binary(), "id": pa.binary()}),
-        )
-        lines = lines.filter(pc.is_in(lines["key"], wanted))
-        joined = pc.binary_join_element_wise(lines["key"], b"\t", lines["id"], b"\n", b"")
-        yield byte_parts(combined(joined))[1].tobytes()
+    offsets, data = byte_parts(wanted)
+    is_marked = np.zeros(2**_MARK_BITS, bool)
+    is_marked[_marks(data, offsets[:-1], offsets[1:])] = True
+    # Each group hashes the keys again, so it is no smaller than they are.
+    least = max(_BLOCK_BYTES, 2 * wanted.nbytes)
+    for group in in_groups(_marked_lines(table, is_marked), attrgetter("nbytes"), least, least):
+        lines = pa.concat_arrays(group)
+        found = lines.filter(pc.is_in(pc.list_element(pc.split_pattern(lines, "\t"), 0), wanted))
+        yield byte_parts(found)[1].tobytes()
+
+
+def _marked_lines(table: IO[bytes], is_marked: Mask) -> Iterator[pa.Array]:
+    while block := table.read(_BLOCK_BYTES) + table.readline():
+        data = np.frombuffer(block, np.uint8)
+        offsets = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
+        marks = _marks(data, offsets[:-1], np.flatnonzero(data == ord("\t")))
+        yield binary_from(offsets, data).filter(is_marked[marks])
+
+
+def _marks(data: NDArray[np.uint8], starts: Offsets, ends: Offsets) -> NDArray[np.uint64]:
+    """A rough hash of each key's first, middle and last 8 bytes, which rules out most lines at little cost."""
+    words = np.ndarray(len(data) + 1, "<u8", np.append(data, np.zeros(8, np.uint8)), strides=1)
+    beyond = np.maximum(ends - starts - 8, 0)
+    unused_bits = (8 * np.maximum(starts + 8 - ends, 0)).astype(np.uint64)
+    marks = np.zeros(len(starts), np.uint64)
+    for at in (starts, starts + beyond // 2, starts + beyond):
+        marks = (marks ^ marks >> np.uint64(32) ^ words[at] << unused_bits) * _ODD
+    return marks >> np.uint64(64 - _MARK_BITS)
 
 
 # The tokens that the graph looks up for a column with a vocabulary.

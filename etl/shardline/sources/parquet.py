@@ -1,10 +1,12 @@
 """Parquet files. Arrow is imported only once there is a file to read."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from shardline.errors import UsageError
+from shardline.formats.values import FLOATS
 from shardline.sources.base import MOST_PIECES, Divisible, Piece, Request, Source
 from shardline.sources.files import Files
 from shardline.sources.header import field_names, find_columns, loose_name, match_columns
@@ -50,6 +52,7 @@ def _possible_tables(name: str) -> Iterator[tuple[str, str]]:
 # Microseconds from the year 0 to the end of 10000, which leaves room for 0001-01-01 and 9999-12-31 of any zone. Far
 # beyond, writers and readers of INT96 overflow, each in its own way.
 _INT96_RANGE = (-62_167_219_200 * 10**6, 253_433_923_200 * 10**6)
+_BULKY_BYTES = 4 * 2**20
 
 
 class ParquetCopies(Source, Divisible):
@@ -136,6 +139,34 @@ def read_parquet(
         tables = bounded_tables(file, parquet, names, range(piece.start, piece.stop) if piece else None)
         for table in numbered_cells(tables, columns, options, piece.first_row if piece else 1):
             yield _with_instants(table, instants)
+
+
+def bulky_floats(file: Path | BinaryIO, columns: Mapping[str, Column]) -> dict[str, str]:
+    """The file's names for the columns that it holds as floats or flat lists of them, if those are most of it."""
+    import pyarrow as pa
+
+    from shardline.columns.arrow_types import plain_schema
+    from shardline.sources.parquet_batches import open_parquet, refusing_parquet
+
+    if not (floats := {name: column for name, column in columns.items() if column.element in FLOATS}):
+        return {}
+    with refusing_parquet(), open_parquet(file) as parquet:
+        schema, groups = (
+            plain_schema(parquet.schema_arrow),
+            list(map(parquet.metadata.row_group, range(parquet.num_row_groups))),
+        )
+    given = {name: schema[found[0]] for name, found in find_columns(schema.names, floats).items() if len(found) == 1}
+    kinds = {False: (pa.float32(), pa.float64()), True: (pa.list_(pa.float32()), pa.list_(pa.float64()))}
+    fields = {
+        name: field.name
+        for name, field in given.items()
+        if field.type in kinds[floats[name].is_list] and not field_names(field.name, source_names(name, floats[name]))
+    }
+    sizes = Counter[str]()
+    for chunk in (group.column(at) for group in groups for at in range(group.num_columns)):
+        sizes[chunk.path_in_schema.partition(".list.")[0]] += chunk.total_compressed_size
+    bulk = sum(sizes[field] for field in set(fields.values()))
+    return fields if bulk >= max(_BULKY_BYTES, sizes.total() / 2) else {}
 
 
 def _pieces(file: Path, size: int) -> list[Piece]:

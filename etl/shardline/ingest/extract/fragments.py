@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardline.columns.arrays import combined
+from shardline.columns.borrowed import Borrowed, CannotBorrowError
 from shardline.columns.expressions import Expressions
 from shardline.columns.parse import FutureYears, parse_table
 from shardline.columns.scalars import partitions_of
@@ -69,7 +70,8 @@ class ParseContext:
 class CellParser:
     """Gives a drop's cells their types, and gathers what there is to say about how they were read."""
 
-    def __init__(self, source: Source, name: str) -> None:
+    def __init__(self, source: Source, name: str, borrowed: Borrowed | None = None) -> None:
+        self._borrowed = borrowed
         self._rules = source.spec.read_columns, source.options(name), source.spec.zone.key
         self.future = FutureYears(*self._rules)
         self._format = RowFormat(source.spec) if source.spec.lookup else None
@@ -82,16 +84,25 @@ class CellParser:
                 _check_sizes(batch)
                 table = parse_table(batch, *self._rules)
                 self.future.see(batch, table)
+                if self._borrowed:
+                    self._borrowed.check(batch, table)
                 yield self._format.prepared(batch, table) if self._format else table
 
 
 def cut_rows(
-    store: Store, context: ParseContext, name: str, tables: Iterable[pa.Table], file: str, bad: str
+    store: Store,
+    context: ParseContext,
+    name: str,
+    tables: Iterable[pa.Table],
+    file: str,
+    bad: str,
+    borrowed: Borrowed | None = None,
 ) -> ExtractStats:
     """Stores typed rows as fragments in `file`, and in `bad` those that no partition's quarantine will get."""
     table, rows, unparsed, example = context.table, 0, 0, None
     with store.scratch() as scratch:
         schema = context.format.schema if table.lookup else traced_schema(table.read_columns)
+        schema = borrowed.rest(schema.empty_table()).schema if borrowed else schema
         buffer: SpillBuffer[str | None] = SpillBuffer(scratch / "fragments", schema)
         quarantine = Quarantine(list(table.read_columns), [name], scratch / "quarantine")
         for parsed in tables:
@@ -101,6 +112,10 @@ def cut_rows(
                 quarantine.take(parsed)
                 usable = context.format.usable(parsed)
                 buffer.scatter(context.format.stored(parsed.filter(usable)), codes[usable], windows)
+            elif borrowed:
+                if len(held := {*buffer.rows, *(windows[code] for code in np.unique(codes))}) > 1 or None in held:
+                    raise CannotBorrowError  # every partition would read all rows
+                buffer.add(held.pop(), borrowed.rest(parsed))
             elif table.times:
                 buffer.scatter(parsed, codes, windows)
             else:

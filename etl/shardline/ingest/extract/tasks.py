@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
+from shardline.columns.borrowed import Borrowed, CannotBorrowError
+from shardline.columns.schema import traced_schema
 from shardline.erasures.names import is_named_after
 from shardline.errors import DataError, ShardlineError
 from shardline.formats import paths
@@ -21,6 +23,7 @@ from shardline.ingest.extract.whole_rows import with_whole_hashes
 from shardline.ingest.row_search import FoundRows
 from shardline.sources.base import MOST_PIECES, Divisible, Piece
 from shardline.sources.listing import Listing
+from shardline.sources.parquet import ParquetFiles, bulky_floats
 from shardline.store import Store
 from shardline.store.records import Erased, new_id
 from shardline.workers.job import Outcome, Task
@@ -99,11 +102,15 @@ class DropTask(Task[DropReading]):
                 return reading.model_copy(update={"pieces": pieces, "unsearched": unsearched})
         targets = _Targets(paths.fragments(file_id), paths.quarantine(file_id), paths.inline_images(file_id))
         search = context.eraser and context.eraser.search(source, self.name)
-        cells = read_rest(search.source if search else source, self.name, copy, reading.erased)
-        if context.table.may_repeat_events:
-            cells = with_whole_hashes(cells, source, self.name, copy)
-        cells = renumbered(search.others(cells) if search else cells, reading.erased)
-        stats = _cut_cells(store, context, self.name, cells, targets)
+
+        def cells() -> Iterator[pa.Table]:
+            found = read_rest(search.source if search else source, self.name, copy, reading.erased)
+            if context.table.may_repeat_events:
+                found = with_whole_hashes(found, source, self.name, copy)
+            return renumbered(search.others(found) if search else found, reading.erased)
+
+        borrowed = None if reading.erased else _borrowable(context, copy, reading.copy_path)
+        stats = _cut_cells(store, context, self.name, cells, targets, borrowed)
         reading = reading.model_copy(update={"stats": stats, "found": search and search.found})
         return self._with_copy(store, context, copy, reading, keep)
 
@@ -226,22 +233,44 @@ class CutPiece(Task[PieceReading]):
         assert isinstance(source, Divisible)
         targets = _Targets(paths.fragments(*piece), paths.temporary(self.id), paths.inline_images(*piece))
         with store.open(self.copy) as file:
+
+            def cells() -> Iterator[pa.Table]:
+                found = source.read_piece(self.name, file, self.piece)
+                return renumbered(search.others(found) if search else found, self.erased)
+
             try:
-                cells = source.read_piece(self.name, file, self.piece)
-                cells = renumbered(search.others(cells) if search else cells, self.erased)
-                stats = _cut_cells(store, context, self.name, cells, targets)
+                borrowed = None if self.erased else _borrowable(context, file, self.copy)
+                stats = _cut_cells(store, context, self.name, cells, targets, borrowed)
             except DataError:
                 return PieceReading(stats=ExtractStats(refused=True))
         return PieceReading(stats=stats, found=search.found if search else None)
 
 
+def _borrowable(context: ParseContext, copy: Path | BinaryIO, path: str) -> Borrowed | None:
+    """An eraser may yet write the copy anew, and the fragments of lookups are read too often."""
+    table = context.table
+    if context.eraser or table.lookup or table.images or not isinstance(context.source, ParquetFiles):
+        return None
+    fields = bulky_floats(copy, table.read_columns)
+    return Borrowed(path, fields, traced_schema(table.read_columns).names) if fields else None
+
+
 def _cut_cells(
-    store: Store, context: ParseContext, name: str, cells: Iterator[pa.Table], targets: _Targets
+    store: Store,
+    context: ParseContext,
+    name: str,
+    cells: Callable[[], Iterator[pa.Table]],
+    targets: _Targets,
+    borrowed: Borrowed | None,
 ) -> ExtractStats:
-    parser, (file, bad, images) = fragments.CellParser(context.source, name), targets
+    parser, (file, bad, images) = fragments.CellParser(context.source, name, borrowed), targets
     with store.scratch() as scratch:
         inline = InlineImages(context.table.images, scratch / "images")
-        stats = fragments.cut_rows(store, context, name, parser.parsed(inline.set_aside(cells)), file, bad)
+        rows = parser.parsed(inline.set_aside(cells()))
+        try:
+            stats = fragments.cut_rows(store, context, name, rows, file, bad, borrowed)
+        except CannotBorrowError:
+            return _cut_cells(store, context, name, cells, targets, None)
         files = stats.fragment_files + inline.save(store, images)
     return stats.model_copy(
         update={"notes": parser.notes, "future_years": parser.future.found, "fragment_files": files}

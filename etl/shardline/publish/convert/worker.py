@@ -1,9 +1,9 @@
 """Converts one item by applying the stored transform to its rows. This is what a Beam worker runs."""
 
 import functools
-import gc
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -44,6 +44,8 @@ class Graph:
         self._store = store
         self.fitted = fitted
         self._model = tf.saved_model.load(str(folder / paths.TRANSFORM_FN))
+        for table in getattr(self._model, "resources", ()):  # TensorFlow would keep it for as long as the process lives
+            weakref.finalize(self, tf.raw_ops.DestroyResourceOp, resource=table.resource_handle).atexit = False
         # A built-in lookup sees each value alone, so it need only see each distinct one once.
         recipe = self.fitted.recipe
         texts = {
@@ -124,8 +126,6 @@ def load_graph(store: Store, transform_id: str, among: Sequence[str] = ()) -> Gr
 @functools.lru_cache(maxsize=1)
 def _load(url: str, transform_id: str, among: tuple[str, ...]) -> Graph:
     _load.cache_clear()
-    if among:
-        gc.collect()  # a loaded model has cycles, and would keep the last table in memory
     store = open_store(url)
     with archive.opened(store, transform_id) as members, tempfile.TemporaryDirectory() as folder, freeing_at_once():
         fitted = FittedTransform.loads(members.read(paths.TRANSFORM_JSON), paths.TRANSFORM_JSON)
