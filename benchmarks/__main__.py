@@ -16,6 +16,7 @@ from benchmarks.builds import large, last_release, long_ledger, many_files, riva
 from benchmarks.erasing import erasing
 from benchmarks.growth import many_partitions, many_tokens, plan_memory
 from benchmarks.images import images
+from benchmarks.interfaces import interfaces
 from benchmarks.lookups import large_lookups, lookup_nights, overwritten_lookup
 from benchmarks.measure import (
     NIGHTS,
@@ -89,7 +90,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], Ratios]] = {
         (shapes, reading_shapes, many_clicks),
         (ingest_cores, driver, nights, many_partitions, many_tokens, plan_memory),
         (reading, lists, images, large, large_lookups, lookup_nights, overwritten_lookup, serving, tab, alarms),
-        (aggregates, aggregate_nights, one_key, erasing),
+        (aggregates, aggregate_nights, one_key, erasing, interfaces),
     )
     for f in group
 }

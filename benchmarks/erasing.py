@@ -14,7 +14,7 @@ def erasing(folder: Path, times: int) -> Ratios:
     return _nights(folder / "nights") | _large_file(folder / "large", times)
 
 
-def _erase(spec: Path, *options: str, one_core: bool = False) -> Cost:
+def erase(spec: Path, *options: str, one_core: bool = False) -> Cost:
     arguments = ["erase", spec, "--root", spec.parent / "store", "--column", "tailnum", "--value", PLANE, "--purge"]
     cost = python("-m", "shardline", *arguments, *options, "--json", one_core=one_core)
     require(cost.printed["purged"] and cost.printed["erased"] > 0, "the purge")
@@ -29,7 +29,7 @@ def _nights(folder: Path) -> Ratios:
     specs = {people: tables.write_daily_spec(folder, f"erased{people}", "drops") for people in (0, 1)}
     for spec in specs.values():
         build(spec)
-    _erase(specs[1])
+    erase(specs[1])
     costs: dict[int, list[Cost]] = {people: [] for people in specs}
     for day in range(2, 2 + 2 * PAIRS):
         flights.assign(date=f"2014-01-{day:02d}").to_csv(drops / f"{day}.csv", index=False)
@@ -56,7 +56,7 @@ def _large_file(folder: Path, times: int) -> Ratios:
 
     for spec in specs:
         build(spec)
-    _erase(specs[1])
+    erase(specs[1])
     shutil.copytree(store, saved)
     rows = tables.write_flights(drops / "large.csv", times)
     pairs = [[ingest(spec) for spec in specs] for _ in range(PAIRS)]
@@ -70,5 +70,5 @@ def _large_file(folder: Path, times: int) -> Ratios:
     shutil.copytree(store, saved)
     for one_core in (True, False):
         restored()
-        show(f"`erase --purge` on {'one core' if one_core else 'all cores'}", _erase(specs[0], one_core=one_core))
+        show(f"`erase --purge` on {'one core' if one_core else 'all cores'}", erase(specs[0], one_core=one_core))
     return {"ingest of a large file after an erasure": spread([b.cpu / a.cpu for a, b in pairs])}

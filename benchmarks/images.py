@@ -17,7 +17,7 @@ from benchmarks.measure import Ratios, heading, python, require, shard_bytes, sh
 
 _SIZE = (640, 480)
 _LABELS = 10
-_SPEC = """\
+SPEC = """\
 name: photos
 source: {kind: images, path: photos}
 columns: {image: image, label: {type: string, role: label, transform: vocabulary}}
@@ -61,7 +61,7 @@ def ours(folder: Path) -> dict[str, float]:
     """Start-up is a first run, on one small image of each label: the imports, and fitting the graph."""
     import shardline
 
-    (folder / "photos.yaml").write_text(_SPEC)
+    (folder / "photos.yaml").write_text(SPEC)
     for label in range(_LABELS):
         (folder / f"photos/train/{label}").mkdir(parents=True)
         Image.new("RGB", (8, 8)).save(folder / f"photos/train/{label}/first.jpg")

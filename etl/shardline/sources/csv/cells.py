@@ -200,7 +200,7 @@ def _read_block(
     for position in surplus:
         overlong |= mask_of(pc.not_equal(pc.utf8_trim(parsed[str(position)], PADDING), ""))
     if dropped.any() or overlong.any() or joined:
-        parsed = _parse_whole(text, layout, range(layout.width))
+        parsed = parsed if parsed.num_columns == layout.width else _parse_whole(text, layout, range(layout.width))
         dropped = _blank(parsed, layout) | overlong
         if joined:
             dropped |= headers.repeats(parsed, table[ROW])
@@ -272,7 +272,8 @@ def _blank(parsed: pa.Table, layout: CsvLayout) -> Mask:
         return mask_of(pc.or_kleene(cells.is_null(), pc.match_substring_regex(cells, f"^[{PADDING}]+$")))
     blank = np.ones(len(parsed), bool)
     for cells in parsed.columns:
-        blank &= mask_of(pc.equal(pc.utf8_trim(cells, PADDING).fill_null(""), ""))
+        left = cells if blank.all() else cells.take(np.flatnonzero(blank))
+        blank[blank] = mask_of(pc.equal(pc.utf8_trim(left, PADDING).fill_null(""), ""))
         if not blank.any():
             break
     return blank
