@@ -161,15 +161,13 @@ def _floats(data: NDArray[np.uint8], starts: _Places, sizes: _Places) -> tuple[N
 def _varints(data: NDArray[np.uint8], starts: _Places, sizes: _Places) -> tuple[NDArray[Any], _Places]:
     encoded = _bytes(data, starts, sizes)
     lasts = np.flatnonzero(encoded < 128)
-    values, longer, before = encoded.take(lasts).astype(np.int64), np.arange(len(lasts)), lasts - 1
-    for _ in range(_LONGEST_VARINT - 1):  # from each one's last byte back, with ever fewer numbers
-        more = np.flatnonzero(encoded.take(before) > 127)
-        if not len(more):
-            break
-        longer, before = longer.take(more), before.take(more)
-        values[longer] = values.take(longer) << 7 | encoded.take(before) & 127
-        before -= 1
-    return values, np.diff(np.searchsorted(lasts, np.cumsum(sizes)), prepend=0)
+    counts, widths = np.diff(np.searchsorted(lasts, np.cumsum(sizes)), prepend=0), np.diff(lasts, prepend=-1)
+    if widths.max(initial=0) > 4:
+        return varints(encoded, lasts - widths + 1, widths), counts
+    # Ids are short, so the four bytes that end with each one's last are decoded at once.
+    words = runs(np.append(np.zeros(4, np.uint8), encoded), lasts + 1, 4).view("<i4")
+    pairs = words & 0x007F007F | words >> 1 & 0x3F803F80
+    return (pairs & 0x3FFF | pairs >> 2 & 0x0FFFC000) >> (28 - 7 * widths.astype(np.int32)), counts
 
 
 def _texts(

@@ -90,7 +90,7 @@ class RowBuffer:
         return RowBuffer.of(len(picks), values, lengths)
 
     def widened(self) -> "RowBuffer":
-        """With all ints in 64 bits. Those of `packed` records keep their stored width until they are batched."""
+        """With all ints in 64 bits. They may be narrower until they are batched."""
         values = dict(self.values)
         for name, column in self.values.items():
             if column.dtype.kind == "i" and column.itemsize < 8:

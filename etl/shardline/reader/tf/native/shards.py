@@ -102,7 +102,14 @@ class ExampleTensors:
         self._chunk_rows = max(_CHUNK_BYTES // row_bytes, 1)
 
     def chunks(self, records: tf.data.Dataset, stop: tf.Tensor) -> tf.data.Dataset:
-        return records.batch(self._chunk_rows)
+        # Given a raw dataset of records, the operation of `batch` logs that type inference has failed.
+        chunks = tf.raw_ops.BatchDataset(
+            input_dataset=tf.data.experimental.to_variant(records),
+            batch_size=self._chunk_rows,
+            output_types=[tf.string],
+            output_shapes=[[None]],
+        )
+        return tf.data.experimental.from_variant(chunks, tf.TensorSpec([None], tf.string))
 
     def most_chunks(self, stop: tf.Tensor) -> tf.Tensor:
         return stop // self._chunk_rows + 1
