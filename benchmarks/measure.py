@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-NIGHTS = 15
+NIGHTS = 9
 Ratios = dict[str, str]
 # Linux hands a child its parent's peak memory, so a small process in between does the starting and the counting.
 _LAUNCHER = """

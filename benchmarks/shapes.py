@@ -1,9 +1,7 @@
 """Whole builds of tables of other shapes beside Polars, their reading, and a click log with millions of tokens."""
 
-import gzip
 import json
 import shutil
-import zlib
 from pathlib import Path
 
 from benchmarks.builds import afresh, bytes_in, rivals_python
@@ -41,15 +39,10 @@ def shapes(folder: Path, times: int) -> Ratios:
         show(f"{name}, Polars", median([polars for _, polars in pairs]), bytes_in(own / "polars"))
         ratios[f"{name}: CPU time over Polars'"] = spread([ours.cpu / polars.cpu for ours, polars in pairs])
         ratios[f"{name}: the store over the source"] = f"{bytes_in(dataset(spec)) / source_bytes:.2f}"
-        ratios[f"{name}: a shard over its records as Beam compresses them"] = _over_beams(spec)
+        beams = python("-m", "benchmarks.beam_size", dataset(spec)).printed["ratio"]
+        ratios[f"{name}: shard bytes against Beam and TFT"] = f"{beams:.2f}"
         shutil.rmtree(own)
     return ratios
-
-
-def _over_beams(spec: Path) -> str:
-    """`WriteToTFRecord` uses zlib's default level. The rows are drawn at random, so their order changes little."""
-    shard = min(dataset(spec).rglob("*.tfrecord.gz")).read_bytes()
-    return f"{len(shard) / len(zlib.compress(gzip.decompress(shard))):.2f}"
 
 
 def reading_shapes(folder: Path, times: int) -> Ratios:

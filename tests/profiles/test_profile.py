@@ -37,3 +37,11 @@ def test_folded_sketches_keep_ranks_within_a_thousandth(monkeypatch):
         np.searchsorted(everything, summary.quantiles(shares)) / len(everything), shares, atol=1e-3
     )
     assert summary.std == pytest.approx(everything.std())
+
+
+def test_a_profile_is_cut_to_its_commonest_tokens():
+    rows = pa.table({"many": [*"aaabbcdeff"], "few": ["x"] * 10, "number": range(10)})
+    cut = Profile.of(rows, {"train": 10}, ["many"]).with_commonest(4)
+    found = {name: cut.summary(name).tokens for name in rows.column_names}
+    assert found["many"].to_pydict() == {"token": [*"afbc"], "count": [3, 2, 2, 1]}
+    assert (found["few"].to_pydict(), found["number"]) == ({"token": ["x"], "count": [10]}, None)

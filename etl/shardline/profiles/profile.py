@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardline.columns.arrays import as_numbers, combined, is_bytes, mask_of
+from shardline.columns.arrays import as_numbers, combined, is_bytes, list_parts, mask_of, offsets_of
+from shardline.columns.schema import with_column
 
 # Token counts, as tables of `token` and `count` that can be added to and subtracted from.
 
@@ -187,6 +188,24 @@ class Profile:
 
     def only(self, columns: Collection[str], splits: Collection[str] = ("train",)) -> "Profile":
         return Profile(self._entries(columns, splits))
+
+    def with_commonest(self, most: int) -> "Profile":
+        """Each entry keeps at most so many tokens."""
+        tokens, (offsets, counts) = combined(self.table["tokens"]), list_parts(combined(self.table["counts"]))
+        lengths, kept = np.diff(offsets), np.ones(len(counts), bool)
+        if lengths.max(initial=0) <= most:
+            return self
+        for row in np.flatnonzero(lengths > most):
+            own = counts.to_numpy()[(place := slice(offsets[row], offsets[row + 1]))]
+            least = np.partition(own, -most)[-most]
+            kept[place] = own > least
+            kept[place][np.flatnonzero(own == least)[: most - np.count_nonzero(own > least)]] = True
+        table, ends = self.table, pa.array(offsets_of(np.minimum(lengths, most)))
+        for name, values in (("tokens", tokens.flatten()), ("counts", counts)):
+            table = with_column(
+                table, name, pa.LargeListArray.from_arrays(ends, values.filter(kept), mask=tokens.is_null())
+            )
+        return Profile(table)
 
     def counts_tokens_of(self, columns: Collection[str]) -> bool:
         uncounted = self.table["column"].filter(self.table["tokens"].is_null())

@@ -13,7 +13,7 @@ from shardline.columns.words import words_of
 from shardline.formats import paths
 from shardline.formats.manifest import SPLITS
 from shardline.profiles.profile import Profile, in_batches
-from shardline.profiles.sketches import ColumnSketch, sketch_columns
+from shardline.profiles.sketches import TOP_TOKENS, ColumnSketch, sketch_columns
 from shardline.spec import Column
 from shardline.spec.windows import GAP
 from shardline.store import Store
@@ -46,7 +46,10 @@ def load_columns(store: Store, parts: Sequence[str], columns: Collection[str], c
 
 
 def sketch_staging(store: Store, staging: Staging, columns: Mapping[str, Column]) -> dict[str, ColumnSketch]:
-    return sketch_columns(load_profile(store, staging.parts), staging.passed, columns)
+    """Parts are random samples of their partition, so its commonest tokens are among the commonest of each."""
+    profiles = _profiles(store, [part.fingerprint for part in staging.parts], {}, save=False)
+    merged = Profile.merge(profile.with_commonest(2 * TOP_TOKENS) for profile in profiles)
+    return sketch_columns(merged, staging.passed, columns)
 
 
 def load_sketches(store: Store, parts: Iterable[Part], columns: Collection[str]) -> Profile:
