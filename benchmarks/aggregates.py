@@ -87,7 +87,7 @@ def aggregates(folder: Path, times: int) -> Ratios:
     show("Shardline, the whole build", median(ours))
     show("DuckDB, from CSV to Parquet on one thread", median(theirs))
     store, dumped = ("--root", folder / "2/store"), folder / "ours.parquet"
-    show("`dump`", python("-m", "shardline", "dump", "payments", "--output", dumped, *store))
+    show("`dump --raw`", python("-m", "shardline", "dump", "payments", "--raw", "--output", dumped, *store))
     one, other = (pq.read_table(file).sort_by("payment") for file in (dumped, answer))
     for name in _AGGREGATES:
         require(np.allclose(one[name].to_numpy(), other[name].to_numpy(), 1e-5, 1e-5, equal_nan=True), name)

@@ -72,7 +72,8 @@ def lookup_nights(folder: Path, times: int) -> Ratios:
     specs = {length: folder / f"{length}/flights.yaml" for length in (30, 365)}
     for length, file in specs.items():
         write_all_drops(file.parent / "drops", "2013-12-02" if length == 30 else "2013-01-01")
-        file.write_text(yaml.safe_dump(spec | {"expectations": None, "refit": "never"}, sort_keys=False))
+        keys = {"expectations": None, "refit": "never", "anomalies": "warn"}  # the weather lacks 31 December
+        file.write_text(yaml.safe_dump(spec | keys, sort_keys=False))
         show(f"the first build of {length} days", build(file))
     costs: dict[int, list[Cost]] = {length: [] for length in specs}
     days = {table: daily_flights(table) for table in ("flights", "weather")}

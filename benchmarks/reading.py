@@ -51,6 +51,8 @@ def row_hashes(batch: dict) -> np.ndarray:
     for name in sorted(batch):
         if isinstance(tensor := batch[name], tf.RaggedTensor):
             flat, splits = tensor.flat_values.numpy(), tensor.row_splits.numpy()
+        elif isinstance(tensor, np.ndarray) and tensor.dtype == object and isinstance(tensor[0], np.ndarray):
+            flat, splits = np.concatenate(list(tensor)), np.cumsum([0, *map(len, tensor)])
         else:
             flat = np.reshape(tensor, -1)
             splits = np.arange(len(tensor) + 1) * (len(flat) // len(tensor))

@@ -43,7 +43,7 @@ def tab(folder: Path, times: int) -> Ratios:
     }
     print("\n### The tab\n\n| | page | seconds | kB |\n| --- | --- | --: | --: |")
     for name, (columns, rows, days) in shapes.items():
-        build(spec := daily_dataset(folder, name, columns, [rows() for _ in range(days)]))
+        build(spec := daily_dataset(folder, name, columns, [rows() for _ in range(days)], anomalies="warn"))
         deliver(spec, -2, rows().assign(late=0))
         deliver(spec, 1, rows())
         build(spec)

@@ -13,6 +13,7 @@ from shardline.gate.release import choose_contents, release_finding, with_restor
 from shardline.gate.rollbacks import edits_between, rollback_hold, shaping
 from shardline.publish.plan.inputs import RECENT, PlanInputs, RefitRequest
 from shardline.publish.recipe import preprocess_hashes
+from shardline.runtime import freeing_at_once
 from shardline.store.transforms import load_tokens
 
 
@@ -60,7 +61,8 @@ def load_inputs(
         return inputs
     from shardline.publish.plan.load_refit import with_refit  # Arrow, which an idle run does without
 
-    inputs = with_refit(context.store, inputs, save_profiles=save_profiles)
+    with freeing_at_once():
+        inputs = with_refit(context.store, inputs, save_profiles=save_profiles)
     return replace(inputs, recent_refits=context.catalog.releases.refits(RECENT)) if inputs.refit else inputs
 
 
