@@ -51,7 +51,9 @@ class Borrowed:
     def completed(self, store: Store, rest: pa.Table, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         """The rows of a `rest` with their floats, in tables of bounded size."""
         names, first = list(columns or self.columns), rest[ROW][0].as_py() - 1
-        fields = {name: self.fields[name] for name in names if name in self.fields}
+        if not (fields := {name: self.fields[name] for name in names if name in self.fields}):
+            yield rest.select(names).replace_schema_metadata()
+            return
         with store.open(self.copy) as file, pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as parquet:
             for start, cells in _read(parquet, list(set(fields.values())), first, first + len(rest)):
                 own = rest.slice(start - first, len(cells))
@@ -68,7 +70,7 @@ def _read(parquet: pq.ParquetFile, fields: list[str], first: int, end: int) -> I
         step = max(_VALUES_AT_ONCE * (stop - start) // values, 1)
         for batch in parquet.iter_batches(step, [index], fields, use_threads=False):
             if len(wanted := batch[max(first - start, 0) : end - start]):
-                yield max(start, first), plain_table(pa.Table.from_batches([wanted])) if fields else wanted
+                yield max(start, first), plain_table(pa.Table.from_batches([wanted]))
             if (start := start + len(batch)) >= end:
                 return
 

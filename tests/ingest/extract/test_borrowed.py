@@ -95,3 +95,15 @@ def test_they_outlast_gc_and_an_erasure(plain_and_bulky):
         assert project.erase("123", column="id", purge=True)["purged"]
     assert projects[1].staged("id") == [n for n in range(10, ROWS) if n != 123]
     assert projects[1].staged() == projects[0].staged()
+
+
+@pytest.mark.parametrize("summed", ["id", "exact"])
+def test_the_datasets_own_lookup_reads_them(plain_and_bulky, summed):
+    times = [f"2024-01-01T{n // 60:02d}:{n % 60:02d}" for n in range(ROWS)]
+    plain, bulky = plain_and_bulky(at=times, exact=[float(n) for n in range(ROWS)])
+    total = {"type": "float", "lookup": "past", "aggregate": "sum", "over": "2m", "from": summed}
+    for project in (plain, bulky):
+        project.declare(COLUMNS | {"total": total}, lookups={"past": {"source": "self", "as_of": {"column": "at"}}})
+        project.ingest()
+    assert borrows(bulky)
+    assert bulky.staged("id", "total") == [(n, max(2 * n - 3, 0)) for n in range(ROWS)] == plain.staged("id", "total")
