@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shardline.columns.arrays import byte_parts
 
-STEP_BYTES = 2**17  # each takes several words of scratch memory
+STEP_BYTES = 2**20  # each takes several words of scratch memory
 _BITS = 24  # too few to tell a value by
 _BASE = 0x9E3779B97F4A7C15
 _MIXER = np.uint64(0xBF58476D1CE4E5B9)
